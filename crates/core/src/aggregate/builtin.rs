@@ -1,0 +1,166 @@
+//! The built-in aggregates that go through the same trait as a user's.
+
+use std::collections::BTreeSet;
+
+use num_bigint::BigInt;
+use serde::{Deserialize, Serialize};
+
+use super::{Aggregate, Sample};
+use crate::decimal::ONE;
+use crate::sum::{Sum, divide_half_even, scaled_value};
+use crate::{Decimal, Text, Time, Value};
+
+/// Sample variance, or its root.
+pub(super) struct Spread {
+    pub root: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Moments {
+    count: u64,
+    sum: Sum,
+    /// With each value as `high * 2^64 + low`, the sums of `high²`, `high * low` and `low²`.
+    squares: [Sum; 3],
+}
+
+impl Aggregate for Spread {
+    type State = Moments;
+
+    fn empty(&self) -> Moments {
+        Moments::default()
+    }
+
+    fn add(&self, state: &mut Moments, sample: Sample<'_>) {
+        let Some(number) = sample.value.as_number() else { return };
+        let magnitude = number.scaled().unsigned_abs();
+        let (high, low) = (magnitude >> 64, u128::from(magnitude as u64));
+        state.count += 1;
+        state.sum.add(number.scaled());
+        for (sum, term) in state.squares.iter_mut().zip([high * high, high * low, low * low]) {
+            sum.add_unsigned(term);
+        }
+    }
+
+    fn merge(&self, state: &mut Moments, other: &Moments) {
+        state.count = state.count.saturating_add(other.count);
+        state.sum.merge(other.sum);
+        for (sum, term) in state.squares.iter_mut().zip(other.squares) {
+            sum.merge(term);
+        }
+    }
+
+    fn finish(&self, state: &Moments) -> Value {
+        if state.count < 2 {
+            return Value::Null;
+        }
+        let [high, mixed, low] = state.squares.map(Sum::to_big);
+        let squares: BigInt = (high << 128) + (mixed << 65) + low;
+        // The variance, scaled by 10^36, is spread / pairs.
+        let spread = (squares * state.count - state.sum.to_big().pow(2)).max(BigInt::ZERO);
+        let pairs = BigInt::from(state.count) * (state.count - 1);
+        if !self.root {
+            return scaled_value(&divide_half_even(&spread, &(pairs * ONE)));
+        }
+        let floor = (&spread / &pairs).sqrt();
+        let (exact, halfway) = (spread * 4_u8, (&floor * 2_u8 + 1_u8).pow(2) * pairs);
+        let up = exact > halfway || (exact == halfway && floor.bit(0));
+        scaled_value(&(floor + u8::from(up)))
+    }
+}
+
+/// The first or the last value.
+pub(super) struct Edge {
+    pub last: bool,
+}
+
+type Placed = Option<(Time, Text, u64, Value)>;
+
+impl Edge {
+    fn offer(&self, state: &mut Placed, sample: Sample<'_>) {
+        let place = (sample.time, sample.id, sample.arrival);
+        if state.as_ref().is_none_or(|(time, id, arrival, _)| (place > (*time, id, *arrival)) == self.last) {
+            *state = Some((sample.time, sample.id.into(), sample.arrival, sample.value.clone()));
+        }
+    }
+}
+
+impl Aggregate for Edge {
+    type State = Placed;
+
+    fn empty(&self) -> Placed {
+        None
+    }
+
+    fn add(&self, state: &mut Placed, sample: Sample<'_>) {
+        self.offer(state, sample);
+    }
+
+    fn merge(&self, state: &mut Placed, other: &Placed) {
+        if let Some((time, id, arrival, value)) = other {
+            self.offer(state, Sample { value, time: *time, id, arrival: *arrival });
+        }
+    }
+
+    fn finish(&self, state: &Placed) -> Value {
+        state.as_ref().map_or(Value::Null, |(.., value)| value.clone())
+    }
+}
+
+pub(super) struct Distinct;
+
+impl Aggregate for Distinct {
+    type State = BTreeSet<Value>;
+
+    fn empty(&self) -> Self::State {
+        BTreeSet::new()
+    }
+
+    fn add(&self, state: &mut Self::State, sample: Sample<'_>) {
+        if !state.contains(sample.value) {
+            state.insert(sample.value.clone());
+        }
+    }
+
+    fn merge(&self, state: &mut Self::State, other: &Self::State) {
+        state.extend(other.iter().cloned());
+    }
+
+    fn finish(&self, state: &Self::State) -> Value {
+        (state.len() as u64).into()
+    }
+}
+
+pub(super) struct Percentile {
+    pub percent: Decimal,
+}
+
+impl Aggregate for Percentile {
+    type State = Vec<Decimal>;
+
+    fn empty(&self) -> Self::State {
+        Vec::new()
+    }
+
+    fn add(&self, state: &mut Self::State, sample: Sample<'_>) {
+        state.extend(sample.value.as_number());
+    }
+
+    fn merge(&self, state: &mut Self::State, other: &Self::State) {
+        state.extend_from_slice(other);
+    }
+
+    fn finish(&self, state: &Self::State) -> Value {
+        const WHOLE: i128 = 100 * ONE;
+        let Some(last) = state.len().checked_sub(1) else { return Value::Null };
+        let position = self.percent.scaled() * last as i128;
+        let mut numbers = state.clone();
+        let (_, &mut below, above) = numbers.select_nth_unstable((position / WHOLE) as usize);
+        match (position % WHOLE, above.iter().min()) {
+            (toward @ 1.., Some(above)) => {
+                let blend = BigInt::from(below.scaled()) * (WHOLE - toward) + BigInt::from(above.scaled()) * toward;
+                scaled_value(&divide_half_even(&blend, &WHOLE.into()))
+            }
+            _ => below.into(),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The states of one [`Aggregate`], with its type erased.
+
+use std::sync::Arc;
+
+use super::{Aggregate, Parts, Sample};
+use crate::Value;
+use crate::state::Events;
+
+/// Holds one state for each summary slot.
+pub(super) trait Column: Send + Sync {
+    /// Makes `slot`, which may be the next new one, empty.
+    fn clear(&mut self, slot: usize);
+    fn add(&mut self, slot: usize, sample: Sample<'_>);
+    /// Merges `from` into `into`, and empties it.
+    fn absorb(&mut self, into: usize, from: usize);
+    fn rebuild(&mut self, slot: usize, parts: &Parts, events: &Events, input: usize);
+    fn finish(&self, parts: &Parts, events: &Events, input: usize) -> Value;
+    fn save(&self, slot: usize) -> postcard::Result<Vec<u8>>;
+    fn load(&mut self, slot: usize, bytes: &[u8]) -> postcard::Result<()>;
+}
+
+pub(super) struct States<A: Aggregate> {
+    aggregate: Arc<A>,
+    states: Vec<A::State>,
+}
+
+impl<A: Aggregate> States<A> {
+    pub fn boxed(aggregate: impl Into<Arc<A>>) -> Box<dyn Column> {
+        Box::new(Self { aggregate: aggregate.into(), states: Vec::new() })
+    }
+
+    fn fold(&self, parts: &Parts, events: &Events, input: usize) -> A::State {
+        let mut state = self.aggregate.empty();
+        for &slot in &parts.summaries {
+            self.aggregate.merge(&mut state, &self.states[slot as usize]);
+        }
+        for &slot in &parts.events {
+            let value = &events.values(slot)[input];
+            if !value.is_null() {
+                self.aggregate
+                    .add(&mut state, Sample { value, time: events[slot].time, id: events.id(slot), arrival: 0 });
+            }
+        }
+        state
+    }
+}
+
+impl<A: Aggregate> Column for States<A> {
+    fn clear(&mut self, slot: usize) {
+        match self.states.get_mut(slot) {
+            Some(state) => *state = self.aggregate.empty(),
+            None => self.states.push(self.aggregate.empty()),
+        }
+    }
+
+    fn add(&mut self, slot: usize, sample: Sample<'_>) {
+        self.aggregate.add(&mut self.states[slot], sample);
+    }
+
+    fn absorb(&mut self, into: usize, from: usize) {
+        let from = std::mem::replace(&mut self.states[from], self.aggregate.empty());
+        self.aggregate.merge(&mut self.states[into], &from);
+    }
+
+    fn rebuild(&mut self, slot: usize, parts: &Parts, events: &Events, input: usize) {
+        self.states[slot] = self.fold(parts, events, input);
+    }
+
+    fn finish(&self, parts: &Parts, events: &Events, input: usize) -> Value {
+        match (&*parts.summaries, &*parts.events) {
+            (&[only], []) => self.aggregate.finish(&self.states[only as usize]),
+            _ => self.aggregate.finish(&self.fold(parts, events, input)),
+        }
+    }
+
+    fn save(&self, slot: usize) -> postcard::Result<Vec<u8>> {
+        postcard::to_stdvec(&self.states[slot])
+    }
+
+    fn load(&mut self, slot: usize, bytes: &[u8]) -> postcard::Result<()> {
+        postcard::from_bytes(bytes).map(|state| self.states[slot] = state)
+    }
+}

@@ -1,0 +1,73 @@
+//! Count, sum, min, max and avg: common enough to share one state that needs no dynamic call.
+
+use serde::{Deserialize, Serialize};
+
+use crate::sum::{Sum, divide_half_even, scaled_value};
+use crate::{Decimal, Value};
+
+/// Of one field. Exactly one cache line.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[repr(align(64))]
+pub(crate) struct Stats {
+    /// The events that have the field. If it is summed, they all hold numbers.
+    pub count: u64,
+    sum: Sum,
+    min: Decimal,
+    max: Decimal,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Stat {
+    Count,
+    Sum,
+    Min,
+    Max,
+    Avg,
+}
+
+impl Stats {
+    pub const EMPTY: Self = Self { count: 0, sum: Sum::ZERO, min: Decimal::MAX, max: Decimal::MIN };
+
+    #[inline]
+    pub fn add(&mut self, value: &Value) {
+        match *value {
+            Value::Number(number) => {
+                self.count += 1;
+                self.sum.add(number.scaled());
+                self.min = self.min.min(number);
+                self.max = self.max.max(number);
+            }
+            Value::Null => {}
+            _ => self.count += 1,
+        }
+    }
+
+    #[inline]
+    pub fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.sum.merge(other.sum);
+        self.min = self.min.min(other.min);
+        self.max = self.max.max(other.max);
+    }
+
+    #[inline]
+    pub(super) fn finish(&self, stat: Stat) -> Value {
+        match stat {
+            Stat::Count => self.count.into(),
+            _ if self.count == 0 => Value::Null,
+            Stat::Sum => self.sum.to_value(),
+            Stat::Min => self.min.into(),
+            Stat::Max => self.max.into(),
+            Stat::Avg => self.mean(),
+        }
+    }
+
+    fn mean(&self) -> Value {
+        let Some(sum) = self.sum.to_i128() else {
+            return scaled_value(&divide_half_even(&self.sum.to_big(), &self.count.into()));
+        };
+        let count = i128::from(self.count);
+        let (floor, twice_left) = (sum.div_euclid(count), sum.rem_euclid(count) * 2);
+        Decimal::from_scaled(floor + i128::from(twice_left > count || (twice_left == count && floor & 1 == 1))).into()
+    }
+}

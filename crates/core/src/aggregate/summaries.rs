@@ -1,0 +1,264 @@
+//! An arena of summaries: the state of every aggregate over some events, in a numbered slot.
+
+use serde::{Deserialize, Serialize};
+
+use super::builtin::{Distinct, Edge, Percentile, Spread};
+use super::column::{Column, States};
+use super::stats::{Stat, Stats};
+use super::{Agg, Function, Sample};
+use crate::row::Values;
+use crate::state::Events;
+use crate::{Time, Value};
+
+/// A field that some aggregate reads. The engine keeps one value per input for each event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Input {
+    /// The field's name.
+    pub field: String,
+    /// Whether it must hold numbers.
+    pub numeric: bool,
+}
+
+/// The summaries and single events that together make up a row.
+#[derive(Default)]
+pub(crate) struct Parts {
+    pub summaries: Vec<u32>,
+    pub events: Vec<u32>,
+}
+
+impl Parts {
+    #[inline]
+    pub fn clear(&mut self) {
+        self.summaries.clear();
+        self.events.clear();
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Extent {
+    count: u64,
+    /// The time of the last event. Only an append-only session needs it.
+    last: Time,
+}
+
+const NO_EVENTS: Extent = Extent { count: 0, last: Time::MIN };
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredSummary {
+    pub count: u64,
+    pub last: Time,
+    stats: Vec<Stats>,
+    columns: Vec<Vec<u8>>,
+}
+
+enum Output {
+    Count,
+    Stat(usize, Stat),
+    Column(usize),
+}
+
+pub(crate) struct Summaries {
+    pub inputs: Vec<Input>,
+    /// Whether a state grows with its events, so that caching it would only multiply memory.
+    pub holistic: bool,
+    /// Whether some aggregate looks at event ids.
+    pub reads_ids: bool,
+    outputs: Vec<Output>,
+    /// The inputs that have [`Stats`]. Each slot has this many, side by side.
+    stat_inputs: Vec<usize>,
+    extents: Vec<Extent>,
+    stats: Vec<Stats>,
+    /// Each with the input that it reads.
+    columns: Vec<(usize, Box<dyn Column>)>,
+    free: Vec<u32>,
+}
+
+fn position_or_push<T>(items: &mut Vec<T>, is_it: impl Fn(&T) -> bool, new: impl FnOnce() -> T) -> usize {
+    items.iter().position(is_it).unwrap_or_else(|| {
+        items.push(new());
+        items.len() - 1
+    })
+}
+
+impl Summaries {
+    pub fn new(aggregates: &[Agg]) -> Self {
+        let (mut inputs, mut stat_inputs, mut columns) = (Vec::<Input>::new(), Vec::new(), Vec::new());
+        let mut plan = |agg: &Agg| {
+            let Some(field) = agg.field() else { return Output::Count };
+            let new_input = || Input { field: field.to_owned(), numeric: false };
+            let input = position_or_push(&mut inputs, |input| input.field == field, new_input);
+            inputs[input].numeric |= agg.is_numeric();
+            let mut stat = |stat| Output::Stat(position_or_push(&mut stat_inputs, |&at| at == input, || input), stat);
+            let column = match &agg.function {
+                Function::Count => return stat(Stat::Count),
+                Function::Sum => return stat(Stat::Sum),
+                Function::Min => return stat(Stat::Min),
+                Function::Max => return stat(Stat::Max),
+                Function::Avg => return stat(Stat::Avg),
+                Function::Variance => States::boxed(Spread { root: false }),
+                Function::Stddev => States::boxed(Spread { root: true }),
+                Function::First => States::boxed(Edge { last: false }),
+                Function::Last => States::boxed(Edge { last: true }),
+                Function::Distinct => States::boxed(Distinct),
+                Function::Median => States::boxed(Percentile { percent: 50.into() }),
+                Function::Percentile(percent) => States::boxed(Percentile { percent: *percent }),
+                Function::Custom { column, .. } => column(),
+            };
+            columns.push((input, column));
+            Output::Column(columns.len() - 1)
+        };
+        let outputs = aggregates.iter().map(&mut plan).collect();
+        let any = |test: fn(&Function) -> bool| aggregates.iter().any(|agg| test(&agg.function));
+        Self {
+            inputs,
+            holistic: any(|f| matches!(f, Function::Distinct | Function::Median | Function::Percentile(_))),
+            reads_ids: any(|f| matches!(f, Function::First | Function::Last | Function::Custom { .. })),
+            outputs,
+            stat_inputs,
+            extents: Vec::new(),
+            stats: Vec::new(),
+            columns,
+            free: Vec::new(),
+        }
+    }
+
+    /// Slots in use, and slots allocated.
+    pub fn occupancy(&self) -> (usize, usize) {
+        (self.extents.len() - self.free.len(), self.extents.len())
+    }
+
+    #[inline]
+    fn stats_mut(&mut self, slot: u32) -> &mut [Stats] {
+        let width = self.stat_inputs.len();
+        &mut self.stats[slot as usize * width..][..width]
+    }
+
+    /// A slot that holds no events.
+    #[inline]
+    pub fn allocate(&mut self) -> u32 {
+        if let Some(slot) = self.free.pop() {
+            self.extents[slot as usize] = NO_EVENTS;
+            self.stats_mut(slot).fill(Stats::EMPTY);
+            return slot;
+        }
+        let slot = self.extents.len();
+        self.extents.push(NO_EVENTS);
+        self.stats.extend(self.stat_inputs.iter().map(|_| Stats::EMPTY));
+        self.columns.iter_mut().for_each(|(_, column)| column.clear(slot));
+        slot as u32
+    }
+
+    #[inline]
+    pub fn release(&mut self, slot: u32) {
+        self.columns.iter_mut().for_each(|(_, column)| column.clear(slot as usize));
+        self.free.push(slot);
+    }
+
+    #[inline]
+    pub fn count(&self, slot: u32) -> u64 {
+        self.extents[slot as usize].count
+    }
+
+    #[inline]
+    pub fn last(&self, slot: u32) -> Time {
+        self.extents[slot as usize].last
+    }
+
+    #[inline]
+    pub fn add(&mut self, slot: u32, time: Time, values: &[Value], id: &str, arrival: u64) {
+        let extent = &mut self.extents[slot as usize];
+        *extent = Extent { count: extent.count + 1, last: extent.last.max(time) };
+        let first = slot as usize * self.stat_inputs.len();
+        for (i, &input) in self.stat_inputs.iter().enumerate() {
+            self.stats[first + i].add(&values[input]);
+        }
+        for (input, column) in &mut self.columns {
+            if !values[*input].is_null() {
+                column.add(slot as usize, Sample { value: &values[*input], time, id, arrival });
+            }
+        }
+    }
+
+    /// Merges two slots, and gives the one that remains: the larger, so that merging stays cheap.
+    pub fn unite(&mut self, a: u32, b: u32) -> u32 {
+        let (into, from) = if self.count(a) >= self.count(b) { (a, b) } else { (b, a) };
+        self.extents[into as usize] =
+            Extent { count: self.count(a) + self.count(b), last: self.last(a).max(self.last(b)) };
+        for i in 0..self.stat_inputs.len() {
+            let other = self.stats_mut(from)[i];
+            self.stats_mut(into)[i].merge(&other);
+        }
+        self.columns.iter_mut().for_each(|(_, column)| column.absorb(into as usize, from as usize));
+        self.free.push(from);
+        into
+    }
+
+    #[inline]
+    pub fn total_count(&self, parts: &Parts) -> u64 {
+        parts.summaries.iter().map(|&slot| self.count(slot)).sum::<u64>() + parts.events.len() as u64
+    }
+
+    #[inline]
+    fn total_stats(&self, nth: usize, parts: &Parts, events: &Events) -> Stats {
+        let mut total = Stats::EMPTY;
+        for &slot in &parts.summaries {
+            total.merge(&self.stats[slot as usize * self.stat_inputs.len() + nth]);
+        }
+        for &slot in &parts.events {
+            total.add(&events.values(slot)[self.stat_inputs[nth]]);
+        }
+        total
+    }
+
+    /// Makes `slot` the summary of `parts`.
+    pub fn rebuild(&mut self, slot: u32, parts: &Parts, events: &Events) {
+        self.extents[slot as usize].count = self.total_count(parts);
+        for nth in 0..self.stat_inputs.len() {
+            self.stats_mut(slot)[nth] = self.total_stats(nth, parts, events);
+        }
+        self.columns.iter_mut().for_each(|(input, column)| column.rebuild(slot as usize, parts, events, *input));
+    }
+
+    /// Appends the values of the row that `parts`, with `count` events, make up.
+    #[inline]
+    pub fn finish(&self, parts: &Parts, count: u64, events: &Events, values: &mut Values) {
+        let mut held = (usize::MAX, Stats::EMPTY);
+        for output in &self.outputs {
+            values.push(match *output {
+                Output::Count => count.into(),
+                Output::Stat(nth, stat) => {
+                    if held.0 != nth {
+                        held = (nth, self.total_stats(nth, parts, events));
+                    }
+                    held.1.finish(stat)
+                }
+                Output::Column(nth) => self.columns[nth].1.finish(parts, events, self.columns[nth].0),
+            });
+        }
+    }
+
+    pub fn save(&self, slot: u32) -> postcard::Result<StoredSummary> {
+        let width = self.stat_inputs.len();
+        Ok(StoredSummary {
+            count: self.count(slot),
+            last: self.last(slot),
+            stats: self.stats[slot as usize * width..][..width].to_vec(),
+            columns: self.columns.iter().map(|(_, column)| column.save(slot as usize)).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// `None` if it is not a summary of these aggregates.
+    pub fn load(&mut self, stored: &StoredSummary) -> Option<u32> {
+        let fits = (stored.stats.len(), stored.columns.len()) == (self.stat_inputs.len(), self.columns.len());
+        if !fits || stored.count == 0 || stored.stats.iter().any(|stats| stats.count > stored.count) {
+            return None;
+        }
+        let slot = self.allocate();
+        self.extents[slot as usize] = Extent { count: stored.count, last: stored.last };
+        self.stats_mut(slot).copy_from_slice(&stored.stats);
+        for ((_, column), bytes) in self.columns.iter_mut().zip(&stored.columns) {
+            column.load(slot as usize, bytes).ok()?;
+        }
+        Some(slot)
+    }
+}

@@ -1,0 +1,143 @@
+//! What an engine computes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::window::Spec;
+use crate::{Agg, Error, Time, Window};
+
+/// What an engine computes. It is checked when an [`Engine`](crate::Engine) is made from it.
+///
+/// ```
+/// use retide_core::{Agg, Config, Window};
+///
+/// let config = Config::new(Window::session(30)).lateness(60).aggregates([Agg::count(), Agg::sum("cents")]);
+/// ```
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(crate) settings: Settings,
+    pub(crate) aggregates: Vec<Agg>,
+    pub(crate) initial_watermark: Option<Time>,
+    pub(crate) max_events: Option<u64>,
+    pub(crate) report_events: bool,
+    pub(crate) hash_seed: u64,
+}
+
+/// The part of a config that gives state its meaning. A snapshot stores it, and opens only with the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub window: Spec,
+    pub lateness: u64,
+    pub remember: Option<u64>,
+    pub trigger_count: Option<u64>,
+    pub members: bool,
+    pub append_only: bool,
+    pub required: Vec<String>,
+    /// Keeps only what rows need of an event, so that events cannot be read back.
+    pub lean: bool,
+}
+
+impl Config {
+    /// Counts the events in each `window`, with no lateness, remembering every id for ever.
+    pub fn new(window: Window) -> Self {
+        Self {
+            settings: Settings { window: window.0, ..Settings::default() },
+            aggregates: vec![Agg::count()],
+            initial_watermark: None,
+            max_events: None,
+            report_events: false,
+            hash_seed: 0,
+        }
+    }
+
+    /// Sets the values of each row.
+    #[must_use]
+    pub fn aggregates(mut self, aggregates: impl IntoIterator<Item = Agg>) -> Self {
+        self.aggregates = aggregates.into_iter().collect();
+        self
+    }
+
+    /// Keeps a row correctable until the watermark is `ticks` past its end.
+    #[must_use]
+    pub fn lateness(mut self, ticks: u64) -> Self {
+        self.settings.lateness = ticks;
+        self
+    }
+
+    /// Lets the mark of a sealed or removed id lapse after `ticks`, so that memory stays bounded.
+    ///
+    /// A lapsed id is treated as new. With sessions, a put older than `watermark - lateness - ticks`
+    /// is refused unless it falls inside a live session.
+    #[must_use]
+    pub fn remember(mut self, ticks: u64) -> Self {
+        self.settings.remember = Some(ticks);
+        self
+    }
+
+    /// Makes a row [closing](crate::Phase::Closing) while it has at least `events`. Finality is not affected.
+    #[must_use]
+    pub fn trigger_count(mut self, events: u64) -> Self {
+        self.settings.trigger_count = Some(events);
+        self
+    }
+
+    /// Lists the ids of its events in each row, at a cost of O(row) per row.
+    #[must_use]
+    pub fn members(mut self, listed: bool) -> Self {
+        self.settings.members = listed;
+        self
+    }
+
+    /// Keeps summaries instead of events. Events then need no id, and cannot be replaced or removed.
+    #[must_use]
+    pub fn append_only(mut self, append_only: bool) -> Self {
+        self.settings.append_only = append_only;
+        self
+    }
+
+    /// Refuses an event that lacks this field. Otherwise aggregates skip it, as in SQL.
+    #[must_use]
+    pub fn require(mut self, field: impl Into<String>) -> Self {
+        self.settings.required.push(field.into());
+        self.settings.required.sort();
+        self.settings.required.dedup();
+        self
+    }
+
+    /// Starts with this watermark, instead of none.
+    #[must_use]
+    pub fn initial_watermark(mut self, watermark: Time) -> Self {
+        self.initial_watermark = Some(watermark);
+        self
+    }
+
+    /// Refuses a transaction that would leave more than `events` that are not yet forgotten.
+    #[must_use]
+    pub fn max_events(mut self, events: u64) -> Self {
+        self.max_events = Some(events);
+        self
+    }
+
+    /// Fills [`Outcome::events`](crate::Outcome::events) with each changed event, before and after.
+    #[must_use]
+    pub fn report_events(mut self, report: bool) -> Self {
+        self.report_events = report;
+        self
+    }
+
+    /// Seeds the hash tables. Give a random number if keys or ids are untrusted. No result depends on it.
+    #[must_use]
+    pub fn hash_seed(mut self, seed: u64) -> Self {
+        self.hash_seed = seed;
+        self
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.settings.trigger_count == Some(0) {
+            return Err(Error::config("a trigger count must be at least 1"));
+        }
+        if self.settings.members && self.settings.append_only {
+            return Err(Error::config("member lists need events with ids, which an append-only engine does not keep"));
+        }
+        self.aggregates.iter().try_for_each(Agg::check)
+    }
+}

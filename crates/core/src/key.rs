@@ -1,0 +1,226 @@
+//! Keys: tuples of text, encoded so that comparing bytes compares tuples.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::fmt;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+/// Between two parts. It sorts below any text, because a NUL in a part is written as [`ESCAPED_NUL`].
+const SEPARATOR: &str = "\0\0";
+const ESCAPED_NUL: &str = "\0\u{1}";
+const INLINE_BYTES: usize = 15;
+
+/// The first 15 bytes of an encoded key, then its length capped at 16. Heads sort as their keys do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Head([u8; 16]);
+
+impl Head {
+    #[inline]
+    pub(crate) fn of(encoded: &[u8]) -> Self {
+        let len = encoded.len();
+        // Overlapping loads of fixed size are several times faster here than a copy of varying length.
+        let word = |at: usize| u64::from_le_bytes(encoded[at..at + 8].try_into().unwrap_or_default());
+        let half = |at: usize| u64::from(u32::from_le_bytes(encoded[at..at + 4].try_into().unwrap_or_default()));
+        let byte = |at: usize| u64::from(encoded[at]) << (8 * at);
+        let (low, high) = match len {
+            0 => (0, 0),
+            1..4 => (byte(0) | byte(len / 2) | byte(len - 1), 0),
+            4..=8 => (half(0) | half(len - 4) << (8 * (len - 4)), 0),
+            9..16 => (word(0), word(len - 8) >> (8 * (16 - len))),
+            _ => (word(0), word(7) >> 8),
+        };
+        let high = high | (len.min(INLINE_BYTES + 1) as u64) << 56;
+        Self((u128::from(high) << 64 | u128::from(low)).to_le_bytes())
+    }
+
+    #[inline]
+    pub(crate) fn is_whole(self) -> bool {
+        usize::from(self.0[INLINE_BYTES]) <= INLINE_BYTES
+    }
+
+    #[inline]
+    pub(crate) fn rank(self) -> u128 {
+        u128::from_be_bytes(self.0)
+    }
+}
+
+/// What rows are grouped by: one text, or a tuple of them. Keys sort by UTF-8 bytes, part by part.
+///
+/// ```
+/// use retide_core::Key;
+///
+/// let key = Key::tuple(["eu", "acme"]);
+/// assert_eq!(key.parts().collect::<Vec<_>>(), ["eu", "acme"]);
+/// assert_ne!(key, Key::from("eu,acme"));
+/// ```
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Key {
+    head: Head,
+    long: Option<Arc<str>>,
+}
+
+impl Key {
+    /// The key of several parts.
+    pub fn tuple<S: AsRef<str>>(parts: impl IntoIterator<Item = S>) -> Self {
+        let mut encoded = String::new();
+        for (i, part) in parts.into_iter().enumerate() {
+            encode_part(i, part.as_ref(), &mut encoded);
+        }
+        Self::from_encoded(&encoded)
+    }
+
+    /// The parts, in order. There is always at least one.
+    pub fn parts(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        let unescape = |part| match str::contains(part, '\0') {
+            true => Cow::Owned(str::replace(part, ESCAPED_NUL, "\0")),
+            false => Cow::Borrowed(part),
+        };
+        self.encoded().split(SEPARATOR).map(unescape)
+    }
+
+    pub(crate) fn from_encoded(encoded: &str) -> Self {
+        let head = Head::of(encoded.as_bytes());
+        Self { head, long: (!head.is_whole()).then(|| encoded.into()) }
+    }
+
+    pub(crate) fn encoded(&self) -> &str {
+        self.long.as_deref().unwrap_or_else(|| str::from_utf8(encoded_bytes(self)).unwrap_or_default())
+    }
+
+    #[inline]
+    pub(crate) fn head(&self) -> Head {
+        self.head
+    }
+
+    #[inline]
+    pub(crate) fn hashed(&self, seed: u64) -> KeyRef<'_> {
+        KeyRef::new(self.head, self.long.as_deref().unwrap_or_default(), seed)
+    }
+}
+
+/// A key's encoding. Without a NUL in it, it is the text of the key's only part.
+#[inline]
+pub fn encoded_bytes(key: &Key) -> &[u8] {
+    match &key.long {
+        Some(long) => long.as_bytes(),
+        None => &key.head.0[..usize::from(key.head.0[INLINE_BYTES]).min(INLINE_BYTES)],
+    }
+}
+
+/// Appends part number `index` of a key to its encoding.
+#[inline]
+pub fn encode_part(index: usize, part: &str, encoded: &mut String) {
+    if index > 0 {
+        encoded.push_str(SEPARATOR);
+    }
+    match part.as_bytes().contains(&0) {
+        true => encoded.push_str(&part.replace('\0', ESCAPED_NUL)),
+        false => encoded.push_str(part),
+    }
+}
+
+/// A borrowed key with its hash, so that a lookup allocates and computes nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct KeyRef<'a> {
+    pub head: Head,
+    /// The whole encoding if the head does not hold it, else empty.
+    pub long: &'a str,
+    pub hash: u64,
+}
+
+impl<'a> KeyRef<'a> {
+    #[inline]
+    pub fn new(head: Head, long: &'a str, seed: u64) -> Self {
+        let bits = u128::from_le_bytes(head.0);
+        let hash = match head.is_whole() {
+            true => mix(bits as u64, (bits >> 64) as u64, seed),
+            false => xxh3_64_with_seed(long.as_bytes(), seed),
+        };
+        Self { head, long, hash }
+    }
+
+    #[inline]
+    pub fn is(&self, key: &Key) -> bool {
+        self.head == key.head && key.long.as_deref().is_none_or(|long| long == self.long)
+    }
+
+    #[inline]
+    pub fn to_key(self) -> Key {
+        Key { head: self.head, long: (!self.head.is_whole()).then(|| self.long.into()) }
+    }
+}
+
+/// Hashes 128 bits. Both halves meet the seed, so input cannot be crafted to zero a product.
+#[inline]
+pub(crate) fn mix(low: u64, high: u64, seed: u64) -> u64 {
+    let folded = |a: u64, b: u64| {
+        let product = u128::from(a) * u128::from(b);
+        product as u64 ^ (product >> 64) as u64
+    };
+    let first = folded(low ^ seed ^ 0x9e37_79b9_7f4a_7c15, high ^ seed.rotate_left(29) ^ 0xb7e1_5162_8aed_2a6b);
+    folded(first, 0x243f_6a88_85a3_08d3)
+}
+
+impl Ord for Key {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.head.rank().cmp(&other.head.rank()).then_with(|| self.long.cmp(&other.long))
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl From<&str> for Key {
+    fn from(text: &str) -> Self {
+        if text.contains('\0') { Self::tuple([text]) } else { Self::from_encoded(text) }
+    }
+}
+
+impl From<String> for Key {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+/// The parts, joined by `, `. For people: two different keys can look alike.
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.parts().collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.parts().collect::<Vec<_>>().as_slice() {
+            [only] => only.fmt(f),
+            parts => parts.fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_keep_their_parts_and_sort_as_tuples() {
+        let mut texts: Vec<String> =
+            ["\0", "a\0", "a\0\u{1}", "a\u{1}", "\0\0", "aaaaaaaaaaaaaaé"].map(String::from).into();
+        texts.extend((0..20).map(|len| "abcdefghijklmnopqrst"[..len].to_owned()));
+        let tuples: Vec<[&str; 2]> = texts.iter().flat_map(|a| texts.iter().map(move |b| [&**a, &**b])).collect();
+        for a in &tuples {
+            let key = Key::tuple(a);
+            assert_eq!(key.parts().collect::<Vec<_>>(), a);
+            assert_eq!(Key::from(a[0]).parts().collect::<Vec<_>>(), a[..1]);
+            for b in &tuples {
+                assert_eq!(key.cmp(&Key::tuple(b)), a.cmp(b), "{a:?} {b:?}");
+            }
+        }
+    }
+}

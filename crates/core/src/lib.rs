@@ -1,0 +1,57 @@
+//! Event-time windows that you can correct.
+//!
+//! After any sequence of puts, replacements and removals, the rows equal a from-scratch computation
+//! over the events that survive. Folding the changelog gives the same rows. A final row never
+//! changes. A refused change changes nothing, and comes back as data.
+//!
+//! Start at [`Engine`], or at [`rows`] for a list of events. This crate does no I/O, reads no clock
+//! and starts no thread.
+
+mod aggregate;
+mod batch;
+mod config;
+mod decimal;
+mod engine;
+mod error;
+mod event;
+mod feed;
+mod key;
+pub mod latest;
+mod outcome;
+mod row;
+mod state;
+mod sum;
+#[cfg(test)]
+mod tests;
+mod tracker;
+mod value;
+mod view;
+mod window;
+
+pub use aggregate::{Agg, Aggregate, Sample};
+pub use config::Config;
+pub use decimal::Decimal;
+pub use engine::{Engine, rows};
+pub use error::{Error, Reason, Refusal};
+pub use event::{Change, Event};
+pub use key::Key;
+pub use outcome::{Delta, EventDelta, Outcome};
+pub use row::{Phase, Row, RowId};
+pub use tracker::Tracker;
+pub use value::{Text, Value};
+pub use view::View;
+pub use window::{Period, Window, Zone};
+
+/// A tick of event time. With calendar units or a zone, it is microseconds since the Unix epoch.
+pub type Time = i64;
+
+/// For retide's own crates, which pin this exact version. It is no part of the public API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::aggregate::Input;
+    pub use crate::batch::{Batch, Draft, Layout, Op};
+    pub use crate::decimal::{NumberFault, read_decimal, write_decimal};
+    pub use crate::feed::{Emit, Feed, FeedOptions, MAX_AHEAD_IN_A_ROW, Sink, Stop, Taken};
+    pub use crate::key::{encode_part, encoded_bytes};
+    pub use crate::window::{FIRST_CIVIL, LAST_CIVIL};
+}

@@ -1,0 +1,134 @@
+//! A hash index from ids to their records.
+//!
+//! A general hash map would miss the cache two or three times per id, read every record again to
+//! grow, and briefly need three times its size. This one misses once, in a place that can be loaded
+//! ahead of time, and grows one small segment at a time.
+
+const SEGMENTS: usize = 64;
+
+/// Open addressing. A slot is 0, or the top half of the hash above the record's number plus one.
+#[derive(Default)]
+struct Segment {
+    slots: Vec<u64>,
+    used: usize,
+}
+
+pub(super) struct IdIndex {
+    segments: Box<[Segment; SEGMENTS]>,
+}
+
+#[inline]
+fn packed(hash: u64, record: u32) -> u64 {
+    hash >> 32 << 32 | u64::from(record + 1)
+}
+
+impl Segment {
+    /// Where the search starts, for a hash or a slot.
+    #[inline]
+    fn home(&self, hash: u64) -> usize {
+        (((hash >> 32) * self.slots.len() as u64) >> 32) as usize
+    }
+
+    #[inline]
+    fn after(&self, at: usize) -> usize {
+        if at + 1 == self.slots.len() { 0 } else { at + 1 }
+    }
+
+    #[inline]
+    fn place(&mut self, slot: u64) {
+        let mut at = self.home(slot);
+        while self.slots[at] != 0 {
+            at = self.after(at);
+        }
+        self.slots[at] = slot;
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let size = (self.slots.len() * 3 / 2).max(8);
+        for slot in std::mem::replace(&mut self.slots, vec![0; size]) {
+            if slot != 0 {
+                self.place(slot);
+            }
+        }
+    }
+}
+
+impl IdIndex {
+    pub fn new() -> Self {
+        Self { segments: Box::new(std::array::from_fn(|_| Segment::default())) }
+    }
+
+    /// Reads the slot that a search for `hash` starts at. Doing so for many ids in a row overlaps their cache misses.
+    #[inline]
+    pub fn touch(&self, hash: u64) -> u64 {
+        let segment = &self.segments[hash as usize % SEGMENTS];
+        segment.slots.get(segment.home(hash)).copied().unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn find(&self, hash: u64, is_it: impl Fn(u32) -> bool) -> Option<u32> {
+        let segment = &self.segments[hash as usize % SEGMENTS];
+        let mut at = segment.home(hash);
+        loop {
+            let slot = *segment.slots.get(at)?;
+            let record = (slot as u32).checked_sub(1)?;
+            if slot >> 32 == hash >> 32 && is_it(record) {
+                return Some(record);
+            }
+            at = segment.after(at);
+        }
+    }
+
+    #[inline]
+    pub fn insert(&mut self, hash: u64, record: u32) {
+        let segment = &mut self.segments[hash as usize % SEGMENTS];
+        segment.used += 1;
+        if segment.used * 5 > segment.slots.len() * 4 {
+            segment.grow();
+        }
+        segment.place(packed(hash, record));
+    }
+
+    /// The record must be in the index.
+    pub fn remove(&mut self, hash: u64, record: u32) {
+        let segment = &mut self.segments[hash as usize % SEGMENTS];
+        let mut hole = segment.home(hash);
+        while segment.slots[hole] != packed(hash, record) {
+            hole = segment.after(hole);
+        }
+        // Later slots move back into the hole unless that would put them before their home.
+        let mut at = segment.after(hole);
+        while segment.slots[at] != 0 {
+            let home = segment.home(segment.slots[at]);
+            if at.wrapping_sub(home) >= at.wrapping_sub(hole) {
+                segment.slots[hole] = segment.slots[at];
+                hole = at;
+            }
+            at = segment.after(at);
+        }
+        segment.slots[hole] = 0;
+        segment.used -= 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::key::mix;
+
+    #[test]
+    fn finds_exactly_what_is_left_when_hashes_crowd_the_end() {
+        // Few distinct hashes, all near the top of one segment, make long runs that wrap around.
+        let hash = |record: u32| (mix(u64::from(record % 23), 0, 0) | 7 << 61) << 6 >> 6 << 6 | 3 << 62;
+        let mut index = IdIndex::new();
+        (0..200).for_each(|record| index.insert(hash(record), record));
+        for removed in 0..200 {
+            index.remove(hash(removed * 77 % 200), removed * 77 % 200);
+            for nth in 0..200 {
+                let record = nth * 77 % 200;
+                assert_eq!(index.find(hash(record), |found| found == record).is_some(), nth > removed);
+            }
+        }
+    }
+}

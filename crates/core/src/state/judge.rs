@@ -1,0 +1,208 @@
+//! Decides whether changes may be made, without making them.
+
+use super::ids::Standing;
+use super::timeline::{Entry, Holds, Timeline};
+use super::{Digest, Edit, Effect, Put, State};
+use crate::key::KeyRef;
+use crate::latest::{self, Kind};
+use crate::window::{Session, Shape};
+use crate::{Key, Reason, Refusal, RowId, Time};
+
+/// Slots are numbered with 32 bits, less a few reserved values.
+const MAX_SLOTS: u64 = 4_000_000_000;
+
+/// What an edit would do to its id.
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    pub effect: Effect,
+    pub known: Option<(u32, Standing)>,
+}
+
+impl Plan {
+    /// The slot of the event that the edit replaces or removes.
+    #[inline]
+    pub fn displaced(&self) -> Option<u32> {
+        match self.known {
+            Some((_, Standing::Live(slot))) if self.effect == Effect::Applied => Some(slot),
+            _ => None,
+        }
+    }
+}
+
+/// A place in a key's timeline that a transaction adds an event to, or takes one from.
+pub(super) struct Touch<'a> {
+    pub key: Key,
+    pub time: Time,
+    /// The slot of an event that goes. `None` for one that comes.
+    pub removed: Option<u32>,
+    pub id: &'a str,
+}
+
+impl State {
+    #[inline]
+    pub(super) fn plan(&self, edit: &Edit<'_>) -> Result<Plan, Refusal> {
+        if edit.put.is_some_and(|put| !self.is_valid_time(put.time)) {
+            return Err(Reason::BadTime.into());
+        }
+        let known = if self.holds == Holds::Events { self.ids.find(edit.digest) } else { None };
+        let effect = match (known, &edit.put) {
+            (None, Some(_)) => Effect::Applied,
+            (None, None) if self.holds == Holds::Summaries => return Err(Reason::AppendOnly.into()),
+            // With revisions, a removal may arrive before its put, and must be kept to block that.
+            (None, None) if edit.revision.is_some() => Effect::Unchanged,
+            (None, None) => return Err(Reason::UnknownId.into()),
+            (Some((_, Standing::Sealed)), _) => return Err(Reason::Sealed.into()),
+            (Some((record, standing)), _) if self.loses(edit, record, standing) => Effect::Stale,
+            (Some((_, Standing::Live(slot))), Some(put)) if self.is_identical(slot, put) => Effect::Unchanged,
+            (Some((_, Standing::Removed)), None) => Effect::Unchanged,
+            _ => Effect::Applied,
+        };
+        Ok(Plan { effect, known })
+    }
+
+    fn loses(&self, edit: &Edit<'_>, record: u32, standing: Standing) -> bool {
+        let kind = |live: bool| if live { Kind::Upsert } else { Kind::Terminal };
+        let Some(revision) = edit.revision else { return false };
+        let stored = self.ids.revision(record).map(|held| (kind(standing != Standing::Removed), held));
+        let incoming = (kind(edit.put.is_some()), revision);
+        // The very same removal again is a repeat, not a loss.
+        stored != Some(incoming) && !latest::decide(stored, incoming).is_changed()
+    }
+
+    fn is_identical(&self, slot: u32, put: &Put<'_>) -> bool {
+        let stored = self.events[slot];
+        stored.time == put.time
+            && put.key.is(&self.keys[stored.key].key)
+            && self.events.values(slot) == put.values
+            && self.events.fields(slot) == put.fields
+    }
+
+    #[inline]
+    pub(super) fn check_capacity(&self, added: u64, removed: u64) -> Result<(), Refusal> {
+        let over_limit =
+            added > removed && self.config.max_events.is_some_and(|most| self.live + added - removed > most);
+        let slots = self.ids.occupancy().0.max(self.summaries.occupancy().0) as u64;
+        if over_limit || slots + added > MAX_SLOTS { Err(Reason::Capacity.into()) } else { Ok(()) }
+    }
+
+    /// Whether an edit is clear of the horizon, so that it cannot touch a final row.
+    #[inline]
+    pub(super) fn is_clear(&self, edit: &Edit<'_>, plan: &Plan) -> bool {
+        edit.put.is_none_or(|put| put.time >= self.horizon)
+            && plan.displaced().is_none_or(|slot| self.events[slot].time >= self.horizon)
+    }
+
+    /// Appends what an applied edit touches.
+    pub(super) fn touches<'a>(&self, edit: &Edit<'a>, plan: &Plan, touches: &mut Vec<Touch<'a>>) {
+        if let Some(slot) = plan.displaced() {
+            let (key, time) = (self.keys[self.events[slot].key].key.clone(), self.events[slot].time);
+            touches.push(Touch { key, time, removed: Some(slot), id: edit.id });
+        }
+        if let Some(put) = edit.put.filter(|_| plan.effect == Effect::Applied) {
+            touches.push(Touch { key: put.key.to_key(), time: put.time, removed: None, id: edit.id });
+        }
+    }
+
+    pub(super) fn find_key(&self, key: &Key) -> Option<u32> {
+        self.keys.find(key.hashed(self.config.hash_seed))
+    }
+
+    /// Refuses touches that would alter, delete or create a final row. It sorts them.
+    pub(super) fn judge(&self, touches: &mut [Touch<'_>]) -> Result<(), Refusal> {
+        touches.sort_by(|a, b| (&a.key, a.time, a.removed).cmp(&(&b.key, b.time, b.removed)));
+        let behind = || touches.iter().filter(|touch| touch.time < self.horizon);
+        let session = match &self.shape {
+            Shape::Session(session) => session,
+            Shape::Grid(grid) => {
+                return behind().try_for_each(|touch| match grid.first_unended(touch.time) {
+                    first if grid.end(first) > self.horizon => Ok(()),
+                    first => Err(hit(touch, grid.start(first), grid.end(first))),
+                });
+            }
+        };
+        if let Some(touch) = behind().find(|touch| self.is_forgotten(session, touch)) {
+            return Err(Refusal::from(Reason::Forgotten).of(touch.id));
+        }
+        let by_key = touches.chunk_by(|a, b| a.key == b.key);
+        by_key.filter(|touches| touches[0].time < self.horizon).try_for_each(|touches| self.judge_key(session, touches))
+    }
+
+    fn is_forgotten(&self, session: &Session, touch: &Touch<'_>) -> bool {
+        let in_live_session = |key: u32| {
+            let entry = self.entry_reaching(session, &self.keys[key].timeline, touch.time);
+            entry.is_some() && touch.time >= self.keys[key].final_until
+        };
+        touch.removed.is_none()
+            && touch.time < self.remembered_from()
+            && !self.find_key(&touch.key).is_some_and(in_live_session)
+    }
+
+    /// `touches` are those of one key, in time order.
+    fn judge_key(&self, session: &Session, touches: &[Touch<'_>]) -> Result<(), Refusal> {
+        let (earliest, empty) = (&touches[0], Timeline::default());
+        let state = self.find_key(&earliest.key).map(|key| &self.keys[key]);
+        let (timeline, final_until) = state.map_or((&empty, Time::MIN), |state| (&state.timeline, state.final_until));
+        if let Some(state) = state.filter(|_| earliest.time < final_until) {
+            return Err(match earliest.removed.and_then(|_| self.span_ending_after(timeline, earliest.time)) {
+                Some(span) => hit(earliest, span.start, span.end),
+                None if session.reach(earliest.time) > state.final_start => {
+                    hit(earliest, state.final_start, final_until)
+                }
+                // Earlier final sessions may be forgotten, so name the row that it would create.
+                None => hit(earliest, earliest.time, session.reach(earliest.time)),
+            });
+        }
+
+        // A session is born final if its last event is new, or has lost the neighbour that followed it.
+        let added: Vec<Time> = touches.iter().filter(|touch| touch.removed.is_none()).map(|touch| touch.time).collect();
+        let gone: Vec<Entry> =
+            touches.iter().filter_map(|touch| Some(Entry { time: touch.time, slot: touch.removed? })).collect();
+        let stays = |entry: &Entry| gone.binary_search(entry).is_err();
+        let survivor_in = |from: Time, until: Time| {
+            let entries = std::iter::successors(timeline.ceiling(from), |entry| timeline.next(*entry));
+            entries.take_while(|entry| entry.time < until).find(stays)
+        };
+        let is_followed = |time: Time| {
+            let reach = session.reach(time);
+            added.get(added.partition_point(|&other| other <= time)).is_some_and(|&next| next < reach)
+                || timeline.floor(time).is_some_and(|entry| self.last_of(entry) > time)
+                || survivor_in(time + 1, reach).is_some()
+        };
+        let last_of_final_session = |touch: &Touch<'_>| {
+            let time = match touch.removed {
+                None => touch.time,
+                Some(slot) => timeline.previous(Entry { time: touch.time, slot }).filter(stays)?.time,
+            };
+            (time >= final_until && session.reach(time) <= self.horizon && !is_followed(time)).then_some(time)
+        };
+        let born_final = touches.iter().filter_map(|touch| Some((last_of_final_session(touch)?, touch)));
+        let Some((last, touch)) = born_final.min_by_key(|(last, _)| *last) else { return Ok(()) };
+        // Any session before it would be born final too, so it starts at the key's first live event.
+        let first_kept = survivor_in(final_until, last).map_or(last, |entry| entry.time);
+        Err(hit(touch, added.first().map_or(first_kept, |&first| first.min(first_kept)), session.reach(last)))
+    }
+
+    /// Whether a new event could be put at `time` under `key`.
+    pub fn admits(&self, key: KeyRef<'_>, time: Time) -> bool {
+        self.is_valid_time(time) && self.judge(&mut [Touch { key: key.to_key(), time, removed: None, id: "" }]).is_ok()
+    }
+
+    /// Whether removing this id would be more than a mistake.
+    pub fn can_remove(&self, edit: &Edit<'_>) -> bool {
+        edit.revision.is_some() || self.ids.find(edit.digest).is_some()
+    }
+
+    /// Whether the id has a live event that is in no final row.
+    pub fn is_correctable(&self, digest: Digest) -> bool {
+        let Some((_, Standing::Live(slot))) = self.ids.find(digest) else { return false };
+        let stored = self.events[slot];
+        match &self.shape {
+            Shape::Grid(grid) => grid.cell(stored.time).first_end > self.horizon,
+            Shape::Session(_) => stored.time >= self.keys[stored.key].final_until,
+        }
+    }
+}
+
+fn hit(touch: &Touch<'_>, start: Time, end: Time) -> Refusal {
+    Refusal::final_row(RowId { key: touch.key.clone(), start, end }).of(touch.id)
+}

@@ -1,0 +1,160 @@
+//! Finds a key's windows in its timeline, and folds them into rows.
+
+use super::State;
+use super::timeline::{Entry, Holds, Timeline};
+use crate::aggregate::Parts;
+use crate::row::Values;
+use crate::window::{Grid, Session, Shape};
+use crate::{Phase, Row, Text, Time};
+
+/// The bounds of a window that has events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Span {
+    pub start: Time,
+    pub end: Time,
+    /// The window's number on a grid.
+    pub index: i64,
+}
+
+/// The first window, from number `index` on, that has events.
+#[inline]
+pub(super) fn grid_span(grid: &Grid, timeline: &Timeline, mut index: i64) -> Option<Span> {
+    let time = timeline.ceiling(grid.start(index))?.time;
+    if time >= grid.end(index) {
+        index = grid.first_unended(time);
+    }
+    Some(Span { start: grid.start(index), end: grid.end(index), index })
+}
+
+impl State {
+    /// The time of the last event that `entry` stands for, in a session.
+    #[inline]
+    pub(super) fn last_of(&self, entry: Entry) -> Time {
+        if self.holds == Holds::Events { entry.time } else { self.summaries.last(entry.slot) }
+    }
+
+    /// The end of the session that `entry` is in.
+    #[inline]
+    pub(super) fn session_end(&self, session: &Session, timeline: &Timeline, entry: Entry) -> Time {
+        let (mut last, until) = (self.last_of(entry), session.room(entry.time).1);
+        if self.holds == Holds::Events {
+            timeline.run_forward(&mut last, until, session.gap);
+        }
+        (last + session.gap).min(until)
+    }
+
+    /// The start of the session that `entry` is in.
+    #[inline]
+    pub(super) fn session_start(&self, session: &Session, timeline: &Timeline, entry: Entry) -> Time {
+        let mut start = entry.time;
+        if self.holds == Holds::Events {
+            timeline.run_backward(&mut start, session.room(entry.time).0, session.gap);
+        }
+        start
+    }
+
+    fn session_around(&self, session: &Session, timeline: &Timeline, entry: Entry) -> Span {
+        let start = self.session_start(session, timeline, entry);
+        Span { start, end: self.session_end(session, timeline, entry), index: 0 }
+    }
+
+    /// An entry of the session whose bounds contain `time`.
+    #[inline]
+    pub(super) fn entry_reaching(&self, session: &Session, timeline: &Timeline, time: Time) -> Option<Entry> {
+        timeline.floor(time).filter(|entry| session.reach(self.last_of(*entry)) > time)
+    }
+
+    /// The first row of `timeline` that ends after `time`.
+    pub(super) fn span_ending_after(&self, timeline: &Timeline, time: Time) -> Option<Span> {
+        match &self.shape {
+            Shape::Grid(grid) => {
+                let first = timeline.first()?.time;
+                grid_span(grid, timeline, grid.first_unended(time.clamp(first, self.last_end)))
+            }
+            Shape::Session(session) => {
+                let entry = self.entry_reaching(session, timeline, time).or_else(|| timeline.ceiling(time))?;
+                Some(self.session_around(session, timeline, entry))
+            }
+        }
+    }
+
+    fn span_following(&self, timeline: &Timeline, span: Span) -> Option<Span> {
+        match &self.shape {
+            Shape::Grid(grid) => grid_span(grid, timeline, span.index + 1),
+            Shape::Session(session) => Some(self.session_around(session, timeline, timeline.ceiling(span.end)?)),
+        }
+    }
+
+    /// The rows of `key` that an event at `time` is in, or would join. Which those are depends on
+    /// their bounds alone, so a row that a change leaves as it was is found both before and after.
+    pub(super) fn spans_near(&self, key: u32, time: Time, spans: &mut Vec<(u32, Span)>) {
+        let timeline = &self.keys[key].timeline;
+        match &self.shape {
+            Shape::Grid(grid) => {
+                let (first, last) = grid.covering(time).into_inner();
+                let next = |span: &Span| grid_span(grid, timeline, span.index + 1);
+                let all = std::iter::successors(grid_span(grid, timeline, first), next);
+                spans.extend(all.take_while(|span| span.index <= last).map(|span| (key, span)));
+            }
+            Shape::Session(session) => {
+                let around = |entry| self.session_around(session, timeline, entry);
+                let within = self.entry_reaching(session, timeline, time).map(around);
+                let reach = session.reach(time);
+                let beyond = within.map_or(time, |span| span.end);
+                let ahead = (beyond < reach).then(|| timeline.ceiling(beyond)).flatten();
+                let ahead = ahead.filter(|entry| entry.time < reach).map(around);
+                spans.extend(within.into_iter().chain(ahead).map(|span| (key, span)));
+            }
+        }
+    }
+
+    /// The phase of a row that is not final, under `watermark`.
+    #[inline]
+    pub(super) fn live_phase(&self, end: Time, count: u64, watermark: Time) -> Phase {
+        let triggered = self.config.settings.trigger_count.is_some_and(|threshold| count >= threshold);
+        if end <= watermark || triggered { Phase::Closing } else { Phase::Open }
+    }
+
+    /// The row, and its number of events.
+    #[inline]
+    fn fold(&self, key: u32, span: Span, parts: &mut Parts) -> (Row, u64) {
+        let Span { start, end, .. } = span;
+        parts.clear();
+        self.keys[key].timeline.gather(&(start..end), self.holds, parts);
+        let count = self.summaries.total_count(parts);
+        let phase = if end <= self.horizon { Phase::Final } else { self.live_phase(end, count, self.watermark) };
+        let key = self.keys[key].key.clone();
+        let mut row = Row { key, start, end, phase, values: Values::new(), members: Box::default() };
+        self.summaries.finish(parts, count, &self.events, &mut row.values);
+        if self.config.settings.members {
+            row.members = parts.events.iter().map(|&slot| Text::from(self.events.id(slot))).collect();
+            row.members.sort_unstable();
+        }
+        (row, count)
+    }
+
+    /// The row and its number of events, leaving caches behind that make the next fold of it cheap.
+    #[inline]
+    pub(super) fn row(&mut self, key: u32, span: Span) -> (Row, u64) {
+        let mut parts = std::mem::take(&mut self.parts);
+        if self.caches {
+            let times = span.start..span.end;
+            self.keys[key].timeline.refresh(&times, self.holds, &mut self.summaries, &self.events, &mut parts);
+        }
+        let row = self.fold(key, span, &mut parts);
+        self.parts = parts;
+        row
+    }
+
+    /// Every row that is not forgotten, by identity.
+    pub fn rows(&self) -> Vec<Row> {
+        let (mut rows, mut parts) = (Vec::new(), Parts::default());
+        for key in self.keys.sorted() {
+            let timeline = &self.keys[key].timeline;
+            let first = self.span_ending_after(timeline, self.forgotten_through);
+            let spans = std::iter::successors(first, |span| self.span_following(timeline, *span));
+            rows.extend(spans.map(|span| self.fold(key, span, &mut parts).0));
+        }
+        rows
+    }
+}

@@ -1,0 +1,217 @@
+//! Moves the watermark: finds the rows whose phase changes, and forgets what is final.
+//!
+//! Each key has one timer per frontier, due no later than the end of its next row. A session that
+//! grows leaves its timer alone; when that fires early, it is set again.
+
+use std::ops::ControlFlow;
+
+use super::rows::{Span, grid_span};
+use super::timeline::Holds;
+use super::timers::{NEVER, Timers};
+use super::{Frontier, State};
+use crate::window::Shape;
+use crate::{Delta, Phase, Row, Time};
+
+impl State {
+    #[inline]
+    pub(super) fn tracks_closing(&self) -> bool {
+        self.tracks_deltas && self.config.settings.lateness > 0
+    }
+
+    #[inline]
+    pub(super) fn arm(&mut self, frontier: Frontier, key: u32, due: Time) {
+        let armed = &mut self.keys[key].armed[frontier as usize];
+        if due < *armed {
+            *armed = due;
+            self.timers[frontier as usize].push(due, key);
+            if self.timers[frontier as usize].len() > 2 * self.keys.occupancy().0 + 1024 {
+                self.drop_superseded_timers(frontier);
+            }
+        }
+    }
+
+    #[cold]
+    fn drop_superseded_timers(&mut self, frontier: Frontier) {
+        let mut timers = Timers::new();
+        let armed = self.keys.slots().map(|key| (self.keys[key].armed[frontier as usize], key));
+        armed.filter(|(due, _)| *due != NEVER).for_each(|(due, key)| timers.push(due, key));
+        self.timers[frontier as usize] = timers;
+    }
+
+    /// Raises the watermark, and hands out each row that becomes final, in the order `(end, key, start)`.
+    /// After a break the state is fit only to be dropped.
+    #[inline]
+    pub fn advance(&mut self, to: Time, forget: bool, mut each: impl FnMut(Row) -> ControlFlow<()>) -> ControlFlow<()> {
+        self.set_watermark(to);
+        if self.timers[Frontier::Final as usize].is_due(self.horizon) {
+            self.sweep(Frontier::Final, forget, &mut |_, row, _| each(row))?;
+        }
+        self.settle(forget);
+        ControlFlow::Continue(())
+    }
+
+    /// Raises the watermark, and appends a delta for each row whose phase changes.
+    pub fn advance_with_deltas(&mut self, to: Time, forget: bool, deltas: &mut Vec<Delta>) {
+        let previous = self.watermark;
+        self.set_watermark(to);
+        let mut each = |state: &Self, row: Row, count: u64| {
+            let phase = state.live_phase(row.end, count, previous);
+            if phase != row.phase {
+                deltas.push(Delta { before: Some(Row { phase, ..row.clone() }), after: Some(row) });
+            }
+            ControlFlow::Continue(())
+        };
+        let _ = self.sweep(Frontier::Final, forget, &mut each);
+        // A row that passed both frontiers in this step has its delta already.
+        let _ = self.sweep(Frontier::Closing, false, &mut |state, row, count| match row.phase {
+            Phase::Final => ControlFlow::Continue(()),
+            _ => each(state, row, count),
+        });
+        self.settle(forget);
+    }
+
+    #[inline]
+    fn settle(&mut self, forget: bool) {
+        if forget {
+            while let Some(key) = self.unswept.pop() {
+                self.keys[key].unswept = false;
+                self.forget_entries(key);
+                self.drop_if_idle(key);
+            }
+            self.forgotten_through = self.horizon;
+        }
+        self.lapse();
+    }
+
+    #[inline]
+    pub(super) fn mark_date(&self) -> Time {
+        self.watermark.max(self.highest)
+    }
+
+    #[inline]
+    pub(super) fn lapse(&mut self) {
+        let remember = self.config.settings.remember.filter(|_| self.watermark != Time::MIN);
+        if let Some(date) = remember.and_then(|remember| self.watermark.checked_sub_unsigned(remember)) {
+            self.ids.lapse(date);
+        }
+    }
+
+    fn sweep(
+        &mut self,
+        frontier: Frontier,
+        forget: bool,
+        each: &mut impl FnMut(&Self, Row, u64) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let reached = if frontier == Frontier::Final { self.horizon } else { self.watermark };
+        let mut due_keys = std::mem::take(&mut self.due_keys);
+        while let Some(due) = self.timers[frontier as usize].pop(reached, |due, key| {
+            let state = &mut self.keys[key];
+            if state.armed[frontier as usize] == due {
+                state.armed[frontier as usize] = NEVER;
+                due_keys.push((state.key.head().rank(), key));
+            }
+        }) {
+            if due_keys.len() > 1 {
+                due_keys.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| self.keys[a.1].key.cmp(&self.keys[b.1].key)));
+            }
+            let first_window = match &self.shape {
+                Shape::Grid(grid) if !due_keys.is_empty() => grid.first_unended(self.last_end.min(due - 1)),
+                _ => 0,
+            };
+            for (_, key) in due_keys.drain(..) {
+                let mut window = first_window;
+                while let Some(span) = self.span_due(frontier, key, due, window) {
+                    let (row, count) = self.row(key, span);
+                    each(self, row, count)?;
+                    if frontier == Frontier::Final {
+                        self.note_final(key, span, forget);
+                    }
+                    window = span.index + 1;
+                }
+                if self.keys[key].armed[frontier as usize] == NEVER {
+                    self.drop_if_idle(key);
+                }
+            }
+        }
+        self.due_keys = due_keys;
+        ControlFlow::Continue(())
+    }
+
+    /// The key's next row if it ends at `due`. If it ends later, sets the timer for it.
+    /// On a grid, `window` is the first number to consider. For sessions it is 1 once that row has been given.
+    #[inline]
+    fn span_due(&mut self, frontier: Frontier, key: u32, due: Time, window: i64) -> Option<Span> {
+        let state = &self.keys[key];
+        let timeline = &state.timeline;
+        let end = match &self.shape {
+            Shape::Grid(grid) => match grid_span(grid, timeline, window)? {
+                span if span.end == due => return Some(span),
+                span => span.end,
+            },
+            Shape::Session(session) => {
+                let reaching = if window == 0 { self.entry_reaching(session, timeline, due - 1) } else { None };
+                let entry = reaching.or_else(|| timeline.ceiling(due))?;
+                match self.session_end(session, timeline, entry) {
+                    end if end == due => {
+                        return Some(Span { start: self.session_start(session, timeline, entry), end, index: 0 });
+                    }
+                    end => end,
+                }
+            }
+        };
+        self.arm(frontier, key, end);
+        None
+    }
+
+    #[inline]
+    fn note_final(&mut self, key: u32, span: Span, forget: bool) {
+        let state = &mut self.keys[key];
+        (state.final_start, state.final_until) = match &self.shape {
+            Shape::Grid(grid) => (Time::MIN, grid.start(span.index + 1)),
+            Shape::Session(_) => (span.start, span.end),
+        };
+        if forget {
+            self.forget_entries(key);
+        } else if !std::mem::replace(&mut state.unswept, true) {
+            self.unswept.push(key);
+        }
+    }
+
+    #[inline]
+    fn forget_entries(&mut self, key: u32) {
+        let date = self.mark_date();
+        let state = &mut self.keys[key];
+        state.timeline.drain_before(state.final_until, self.walk_gap, &mut self.summaries, &mut self.drained);
+        let mut count = self.drained.len() as u64;
+        match self.holds {
+            Holds::Events => {
+                self.drained.drain(..).for_each(|slot| self.ids.seal(self.events.remove(slot).record, date))
+            }
+            Holds::Summaries => {
+                count = self.drained.iter().map(|&slot| self.summaries.count(slot)).sum();
+                self.drained.drain(..).for_each(|slot| self.summaries.release(slot));
+            }
+        }
+        self.live -= count;
+        self.sealed += count;
+    }
+
+    /// Whether the key's last final session must still be known, to refuse puts that would overlap it.
+    pub(super) fn has_mark(&self, key: u32) -> bool {
+        matches!(self.shape, Shape::Session(_)) && self.keys[key].final_until > self.remembered_from()
+    }
+
+    /// Frees a key that has no entries, now or when its mark lapses.
+    #[inline]
+    pub(super) fn drop_if_idle(&mut self, key: u32) {
+        let state = &self.keys[key];
+        if state.timeline.first().is_some() || state.unswept {
+            return;
+        }
+        if !self.has_mark(key) {
+            self.keys.remove(key);
+        } else if let Some(remember) = self.config.settings.remember {
+            self.arm(Frontier::Final, key, state.final_until.saturating_add_unsigned(remember));
+        }
+    }
+}

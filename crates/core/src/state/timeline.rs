@@ -1,0 +1,388 @@
+//! One key's entries in time order: a B-tree whose nodes cache a summary and know whether a
+//! session runs unbroken through them. Both make a correction O(log n).
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::Events;
+use crate::Time;
+use crate::aggregate::{Parts, Summaries};
+
+// Small in tests, so that a few events already make a deep tree.
+const LEAF_ENTRIES: usize = if cfg!(test) { 4 } else { 32 };
+const CHILDREN: usize = if cfg!(test) { 4 } else { 16 };
+const NO_CACHE: u32 = u32::MAX;
+
+/// An event's slot or, in an append-only engine, the summary slot of a pane or session starting at `time`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C, packed(4))]
+pub(super) struct Entry {
+    pub time: Time,
+    pub slot: u32,
+}
+
+/// What entries stand for, which decides the side of [`Parts`] that they go to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Holds {
+    Events,
+    Summaries,
+}
+
+/// Every `gap` argument is the session gap, or 0 where sessions are never walked.
+pub(super) enum Timeline {
+    Leaf(SmallVec<[Entry; 2]>),
+    /// Never empty, and no child is.
+    Inner(Vec<Child>),
+}
+
+pub(super) struct Child {
+    first: Entry,
+    last: Entry,
+    /// Whether all neighbours in it are less than the gap apart.
+    joined: bool,
+    /// Whether `cache` is up to date. Caches are rebuilt only when a row needs them.
+    fresh: bool,
+    cache: u32,
+    node: Timeline,
+}
+
+#[inline]
+fn joins(earlier: Time, later: Time, gap: i64) -> bool {
+    later.abs_diff(earlier) < gap as u64
+}
+
+impl Child {
+    fn new(node: Timeline, gap: i64) -> Self {
+        let unset = Entry { time: 0, slot: 0 };
+        let mut child = Self { first: unset, last: unset, joined: false, fresh: false, cache: NO_CACHE, node };
+        child.changed(gap);
+        child
+    }
+
+    /// Brings everything but the cache up to date. False if the node is now empty.
+    fn changed(&mut self, gap: i64) -> bool {
+        let (Some(first), Some(last)) = (self.node.first(), self.node.last()) else { return false };
+        (self.first, self.last, self.fresh) = (first, last, false);
+        self.joined = gap > 0
+            && match &self.node {
+                Timeline::Leaf(entries) => entries.windows(2).all(|pair| joins(pair[0].time, pair[1].time, gap)),
+                Timeline::Inner(children) => {
+                    children.iter().all(|child| child.joined)
+                        && children.windows(2).all(|pair| joins(pair[0].last.time, pair[1].first.time, gap))
+                }
+            };
+        true
+    }
+
+    fn is_within(&self, times: &Range<Time>) -> bool {
+        times.start <= self.first.time && self.last.time < times.end
+    }
+
+    fn release(&self, summaries: &mut Summaries) {
+        if self.cache != NO_CACHE {
+            summaries.release(self.cache);
+        }
+    }
+}
+
+/// The positions of the children that have entries in `times`.
+fn overlapping(children: &[Child], times: &Range<Time>) -> Range<usize> {
+    let from = children.partition_point(|child| child.last.time < times.start);
+    from..children.partition_point(|child| child.first.time < times.end).max(from)
+}
+
+impl Default for Timeline {
+    fn default() -> Self {
+        Self::Leaf(SmallVec::new())
+    }
+}
+
+impl Timeline {
+    #[inline]
+    pub fn first(&self) -> Option<Entry> {
+        match self {
+            Self::Leaf(entries) => entries.first().copied(),
+            Self::Inner(children) => children.first().map(|child| child.first),
+        }
+    }
+
+    #[inline]
+    pub fn last(&self) -> Option<Entry> {
+        match self {
+            Self::Leaf(entries) => entries.last().copied(),
+            Self::Inner(children) => children.last().map(|child| child.last),
+        }
+    }
+
+    /// The last entry at or before `time`.
+    #[inline]
+    pub fn floor(&self, time: Time) -> Option<Entry> {
+        let mut node = self;
+        loop {
+            match node {
+                Self::Leaf(entries) => return entries.iter().rev().find(|entry| entry.time <= time).copied(),
+                Self::Inner(children) => match children.iter().rev().find(|child| child.first.time <= time)? {
+                    child if child.last.time <= time => return Some(child.last),
+                    child => node = &child.node,
+                },
+            }
+        }
+    }
+
+    /// The first entry at or after `time`.
+    #[inline]
+    pub fn ceiling(&self, time: Time) -> Option<Entry> {
+        self.seek(Entry { time, slot: 0 })
+    }
+
+    /// The entry after `entry`.
+    pub fn next(&self, entry: Entry) -> Option<Entry> {
+        self.seek(Entry { slot: entry.slot + 1, ..entry })
+    }
+
+    #[inline]
+    fn seek(&self, least: Entry) -> Option<Entry> {
+        let mut node = self;
+        loop {
+            match node {
+                Self::Leaf(entries) => return entries.iter().find(|entry| **entry >= least).copied(),
+                Self::Inner(children) => match children.iter().find(|child| child.last >= least)? {
+                    child if child.first >= least => return Some(child.first),
+                    child => node = &child.node,
+                },
+            }
+        }
+    }
+
+    /// The entry before `entry`.
+    pub fn previous(&self, entry: Entry) -> Option<Entry> {
+        match self {
+            Self::Leaf(entries) => entries.iter().rev().find(|other| **other < entry).copied(),
+            Self::Inner(children) => children.iter().rev().find(|child| child.first < entry)?.node.previous(entry),
+        }
+    }
+
+    #[inline]
+    pub fn insert(&mut self, entry: Entry, gap: i64) {
+        if let Some(right) = self.insert_below(entry, gap, true) {
+            let left = std::mem::take(self);
+            *self = Self::Inner(vec![Child::new(left, gap), Child::new(right, gap)]);
+        }
+    }
+
+    /// Gives a new right sibling if this node had to split. The rightmost node splits near its end,
+    /// so that entries in time order leave full nodes behind them.
+    fn insert_below(&mut self, entry: Entry, gap: i64, rightmost: bool) -> Option<Self> {
+        match self {
+            Self::Leaf(entries) => {
+                let at = entries.iter().rposition(|other| *other < entry).map_or(0, |before| before + 1);
+                if entries.len() < LEAF_ENTRIES {
+                    if at == entries.len() {
+                        entries.push(entry)
+                    } else {
+                        entries.insert(at, entry)
+                    }
+                    return None;
+                }
+                let kept = if rightmost && at > LEAF_ENTRIES * 3 / 4 { LEAF_ENTRIES - 2 } else { LEAF_ENTRIES / 2 };
+                let mut right = SmallVec::with_capacity(LEAF_ENTRIES);
+                right.extend(entries.drain(kept..));
+                if at <= kept {
+                    entries.insert(at, entry)
+                } else {
+                    right.insert(at - kept, entry)
+                }
+                Some(Self::Leaf(right))
+            }
+            Self::Inner(children) => {
+                let at = children.iter().rposition(|child| child.first < entry).unwrap_or(0);
+                let rightmost = rightmost && at + 1 == children.len();
+                let child = &mut children[at];
+                let sibling = child.node.insert_below(entry, gap, rightmost);
+                if sibling.is_none() && entry > child.last {
+                    child.joined &= joins(child.last.time, entry.time, gap);
+                    (child.last, child.fresh) = (entry, false);
+                    return None;
+                }
+                child.changed(gap);
+                children.reserve_exact(usize::from(sibling.is_some()));
+                children.insert(at + 1, Child::new(sibling?, gap));
+                let kept = if rightmost { CHILDREN - 1 } else { CHILDREN / 2 };
+                (children.len() > CHILDREN).then(|| Self::Inner(children.split_off(kept)))
+            }
+        }
+    }
+
+    /// Notes that what `entry` stands for has changed.
+    #[inline]
+    pub fn invalidate(&mut self, entry: Entry) {
+        let mut node = self;
+        while let Self::Inner(children) = node
+            && let Some(child) = children.iter_mut().rfind(|child| child.first <= entry)
+        {
+            child.fresh = false;
+            node = &mut child.node;
+        }
+    }
+
+    /// Nodes go only when they are empty, so depth is logarithmic in the most entries ever held.
+    pub fn remove(&mut self, entry: Entry, gap: i64, summaries: &mut Summaries) {
+        self.remove_below(entry, gap, summaries);
+        self.shorten(summaries);
+    }
+
+    fn remove_below(&mut self, entry: Entry, gap: i64, summaries: &mut Summaries) {
+        match self {
+            Self::Leaf(entries) => {
+                if let Some(at) = entries.iter().position(|other| *other == entry) {
+                    entries.remove(at);
+                }
+            }
+            Self::Inner(children) => {
+                let Some(at) = children.iter().position(|child| child.last >= entry) else { return };
+                children[at].node.remove_below(entry, gap, summaries);
+                if !children[at].changed(gap) {
+                    children.remove(at).release(summaries);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn shorten(&mut self, summaries: &mut Summaries) {
+        while let Self::Inner(children) = self
+            && children.len() < 2
+        {
+            *self = children.pop().inspect(|only| only.release(summaries)).map(|only| only.node).unwrap_or_default();
+        }
+    }
+
+    /// Takes out every entry before `time`, and appends their slots to `slots`.
+    #[inline]
+    pub fn drain_before(&mut self, time: Time, gap: i64, summaries: &mut Summaries, slots: &mut Vec<u32>) {
+        self.drain_below(time, gap, summaries, slots);
+        self.shorten(summaries);
+    }
+
+    fn drain_below(&mut self, time: Time, gap: i64, summaries: &mut Summaries, slots: &mut Vec<u32>) {
+        match self {
+            Self::Leaf(entries) => {
+                let before = slots.len();
+                slots.extend(entries.iter().take_while(|entry| entry.time < time).map(|entry| entry.slot));
+                let drained = slots.len() - before;
+                entries.copy_within(drained.., 0);
+                entries.truncate(entries.len() - drained);
+            }
+            Self::Inner(children) => children.retain_mut(|child| {
+                if child.first.time >= time {
+                    return true;
+                }
+                child.node.drain_below(time, gap, summaries, slots);
+                let remains = child.changed(gap);
+                if !remains {
+                    child.release(summaries);
+                }
+                remains
+            }),
+        }
+    }
+
+    /// Moves `last` on through every entry that joins it, stopping before `until`. False if it met a break.
+    pub fn run_forward(&self, last: &mut Time, until: Time, gap: i64) -> bool {
+        let step = |last: &mut Time, time: Time| {
+            let goes_on = time <= *last || (time < until && joins(*last, time, gap));
+            *last = if goes_on { time.max(*last) } else { *last };
+            goes_on
+        };
+        match self {
+            Self::Leaf(entries) => entries.iter().all(|entry| step(last, entry.time)),
+            Self::Inner(children) => children.iter().all(|child| {
+                if child.last.time <= *last || !step(last, child.first.time) {
+                    return child.last.time <= *last;
+                }
+                if child.joined && child.last.time < until {
+                    *last = child.last.time;
+                    return true;
+                }
+                child.node.run_forward(last, until, gap)
+            }),
+        }
+    }
+
+    /// Moves `first` back through every entry that joins it, as far as `from`. False if it met a break.
+    pub fn run_backward(&self, first: &mut Time, from: Time, gap: i64) -> bool {
+        let step = |first: &mut Time, time: Time| {
+            let goes_on = time >= *first || (time >= from && joins(time, *first, gap));
+            *first = if goes_on { time.min(*first) } else { *first };
+            goes_on
+        };
+        match self {
+            Self::Leaf(entries) => entries.iter().rev().all(|entry| step(first, entry.time)),
+            Self::Inner(children) => children.iter().rev().all(|child| {
+                if child.first.time >= *first || !step(first, child.last.time) {
+                    return child.first.time >= *first;
+                }
+                if child.joined && child.first.time >= from {
+                    *first = child.first.time;
+                    return true;
+                }
+                child.node.run_backward(first, from, gap)
+            }),
+        }
+    }
+
+    /// Adds to `parts` what covers `times`: fresh caches where they fit, and entries elsewhere.
+    pub fn gather(&self, times: &Range<Time>, holds: Holds, parts: &mut Parts) {
+        match self {
+            Self::Leaf(entries) => {
+                let slots = if holds == Holds::Events { &mut parts.events } else { &mut parts.summaries };
+                for entry in entries {
+                    if entry.time >= times.end {
+                        break;
+                    } else if entry.time >= times.start {
+                        slots.push(entry.slot);
+                    }
+                }
+            }
+            Self::Inner(children) => {
+                for child in &children[overlapping(children, times)] {
+                    match child.fresh && child.is_within(times) {
+                        true => parts.summaries.push(child.cache),
+                        false => child.node.gather(times, holds, parts),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Rebuilds the stale caches that lie within `times`. `parts` is scratch space.
+    pub fn refresh(
+        &mut self,
+        times: &Range<Time>,
+        holds: Holds,
+        summaries: &mut Summaries,
+        events: &Events,
+        parts: &mut Parts,
+    ) {
+        let Self::Inner(children) = self else { return };
+        let reached = overlapping(children, times);
+        for child in children[reached].iter_mut().filter(|child| !child.fresh) {
+            child.node.refresh(times, holds, summaries, events, parts);
+            if child.is_within(times) {
+                if child.cache == NO_CACHE {
+                    child.cache = summaries.allocate();
+                }
+                parts.clear();
+                child.node.gather(times, holds, parts);
+                summaries.rebuild(child.cache, parts, events);
+                child.fresh = true;
+            }
+        }
+    }
+
+    /// Every entry, in order.
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        std::iter::successors(self.first(), |entry| self.next(*entry))
+    }
+}

@@ -1,0 +1,92 @@
+//! A queue of keys by due time, for a clock that only moves forward.
+//!
+//! It is a radix heap in base 64. Unlike a binary heap it does constant work per timer, and keeps
+//! timers that are due together in the order they were set, which is mostly key order already.
+
+use crate::Time;
+
+pub(super) const NEVER: Time = Time::MAX;
+const DIGIT_BITS: u32 = 6;
+const LEVELS: usize = 11;
+/// A bucket that has grown past this gives its memory back when it is emptied.
+const KEPT_CAPACITY: usize = 256;
+
+#[derive(Clone)]
+struct Bucket {
+    earliest: Time,
+    timers: Vec<(Time, u32)>,
+}
+
+pub(super) struct Timers {
+    /// A timer is in the level of the highest digit in which it differs from `now`, under that digit.
+    buckets: Vec<Bucket>,
+    occupied: [u64; LEVELS],
+    now: Time,
+    earliest: Time,
+    len: usize,
+}
+
+impl Timers {
+    pub fn new() -> Self {
+        Self { buckets: Vec::new(), occupied: [0; LEVELS], now: Time::MIN, earliest: NEVER, len: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_due(&self, time: Time) -> bool {
+        self.earliest <= time && self.len > 0
+    }
+
+    /// `due` must not be before the last time popped.
+    #[inline]
+    pub fn push(&mut self, due: Time, key: u32) {
+        self.len += 1;
+        self.earliest = self.earliest.min(due);
+        self.file(due, key);
+    }
+
+    #[inline]
+    fn file(&mut self, due: Time, key: u32) {
+        let level = ((due ^ self.now) as u64 | 1).ilog2() / DIGIT_BITS;
+        let digit = ((due ^ Time::MIN) as u64 >> (level * DIGIT_BITS)) % 64;
+        if self.buckets.is_empty() {
+            self.buckets = vec![Bucket { earliest: NEVER, timers: Vec::new() }; LEVELS * 64];
+        }
+        self.occupied[level as usize] |= 1 << digit;
+        let bucket = &mut self.buckets[level as usize * 64 + digit as usize];
+        bucket.earliest = bucket.earliest.min(due);
+        bucket.timers.push((due, key));
+    }
+
+    #[inline]
+    fn first_bucket(&self) -> Option<usize> {
+        let level = self.occupied.iter().position(|digits| *digits != 0)?;
+        Some(level * 64 + self.occupied[level].trailing_zeros() as usize)
+    }
+
+    /// If any timers are due by `time`, takes those that are due first, hands out their keys and gives that due time.
+    #[inline]
+    pub fn pop(&mut self, time: Time, mut each: impl FnMut(Time, u32)) -> Option<Time> {
+        let at = self.is_due(time).then(|| self.first_bucket())??;
+        self.now = self.earliest;
+        self.occupied[at / 64] &= !(1 << (at % 64));
+        self.buckets[at].earliest = NEVER;
+        let mut timers = std::mem::take(&mut self.buckets[at].timers);
+        for (due, key) in timers.drain(..) {
+            if due == self.now {
+                self.len -= 1;
+                each(due, key);
+            } else {
+                self.file(due, key);
+            }
+        }
+        if timers.capacity() <= KEPT_CAPACITY {
+            self.buckets[at].timers = timers;
+        }
+        self.earliest = self.first_bucket().map_or(NEVER, |at| self.buckets[at].earliest);
+        Some(self.now)
+    }
+}
