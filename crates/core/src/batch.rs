@@ -105,6 +105,12 @@ impl Batch {
         self.records.is_empty()
     }
 
+    /// The time of a record, if it has one.
+    pub fn time(&self, index: usize) -> Option<Time> {
+        let Record { op, time, .. } = self.records[index];
+        matches!(op, Op::Put | Op::Filtered { timed: true }).then_some(time)
+    }
+
     /// Drops the values of a record that will not be pushed after all.
     #[inline]
     pub fn discard_values(&mut self) {

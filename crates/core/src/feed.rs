@@ -149,8 +149,8 @@ impl Feed {
         }
 
         let leads = timed && self.highest.is_none_or(|highest| time > highest);
-        if leads && let Some(from) = self.highest.replace(time) {
-            sink.leapt(index, from, time);
+        if leads {
+            sink.leapt(index, self.highest.replace(time).unwrap_or(Time::MIN), time);
         }
         let watermark = match &mut self.options.tracker {
             Some(tracker) if timed && self.options.sources => Some(tracker.observe_from(batch.source(index), time)),

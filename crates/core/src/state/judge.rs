@@ -109,7 +109,7 @@ impl State {
 
     /// Refuses touches that would alter, delete or create a final row. It sorts them.
     pub(super) fn judge(&self, touches: &mut [Touch<'_>]) -> Result<(), Refusal> {
-        touches.sort_by(|a, b| (&a.key, a.time, a.removed).cmp(&(&b.key, b.time, b.removed)));
+        touches.sort_by(|a, b| (&a.key, a.time).cmp(&(&b.key, b.time)));
         let behind = || touches.iter().filter(|touch| touch.time < self.horizon);
         let session = match &self.shape {
             Shape::Session(session) => session,
@@ -155,8 +155,9 @@ impl State {
 
         // A session is born final if its last event is new, or has lost the neighbour that followed it.
         let added: Vec<Time> = touches.iter().filter(|touch| touch.removed.is_none()).map(|touch| touch.time).collect();
-        let gone: Vec<Entry> =
+        let mut gone: Vec<Entry> =
             touches.iter().filter_map(|touch| Some(Entry { time: touch.time, slot: touch.removed? })).collect();
+        gone.sort_unstable();
         let stays = |entry: &Entry| gone.binary_search(entry).is_err();
         let survivor_in = |from: Time, until: Time| {
             let entries = std::iter::successors(timeline.ceiling(from), |entry| timeline.next(*entry));
@@ -175,8 +176,8 @@ impl State {
             };
             (time >= final_until && session.reach(time) <= self.horizon && !is_followed(time)).then_some(time)
         };
-        let born_final = touches.iter().filter_map(|touch| Some((last_of_final_session(touch)?, touch)));
-        let Some((last, touch)) = born_final.min_by_key(|(last, _)| *last) else { return Ok(()) };
+        let Some(last) = touches.iter().filter_map(last_of_final_session).min() else { return Ok(()) };
+        let touch = touches.iter().find(|touch| touch.time >= last).unwrap_or(earliest);
         // Any session before it would be born final too, so it starts at the key's first live event.
         let first_kept = survivor_in(final_until, last).map_or(last, |entry| entry.time);
         Err(hit(touch, added.first().map_or(first_kept, |&first| first.min(first_kept)), session.reach(last)))

@@ -1,0 +1,287 @@
+//! Text with separators. A quote that is never properly closed costs its own line and no other.
+//!
+//! The `csv` crate is not used because it reads on through such a quote, and cannot say where a
+//! record ends without parsing from the start of the file.
+
+use std::borrow::Cow;
+use std::ops::{ControlFlow, Range};
+
+use memchr::{memchr, memchr2, memrchr};
+use wide::u8x16;
+
+use super::{Cell, Fault, Hint, MAX_RECORD_BYTES, Place, Visitor, checked_text, count_lines};
+
+#[derive(Debug)]
+pub(super) struct Csv {
+    pub separator: u8,
+    pub header: Vec<String>,
+    /// For each wanted field, its column.
+    pub columns: Vec<Option<usize>>,
+    /// Whether the header has spaces around its separators, so that cells have too.
+    pub padded: bool,
+}
+
+/// How a record ends, with its length.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Frame {
+    Whole(usize),
+    /// A quote on this, its first line, is not closed properly.
+    Broken(usize),
+    /// Its end is yet to be read.
+    Partial,
+}
+
+/// The end of the field that the quote at `open` starts: `Ok(None)` if it is yet to be read.
+fn quoted_end(bytes: &[u8], open: usize, separator: u8, ended: bool) -> Result<Option<usize>, ()> {
+    let (mut at, more) = (open + 1, if ended || bytes.len() > MAX_RECORD_BYTES { Err(()) } else { Ok(None) });
+    loop {
+        let Some(quote) = memchr(b'"', &bytes[at..]).map(|found| at + found).filter(|&at| at < MAX_RECORD_BYTES) else {
+            return more;
+        };
+        if bytes.get(quote + 1) == Some(&b'"') {
+            at = quote + 2;
+            continue;
+        }
+        let end = quote + 1 + bytes[quote + 1..].iter().take_while(|byte| matches!(byte, b' ' | b'\r')).count();
+        return match bytes.get(end) {
+            None if !ended => more,
+            Some(&byte) if byte != separator && byte != b'\n' => Err(()),
+            _ => Ok(Some(end)),
+        };
+    }
+}
+
+/// Finds the end of the record that starts `bytes`. A quote counts only at the start of a field.
+pub(super) fn frame(bytes: &[u8], separator: u8, ended: bool) -> Frame {
+    let mut at = 0;
+    while let Some(found) = memchr2(b'"', b'\n', &bytes[at..]).map(|found| at + found) {
+        if bytes[found] == b'\n' {
+            return Frame::Whole(found + 1);
+        }
+        let opens = bytes[..found].iter().rfind(|byte| **byte != b' ').is_none_or(|byte| *byte == separator);
+        at = match if opens { quoted_end(bytes, found, separator, ended) } else { Ok(Some(found + 1)) } {
+            Ok(Some(end)) => end,
+            Ok(None) => return Frame::Partial,
+            Err(()) => {
+                let line = memchr(b'\n', bytes).map(|at| at + 1).or(ended.then_some(bytes.len()));
+                return line.map_or(Frame::Partial, Frame::Broken);
+            }
+        };
+    }
+    if ended { Frame::Whole(bytes.len()) } else { Frame::Partial }
+}
+
+/// How many of `bytes` are whole records, when more may follow.
+pub(super) fn whole_records(bytes: &[u8], separator: u8) -> usize {
+    let mut at = 0;
+    loop {
+        let quote = memchr(b'"', &bytes[at..]).map(|found| at + found);
+        at += memrchr(b'\n', &bytes[at..quote.unwrap_or(bytes.len())]).map_or(0, |found| found + 1);
+        match quote.map(|_| frame(&bytes[at..], separator, false)) {
+            Some(Frame::Whole(len) | Frame::Broken(len)) => at += len,
+            _ => return at,
+        }
+    }
+}
+
+/// The fields of a whole record.
+pub(super) fn split(record: &str, separator: u8, padded: bool) -> impl Iterator<Item = Cow<'_, str>> {
+    let mut rest = Some(record.trim_end_matches('\n').trim_end_matches('\r'));
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let open = text.bytes().position(|byte| byte != b' ').filter(|&at| text.as_bytes()[at] == b'"');
+        let quoted = open.and_then(|open| Some(open..quoted_end(text.as_bytes(), open, separator, true).ok()??));
+        let end = quoted.as_ref().map(|quoted| quoted.end).or_else(|| memchr(separator, text.as_bytes()));
+        rest = end.and_then(|end| text.get(end + 1..));
+        Some(match quoted.map(|quoted| text[quoted].trim_ascii_end()).map(|quoted| &quoted[1..quoted.len() - 1]) {
+            Some(inner) if inner.contains('"') => inner.replace("\"\"", "\"").into(),
+            Some(inner) => inner.into(),
+            None if padded => text[..end.unwrap_or(text.len())].trim_matches(' ').into(),
+            None => text[..end.unwrap_or(text.len())].into(),
+        })
+    })
+}
+
+impl Csv {
+    pub fn scan(&self, bytes: &[u8], wanted: usize, line: &mut u32, visitor: &mut impl Visitor) -> ControlFlow<()> {
+        // An empty text makes the quick way decline every line.
+        let is_simple = |text: &&str| text.len() <= MAX_RECORD_BYTES && !self.padded;
+        let text = simdutf8::basic::from_utf8(bytes).ok().filter(is_simple).unwrap_or_default();
+        let (mut cells, mut starts) = (vec![Cell::Missing; wanted], vec![0; self.header.len() + 1]);
+        let mut start = 0;
+        while start < bytes.len() {
+            if let Some(end) = self.plain_line(text, start, &mut starts, &mut cells) {
+                *line += 1;
+                visitor.record(&cells, Hint::None, Place::new(*line - 1, start..end))?;
+                start = end;
+            } else {
+                start = self.any_record(bytes, start, line, visitor)?;
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Fills `cells` from an ordinary line, and gives the start of the next.
+    #[inline(always)]
+    fn plain_line<'t>(
+        &self,
+        text: &'t str,
+        start: usize,
+        starts: &mut [usize],
+        cells: &mut [Cell<'t>],
+    ) -> Option<usize> {
+        let (bytes, width) = (text.as_bytes(), self.header.len());
+        let (mut at, mut column, mut quotes) = (start, 0, 0);
+        starts[0] = start;
+        let end = 'line: loop {
+            let block = u8x16::from_array(bytes.get(at..at + 16)?.try_into().ok()?);
+            let bits = |byte| block.simd_eq(u8x16::splat(byte)).to_bitmask();
+            let breaks = bits(b'\n');
+            let in_line = breaks.wrapping_sub(1) ^ breaks;
+            let mut stops = (bits(self.separator) | breaks) & in_line;
+            quotes += (bits(b'"') & in_line != 0).then(|| (bits(b'"') & in_line).count_ones()).unwrap_or(0);
+            while stops != 0 {
+                column += 1;
+                *starts.get_mut(column)? = at + stops.trailing_zeros() as usize + 1;
+                stops &= stops - 1;
+            }
+            if breaks != 0 {
+                break 'line starts[column];
+            }
+            at += 16;
+        };
+        if column != width {
+            return None;
+        }
+        starts[width] -= usize::from(end > start + 1 && bytes[end - 2] == b'\r');
+        let field = |column: usize| starts[column]..starts[column + 1] - 1;
+        let is_quoted = |field: &Range<usize>| matches!(bytes[field.clone()], [b'"', .., b'"']);
+        // Quotes are simple if they only ever wrap a whole field.
+        if quotes != 0 && (0..width).map(field).filter(is_quoted).count() * 2 != quotes as usize {
+            return None;
+        }
+        // It may be blank, or a second header.
+        let first = bytes[start + usize::from(bytes[start] == b'"')];
+        if first <= b' '
+            || first == self.separator
+            || matches!(first, b'"' | 0xef)
+            || self.starts_like_header(&bytes[start..])
+        {
+            return None;
+        }
+        for (cell, column) in cells.iter_mut().zip(&self.columns) {
+            let Some(field) = column.map(field) else { continue };
+            let inner = if quotes != 0 && is_quoted(&field) { field.start + 1..field.end - 1 } else { field };
+            *cell = Cell::Loose(text.get(inner)?);
+        }
+        Some(end)
+    }
+
+    #[inline(always)]
+    fn starts_like_header(&self, line: &[u8]) -> bool {
+        let (line, name) = (line.strip_prefix(b"\"").unwrap_or(line), self.header[0].as_bytes());
+        line.first() == name.first() && line.starts_with(name)
+    }
+
+    /// Reads the record at `start`, whatever it is like, and gives the start of the next.
+    fn any_record(
+        &self,
+        bytes: &[u8],
+        start: usize,
+        line: &mut u32,
+        visitor: &mut impl Visitor,
+    ) -> ControlFlow<(), usize> {
+        let framed = frame(&bytes[start..], self.separator, true);
+        let end = if let Frame::Whole(len) | Frame::Broken(len) = framed { start + len } else { bytes.len() };
+        let place = Place::new(*line, start..end);
+        *line += count_lines(&bytes[start..end]).max(1);
+        let Some(text) = checked_text(bytes, place, visitor) else { return ControlFlow::Continue(end) };
+        if !matches!(framed, Frame::Whole(_)) {
+            visitor.fault(
+                place,
+                Fault::malformed(r#"a quote is not closed; close it, and write a quote inside quotes as """#),
+            );
+            return ControlFlow::Continue(end);
+        }
+        let mut all = split(text, self.separator, self.padded);
+        let fields: Vec<Cow<str>> = all.by_ref().take(self.header.len()).collect();
+        let extra = all.enumerate().filter(|(_, field)| !field.trim().is_empty()).last().map_or(0, |(at, _)| at + 1);
+        let width = self.header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        if extra > 0 {
+            let (count, separator) = (fields.len() + extra, char::from(self.separator));
+            let message =
+                format!("the row has {count} fields and the header {width}; quote a value that holds {separator:?}");
+            visitor.fault(place, Fault::malformed(message));
+        } else if fields.iter().any(|field| !field.trim().is_empty())
+            && fields.iter().map(|field| field.trim()).ne(&self.header)
+        {
+            let is_like_row = |line: &str| line.bytes().filter(|byte| *byte == self.separator).count() + 1 >= width;
+            if *line > place.line + 1 && text.lines().all(is_like_row) {
+                let lines = *line - place.line;
+                visitor.doubt(
+                    place,
+                    &format!("a quoted field spans {lines} lines that each look like a row; check its quotes"),
+                );
+            }
+            let cell = |column: &Option<usize>| {
+                column.and_then(|at| fields.get(at)).map_or(Cell::Missing, |text| Cell::Loose(text))
+            };
+            let hint = if fields.len() < width { Hint::Short(fields.len() as u32, width as u32) } else { Hint::None };
+            visitor.record(&self.columns.iter().map(cell).collect::<Vec<_>>(), hint, place)?;
+        }
+        ControlFlow::Continue(end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Log(Vec<String>);
+
+    impl Visitor for Log {
+        fn record(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, place: Place) -> ControlFlow<()> {
+            self.0.push(format!("{} {cells:?} {hint:?}", place.line));
+            ControlFlow::Continue(())
+        }
+
+        fn fault(&mut self, place: Place, fault: Fault) {
+            self.0.push(format!("{} {}", place.line, fault.message));
+        }
+    }
+
+    fn csv() -> Csv {
+        Csv {
+            separator: b',',
+            header: vec!["a".into(), "b".into()],
+            columns: vec![Some(1), None, Some(0)],
+            padded: false,
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn the_quick_way_and_any_cut_agree_with_the_general_way(
+            pieces in prop::collection::vec(prop::sample::select(&["a", "b", "é", ",", ",", "\n", "\r\n", "\"", "\"x\"", " ", "1,2\n"][..]), 0..60),
+            read in any::<prop::sample::Index>(),
+        ) {
+            let text = pieces.concat();
+            let (bytes, mut general, mut line, mut start) = (text.as_bytes(), Log::default(), 0, 0);
+            while start < bytes.len() {
+                start = csv().any_record(bytes, start, &mut line, &mut general).continue_value().unwrap();
+            }
+            let (mut chunked, mut line) = (Log::default(), 0);
+            let (first, second) = bytes.split_at(whole_records(&bytes[..read.index(bytes.len() + 1)], b','));
+            for chunk in [first, second] {
+                let _ = csv().scan(chunk, 3, &mut line, &mut chunked);
+            }
+            prop_assert_eq!(chunked.0, general.0);
+        }
+    }
+}

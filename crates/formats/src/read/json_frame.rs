@@ -1,0 +1,81 @@
+//! Finds the records of a JSON document: the elements of top-level arrays, or top-level values.
+//!
+//! It only counts brackets. Whether an element is valid JSON is for the parser to say.
+
+use super::{Body, Fault};
+
+#[derive(Default)]
+pub(super) struct Framer {
+    in_array: bool,
+    /// The element under way, which starts the bytes that are not yet cut.
+    open: Option<Element>,
+}
+
+#[derive(Default)]
+struct Element {
+    /// How many of its bytes have been looked at.
+    seen: usize,
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+}
+
+impl Element {
+    /// Its length, once its end is among `bytes`.
+    fn end(&mut self, bytes: &[u8]) -> Option<usize> {
+        for (at, &byte) in bytes.iter().enumerate().skip(self.seen) {
+            if self.in_string {
+                // No string holds a line break, so one that lost its quote spoils as little as it can.
+                self.in_string = byte != b'\n' && (byte != b'"' || self.escaped);
+                self.escaped = self.in_string && byte == b'\\' && !self.escaped;
+                continue;
+            }
+            match (byte, self.depth) {
+                (b',' | b']' | b'\n', 0) if at > 0 => return Some(at),
+                (b'"', _) => self.in_string = true,
+                (b'{' | b'[', _) => self.depth += 1,
+                (b'}' | b']', 0 | 1) => return Some(at + 1),
+                (b'}' | b']', _) => self.depth -= 1,
+                _ => {}
+            }
+        }
+        self.seen = bytes.len();
+        None
+    }
+}
+
+impl Framer {
+    /// How many of `bytes` can be handed out, and the elements among them.
+    pub fn cut(&mut self, bytes: &[u8], ended: bool) -> (usize, Body) {
+        let (mut at, mut elements) = (0, Vec::new());
+        while at < bytes.len() {
+            if self.open.is_none() {
+                let is_bracket = bytes[at] == if self.in_array { b']' } else { b'[' };
+                self.in_array ^= is_bracket;
+                if is_bracket || bytes[at] == b',' || bytes[at].is_ascii_whitespace() {
+                    at += 1;
+                    continue;
+                }
+            }
+            let Some(len) = self.open.get_or_insert_default().end(&bytes[at..]) else { break };
+            self.open = None;
+            elements.push(at..at + len);
+            at += len;
+        }
+        if ended && at == 0 && (self.in_array || self.open.is_some()) {
+            *self = Self::default();
+            let fault = Fault::malformed("the JSON stops before its closing bracket; was the file cut short?");
+            return (bytes.len(), Body::Refused(fault, 0));
+        }
+        (at, Body::Elements(elements))
+    }
+
+    /// Goes on through the open element, whose earlier bytes are dropped after this call.
+    pub fn skip(&mut self, bytes: &[u8]) -> Option<usize> {
+        let element = self.open.as_mut()?;
+        let end = element.end(bytes);
+        element.seen = 0;
+        self.open.take_if(|_| end.is_some());
+        end
+    }
+}

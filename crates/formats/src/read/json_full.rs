@@ -1,0 +1,160 @@
+//! Reads the wanted fields of any JSON object. The quick scanner falls back to this, and is tested against it.
+
+use std::borrow::Cow;
+use std::ops::ControlFlow;
+
+use jiter::{Jiter, JiterError, Peek};
+
+use super::{Cell, Fault, Hint, MAX_NESTING, Place, Visitor};
+use crate::json::{nests_deeper_than, reborrowed};
+use crate::text::quoted;
+
+/// The wanted fields as dotted paths. `a.b` is both the key `"a.b"` and the key `"b"` inside `"a"`.
+#[derive(Debug)]
+pub(super) struct Paths {
+    pub names: Vec<String>,
+    /// A top-level key whose object is read as if it were the record.
+    pub wrapper: Option<&'static str>,
+}
+
+/// A cell that owns its text if that had to be unescaped.
+#[derive(Clone)]
+pub(super) enum Found<'a> {
+    Plain(Cell<'a>),
+    Unescaped(String),
+}
+
+impl Found<'_> {
+    pub fn cell(&self) -> Cell<'_> {
+        match self {
+            Self::Plain(cell) => *cell,
+            Self::Unescaped(text) => Cell::Text(text),
+        }
+    }
+}
+
+enum Failure {
+    Json(JiterError),
+    Other(String),
+}
+
+impl From<JiterError> for Failure {
+    fn from(error: JiterError) -> Self {
+        Self::Json(error)
+    }
+}
+
+impl Paths {
+    pub fn new(names: Vec<String>) -> Self {
+        Self { names, wrapper: None }
+    }
+
+    /// Whether some wanted field lies inside `path`.
+    pub fn leads_on(&self, path: &[u8]) -> bool {
+        self.names
+            .iter()
+            .any(|name| name.as_bytes().get(path.len()) == Some(&b'.') && name.as_bytes().starts_with(path))
+    }
+
+    pub fn visit(&self, text: &str, place: Place, visitor: &mut impl Visitor) -> ControlFlow<()> {
+        match self.read(text) {
+            Ok(found) => return visitor.record(&found.iter().map(Found::cell).collect::<Vec<_>>(), Hint::None, place),
+            Err(fault) => visitor.fault(place, fault),
+        }
+        ControlFlow::Continue(())
+    }
+
+    pub fn read<'a>(&self, text: &'a str) -> Result<Vec<Found<'a>>, Fault> {
+        if nests_deeper_than(MAX_NESTING, text.as_bytes()).is_some() {
+            return Err(Fault {
+                reason: "too-deep",
+                message: format!("the JSON nests deeper than {MAX_NESTING} levels"),
+            });
+        }
+        let (mut json, mut found) = (Jiter::new(text.as_bytes()), vec![Found::Plain(Cell::Missing); self.names.len()]);
+        let result = match json.peek() {
+            Ok(Peek::Object) => {
+                self.object(text, &mut json, &mut String::new(), &mut found).and_then(|()| Ok(json.finish()?))
+            }
+            _ => Err(Failure::Other("this is not a JSON object".into())),
+        };
+        result.map(|()| found).map_err(|failure| match failure {
+            Failure::Json(error) => {
+                Fault::malformed(format!("invalid JSON at byte {}: {}", error.index + 1, error.error_type))
+            }
+            Failure::Other(message) => Fault::malformed(message),
+        })
+    }
+
+    fn object<'a>(
+        &self,
+        text: &'a str,
+        json: &mut Jiter<'a>,
+        path: &mut String,
+        found: &mut [Found<'a>],
+    ) -> Result<(), Failure> {
+        let prefix = path.len();
+        let mut key = json.known_object()?;
+        while let Some(name) = key {
+            path.truncate(prefix);
+            path.push_str(name);
+            let peek = json.peek()?;
+            let slot = self.names.iter().position(|wanted| wanted == path);
+            let value = if peek == Peek::Object && self.wrapper == Some(path) {
+                path.clear();
+                self.object(text, json, path, found).map(|()| Found::Plain(Cell::Nested))?
+            } else if peek == Peek::Object && self.leads_on(path.as_bytes()) {
+                path.push('.');
+                self.object(text, json, path, found).map(|()| Found::Plain(Cell::Nested))?
+            } else if slot.is_some() {
+                scalar(text, json, peek)?
+            } else {
+                json.known_skip(peek).map(|()| Found::Plain(Cell::Nested))?
+            };
+            if let Some(slot) = slot
+                && std::mem::replace(&mut found[slot], value).cell() != Cell::Missing
+            {
+                return Err(Failure::Other(format!("the field {} occurs twice", quoted(&self.names[slot]))));
+            }
+            key = json.next_key()?;
+        }
+        Ok(())
+    }
+}
+
+fn scalar<'a>(text: &'a str, json: &mut Jiter<'a>, peek: Peek) -> Result<Found<'a>, JiterError> {
+    let start = json.current_index();
+    if peek == Peek::String {
+        return json.known_str().map(|string| match reborrowed(text, string) {
+            Cow::Borrowed(plain) => Found::Plain(Cell::Text(plain)),
+            Cow::Owned(unescaped) => Found::Unescaped(unescaped),
+        });
+    }
+    json.known_skip(peek)?;
+    let token = &text[start..json.current_index()];
+    Ok(Found::Plain(match peek {
+        Peek::Null => Cell::Null,
+        Peek::True | Peek::False => Cell::Text(token),
+        Peek::Array | Peek::Object => Cell::Nested,
+        _ => Cell::Number(token),
+    }))
+}
+
+/// The dotted paths of the values in a JSON object, as far as it is valid.
+pub(super) fn field_names(json: &[u8], names: &mut Vec<String>) {
+    fn walk(json: &mut Jiter<'_>, prefix: &str, depth: usize, names: &mut Vec<String>) -> Result<(), JiterError> {
+        let mut key = json.next_object()?.map(|key| format!("{prefix}{key}"));
+        while let Some(path) = key.filter(|_| names.len() < 1000) {
+            match json.peek()? {
+                Peek::Object if depth < 8 => walk(json, &format!("{path}."), depth + 1, names)?,
+                peek => {
+                    names.extend((!names.contains(&path)).then_some(path));
+                    json.known_skip(peek)?;
+                }
+            }
+            key = json.next_key()?.map(|key| format!("{prefix}{key}"));
+        }
+        Ok(())
+    }
+    let _ = walk(&mut Jiter::new(json), "", 0, names);
+}

@@ -1,0 +1,296 @@
+//! A scanner for NDJSON that expects each line to be shaped like the one before.
+//!
+//! Between two values comes a "lead" such as `,"key":`. If it is the lead that the last line had
+//! there, one comparison passes it. Whatever the scanner is not sure of, it leaves to the full parser.
+
+use std::ops::ControlFlow;
+
+use jiter::Jiter;
+use wide::u8x16;
+
+use super::json_full::Paths;
+use super::{Cell, Hint, MAX_NESTING, MAX_RECORD_BYTES, Place, Visitor, checked_text};
+use crate::json::nests_deeper_than;
+
+const UNWANTED: u32 = u32::MAX;
+/// The lead that closes the line.
+const END: u32 = u32::MAX - 1;
+/// The key of an object that has wanted fields inside.
+const NESTED: u32 = u32::MAX - 2;
+
+#[derive(Clone, Copy)]
+struct Lead {
+    bytes: u8x16,
+    /// A bit for each of its bytes. For a lead that is too long to compare, a bit that never matches.
+    mask: u32,
+    len: u32,
+    slot: u32,
+}
+
+const NO_LEAD: Lead = Lead { bytes: u8x16::splat(0), mask: 1 << 16, len: 0, slot: UNWANTED };
+
+struct Scanner<'a> {
+    paths: &'a Paths,
+    leads: [Lead; 64],
+    /// By a key's length and first byte: whether it may be wanted.
+    likely: [u64; 32],
+}
+
+pub(super) fn scan(bytes: &[u8], paths: &Paths, line: &mut u32, visitor: &mut impl Visitor) -> ControlFlow<()> {
+    // An empty text makes the scanner decline every line.
+    let text = simdutf8::basic::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_RECORD_BYTES).unwrap_or_default();
+    let mut scanner = Scanner::new(paths);
+    let mut cells = vec![Cell::Missing; paths.names.len()];
+    let mut start = 0;
+    while start < bytes.len() {
+        *line += 1;
+        if let Some(end) = scanner.line(text, start, &mut cells) {
+            visitor.record(&cells, Hint::None, Place::new(*line - 1, start..end))?;
+            start = end;
+            continue;
+        }
+        let end = memchr::memchr(b'\n', &bytes[start..]).map_or(bytes.len(), |at| start + at + 1);
+        let place = Place::new(*line - 1, start..end);
+        if let Some(text) = checked_text(bytes, place, visitor) {
+            paths.visit(text, place, visitor)?;
+        }
+        start = end;
+    }
+    ControlFlow::Continue(())
+}
+
+#[inline(always)]
+fn block(bytes: &[u8], at: usize) -> Option<u8x16> {
+    bytes.get(at..at + 16)?.try_into().ok().map(u8x16::from_array)
+}
+
+/// The first quote, backslash or control character from `at` on.
+#[inline(always)]
+fn string_stop(bytes: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        let block = block(bytes, at)?;
+        let controls = block.min(u8x16::splat(0x1f)).simd_eq(block);
+        match (block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | controls).to_bitmask() {
+            0 => at += 16,
+            stops => return Some(at + stops.trailing_zeros() as usize),
+        }
+    }
+}
+
+/// The end of the run of digits at `at`, which must not be empty.
+#[inline(always)]
+fn digits_end(bytes: &[u8], at: usize) -> Option<usize> {
+    let mut end = at;
+    loop {
+        let digits = block(bytes, end)? - u8x16::splat(b'0');
+        let run = digits.min(u8x16::splat(9)).simd_eq(digits).to_bitmask().trailing_ones() as usize;
+        end += run;
+        if run < 16 {
+            return (end > at).then_some(end);
+        }
+    }
+}
+
+#[inline(always)]
+fn number_end(bytes: &[u8], at: usize) -> Option<usize> {
+    let first = at + usize::from(bytes[at] == b'-');
+    let mut end = digits_end(bytes, first)?;
+    if (bytes[first] == b'0') & (end > first + 1) {
+        return None;
+    }
+    if bytes[end] == b'.' {
+        end = digits_end(bytes, end + 1)?;
+    }
+    // An exponent fails as the next lead. jiter limits the length of a number.
+    (end - at < 100).then_some(end)
+}
+
+#[inline(always)]
+fn past_spaces(bytes: &[u8], mut at: usize) -> Option<(usize, u8)> {
+    loop {
+        match *bytes.get(at)? {
+            b' ' | b'\t' | b'\r' => at += 1,
+            byte => return Some((at, byte)),
+        }
+    }
+}
+
+/// The end of any value that nobody wants, within its line.
+#[inline(never)]
+fn skip(bytes: &[u8], at: usize) -> Option<usize> {
+    let line = &bytes[at..at + memchr::memchr(b'\n', &bytes[at..])?];
+    let mut json = Jiter::new(line);
+    json.next_skip().ok()?;
+    let len = json.current_index();
+    nests_deeper_than(MAX_NESTING - 1, &line[..len]).is_none().then_some(at + len)
+}
+
+impl<'a> Scanner<'a> {
+    fn new(paths: &'a Paths) -> Self {
+        let mut likely = [0; 32];
+        for name in paths.names.iter().map(String::as_bytes) {
+            for len in (0..=name.len()).filter(|&len| name.get(len).is_none_or(|byte| *byte == b'.')) {
+                likely[len % 32] |= 1 << (name[..len].first().unwrap_or(&b'"') % 64);
+            }
+        }
+        Self { paths, leads: [NO_LEAD; 64], likely }
+    }
+
+    /// Fills `cells` from the line at `at`, and gives the start of the next.
+    #[inline(always)]
+    fn line<'t>(&mut self, text: &'t str, mut at: usize, cells: &mut [Cell<'t>]) -> Option<usize> {
+        let bytes = text.as_bytes();
+        cells.fill(Cell::Missing);
+        let mut nth = 0;
+        loop {
+            let (ahead, lead) = (block(bytes, at)?, &mut self.leads[nth.min(63)]);
+            let slot = if ahead.simd_eq(lead.bytes).to_bitmask() & lead.mask == lead.mask {
+                at += lead.len as usize;
+                lead.slot
+            } else {
+                let (end, slot) = self.read_lead(bytes, at, nth == 0)?;
+                let len = (end - at) as u32;
+                self.leads[nth.min(63)] =
+                    Lead { bytes: ahead, mask: if len <= 16 { (1 << len) - 1 } else { 1 << 16 }, len, slot };
+                at = end;
+                slot
+            };
+            if slot == END {
+                return Some(at);
+            }
+            nth += 1;
+            let wanted = cells.get_mut(slot as usize);
+            let (from, until, end) = match *bytes.get(at)? {
+                b'"' => match string_stop(bytes, at + 1)? {
+                    stop if bytes[stop] == b'"' => (at + 1, stop, stop + 1),
+                    _ if wanted.is_none() => (at, at, skip(bytes, at)?),
+                    _ => return None,
+                },
+                b'-' | b'0'..=b'9' => number_end(bytes, at).map(|end| (at, end, end))?,
+                b't' | b'n' if matches!(bytes.get(at..at + 4)?, b"true" | b"null") => (at, at + 4, at + 4),
+                b'f' if bytes.get(at..at + 5)? == b"false" => (at, at + 5, at + 5),
+                b'{' | b'[' if slot == UNWANTED => (at, at, skip(bytes, at)?),
+                _ => return None,
+            };
+            if let Some(cell) = wanted {
+                if !matches!(cell, Cell::Missing) {
+                    return None;
+                }
+                let token = text.get(from..until)?;
+                *cell = match bytes[at] {
+                    b'"' | b't' | b'f' => Cell::Text(token),
+                    b'n' => Cell::Null,
+                    _ => Cell::Number(token),
+                };
+            }
+            at = end;
+        }
+    }
+
+    /// The end of the lead at `at`, and the slot of its key.
+    #[inline(always)]
+    fn read_lead(&self, bytes: &[u8], at: usize, opens: bool) -> Option<(usize, u32)> {
+        let (at, punctuation) = past_spaces(bytes, at)?;
+        let (at, next) = past_spaces(bytes, at + 1)?;
+        match (punctuation, next, opens) {
+            (b'}', b'\n', false) => return Some((at + 1, END)),
+            (b'{', b'"', true) | (b',', b'"', false) => {}
+            _ => return None,
+        }
+        let stop = string_stop(bytes, at + 1).filter(|&stop| bytes[stop] == b'"')?;
+        let (colon, _) = past_spaces(bytes, stop + 1).filter(|(_, byte)| *byte == b':')?;
+        let (end, key) = (past_spaces(bytes, colon + 1)?.0, &bytes[at + 1..stop]);
+        if self.likely[key.len() % 32] & 1 << (bytes[at + 1] % 64) == 0 {
+            return Some((end, UNWANTED));
+        }
+        let slot = self.paths.names.iter().position(|name| name.as_bytes() == key).map(|slot| slot as u32);
+        Some((end, slot.unwrap_or_else(|| if self.paths.leads_on(key) { NESTED } else { UNWANTED })))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
+    use proptest::test_runner::RngSeed;
+
+    use super::super::Fault;
+    use super::*;
+
+    #[derive(Default)]
+    struct Log(Vec<String>);
+
+    impl Visitor for Log {
+        fn record(&mut self, cells: &[Cell<'_>], _: Hint<'_>, place: Place) -> ControlFlow<()> {
+            self.0.push(format!("{place:?} {cells:?}"));
+            ControlFlow::Continue(())
+        }
+
+        fn fault(&mut self, place: Place, fault: Fault) {
+            self.0.push(format!("{place:?} {fault:?}"));
+        }
+    }
+
+    fn lines() -> impl Strategy<Value = String> {
+        let keys = &["t", "k", "x", "n", "n.v", "", "a key of more than sixteen bytes", r"\u0074", "é"][..];
+        let values = &[
+            "0",
+            "-0",
+            "01",
+            "-",
+            "1.",
+            "1.50",
+            "-12e3",
+            "1E+2",
+            "123456789012345678901234567890123",
+            "true",
+            "false",
+            "null",
+            "nul",
+            "NaN",
+            r#""""#,
+            r#""é and a longer text""#,
+            r#""a\"b""#,
+            r#""\ud800""#,
+            "\"\t\"",
+            "[1,{}]",
+            r#"{"v":7}"#,
+            "[1,\n2]",
+            "{",
+        ][..];
+        let field = (select(keys), select(&[":", ":", ": ", " :\t"][..]), select(values));
+        let damage =
+            prop::option::weighted(0.3, (any::<Index>(), select(&['"', '\\', ',', '}', ' ', '0', '\n', '\r'][..])));
+        (prop::collection::vec(field, 0..4), select(&[",", ", "][..]), prop::collection::vec(damage, 1..5)).prop_map(
+            |(fields, comma, damages)| {
+                let fields: Vec<String> =
+                    fields.iter().map(|(key, colon, value)| format!("\"{key}\"{colon}{value}")).collect();
+                // Copies of one line, some of them damaged, so that leads are both met and missed.
+                let copy = |damage: &Option<(Index, char)>| {
+                    let mut line: Vec<char> = format!("{{{}}}\n", fields.join(comma)).chars().collect();
+                    damage.iter().for_each(|(at, c)| line.insert(at.index(line.len()), *c));
+                    line
+                };
+                damages.iter().flat_map(copy).collect()
+            },
+        )
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn agrees_with_the_full_parser(lines in prop::collection::vec(lines(), 1..8)) {
+            let (text, paths) = (lines.concat(), Paths::new(["t", "k", "n.v", "é"].map(String::from).into()));
+            let (mut quick, mut full, mut start) = (Log::default(), Log::default(), 0);
+            let _ = scan(text.as_bytes(), &paths, &mut 0, &mut quick);
+            for (line, nth) in text.split_inclusive('\n').zip(0..) {
+                if !line.trim_ascii().is_empty() {
+                    let _ = paths.visit(line, Place::new(nth, start..start + line.len()), &mut full);
+                }
+                start += line.len();
+            }
+            prop_assert_eq!(quick.0, full.0);
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Windows-1252, which spreadsheets still save, and which nothing in a file announces.
+
+use encoding_rs::WINDOWS_1252;
+
+/// What the lines so far have shown of an input's encoding.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Encoding {
+    Ascii,
+    Legacy,
+    /// Legacy text is almost never valid UTF-8 by chance, so one such line settles it for good.
+    /// From then on an invalid line is damage, and is refused.
+    Utf8,
+}
+
+impl Encoding {
+    /// `lines` as UTF-8, if any of them had to be decoded, with the number of the first that was.
+    pub fn decode(&mut self, lines: &[u8]) -> Option<(Vec<u8>, u32)> {
+        if *self == Self::Utf8 || lines.is_ascii() {
+            return None;
+        }
+        let (mut decoded, mut first) = (Vec::with_capacity(lines.len() + 64), None);
+        for (line, nth) in lines.split_inclusive(|byte| *byte == b'\n').zip(0..) {
+            if *self != Self::Utf8 && !line.is_ascii() {
+                *self = if str::from_utf8(line).is_ok() { Self::Utf8 } else { Self::Legacy };
+            }
+            if *self == Self::Legacy && !line.is_ascii() {
+                first.get_or_insert(nth);
+                decoded.extend_from_slice(WINDOWS_1252.decode_without_bom_handling(line).0.as_bytes());
+            } else {
+                decoded.extend_from_slice(line);
+            }
+        }
+        first.map(|first| (decoded, first))
+    }
+}

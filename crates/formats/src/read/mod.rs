@@ -1,0 +1,323 @@
+//! Bytes to records.
+//!
+//! A [`Reader`] cuts input into [`Chunk`]s of whole records, in order. Any thread can then [`scan`] a
+//! chunk into the [`Cell`]s of the wanted fields, which a [`Visitor`] such as `record`'s turns into a batch.
+
+mod access_log;
+mod chunker;
+mod csv;
+mod date_text;
+mod debezium;
+mod json_frame;
+mod json_full;
+mod json_quick;
+mod legacy;
+mod number;
+#[cfg(feature = "parquet")]
+mod parquet;
+mod reader;
+mod record;
+mod sniff;
+mod source;
+mod time;
+
+use std::borrow::Cow;
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+
+pub use number::{NumberStyle, is_missing, read_number};
+#[cfg(feature = "parquet")]
+pub use parquet::is_decoding_parquet;
+pub use reader::{ReadOptions, Reader};
+pub use record::{Ambiguity, Filter, Parsed, RecordSpec, Rejected, Spellings};
+pub use source::Source;
+pub use time::{TimeFault, TimeReader, TimeSpelling};
+
+/// The longest line, or record of several lines, that is read.
+pub const MAX_RECORD_BYTES: usize = 16 << 20;
+/// The deepest that JSON in a record may nest.
+pub const MAX_NESTING: usize = 128;
+
+/// A kind of input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Text with any of the usual separators.
+    Csv,
+    /// One JSON object a line.
+    Ndjson,
+    /// An array of objects, or objects that span lines.
+    Json,
+    /// Debezium's change events.
+    Debezium,
+    /// Apache's and nginx's common and combined logs.
+    AccessLog,
+    /// Parquet.
+    Parquet,
+}
+
+/// The value of one field of one record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cell<'a> {
+    /// The record has no such field.
+    Missing,
+    /// It has the field, with no value.
+    Null,
+    /// Text from a format without types, where `NA` may mean no value.
+    Loose(&'a str),
+    /// A string, or a boolean as text.
+    Text(&'a str),
+    /// A number in JSON's spelling.
+    Number(&'a str),
+    /// An integer from a typed column.
+    Integer(i64),
+    /// Microseconds since the epoch.
+    Instant(i64),
+    /// Microseconds since the epoch, on the local clock.
+    Local(i64),
+    /// An object or a list.
+    Nested,
+}
+
+impl<'a> Cell<'a> {
+    /// The cell as text, which is empty for no value. `None` for an object or a list.
+    #[inline(always)]
+    pub fn text(self) -> Option<Cow<'a, str>> {
+        match self {
+            Self::Loose(text) | Self::Text(text) | Self::Number(text) => Some(text.into()),
+            Self::Missing | Self::Null => Some("".into()),
+            typed => typed.spelled().map(Cow::Owned),
+        }
+    }
+
+    fn spelled(self) -> Option<String> {
+        let timestamp = |micros| crate::write::Clock::timestamps(retide_core::Zone::utc()).spell(micros);
+        match self {
+            Self::Integer(integer) => Some(integer.to_string()),
+            Self::Instant(micros) => Some(timestamp(micros)),
+            Self::Local(micros) => Some(timestamp(micros).trim_end_matches('Z').trim_end_matches("T00:00:00").into()),
+            _ => None,
+        }
+    }
+}
+
+/// The fields to read. A record's cells come in this order.
+#[derive(Clone, Debug, Default)]
+pub struct Wanted {
+    /// Their names, which may be dotted paths.
+    pub names: Vec<String>,
+    /// Which is the time. A line that names it is the header.
+    pub time: Option<usize>,
+    /// Which is the id.
+    pub id: Option<usize>,
+    /// Which is the operation. A file may lack it.
+    pub op: Option<usize>,
+}
+
+impl Wanted {
+    /// The position of the field `name`, which is added if it is new.
+    pub fn slot(&mut self, name: &str) -> usize {
+        self.names.iter().position(|known| known == name).unwrap_or_else(|| {
+            self.names.push(name.to_owned());
+            self.names.len() - 1
+        })
+    }
+}
+
+/// Where a record is in its chunk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Place {
+    /// Lines, or Parquet rows, before it.
+    pub line: u32,
+    start: u32,
+    end: u32,
+}
+
+impl Place {
+    #[inline]
+    fn new(line: u32, bytes: Range<usize>) -> Self {
+        Self { line, start: bytes.start as u32, end: bytes.end as u32 }
+    }
+}
+
+/// Why a record cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// A stable code.
+    pub reason: &'static str,
+    /// The cause and the remedy.
+    pub message: String,
+}
+
+impl Fault {
+    fn malformed(message: impl Into<String>) -> Self {
+        Self { reason: "malformed", message: message.into() }
+    }
+
+    fn too_long() -> Self {
+        Self { reason: "too-long", message: "the record is longer than 16 MiB; is a line break missing?".into() }
+    }
+}
+
+/// What a format says about a record, beyond its fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hint<'a> {
+    /// Nothing.
+    None,
+    /// It is a change event that deletes.
+    Delete,
+    /// It is a change event that writes, with the id that the row had before.
+    Write(Cell<'a>),
+    /// It has this many fields of that many, which only a retraction may get away with.
+    Short(u32, u32),
+}
+
+/// Takes the records of a chunk, in order.
+pub trait Visitor {
+    /// A record. A break ends the scan.
+    fn record(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, place: Place) -> ControlFlow<()>;
+    /// Something that is not a record.
+    fn fault(&mut self, place: Place, fault: Fault);
+    /// A record that was read, but perhaps not as its author meant.
+    fn doubt(&mut self, _place: Place, _message: &str) {}
+}
+
+/// One file or stream, and what its start told of it.
+#[derive(Debug)]
+pub struct Input {
+    /// For messages.
+    pub name: String,
+    /// Its position among the inputs.
+    pub index: usize,
+    /// Its format.
+    pub format: Format,
+    /// Its columns, or the fields of its first record.
+    pub fields: Vec<String>,
+    /// The lines up to and including its header.
+    pub lines_skipped: u64,
+    dialect: Dialect,
+}
+
+impl Input {
+    /// The separator, if it is CSV.
+    pub fn separator(&self) -> Option<u8> {
+        if let Dialect::Csv(csv) = &self.dialect { Some(csv.separator) } else { None }
+    }
+}
+
+#[derive(Debug)]
+enum Dialect {
+    Csv(csv::Csv),
+    Json(json_full::Paths),
+    Debezium(debezium::Debezium),
+    /// For each wanted field, its position among the log's.
+    AccessLog(Vec<Option<usize>>),
+    #[cfg(feature = "parquet")]
+    Parquet(parquet::Columns),
+}
+
+/// A run of whole records from one input.
+#[derive(Debug)]
+pub struct Chunk {
+    /// Where it is from.
+    pub input: Arc<Input>,
+    /// The line, in the chunk, at which the input was first read as Windows-1252.
+    pub legacy_from: Option<u32>,
+    /// Only the first `len` bytes count. The rest is kept so that the buffer can be filled again without clearing.
+    buffer: Vec<u8>,
+    len: usize,
+    body: Body,
+}
+
+#[derive(Debug)]
+enum Body {
+    Lines,
+    /// JSON values, at these places.
+    Elements(Vec<Range<usize>>),
+    /// The start of something that was skipped, and how many line breaks it had.
+    Refused(Fault, u32),
+    #[cfg(feature = "parquet")]
+    Columns(arrow_array::RecordBatch),
+}
+
+impl Chunk {
+    /// Its buffer, to read into again.
+    pub fn into_buffer(self) -> Vec<u8> {
+        self.buffer
+    }
+
+    /// A record as it was written.
+    pub fn raw(&self, place: Place) -> Cow<'_, str> {
+        #[cfg(feature = "parquet")]
+        if let (Body::Columns(batch), Dialect::Parquet(columns)) = (&self.body, &self.input.dialect) {
+            return columns.describe(batch, place.line as usize).into();
+        }
+        let bytes = &self.buffer[place.start as usize..place.end as usize];
+        let bytes = if bytes.len() > MAX_RECORD_BYTES { &bytes[..chunker::KEPT_OF_OVERSIZE] } else { bytes };
+        let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
+        String::from_utf8_lossy(bytes.strip_suffix(b"\r").unwrap_or(bytes))
+    }
+}
+
+/// Gives each record of `chunk` to `visitor`, and returns how many lines it went through.
+pub fn scan(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
+    let bytes = &chunk.buffer[..chunk.len];
+    let mut line = 0;
+    let _ = match (&chunk.body, &chunk.input.dialect) {
+        (Body::Refused(fault, lines), _) => {
+            let kept = if fault.reason == "too-long" { chunker::KEPT_OF_OVERSIZE } else { bytes.len() };
+            visitor.fault(Place::new(0, 0..bytes.len().min(kept)), fault.clone());
+            return *lines;
+        }
+        #[cfg(feature = "parquet")]
+        (Body::Columns(batch), Dialect::Parquet(columns)) => columns.scan(batch, &mut line, visitor),
+        (_, Dialect::Csv(csv)) => csv.scan(bytes, wanted.names.len(), &mut line, visitor),
+        (Body::Lines, Dialect::Json(paths)) => json_quick::scan(bytes, paths, &mut line, visitor),
+        (Body::Elements(elements), dialect) => {
+            let mut counted = 0;
+            let flow = elements.iter().try_for_each(|element| {
+                line += count_lines(&bytes[std::mem::replace(&mut counted, element.start)..element.start]);
+                visit(dialect, bytes, Place::new(line, element.clone()), visitor)
+            });
+            line += count_lines(&bytes[counted..]);
+            flow
+        }
+        (_, dialect) => {
+            let mut start = 0;
+            bytes.split_inclusive(|byte| *byte == b'\n').try_for_each(|text| {
+                (start, line) = (start + text.len(), line + 1);
+                visit(dialect, bytes, Place::new(line - 1, start - text.len()..start), visitor)
+            })
+        }
+    };
+    line
+}
+
+fn count_lines(bytes: &[u8]) -> u32 {
+    memchr::memchr_iter(b'\n', bytes).count() as u32
+}
+
+/// The text of the record at `place`, or `None` if it is blank or has been reported as a fault.
+fn checked_text<'a>(bytes: &'a [u8], place: Place, visitor: &mut impl Visitor) -> Option<&'a str> {
+    let record = &bytes[place.start as usize..place.end as usize];
+    let fault = match simdutf8::compat::from_utf8(record) {
+        _ if record.strip_suffix(b"\n").unwrap_or(record).len() > MAX_RECORD_BYTES => Fault::too_long(),
+        // Files that were joined with `cat` have a byte order mark inside, and old ones end in Ctrl-Z.
+        Ok(text) => {
+            return Some(text.trim_start_matches('\u{feff}')).filter(|text| !matches!(text.trim_ascii(), "" | "\x1a"));
+        }
+        Err(error) => {
+            Fault::malformed(format!("byte {} is not UTF-8; save the file as UTF-8", error.valid_up_to() + 1))
+        }
+    };
+    visitor.fault(place, fault);
+    None
+}
+
+fn visit(dialect: &Dialect, bytes: &[u8], place: Place, visitor: &mut impl Visitor) -> ControlFlow<()> {
+    match (dialect, checked_text(bytes, place, visitor)) {
+        (Dialect::Json(paths), Some(text)) => paths.visit(text, place, visitor),
+        (Dialect::Debezium(debezium), Some(text)) => debezium.visit(text, place, visitor),
+        (Dialect::AccessLog(columns), Some(text)) => access_log::visit(columns, text, place, visitor),
+        _ => ControlFlow::Continue(()),
+    }
+}

@@ -1,0 +1,119 @@
+//! Numbers as people write them: with a decimal point or comma, and with grouped digits.
+
+use retide_core::Decimal;
+use retide_core::internal::{NumberFault, read_decimal};
+
+/// Which mark starts the fraction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NumberStyle {
+    /// `1,234.5`
+    Point,
+    /// `1.234,5`
+    Comma,
+}
+
+/// Whether text is one of the usual ways to write that there is no value.
+pub fn is_missing(text: &str) -> bool {
+    text.len() <= 4
+        && ["", "NA", "N/A", "#N/A", "null", "None", "\\N", "<NA>"].iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+/// Reads `text` in one style, and says whether digits past the 18th were rounded.
+pub fn read_number(text: &str, style: NumberStyle) -> Result<(Decimal, bool), NumberFault> {
+    let (mark, grouping) = if style == NumberStyle::Point { ('.', ',') } else { (',', '.') };
+    let in_parentheses = text.strip_prefix('(').and_then(|inner| inner.strip_suffix(')'));
+    let negative = in_parentheses.or_else(|| text.strip_prefix(['-', '\u{2212}']));
+    let digits = negative.or_else(|| text.strip_prefix('+')).unwrap_or(text);
+    let (whole, rest) = digits.split_at(digits.find([mark, 'e', 'E']).unwrap_or(digits.len()));
+    let mut groups = whole.split([grouping, ' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '\u{2019}']);
+    let mut plain = format!("{}{}", if negative.is_some() { '-' } else { '+' }, groups.next().unwrap_or_default());
+    let starts_well = (2..=4).contains(&plain.len()) && !plain[1..].starts_with('0');
+    let mut groups = groups.peekable();
+    while let Some(group) = groups.next() {
+        // India groups by two, but for the last group.
+        if !starts_well || !(group.len() == 3 || (group.len() == 2 && groups.peek().is_some())) {
+            return Err(NumberFault::Syntax);
+        }
+        plain.push_str(group);
+    }
+    if rest.contains(grouping) {
+        return Err(NumberFault::Syntax);
+    }
+    plain.push_str(&rest.replace(mark, "."));
+    read_decimal(plain.as_bytes())
+}
+
+/// The integer that `text` spells in at most 18 digits.
+#[inline(always)]
+pub(super) fn read_integer(text: &[u8]) -> Option<i64> {
+    let (sign, mut digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
+    if digits.is_empty() || digits.len() > 18 {
+        return None;
+    }
+    let mut value = 0;
+    while let Some((eight, rest)) = digits.split_first_chunk() {
+        value = value * 100_000_000 + eight_digits(u64::from_le_bytes(*eight))?;
+        digits = rest;
+    }
+    for digit in digits.iter().map(|byte| byte.wrapping_sub(b'0')) {
+        value = value * 10 + (digit <= 9).then_some(i64::from(digit))?;
+    }
+    Some(sign * value)
+}
+
+/// Reads eight digits at once, by joining neighbours into twos, fours and then the whole.
+#[inline(always)]
+fn eight_digits(bytes: u64) -> Option<i64> {
+    const ONES: u64 = 0x0101_0101_0101_0101;
+    let digits = bytes ^ (ONES * 0x30);
+    if (digits | digits.wrapping_add(ONES * 6)) & (ONES * 0xf0) != 0 {
+        return None;
+    }
+    let twos = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (twos * 100 + (twos >> 16)) & 0x0000_ffff_0000_ffff;
+    Some(((fours & 0xffff_ffff) * 10_000 + (fours >> 32)) as i64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_each_style_and_nothing_that_only_looks_like_it() {
+        for (text, point, comma) in [
+            ("1,234.5", Some("1234.5"), None),
+            ("1.234,5", None, Some("1234.5")),
+            ("1,234", Some("1234"), Some("1.234")),
+            ("0,234", None, Some("0.234")),
+            ("1234,567", None, Some("1234.567")),
+            ("\u{2212}1\u{202f}234,5", None, Some("-1234.5")),
+            ("(1'234.50)", Some("-1234.5"), None),
+            ("12,34,567", Some("1234567"), None),
+            ("1,5E+03", None, Some("1500")),
+            ("1 2", None, None),
+            ("1.2.3", None, None),
+            ("--1", None, None),
+            (",,", None, None),
+        ] {
+            let read = |style| read_number(text, style).ok().map(|(number, _)| number.to_string());
+            assert_eq!(
+                (read(NumberStyle::Point).as_deref(), read(NumberStyle::Comma).as_deref()),
+                (point, comma),
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn integers_agree_with_the_standard_library() {
+        let digits = "-987654321098765432";
+        for text in (0..digits.len()).flat_map(|from| (from..=digits.len()).map(move |to| &digits[from..to])) {
+            assert_eq!(read_integer(text.as_bytes()), text.parse().ok(), "{text}");
+            for (at, byte) in (0..text.len()).flat_map(|at| [b'/', b':', b'@', 0xf9].map(|byte| (at, byte))) {
+                let mut damaged = text.as_bytes().to_vec();
+                damaged[at] = byte;
+                assert_eq!(read_integer(&damaged), None);
+            }
+        }
+    }
+}

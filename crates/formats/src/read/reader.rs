@@ -1,0 +1,128 @@
+//! Reads the inputs one after another, as chunks.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use super::chunker::Chunker;
+use super::sniff::{Sniffed, Sniffer};
+use super::source::{self, Opened};
+use super::{Body, Chunk, Dialect, Format, Input, Source, Wanted, debezium, json_full};
+use crate::Error;
+
+/// How to read.
+#[derive(Clone, Debug)]
+pub struct ReadOptions {
+    /// The format, instead of detecting it.
+    pub format: Option<Format>,
+    /// The separator of CSV, instead of detecting it.
+    pub separator: Option<u8>,
+    /// About how large a chunk is. No result depends on it.
+    pub chunk_bytes: usize,
+}
+
+enum Open {
+    Text(Chunker),
+    #[cfg(feature = "parquet")]
+    Parquet(super::parquet::Batches),
+}
+
+/// Cuts inputs into chunks.
+pub struct Reader {
+    waiting: VecDeque<Source>,
+    opened: usize,
+    current: Option<(Arc<Input>, Open)>,
+    wanted: Wanted,
+    options: ReadOptions,
+    /// How much of the inputs has been read, before decompression.
+    pub bytes_read: Arc<AtomicU64>,
+}
+
+impl Reader {
+    /// A reader that has opened nothing yet.
+    pub fn new(sources: Vec<Source>, wanted: Wanted, options: ReadOptions) -> Self {
+        Self { waiting: sources.into(), opened: 0, current: None, wanted, options, bytes_read: Arc::default() }
+    }
+
+    /// The next chunk, in `buffer` if that is of use. Every input with a header gives at least one.
+    pub fn next(&mut self, mut buffer: Vec<u8>) -> Result<Option<Chunk>, Error> {
+        let mut is_new = false;
+        loop {
+            if let Some((input, open)) = &mut self.current {
+                let chunk = match open {
+                    Open::Text(chunker) => chunker.next(input, std::mem::take(&mut buffer)),
+                    #[cfg(feature = "parquet")]
+                    Open::Parquet(batches) => batches.next(input, &self.bytes_read),
+                };
+                let empty = || Chunk {
+                    input: Arc::clone(input),
+                    legacy_from: None,
+                    buffer: Vec::new(),
+                    len: 0,
+                    body: Body::Lines,
+                };
+                match chunk.map_err(|error| Error::reading(&input.name, error))?.or_else(|| is_new.then(empty)) {
+                    Some(chunk) => return Ok(Some(chunk)),
+                    None => self.current = None,
+                }
+            }
+            let Some(source) = self.waiting.pop_front() else { return Ok(None) };
+            self.current = self.open(source)?;
+            self.opened += 1;
+            is_new = true;
+        }
+    }
+
+    fn open(&self, source: Source) -> Result<Option<(Arc<Input>, Open)>, Error> {
+        let (name, file) = (source.name(), source.file().map(ToOwned::to_owned));
+        let (sniffed, open) = match source::open(source, &self.bytes_read)
+            .map_err(|error| Error::reading(&name, error))?
+        {
+            Opened::Text(_) if self.options.format == Some(Format::Parquet) => {
+                return Err(Error::reading(&name, "it is not Parquet; leave --input-format out to have it detected"));
+            }
+            Opened::Text(stream) => {
+                let mut chunker = Chunker::new(stream, self.options.chunk_bytes);
+                let mut sniffer = Sniffer {
+                    chunker: &mut chunker,
+                    name: &name,
+                    wanted: &self.wanted,
+                    separator: self.options.separator,
+                };
+                let Some(sniffed) = sniffer.sniff(self.options.format)? else { return Ok(None) };
+                (sniffed, Open::Text(chunker))
+            }
+            #[cfg(feature = "parquet")]
+            Opened::Parquet(stream) => {
+                let (sniffed, batches) =
+                    super::parquet::open(&name, file, stream, &self.wanted, self.options.chunk_bytes)?;
+                (sniffed, Open::Parquet(batches))
+            }
+            #[cfg(not(feature = "parquet"))]
+            Opened::Parquet(stream) => {
+                drop((file, stream));
+                return Err(Error::reading(&name, "this build lacks the parquet feature"));
+            }
+        };
+        let Sniffed { format, dialect, fields, lines_skipped } = sniffed;
+        Ok(Some((Arc::new(Input { name, index: self.opened, format, fields, lines_skipped, dialect }), open)))
+    }
+}
+
+impl Chunk {
+    /// The input's fields, with those of this chunk's first records where each record has its own.
+    pub fn field_names(&self) -> Vec<String> {
+        let (bytes, mut names) = (&self.buffer[..self.len], self.input.fields.clone());
+        let records: Vec<&[u8]> = match (&self.input.dialect, &self.body) {
+            (Dialect::Json(_) | Dialect::Debezium(_), Body::Lines) => {
+                bytes.split(|byte| *byte == b'\n').take(2000).collect()
+            }
+            (_, Body::Elements(elements)) => {
+                elements.iter().take(2000).map(|element| &bytes[element.clone()]).collect()
+            }
+            _ => Vec::new(),
+        };
+        records.iter().for_each(|record| json_full::field_names(record, &mut names));
+        if self.input.format == Format::Debezium { debezium::column_names(&names) } else { names }
+    }
+}

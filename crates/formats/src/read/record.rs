@@ -1,0 +1,498 @@
+//! Turns the cells of a chunk into a batch for the engine.
+
+use std::borrow::Cow;
+use std::ops::ControlFlow;
+
+use retide_core::internal::{Batch, Draft, Layout, NumberFault, Op, encode_part, read_decimal};
+use retide_core::{Decimal, Time, Value};
+
+use super::number::{NumberStyle, is_missing, read_integer, read_number};
+use super::time::{TimeFault, TimeReader, TimeSpelling};
+use super::{Cell, Chunk, Fault, Hint, Place, Visitor, Wanted, scan};
+use crate::text::quoted;
+
+/// A condition of `--where`.
+#[derive(Clone, Debug)]
+pub struct Filter {
+    /// The field.
+    pub slot: usize,
+    /// The text to compare it with. A missing field is the empty text.
+    pub value: String,
+    /// Whether they must be equal, or must differ.
+    pub equal: bool,
+}
+
+/// What each field of a record is for. Fields are named by their slots in `wanted`.
+#[derive(Clone, Debug)]
+pub struct RecordSpec {
+    /// The fields to read.
+    pub wanted: Wanted,
+    /// The parts of the key.
+    pub keys: Vec<usize>,
+    /// For each of the engine's inputs, its field and whether it must be a number.
+    pub inputs: Vec<(usize, bool)>,
+    /// The revision.
+    pub revision: Option<usize>,
+    /// The source.
+    pub source: Option<usize>,
+    /// The conditions that a put must meet.
+    pub filters: Vec<Filter>,
+    /// How to read times.
+    pub times: TimeReader,
+}
+
+/// What has been decided about how one input's columns are spelled.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Spellings {
+    /// Of the time.
+    pub time: Option<TimeSpelling>,
+    /// Of the revision. Ticks stand for any number.
+    pub revision: Option<TimeSpelling>,
+    /// Of each input.
+    pub numbers: Vec<Option<NumberStyle>>,
+}
+
+impl Spellings {
+    /// Takes from `other` what settles `ambiguity`, and says whether there was anything.
+    pub fn settle(&mut self, ambiguity: &Ambiguity, other: &Self) -> bool {
+        let before = self.clone();
+        match ambiguity.column {
+            Column::Time => self.time = other.time,
+            Column::Revision => self.revision = other.revision,
+            Column::Input(input) => self.numbers[input] = other.numbers[input],
+        }
+        *self != before
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Column {
+    Time,
+    Revision,
+    Input(usize),
+}
+
+/// A value with two readings, in a column whose spelling is still open.
+#[derive(Clone, Debug)]
+pub struct Ambiguity {
+    column: Column,
+    /// Its record.
+    pub place: Place,
+    /// Its readings, and the flag that settles it.
+    pub message: String,
+}
+
+/// A record that cannot be read.
+#[derive(Clone, Debug)]
+pub struct Rejected {
+    /// How many records of the batch come before it.
+    pub after: usize,
+    /// Where it is.
+    pub place: Place,
+    /// Why.
+    pub fault: Fault,
+}
+
+/// A chunk, parsed. It can be filled again, to save allocating.
+pub struct Parsed {
+    /// The records that could be read.
+    pub batch: Batch,
+    /// Where each of them is.
+    pub places: Vec<Place>,
+    /// The records that could not.
+    pub rejected: Vec<Rejected>,
+    /// Things to tell the user once: a name for the kind of thing, its first place, and a message.
+    pub warnings: Vec<(&'static str, Place, String)>,
+    /// The value at which parsing stopped.
+    pub ambiguity: Option<Ambiguity>,
+    /// What was decided by the end.
+    pub spellings: Spellings,
+    /// For each wanted field, whether any record had it.
+    pub seen: Vec<bool>,
+    /// Whether any record was a put, readable or not.
+    pub has_puts: bool,
+    /// The lines that it went through.
+    pub lines: u32,
+}
+
+impl Parsed {
+    /// One with nothing in it.
+    pub fn new(layout: &Layout) -> Self {
+        let (places, rejected, warnings, ambiguity, spellings, seen, has_puts, lines) = Default::default();
+        Self { batch: Batch::new(layout), places, rejected, warnings, ambiguity, spellings, seen, has_puts, lines }
+    }
+
+    /// Parses `chunk`, starting from `spellings`. It stops at an ambiguous value, unless it is `settling` one.
+    pub fn fill(&mut self, chunk: &Chunk, spec: &RecordSpec, spellings: &Spellings, settling: Option<&Ambiguity>) {
+        self.batch.clear();
+        self.places.clear();
+        self.rejected.clear();
+        self.warnings.clear();
+        self.spellings.clone_from(spellings);
+        (self.ambiguity, self.has_puts, self.seen) = (None, false, vec![false; spec.wanted.names.len()]);
+        // Where semicolons separate fields, commas are likely to be decimal.
+        let commas_likely = chunk.input.separator() == Some(b';');
+        let mut builder = Builder {
+            spec,
+            out: self,
+            key: String::new(),
+            all_seen: false,
+            commas_likely,
+            settling: settling.map(|ambiguity| ambiguity.column),
+            place: Place::default(),
+        };
+        self.lines = scan(chunk, &spec.wanted, &mut builder);
+    }
+}
+
+enum Problem {
+    Invalid(Fault),
+    Ambiguous(Column, String),
+}
+
+/// Boxed, so that the result of reading a good value stays small.
+type Attempt<T> = Result<T, Box<Problem>>;
+
+struct Builder<'a> {
+    spec: &'a RecordSpec,
+    out: &'a mut Parsed,
+    key: String,
+    all_seen: bool,
+    commas_likely: bool,
+    settling: Option<Column>,
+    place: Place,
+}
+
+impl Visitor for Builder<'_> {
+    #[inline(always)]
+    fn record(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, place: Place) -> ControlFlow<()> {
+        if !self.all_seen {
+            self.out.seen.iter_mut().zip(cells).for_each(|(seen, cell)| *seen |= !matches!(cell, Cell::Missing));
+            self.all_seen = self.out.seen.iter().all(|seen| *seen);
+        }
+        self.place = place;
+        let result = self.build(cells, hint);
+        if let Some(column) = self.settling {
+            // A stray value in some other spelling says nothing of the order of day and month.
+            let is_other =
+                |spelling: &mut TimeSpelling| !matches!(spelling, TimeSpelling::DayFirst | TimeSpelling::MonthFirst);
+            match column {
+                Column::Time => _ = self.out.spellings.time.take_if(is_other),
+                Column::Revision => _ = self.out.spellings.revision.take_if(is_other),
+                Column::Input(_) => {}
+            }
+        }
+        let Err(problem) = result else { return ControlFlow::Continue(()) };
+        self.out.batch.discard_values();
+        match *problem {
+            Problem::Invalid(fault) => self.fault(place, fault),
+            Problem::Ambiguous(..) if self.settling.is_some() => {}
+            Problem::Ambiguous(column, message) => {
+                self.out.ambiguity = Some(Ambiguity { column, place, message });
+                return ControlFlow::Break(());
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn fault(&mut self, place: Place, fault: Fault) {
+        self.out.rejected.push(Rejected { after: self.out.batch.len(), place, fault });
+    }
+
+    fn doubt(&mut self, place: Place, message: &str) {
+        self.place = place;
+        self.warn("quotes", || message.to_owned());
+    }
+}
+
+impl Builder<'_> {
+    #[cold]
+    fn warn(&mut self, kind: &'static str, message: impl FnOnce() -> String) {
+        if self.out.warnings.iter().all(|(other, ..)| *other != kind) {
+            self.out.warnings.push((kind, self.place, message()));
+        }
+    }
+
+    /// `"ts" is "soon", ` and then the cause.
+    #[cold]
+    fn complaint(&self, slot: usize, cell: Cell<'_>, cause: &str) -> String {
+        let name = quoted(&self.spec.wanted.names[slot]);
+        match cell.text() {
+            None => format!("{name} is an object or a list; name a field inside it, as in a.b"),
+            Some(_) if cell == Cell::Missing => format!("{name} is missing"),
+            Some(text) if text.trim().is_empty() => format!("{name} is empty"),
+            Some(text) => format!("{name} is {}, {cause}", quoted(&text)),
+        }
+    }
+
+    #[cold]
+    fn invalid(&self, reason: &'static str, slot: usize, cell: Cell<'_>, cause: &str) -> Box<Problem> {
+        Box::new(Problem::Invalid(Fault { reason, message: self.complaint(slot, cell, cause) }))
+    }
+
+    #[inline(always)]
+    fn text<'c>(&self, cells: &[Cell<'c>], slot: Option<usize>, reason: &'static str) -> Attempt<Cow<'c, str>> {
+        slot.map_or(Ok("".into()), |slot| cells[slot].text().ok_or_else(|| self.invalid(reason, slot, cells[slot], "")))
+    }
+
+    #[inline(always)]
+    fn build(&mut self, cells: &[Cell<'_>], hint: Hint<'_>) -> Attempt<()> {
+        let spec = self.spec;
+        let removes = match hint {
+            Hint::Delete => true,
+            Hint::Write(_) => false,
+            _ => spec.wanted.op.map_or(Ok(false), |slot| self.removes(slot, cells[slot]))?,
+        };
+        self.out.has_puts |= !removes;
+        if let (Hint::Short(has, width), false) = (hint, removes) {
+            let message = format!("the row has {has} of the header's {width} fields; was it cut short?");
+            return Err(Box::new(Problem::Invalid(Fault::malformed(message))));
+        }
+        let id = self.text(cells, spec.wanted.id, "missing-id")?;
+        if let Some(slot) = spec.wanted.id.filter(|_| id.is_empty()) {
+            return Err(self.missing_id(slot, cells[slot], hint));
+        }
+        let revision = spec.revision.map(|slot| self.revision(slot, cells[slot])).transpose()?;
+        let source = self.text(cells, spec.source.filter(|_| !removes), "bad-source")?;
+        let mut draft = Draft { op: Op::Remove, time: 0, key: "", id: &id, revision, source: &source };
+        let single_key;
+        if removes {
+        } else if spec.filters.iter().all(|filter| filter.holds(cells[filter.slot])) {
+            (draft.op, draft.time) = (Op::Put, self.time(cells)?);
+            for (input, &(slot, numeric)) in spec.inputs.iter().enumerate() {
+                let value =
+                    if numeric { self.number(input, slot, cells[slot])? } else { self.any_value(slot, cells[slot])? };
+                self.out.batch.values.push(value);
+            }
+            single_key = self.single_key(cells)?;
+            draft.key = single_key.unwrap_or(&self.key);
+        } else {
+            let time = match self.time(cells) {
+                Err(problem) if matches!(*problem, Problem::Ambiguous(..)) => return Err(problem),
+                time => time.ok(),
+            };
+            (draft.op, draft.time) = (Op::Filtered { timed: time.is_some() }, time.unwrap_or(0));
+        }
+        if let Hint::Write(old) = hint
+            && let Some(old) = old.text().filter(|old| !old.is_empty() && *old != id)
+        {
+            let values = self.out.batch.values.split_off(self.out.batch.len() * spec.inputs.len());
+            self.out.batch.push(Draft { op: Op::Rename, id: &old, ..draft });
+            self.out.places.push(self.place);
+            self.out.batch.values.extend(values);
+        }
+        self.out.batch.push(draft);
+        self.out.places.push(self.place);
+        Ok(())
+    }
+
+    #[cold]
+    fn missing_id(&self, slot: usize, cell: Cell<'_>, hint: Hint<'_>) -> Box<Problem> {
+        let remedy = match hint {
+            Hint::Delete => ", so this delete names no row; the table's replica identity must include that column",
+            _ => ", and --id needs it in every record",
+        };
+        Box::new(Problem::Invalid(Fault { reason: "missing-id", message: self.complaint(slot, cell, "") + remedy }))
+    }
+
+    /// The key's encoding if it is a field as it stands. Otherwise that is left in `self.key`.
+    #[inline(always)]
+    fn single_key<'c>(&mut self, cells: &[Cell<'c>]) -> Attempt<Option<&'c str>> {
+        if let [slot] = self.spec.keys[..]
+            && let Cell::Loose(text) | Cell::Text(text) | Cell::Number(text) = cells[slot]
+            && !text.bytes().fold(false, |nul, byte| nul | (byte == 0))
+        {
+            return Ok(Some(text));
+        }
+        self.key.clear();
+        for (nth, &slot) in self.spec.keys.iter().enumerate() {
+            match cells[slot] {
+                Cell::Integer(integer) => encode_part(nth, itoa::Buffer::new().format(integer), &mut self.key),
+                _ => encode_part(nth, &self.text(cells, Some(slot), "bad-key")?, &mut self.key),
+            }
+        }
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn removes(&self, slot: usize, cell: Cell<'_>) -> Attempt<bool> {
+        let word = cell.text().ok_or_else(|| self.invalid("bad-op", slot, cell, ""))?;
+        if matches!(&*word, "insert" | "update" | "put" | "") {
+            return Ok(false);
+        }
+        let is_among = |words: &[&str]| words.iter().any(|known| known.eq_ignore_ascii_case(word.trim()));
+        match is_among(&["delete", "remove", "retract", "d"]) {
+            false if !is_among(&["put", "insert", "update", "upsert", "c", "u", "r", ""]) => Err(self.invalid(
+                "bad-op",
+                slot,
+                cell,
+                "which is not put, insert, update, upsert, delete, remove or retract",
+            )),
+            removes => Ok(removes),
+        }
+    }
+
+    #[cold]
+    fn time_problem(
+        &self,
+        column: Column,
+        reason: &'static str,
+        slot: usize,
+        cell: Cell<'_>,
+        fault: TimeFault,
+    ) -> Box<Problem> {
+        match fault {
+            TimeFault::Invalid(cause) => self.invalid(reason, slot, cell, &cause),
+            TimeFault::Ambiguous(cause) => Box::new(Problem::Ambiguous(column, self.complaint(slot, cell, &cause))),
+        }
+    }
+
+    #[inline(always)]
+    fn time(&mut self, cells: &[Cell<'_>]) -> Attempt<Time> {
+        let (slot, was_open) = (self.spec.wanted.time.unwrap_or(0), self.out.spellings.time.is_none());
+        let time = self.spec.times.read(cells[slot], &mut self.out.spellings.time);
+        let time = time.map_err(|fault| self.time_problem(Column::Time, "bad-time", slot, cells[slot], fault))?;
+        if was_open
+            && matches!(self.out.spellings.time, Some(TimeSpelling::Epoch(_)))
+            && time.abs() < 365 * crate::civil::DAY
+        {
+            let cause = "which as epoch seconds is around 1970; if that is wrong, pass --time-unit, or \
+                         --time-format excel for a spreadsheet's dates, or durations without units for plain ticks";
+            let message = self.complaint(slot, cells[slot], cause);
+            self.warn("1970", || message);
+        }
+        Ok(time)
+    }
+
+    fn revision(&mut self, slot: usize, cell: Cell<'_>) -> Attempt<Decimal> {
+        let held = &mut self.out.spellings.revision;
+        let number = match cell {
+            Cell::Integer(integer) => Some(integer.into()),
+            _ => cell.text().and_then(|text| read_decimal(text.trim().as_bytes()).ok()).map(|(number, _)| number),
+        };
+        let fault = match (number, *held) {
+            (Some(number), None | Some(TimeSpelling::Ticks)) => {
+                *held = Some(TimeSpelling::Ticks);
+                return Ok(number);
+            }
+            (None, Some(TimeSpelling::Ticks)) => {
+                TimeFault::Invalid("but the column's first revision was a number".into())
+            }
+            _ => {
+                let mut result = self.spec.times.read(cell, held);
+                // --time-format settles the revision's dates as well as the time's.
+                if result.is_err() && held.is_none() && !self.spec.times.pattern.is_empty() {
+                    result = self.spec.times.read(cell, &mut Some(TimeSpelling::Pattern));
+                    *held = result.is_ok().then_some(TimeSpelling::Pattern);
+                }
+                match result {
+                    Ok(time) => return Ok(time.into()),
+                    Err(fault) => fault,
+                }
+            }
+        };
+        Err(self.time_problem(Column::Revision, "bad-revision", slot, cell, fault))
+    }
+
+    #[inline(always)]
+    fn number(&mut self, input: usize, slot: usize, cell: Cell<'_>) -> Attempt<Value> {
+        match cell {
+            Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => match read_integer(text.as_bytes()) {
+                Some(integer) => Ok(integer.into()),
+                None => self.fraction(input, slot, cell, text.trim()),
+            },
+            Cell::Integer(integer) => Ok(integer.into()),
+            Cell::Missing | Cell::Null => Ok(Value::Null),
+            _ => Err(self.invalid("bad-number", slot, cell, "which is not a number")),
+        }
+    }
+
+    fn fraction(&mut self, input: usize, slot: usize, cell: Cell<'_>, text: &str) -> Attempt<Value> {
+        use NumberStyle::{Comma, Point};
+        let held = self.out.spellings.numbers[input];
+        let result = match (cell, held) {
+            (Cell::Number(_), _) => read_decimal(text.as_bytes()),
+            _ if is_missing(text) || text == "-" => return Ok(Value::Null),
+            (_, Some(Point)) => read_decimal(text.as_bytes()).or_else(|_| read_number(text, Point)),
+            (_, Some(Comma)) => read_number(text, Comma),
+            (_, None) => {
+                let (style, result) = match (read_number(text, Point), read_number(text, Comma)) {
+                    (point, comma) if point == comma => (None, point),
+                    (Ok((point, _)), Ok((comma, _)))
+                        if self.commas_likely || text.contains(',') || self.settling.is_some() =>
+                    {
+                        let cause = format!("which is {point} or {comma}; pass --decimal point or --decimal comma");
+                        return Err(Box::new(Problem::Ambiguous(
+                            Column::Input(input),
+                            self.complaint(slot, cell, &cause),
+                        )));
+                    }
+                    (Err(_), Ok(comma)) => (Some(Comma), Ok(comma)),
+                    (point, _) => (point.is_ok().then_some(Point), point),
+                };
+                self.out.spellings.numbers[input] = style;
+                result
+            }
+        };
+        match result {
+            Ok((number, rounded)) => {
+                if rounded {
+                    let message = self.complaint(slot, cell, "and digits past the 18th are rounded");
+                    self.warn("rounded", || message);
+                }
+                Ok(number.into())
+            }
+            Err(NumberFault::TooLarge) => {
+                Err(self.invalid("bad-number", slot, cell, "and a measure must be under 10^20"))
+            }
+            Err(NumberFault::Syntax) => Err(self.invalid(
+                "bad-number",
+                slot,
+                cell,
+                match held {
+                    Some(Point) if read_number(text, Comma).is_ok() => {
+                        "but this column has decimal points; see --decimal"
+                    }
+                    Some(Comma) if read_number(text, Point).is_ok() => {
+                        "but this column has decimal commas; see --decimal"
+                    }
+                    _ => "which is not a number; write just its digits, or leave it empty",
+                },
+            )),
+        }
+    }
+
+    /// A value for an aggregate that takes text too. Only what is plainly a number becomes one: `007` stays text.
+    fn any_value(&self, slot: usize, cell: Cell<'_>) -> Attempt<Value> {
+        let text = match cell {
+            Cell::Missing | Cell::Null => return Ok(Value::Null),
+            Cell::Loose(text) if is_missing(text.trim()) => return Ok(Value::Null),
+            Cell::Integer(integer) => return Ok(integer.into()),
+            _ => cell.text().ok_or_else(|| self.invalid("bad-value", slot, cell, ""))?,
+        };
+        let digits = text.strip_prefix('-').unwrap_or(&text);
+        let (whole, fraction) =
+            digits.split_once(if self.commas_likely { &['.', ','][..] } else { &['.'] }).unwrap_or((digits, "0"));
+        let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+        let is_plain = is_digits(whole) && is_digits(fraction) && (whole == "0" || !whole.starts_with('0'));
+        let number = match is_plain || matches!(cell, Cell::Number(_)) {
+            true if text.contains(',') => read_number(&text, NumberStyle::Comma),
+            true => read_decimal(text.as_bytes()),
+            false => Err(NumberFault::Syntax),
+        };
+        Ok(number.ok().filter(|(_, rounded)| !rounded).map_or_else(|| (*text).into(), |(number, _)| number.into()))
+    }
+}
+
+impl Filter {
+    #[inline]
+    fn holds(&self, cell: Cell<'_>) -> bool {
+        let same_number = |text: &str| {
+            read_decimal(text.as_bytes()).is_ok_and(|number| Ok(number) == read_decimal(self.value.as_bytes()))
+        };
+        let is_equal = cell
+            .text()
+            .is_some_and(|text| text == self.value || (matches!(cell, Cell::Number(_)) && same_number(&text)));
+        is_equal == self.equal
+    }
+}

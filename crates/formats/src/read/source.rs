@@ -1,0 +1,99 @@
+//! Opens an input, and undoes its compression and UTF-16.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use encoding_rs::{UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+pub(super) type Stream = Box<dyn Read + Send>;
+
+/// Where input comes from.
+pub enum Source {
+    /// A file, which may be a named pipe.
+    Path(PathBuf),
+    /// A stream, with its name for messages.
+    Stream(String, Box<dyn Read + Send>),
+}
+
+impl Source {
+    /// Its name for messages.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Path(path) => path.display().to_string(),
+            Self::Stream(name, _) => name.clone(),
+        }
+    }
+
+    /// Its path, if it is a plain file: one that can be read again, and never keeps a reader waiting.
+    pub fn file(&self) -> Option<&Path> {
+        if let Self::Path(path) = self { Some(&**path).filter(|path| path.is_file()) } else { None }
+    }
+}
+
+pub(super) enum Opened {
+    /// UTF-8 or a legacy encoding, without a byte order mark.
+    Text(Stream),
+    Parquet(Stream),
+}
+
+struct Counted(Stream, Arc<AtomicU64>);
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&read| _ = self.1.fetch_add(read as u64, Ordering::Relaxed))
+    }
+}
+
+/// The first four bytes. It stops at a line break, so that a short first line on a pipe is not held up.
+fn peek(stream: &mut Stream) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    while head.len() < 4 && (head.len() < 2 || head.last() != Some(&b'\n')) {
+        if stream.by_ref().take(1).read_to_end(&mut head)? == 0 {
+            break;
+        }
+    }
+    Ok(head)
+}
+
+pub(super) fn open(source: Source, bytes_read: &Arc<AtomicU64>) -> io::Result<Opened> {
+    let raw: Stream = match source {
+        Source::Path(path) => Box::new(File::open(path)?),
+        Source::Stream(_, stream) => stream,
+    };
+    let mut stream: Stream = Box::new(Counted(raw, Arc::clone(bytes_read)));
+    let unsupported = |what: &str| Err(io::Error::other(what.to_owned()));
+    // A download is sometimes compressed twice.
+    for _ in 0..3 {
+        let head = peek(&mut stream)?;
+        let kept = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&head).to_vec();
+        let whole: Stream = Box::new(Cursor::new(kept).chain(stream));
+        let utf16 =
+            |encoding, whole| DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(whole);
+        stream = match head[..] {
+            #[cfg(feature = "compression")]
+            [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
+            #[cfg(feature = "compression")]
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Box::new(zstd::Decoder::new(whole)?),
+            #[cfg(not(feature = "compression"))]
+            [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd] => {
+                return unsupported("this build lacks the compression feature");
+            }
+            [b'P', b'A', b'R', b'1'] => return Ok(Opened::Parquet(whole)),
+            [b'P', b'K', 3, 4] | [0xd0, 0xcf, 0x11, 0xe0] => {
+                return unsupported("it is a zip archive or a workbook; unpack it, or save the sheet as CSV");
+            }
+            [b'B', b'Z', b'h', b'1'..=b'9'] | [0xfd, b'7', b'z', b'X'] | [4, 0x22, 0x4d, 0x18] => {
+                return unsupported("only gzip and zstd are unpacked; pipe it through its own decompressor");
+            }
+            [0xff, 0xfe, 0, 0] | [0, 0, 0xfe, 0xff] => return unsupported("it is UTF-32; save it as UTF-8"),
+            [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0] => return Ok(Opened::Text(Box::new(utf16(UTF_16LE, whole)))),
+            [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f] => return Ok(Opened::Text(Box::new(utf16(UTF_16BE, whole)))),
+            _ => return Ok(Opened::Text(whole)),
+        };
+    }
+    unsupported("it is compressed three times over; unpack it first")
+}

@@ -1,0 +1,235 @@
+//! Reads a column of times, whose spelling is decided once, by its first usable value.
+
+use jiff::fmt::strtime::BrokenDownTime;
+use jiff::tz::Offset;
+use retide_core::internal::{FIRST_CIVIL, LAST_CIVIL, read_decimal};
+use retide_core::{Time, Zone};
+
+use super::Cell;
+use super::date_text::{self, Reading, Stamp};
+use super::number::read_integer;
+use crate::civil::{DAY, SECOND};
+
+/// How a column's times are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeSpelling {
+    /// Integers that are not timestamps.
+    Ticks,
+    /// Numbers since the epoch, of this many nanoseconds each.
+    Epoch(i64),
+    /// ISO 8601, and other text with the year first.
+    Iso,
+    /// Text with the month's name.
+    Named,
+    /// `31/12/2026`
+    DayFirst,
+    /// `12/31/2026`
+    MonthFirst,
+    /// A spreadsheet's serial numbers: days since 1899-12-30, on the local clock.
+    Serial,
+    /// The reader's own pattern.
+    Pattern,
+}
+
+impl TimeSpelling {
+    /// For people.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Ticks => "integers",
+            Self::Epoch(1) => "epoch nanoseconds",
+            Self::Epoch(1000) => "epoch microseconds",
+            Self::Epoch(1_000_000) => "epoch milliseconds",
+            Self::Epoch(_) => "epoch seconds",
+            Self::Iso => "ISO 8601",
+            Self::Named => "dates with a named month",
+            Self::DayFirst => "dates with the day first",
+            Self::MonthFirst => "dates with the month first",
+            Self::Serial => "spreadsheet serial numbers",
+            Self::Pattern => "as --time-format says",
+        }
+    }
+}
+
+/// Why a value gives no time. Each holds the end of a sentence that starts with the value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TimeFault {
+    /// It is not a time, in this column.
+    Invalid(String),
+    /// It is one of two times.
+    Ambiguous(String),
+}
+
+/// What is known of a job's times before any is read.
+#[derive(Clone, Debug)]
+pub struct TimeReader {
+    /// The zone of times that name none.
+    pub zone: Zone,
+    /// A `strptime` pattern, for [`TimeSpelling::Pattern`].
+    pub pattern: String,
+}
+
+fn invalid(cause: impl Into<String>) -> TimeFault {
+    TimeFault::Invalid(cause.into())
+}
+
+#[inline(always)]
+fn is_civil(time: &Time) -> bool {
+    (FIRST_CIVIL..=LAST_CIVIL).contains(time)
+}
+
+impl TimeReader {
+    /// Reads a value, and decides `spelling` if it is open and the value is usable.
+    #[inline(always)]
+    pub fn read(&self, cell: Cell<'_>, spelling: &mut Option<TimeSpelling>) -> Result<Time, TimeFault> {
+        let integer = || match cell {
+            Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => read_integer(text.as_bytes()),
+            Cell::Integer(integer) => Some(integer),
+            _ => None,
+        };
+        let quick = match (*spelling, cell) {
+            (Some(TimeSpelling::Epoch(1_000_000)), _) => {
+                integer().and_then(|count| count.checked_mul(1000)).filter(is_civil)
+            }
+            (Some(TimeSpelling::Epoch(nanos @ 1000..)), _) => {
+                integer().and_then(|count| count.checked_mul(nanos / 1000)).filter(is_civil)
+            }
+            (Some(TimeSpelling::Ticks), _) => integer(),
+            (Some(TimeSpelling::Iso), Cell::Loose(text) | Cell::Text(text)) => {
+                date_text::read_usual(text.as_bytes()).map(|stamp| self.instant(stamp)).filter(is_civil)
+            }
+            (_, Cell::Instant(time)) => Some(time).filter(is_civil),
+            _ => None,
+        };
+        quick.map_or_else(|| self.read_any(cell, spelling), Ok)
+    }
+
+    #[inline]
+    fn instant(&self, stamp: Stamp) -> Time {
+        match stamp.offset {
+            Some(offset) => stamp.local - offset,
+            None if self.zone.is_utc() => stamp.local,
+            None => self.zone.instant_of(stamp.local),
+        }
+    }
+
+    fn read_any(&self, cell: Cell<'_>, spelling: &mut Option<TimeSpelling>) -> Result<Time, TimeFault> {
+        let (time, found) = match (cell, *spelling) {
+            (Cell::Instant(_) | Cell::Local(_), Some(TimeSpelling::Ticks)) => return Err(not_a_tick()),
+            (Cell::Instant(time), _) => (time, None),
+            (Cell::Local(local), _) => (self.instant(Stamp { local, offset: None }), None),
+            _ => {
+                let text = cell.text().ok_or_else(|| invalid("which is not a time"))?;
+                if *spelling == Some(TimeSpelling::Ticks) {
+                    let ticks = read_decimal(text.trim().as_bytes()).ok().filter(|(_, rounded)| !rounded);
+                    return ticks.and_then(|(ticks, _)| ticks.to_i64()).ok_or_else(not_a_tick);
+                }
+                self.read_text(text.trim(), *spelling)?
+            }
+        };
+        match (*spelling, found) {
+            (Some(held), Some(found)) if held != found => {
+                Err(invalid(format!("but the column's first time made it {}", held.describe())))
+            }
+            (_, found) if !is_civil(&time) => {
+                let read_as = found.map_or(String::new(), |found| format!(" in {}", found.describe()));
+                Err(invalid(format!("which{read_as} is outside the years 1 to 9998")))
+            }
+            (held, found) => {
+                *spelling = held.or(found);
+                Ok(time)
+            }
+        }
+    }
+
+    /// The time, and the spelling that it shows, if it shows one.
+    fn read_text(&self, text: &str, held: Option<TimeSpelling>) -> Result<(Time, Option<TimeSpelling>), TimeFault> {
+        use TimeSpelling::*;
+        let number = read_decimal(text.as_bytes()).ok().map(|(number, _)| number.scaled());
+        let clamped = |time: i128| time.clamp(Time::MIN.into(), Time::MAX.into()) as Time;
+        let epoch = |scaled: i128, nanos: i64| {
+            (clamped(scaled.div_euclid(10_i128.pow(21) / i128::from(nanos))), Some(Epoch(nanos)))
+        };
+        match (held, number) {
+            (Some(Pattern), _) => return self.read_pattern(text).map(|time| (time, held)),
+            (Some(Epoch(nanos)), Some(scaled)) => return Ok(epoch(scaled, nanos)),
+            (Some(Serial), Some(scaled)) => {
+                // A serial number is a float, so it is only good to the millisecond.
+                let millis = (scaled / 1_000_000_000 * 864 + 5000).div_euclid(10_000);
+                let local = clamped(millis * 1000 - i128::from(25_569 * DAY));
+                return Ok((self.instant(Stamp { local, offset: None }), held));
+            }
+            _ => {}
+        }
+        // As an epoch, 20240131 would be in August 1970, which nobody means.
+        let is_compact_date =
+            matches!(text.len(), 8 | 14) && matches!(text.get(..2), Some("19" | "20")) && !text.contains('.');
+        let (stamp, found) = match (date_text::read(text).filter(|_| number.is_none() || is_compact_date), number) {
+            (Some(Reading::Iso(stamp)), _) => (stamp, Some(Iso)),
+            (Some(Reading::Named(stamp)), _) => (stamp, Some(Named)),
+            (Some(Reading::YearLast { day_first, month_first, dotted }), _) => match (day_first, month_first) {
+                (Some(one), Some(other)) if one == other => (one, None),
+                (Some(_), Some(stamp)) if held == Some(MonthFirst) => (stamp, held),
+                (Some(_), Some(_)) if held.is_none() && !dotted => return Err(ambiguous(text)),
+                (Some(stamp), _) => (stamp, Some(DayFirst)),
+                (None, stamp) => (stamp.ok_or_else(|| invalid("which is not a date"))?, Some(MonthFirst)),
+            },
+            (None, Some(scaled)) => {
+                let digits = (scaled.unsigned_abs() / 10_u128.pow(18)).checked_ilog10().unwrap_or(0) + 1;
+                return Ok(epoch(scaled, 10_i64.pow(18 - digits.clamp(9, 18) / 3 * 3)));
+            }
+            (None, None) => {
+                return Err(invalid("which is not a time; write it as in 2026-03-04T15:30:00Z, or pass --time-format"));
+            }
+        };
+        Ok((self.instant(stamp), found))
+    }
+
+    fn read_pattern(&self, text: &str) -> Result<Time, TimeFault> {
+        let misfit =
+            |error: jiff::Error| invalid(format!("which does not fit --time-format {:?}: {error}", self.pattern));
+        let (parts, len) = BrokenDownTime::parse_prefix(&self.pattern, text).map_err(misfit)?;
+        if let Some(timestamp) = parts.timestamp().filter(|_| len == text.len()) {
+            return Ok(timestamp.as_microsecond());
+        }
+        let civil = Offset::UTC.to_timestamp(parts.to_datetime().map_err(misfit)?).map_err(misfit)?;
+        let mut stamp = Stamp {
+            local: civil.as_nanosecond().div_euclid(1000) as i64,
+            offset: parts.offset().map(|offset| i64::from(offset.seconds()) * SECOND),
+        };
+        // A pattern for just the date leaves the time of day to be read in the usual ways.
+        if len < text.len() {
+            let rest = text
+                .get(len..)
+                .filter(|rest| parts.hour().is_none() && !rest.starts_with(|c: char| c.is_ascii_digit()));
+            let Some(Reading::Iso(clock)) = rest.and_then(|rest| date_text::read(&format!("1970-01-01{rest}"))) else {
+                return Err(invalid(format!("which goes on past --time-format {:?}", self.pattern)));
+            };
+            stamp = Stamp { local: stamp.local + clock.local, offset: clock.offset };
+        }
+        match parts.iana_time_zone().filter(|_| stamp.offset.is_none()) {
+            Some(name) => Zone::named(name)
+                .map(|zone| zone.instant_of(stamp.local))
+                .map_err(|error| invalid(format!("and {error}"))),
+            None => Ok(self.instant(stamp)),
+        }
+    }
+}
+
+fn not_a_tick() -> TimeFault {
+    invalid("but durations without a unit need integer times; for timestamps, give them units, as in 10s")
+}
+
+fn ambiguous(text: &str) -> TimeFault {
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
+    let mut next = || numbers.next().unwrap_or_default();
+    let (first, second, year) = (next(), next(), if next().len() == 2 { "%y" } else { "%Y" });
+    let date = |month: &str, day: &str| {
+        let month = jiff::civil::Date::new(2000, month.parse().unwrap_or(1), 1).unwrap_or_default();
+        format!("{} {}", month.strftime("%B"), day.trim_start_matches('0'))
+    };
+    let mark = text.chars().find(|c| matches!(c, '/' | '-')).unwrap_or(' ');
+    let (one, other) = (date(first, second), date(second, first));
+    TimeFault::Ambiguous(format!(
+        "which is {one} or {other}; pass --time-format '%m{mark}%d{mark}{year}' or '%d{mark}%m{mark}{year}'"
+    ))
+}

@@ -1,0 +1,174 @@
+//! Rows as lines of CSV or NDJSON, and the changelog. Any thread can encode any rows.
+
+use retide_core::internal::{encoded_bytes, read_decimal, write_decimal};
+use retide_core::{Outcome, Row, RowId, Time, Value};
+
+use super::{Clock, OutputFormat, Schema};
+use crate::text::{is_plain_in_json, printable, write_integer, write_json_array, write_json_string};
+
+/// Encodes rows of one schema.
+#[derive(Clone, Debug)]
+pub struct Encoder {
+    pub(super) schema: Schema,
+    pub(super) format: OutputFormat,
+    /// Whether CSV goes to a terminal, which must get no control characters.
+    terminal: bool,
+    /// For each column, `{"name":` or `,"name":`.
+    leads: Vec<Vec<u8>>,
+}
+
+impl Encoder {
+    /// An encoder for output that goes to a `terminal`, or does not.
+    pub fn new(schema: Schema, format: OutputFormat, terminal: bool) -> Self {
+        let lead = |(nth, name): (usize, &String)| {
+            let mut lead = vec![if nth == 0 { b'{' } else { b',' }];
+            write_json_string(name, &mut lead);
+            lead.push(b':');
+            lead
+        };
+        Self { leads: schema.names().iter().enumerate().map(lead).collect(), schema, format, terminal }
+    }
+
+    /// How it writes times.
+    pub fn clock(&self) -> &Clock {
+        &self.schema.clock
+    }
+
+    pub(super) fn header(&self) -> Vec<u8> {
+        let mut header = Vec::new();
+        if self.format == OutputFormat::Csv {
+            for name in self.schema.names() {
+                self.csv_text(&name, &mut header);
+                header.push(b',');
+            }
+            header.pop();
+            header.push(b'\n');
+        }
+        header
+    }
+
+    /// Moves `rows` into `out`, unless the format can only be written in order. Then it leaves them.
+    pub fn encode_rows(&self, rows: &mut Vec<Row>, out: &mut Vec<u8>) {
+        let mut clock = self.schema.clock.clone();
+        match self.format {
+            OutputFormat::Csv => rows.iter().for_each(|row| self.csv_row(row, &mut clock, out)),
+            OutputFormat::Ndjson => rows.iter().for_each(|row| {
+                self.json_fields(row, &mut clock, out);
+                out.extend_from_slice(b"}\n");
+            }),
+            OutputFormat::Table | OutputFormat::Parquet => return,
+        }
+        rows.clear();
+    }
+
+    /// Appends one version of the changelog.
+    pub fn encode_outcome(&self, outcome: &Outcome, out: &mut Vec<u8>) {
+        let mut clock = self.schema.clock.clone();
+        out.extend_from_slice(b"{\"version\":");
+        write_integer(outcome.version, out);
+        out.extend_from_slice(b",\"watermark\":");
+        match outcome.watermark {
+            None => out.extend_from_slice(b"null"),
+            Some(Time::MAX) => out.extend_from_slice(b"\"end\""),
+            Some(watermark) => clock.write_json(watermark, out),
+        }
+        out.extend_from_slice(b",\"deltas\":");
+        crate::changelog::write_deltas(&outcome.deltas, out, |row, out| self.json_fields(row, &mut clock, out));
+        out.extend_from_slice(b"}\n");
+    }
+
+    /// Appends a row's identity as a JSON object.
+    pub fn encode_identity(&self, id: &RowId, out: &mut Vec<u8>) {
+        self.json_identity(&Row::new(id.clone(), retide_core::Phase::Final, []), &mut self.schema.clock.clone(), out);
+        out.push(b'}');
+    }
+
+    #[inline]
+    fn json_identity(&self, row: &Row, clock: &mut Clock, out: &mut Vec<u8>) {
+        let (keys, key) = (self.schema.keys.len(), encoded_bytes(&row.key));
+        if keys == 1 && key.iter().copied().all(is_plain_in_json) {
+            [&self.leads[0], &b"\""[..], key, b"\""].iter().for_each(|piece| out.extend_from_slice(piece));
+        } else {
+            for (lead, part) in self.leads[..keys].iter().zip(row.key.parts()) {
+                out.extend_from_slice(lead);
+                write_json_string(&part, out);
+            }
+        }
+        for (lead, time) in self.leads[keys..].iter().zip([row.start, row.end]) {
+            out.extend_from_slice(lead);
+            clock.write_json(time, out);
+        }
+    }
+
+    /// A row's object, without its closing brace.
+    #[inline]
+    fn json_fields(&self, row: &Row, clock: &mut Clock, out: &mut Vec<u8>) {
+        self.json_identity(row, clock, out);
+        for (lead, value) in self.leads[self.schema.keys.len() + 2..].iter().zip(row.values()) {
+            out.extend_from_slice(lead);
+            match value {
+                Value::Number(number) => write_decimal(*number, out),
+                Value::Text(text) => write_json_string(text, out),
+                other => out.extend_from_slice(other.to_string().as_bytes()),
+            }
+        }
+        if self.schema.members {
+            out.extend_from_slice(b",\"members\":");
+            write_members(row, out);
+        }
+    }
+
+    #[inline]
+    fn csv_row(&self, row: &Row, clock: &mut Clock, out: &mut Vec<u8>) {
+        let key = encoded_bytes(&row.key);
+        if self.schema.keys.len() == 1 && key.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_') {
+            out.extend_from_slice(key);
+            out.push(b',');
+        } else {
+            for part in row.key.parts().take(self.schema.keys.len()) {
+                self.csv_text(&part, out);
+                out.push(b',');
+            }
+        }
+        clock.write(row.start, out);
+        out.push(b',');
+        clock.write(row.end, out);
+        for value in row.values() {
+            out.push(b',');
+            match value {
+                Value::Number(number) => write_decimal(*number, out),
+                Value::Null => {}
+                Value::Text(text) => self.csv_text(text, out),
+                other => out.extend_from_slice(other.to_string().as_bytes()),
+            }
+        }
+        if self.schema.members {
+            let mut members = Vec::new();
+            write_members(row, &mut members);
+            out.push(b',');
+            self.csv_text(&String::from_utf8_lossy(&members), out);
+        }
+        out.push(b'\n');
+    }
+
+    fn csv_text(&self, text: &str, out: &mut Vec<u8>) {
+        // A spreadsheet runs such a cell, unless a leading apostrophe marks it as text. A signed number is harmless.
+        let is_formula = (text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']))
+            && read_decimal(text.as_bytes()).is_err();
+        let text = if self.terminal { printable(text) } else { text.into() };
+        // Some spreadsheets split at a semicolon or a tab, which would start a new cell with what follows.
+        let quote = if text.contains([',', '"', '\n', '\r', ';', '\t']) { "\"" } else { "" };
+        for piece in [quote, if is_formula { "'" } else { "" }] {
+            out.extend_from_slice(piece.as_bytes());
+        }
+        for piece in text.split_inclusive('"') {
+            out.extend_from_slice(piece.as_bytes());
+            out.extend(piece.ends_with('"').then_some(b'"'));
+        }
+        out.extend_from_slice(quote.as_bytes());
+    }
+}
+
+pub(crate) fn write_members(row: &Row, out: &mut Vec<u8>) {
+    write_json_array(row.members(), out, |id, out| write_json_string(id, out));
+}

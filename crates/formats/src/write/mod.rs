@@ -1,0 +1,146 @@
+//! Rows to bytes.
+
+mod clock;
+mod file;
+mod lines;
+#[cfg(feature = "parquet")]
+mod parquet;
+mod table;
+
+use std::io::{self, Write};
+
+pub use clock::Clock;
+pub use file::WholeFile;
+pub use lines::Encoder;
+pub(crate) use lines::write_members;
+use retide_core::{Agg, Row};
+pub use table::align;
+
+use crate::Error;
+
+/// A kind of output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputFormat {
+    /// Aligned columns, for people.
+    Table,
+    /// CSV with a header.
+    Csv,
+    /// One JSON object a line.
+    Ndjson,
+    /// Parquet.
+    Parquet,
+}
+
+/// The columns of the output.
+#[derive(Clone, Debug)]
+pub struct Schema {
+    /// The names of the key's parts.
+    pub keys: Vec<String>,
+    /// The aggregates.
+    pub aggregates: Vec<Agg>,
+    /// Whether there is a `members` column.
+    pub members: bool,
+    /// How bounds are written.
+    pub clock: Clock,
+}
+
+impl Schema {
+    /// The name of every column, in order.
+    pub fn names(&self) -> Vec<String> {
+        let bounds = ["start", "end"].map(String::from);
+        let values = self.aggregates.iter().map(Agg::column_name);
+        self.keys.iter().cloned().chain(bounds).chain(values).chain(self.members.then(|| "members".into())).collect()
+    }
+}
+
+/// Where output goes.
+pub enum Target {
+    /// A file that appears whole or not at all.
+    File(WholeFile),
+    /// A stream.
+    Stream(Box<dyn Write + Send>),
+}
+
+impl Write for Target {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::File(file) => file.write(bytes),
+            Self::Stream(stream) => stream.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        match self {
+            Self::File(file) => file.flush(),
+            Self::Stream(stream) => stream.flush(),
+        }
+    }
+}
+
+impl Target {
+    /// Makes what was written appear.
+    pub fn finish(self) -> io::Result<()> {
+        match self {
+            Self::File(file) => file.commit(),
+            Self::Stream(mut stream) => stream.flush(),
+        }
+    }
+}
+
+enum Kind {
+    /// With the header, until that is written.
+    Lines(Target, Vec<u8>),
+    Table(Target, table::Table),
+    #[cfg(feature = "parquet")]
+    Parquet(Box<parquet::Writer>),
+}
+
+/// The end of the output that must be written in order. Dropping it unfinished discards a file.
+pub struct Writer {
+    name: String,
+    kind: Kind,
+}
+
+impl Writer {
+    /// A writer that has written nothing yet. On `live` input it holds no row back.
+    pub fn new(name: String, target: Target, encoder: &Encoder, live: bool) -> Result<Self, Error> {
+        let kind = match encoder.format {
+            OutputFormat::Csv | OutputFormat::Ndjson => Kind::Lines(target, encoder.header()),
+            OutputFormat::Table => Kind::Table(target, table::Table::new(encoder.schema.clone(), live)),
+            #[cfg(feature = "parquet")]
+            OutputFormat::Parquet => {
+                let writer = parquet::Writer::new(encoder.schema.clone(), target)
+                    .map_err(|error| Error::writing(&name, &error))?;
+                Kind::Parquet(Box::new(writer))
+            }
+            #[cfg(not(feature = "parquet"))]
+            OutputFormat::Parquet => return Err(Error::new("usage", "this build lacks the parquet feature")),
+        };
+        Ok(Self { name, kind })
+    }
+
+    /// Writes what [`Encoder`] made of some rows: `bytes`, or the rows that it left.
+    pub fn write(&mut self, bytes: &[u8], rows: &[Row]) -> Result<(), Error> {
+        let result = match &mut self.kind {
+            Kind::Lines(target, header) => target
+                .write_all(&std::mem::take(header))
+                .and_then(|()| target.write_all(bytes))
+                .and_then(|()| target.flush()),
+            Kind::Table(target, table) => table.write(rows, target),
+            #[cfg(feature = "parquet")]
+            Kind::Parquet(writer) => writer.write(rows),
+        };
+        result.map_err(|error| Error::writing(&self.name, &error))
+    }
+
+    /// Ends the output.
+    pub fn finish(self) -> Result<(), Error> {
+        let target = match self.kind {
+            Kind::Lines(mut target, header) => target.write_all(&header).map(|()| target),
+            Kind::Table(mut target, mut table) => table.flush(&mut target).map(|()| target),
+            #[cfg(feature = "parquet")]
+            Kind::Parquet(writer) => writer.finish(),
+        };
+        target.and_then(Target::finish).map_err(|error| Error::writing(&self.name, &error))
+    }
+}

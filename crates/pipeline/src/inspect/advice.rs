@@ -1,0 +1,79 @@
+//! Guesses a `retide window` command to start from.
+
+use retide_formats::internal::{DAY, Format, SECOND, TimeSpelling};
+
+use super::survey::{Field, MAX_DISTINCT};
+use crate::duration;
+
+/// The field that is most likely the event's time: by its name, then by coming first.
+pub(super) fn time_field(fields: &[Field]) -> Option<&Field> {
+    let is_ticks = |field: &Field| field.times.spelling == Some(TimeSpelling::Ticks);
+    let is_frozen = |field: &Field| field.distinct.len() < 2;
+    fields
+        .iter()
+        .filter(|field| field.is_time())
+        .min_by_key(|field| (is_ticks(field), !field.is_named_like_time(), is_frozen(field)))
+}
+
+fn shell_word(word: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:,=@+".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// The least of 1, 2, 5, 10, 20 and so on that is at least `amount`.
+fn round_up(amount: u64) -> u64 {
+    let scale = 10_u64.pow(amount.max(1).ilog10());
+    [1, 2, 5, 10].map(|step| scale.saturating_mul(step)).into_iter().find(|round| *round >= amount).unwrap_or(amount)
+}
+
+pub(super) fn command(file: &str, format: Format, fields: &[Field], time: &Field) -> String {
+    let file = if file.starts_with('-') && file != "-" { format!("./{file}") } else { file.to_owned() };
+    let mut words = vec!["retide".to_owned(), "window".into(), shell_word(&file)];
+    let mut flag = |name: &str, value: &str| {
+        words.push(format!("--{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(value)));
+    };
+    flag("time", &time.name);
+
+    let others = || fields.iter().filter(|field| field.present > 0 && !field.is_time() && !field.name.contains(','));
+    let is_op = |field: &&Field| {
+        let known = ["put", "insert", "update", "upsert", "delete", "remove", "retract", "c", "u", "r", "d"];
+        field.distinct.iter().all(|word| known.contains(&&*word.to_lowercase()))
+            && field.has_word(&["op", "operation", "action"])
+    };
+    let is_id = |field: &&Field| matches!(&*field.name.to_lowercase(), "id" | "event_id" | "eventid");
+    let id = others().find(is_id).or_else(|| others().next().filter(|_| format == Format::Debezium));
+    let op = others().find(is_op).filter(|_| id.is_some() && format != Format::Debezium);
+    let plain = || others().filter(|field| !is_op(field) && id.is_none_or(|id| id.name != field.name));
+    let names_a_subject = |field: &Field| {
+        field.has_word(&["key", "user", "customer", "client", "device", "account", "tenant", "meter", "sensor"])
+    };
+    let repeats = |field: &Field| {
+        !field.is_number() && (2..MAX_DISTINCT.min(field.present as usize / 2 + 1)).contains(&field.distinct.len())
+    };
+    let key = plain().find(|field| names_a_subject(field)).or_else(|| plain().find(|field| repeats(field)));
+    let is_label = |field: &Field| {
+        names_a_subject(field) || field.has_word(&["id", "no", "code", "status", "rev", "revision", "version"])
+    };
+    let measure = plain().find(|field| field.is_number() && !is_label(field));
+
+    key.iter().for_each(|key| flag("key", &key.name));
+    id.iter().for_each(|id| flag("id", &id.name));
+    op.iter().for_each(|op| flag("op", &op.name));
+    let (span, [.., disorder]) =
+        (time.times.span.map_or(DAY as u64 * 30, |(low, high)| high.abs_diff(low)), time.times.disorder());
+    let is_ticks = time.times.spelling == Some(TimeSpelling::Ticks);
+    let sizes = [(120 * DAY, "1mo"), (4 * DAY, "1d"), (DAY / 6, "1h"), (240 * SECOND, "1m"), (0, "1s")];
+    let size = sizes.iter().find(|(least, _)| span >= *least as u64).map_or("1s", |(_, size)| size);
+    flag("tumbling", &if is_ticks { round_up(span / 20).to_string() } else { size.into() });
+    flag("agg", &measure.map_or("count".into(), |measure| format!("count,sum:{}", measure.name)));
+    // Times say nothing of how late corrections come, and a delay near the whole span would save no memory.
+    if id.is_none() && time.times.span.is_some() && disorder <= span / 10 {
+        let whole_seconds = || disorder.div_ceil(SECOND as u64) * SECOND as u64;
+        flag("max-delay", &if is_ticks { disorder.to_string() } else { duration::spell(whole_seconds()) });
+    }
+    words.join(" ")
+}

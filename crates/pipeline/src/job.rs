@@ -1,0 +1,198 @@
+//! The description of a job, which flags and serialized requests both fill.
+
+use serde::{Deserialize, Serialize};
+
+/// What to compute, and how to read and write it. Each field is the `retide window` flag of its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(about = None, long_about = None))]
+#[non_exhaustive]
+pub struct Job {
+    /// The event's time. Any field may be a dotted path into JSON.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FIELD", help_heading = "Fields"))]
+    pub time: String,
+    /// Group by these fields.
+    #[cfg_attr(feature = "clap", arg(long, value_delimiter = ',', value_name = "FIELD,..", help_heading = "Fields"))]
+    pub key: Vec<String>,
+    /// What to compute: count, or count, sum, min, max, avg, variance, stddev, first, last,
+    /// distinct, median or pNN of a field, as in sum:amount. The default is count.
+    #[cfg_attr(feature = "clap", arg(long, value_delimiter = ',', value_name = "AGG,..", help_heading = "Fields"))]
+    pub agg: Vec<String>,
+    /// Keep only records where FIELD=VALUE, or FIELD!=VALUE. May be repeated.
+    #[serde(rename = "where")]
+    #[cfg_attr(feature = "clap", arg(long = "where", value_name = "FIELD=VALUE", help_heading = "Fields"))]
+    pub filter: Vec<String>,
+
+    /// Windows of this size: 500ms, 30s, 1h30m, 1d, 1w, 1mo, 1y, or a bare number of ticks.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "SIZE", help_heading = "Windows"))]
+    pub tumbling: Option<String>,
+    /// Windows of this size, one starting every --slide.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "SIZE", help_heading = "Windows"))]
+    pub sliding: Option<String>,
+    /// The step between sliding windows.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", help_heading = "Windows"))]
+    pub slide: Option<String>,
+    /// Sessions, which end after this much silence.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "GAP", help_heading = "Windows"))]
+    pub session: Option<String>,
+    /// End sessions at the boundaries of tumbling windows of this size.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "SIZE", help_heading = "Windows"))]
+    pub cut: Option<String>,
+    /// Move every boundary later by this much.
+    #[cfg_attr(
+        feature = "clap",
+        arg(long, allow_hyphen_values = true, value_name = "DURATION", help_heading = "Windows")
+    )]
+    pub offset: Option<String>,
+    /// The zone of boundaries, of output, and of times that name none. The default is UTC.
+    #[cfg_attr(feature = "clap", arg(long, allow_hyphen_values = true, value_name = "ZONE", help_heading = "Windows"))]
+    pub timezone: Option<String>,
+    /// Compute boundaries from this date, as in 2024-01-31.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DATE", help_heading = "Windows"))]
+    pub anchor: Option<String>,
+
+    /// A later record with the same id replaces the earlier one.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FIELD", help_heading = "Corrections"))]
+    pub id: Option<String>,
+    /// Where this field is delete, remove, retract or d, the record retracts its id.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FIELD", help_heading = "Corrections"))]
+    pub op: Option<String>,
+    /// Order the changes to an id by this number or time, not by arrival.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FIELD", help_heading = "Corrections"))]
+    pub revision: Option<String>,
+
+    /// How far out of order records may be. Without it, nothing is final until the input ends.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", help_heading = "Watermark"))]
+    pub max_delay: Option<String>,
+    /// Keep rows correctable for this long after the watermark passes their end.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", help_heading = "Watermark"))]
+    pub lateness: Option<String>,
+    /// Forget sealed and removed ids after this long, so that memory stays bounded.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", help_heading = "Watermark"))]
+    pub remember: Option<String>,
+    /// Refuse a record this far past the highest time so far.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", help_heading = "Watermark"))]
+    pub max_jump: Option<String>,
+    /// Refuse a record this far past the wall clock. With --max-delay, the default is 1d.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION|off", help_heading = "Watermark"))]
+    pub max_future: Option<String>,
+    /// Once live input is silent this long, move the watermark with the wall clock.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", help_heading = "Watermark"))]
+    pub quiet_after: Option<String>,
+    /// Wait for the slowest of the sources that this field names.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FIELD", help_heading = "Watermark"))]
+    pub source: Option<String>,
+    /// Stop waiting for a source that is this far behind the leader.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", help_heading = "Watermark"))]
+    pub idle: Option<String>,
+
+    /// What to write.
+    #[cfg_attr(feature = "clap", arg(long, value_enum, default_value_t, value_name = "WHAT", help_heading = "Output"))]
+    pub emit: Emit,
+    /// A row with this many events is closing, whatever the watermark.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N", help_heading = "Output"))]
+    pub trigger_count: Option<u64>,
+    /// List the ids of each row's events.
+    #[cfg_attr(feature = "clap", arg(long, help_heading = "Output"))]
+    pub members: bool,
+    /// The default goes by the file's extension, else is a table on a terminal and NDJSON in a pipe.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FORMAT", help_heading = "Output"))]
+    pub output_format: Option<OutputFormat>,
+
+    /// Detected if not given.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FORMAT", help_heading = "Input"))]
+    pub input_format: Option<InputFormat>,
+    /// The unit of epoch numbers. Detected if not given.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "UNIT", help_heading = "Input"))]
+    pub time_unit: Option<TimeUnit>,
+    /// A strptime pattern such as '%d/%m/%Y', or excel for a spreadsheet's serial numbers.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "PATTERN", help_heading = "Input"))]
+    pub time_format: Option<String>,
+    /// The mark before the fraction of a number in text. Detected if not given.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "MARK", help_heading = "Input"))]
+    pub decimal: Option<DecimalMark>,
+    /// The separator of CSV: one character, or tab. Detected if not given.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "CHAR", help_heading = "Input"))]
+    pub separator: Option<String>,
+}
+
+impl Job {
+    /// A job that counts events by the field `time`. It still needs a window.
+    pub fn new(time: impl Into<String>) -> Self {
+        Self { time: time.into(), ..Self::default() }
+    }
+}
+
+macro_rules! choices {
+    ($($choice:item)*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        #[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+        #[non_exhaustive]
+        $choice
+    )*};
+}
+
+choices! {
+    /// What a job writes.
+    #[derive(Default)]
+    pub enum Emit {
+        /// Each row once, when it is final.
+        #[default]
+        Final,
+        /// The changelog of the rows that are not open.
+        Triggered,
+        /// The changelog of every row.
+        Changes,
+    }
+
+    /// A kind of output.
+    pub enum OutputFormat {
+        /// Aligned columns.
+        Table,
+        /// CSV with a header.
+        Csv,
+        /// One JSON object a line.
+        Ndjson,
+        /// Parquet.
+        Parquet,
+    }
+
+    /// A kind of input.
+    pub enum InputFormat {
+        /// Text with a header and commas, semicolons, tabs or bars.
+        Csv,
+        /// Text with a header and tabs.
+        Tsv,
+        /// One JSON object a line.
+        Ndjson,
+        /// An array of objects, or objects that span lines.
+        Json,
+        /// Parquet.
+        Parquet,
+        /// Debezium's JSON change events.
+        Debezium,
+        /// Apache's and nginx's common and combined logs.
+        AccessLog,
+    }
+
+    /// The unit of epoch numbers.
+    pub enum TimeUnit {
+        /// Seconds.
+        S,
+        /// Milliseconds.
+        Ms,
+        /// Microseconds.
+        Us,
+        /// Nanoseconds.
+        Ns,
+    }
+
+    /// The mark before the fraction of a number.
+    pub enum DecimalMark {
+        /// As in 1,234.5.
+        Point,
+        /// As in 1.234,5.
+        Comma,
+    }
+}

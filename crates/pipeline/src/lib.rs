@@ -1,0 +1,33 @@
+//! Runs a window [`Job`] over files and pipes, on all cores. This is what `retide window` calls.
+//!
+//! ```
+//! use retide_pipeline::{Job, Run};
+//!
+//! let mut job = Job::new("t");
+//! job.session = Some("10".into());
+//! let output = tempfile::Builder::new().suffix(".csv").tempfile()?.into_temp_path();
+//! let summary = Run::new(job).input_stream("example", &b"t\n0\n16\n8\n"[..]).output_file(&output).execute()?;
+//! assert_eq!(summary.applied, 3);
+//! assert_eq!(std::fs::read_to_string(&output)?, "start,end,count\n0,26,3\n");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod board;
+mod driver;
+mod duration;
+mod inspect;
+mod job;
+mod plan;
+mod refusals;
+mod run;
+mod summary;
+
+pub use inspect::Inspect;
+pub use job::{DecimalMark, Emit, InputFormat, Job, OutputFormat, TimeUnit};
+pub use retide_formats::Error;
+pub use run::Run;
+pub use summary::{Notice, Summary};
+
+fn usage(message: impl Into<String>) -> Error {
+    Error::new("usage", message)
+}

@@ -1,0 +1,251 @@
+//! Checks a [`Job`], and turns it into what the engine, the readers and the writers need.
+
+use std::hash::{BuildHasher, RandomState};
+
+use retide_core::internal::{self as engine, Feed, FeedOptions};
+use retide_core::{Agg, Config, Tracker, Window, Zone};
+use retide_formats::internal::{
+    Clock, DAY, Filter, Format, NumberStyle, ReadOptions, RecordSpec, Schema, Spellings, TimeReader, TimeSpelling,
+    Wanted, quoted,
+};
+
+use crate::duration::Duration;
+use crate::{DecimalMark, Emit, Error, InputFormat, Job, TimeUnit, usage};
+
+pub(crate) struct Plan {
+    pub spec: RecordSpec,
+    /// What the flags decide, before any input is read.
+    pub spellings: Spellings,
+    pub read: ReadOptions,
+    pub schema: Schema,
+    pub max_delay: Option<u64>,
+    pub max_future: Option<u64>,
+    pub quiet_after: Option<std::time::Duration>,
+    /// Flags that can have no effect.
+    pub warnings: Vec<String>,
+}
+
+/// Parses durations, and sees that they agree on whether times are timestamps or ticks.
+#[derive(Default)]
+struct Durations {
+    first: Option<Duration>,
+}
+
+impl Durations {
+    fn parse(&mut self, flag: &'static str, text: &Option<String>) -> Result<Option<Duration>, Error> {
+        let Some(duration) = text.as_ref().map(|text| Duration::parse(flag, text)).transpose()? else {
+            return Ok(None);
+        };
+        match self.first {
+            _ if duration.has_unit().is_none() => {}
+            None => self.first = Some(duration),
+            Some(first) if first.has_unit() == duration.has_unit() => {}
+            Some(first) => {
+                let (with, without) =
+                    if first.has_unit() == Some(true) { (first.flag, flag) } else { (flag, first.flag) };
+                return Err(usage(format!(
+                    "{with} has a unit and {without} has none; give both units for timestamps, or neither for ticks"
+                )));
+            }
+        }
+        Ok(Some(duration))
+    }
+
+    fn elapsed(&mut self, flag: &'static str, text: &Option<String>) -> Result<Option<u64>, Error> {
+        self.parse(flag, text)?.map(Duration::elapsed).transpose()
+    }
+
+    fn are_timestamps(&self) -> bool {
+        self.first.and_then(Duration::has_unit) == Some(true)
+    }
+}
+
+fn window(job: &Job, zone: &Zone, durations: &mut Durations) -> Result<Window, Error> {
+    let tumbling = durations.parse("--tumbling", &job.tumbling)?;
+    let (sliding, slide) = (durations.parse("--sliding", &job.sliding)?, durations.parse("--slide", &job.slide)?);
+    let (session, cut) = (durations.parse("--session", &job.session)?, durations.parse("--cut", &job.cut)?);
+    let mut window = match (tumbling, sliding.zip(slide), session) {
+        (Some(size), None, None) => Window::tumbling(size.period()?),
+        (None, Some((size, slide)), None) => Window::sliding(size.period()?, slide.period()?),
+        (None, None, Some(gap)) => Window::session(gap.positive()?),
+        _ => return Err(usage("choose one window: --tumbling SIZE, --sliding SIZE --slide STEP, or --session GAP")),
+    };
+    if let Some(cut) = cut {
+        window = window.cut(cut.period()?);
+    }
+    let mut offset = durations.parse("--offset", &job.offset)?.map_or(Ok(0), Duration::signed)?;
+    if let Some(anchor) = &job.anchor {
+        let fault = |_| usage(format!("--anchor {} is not a date; write it as in 2024-01-31", quoted(anchor)));
+        let anchor: jiff::civil::DateTime = anchor.parse().map_err(fault)?;
+        offset = offset.saturating_add(anchor.time().duration_since(jiff::civil::Time::midnight()).as_micros() as i64);
+        window = window.anchor(anchor.year(), anchor.month(), anchor.day());
+    }
+    Ok(window.offset(offset).zone(zone.clone()))
+}
+
+/// Refuses a flag without the one it needs, and warns of one that can have no effect.
+fn check_pairs(job: &Job) -> Result<Vec<String>, Error> {
+    let (has_id, has_delay) = (job.id.is_some(), job.max_delay.is_some());
+    let lacking = |pairs: &[(&'static str, bool, &'static str, bool)]| -> Vec<(&str, &str)> {
+        pairs.iter().filter(|(_, given, _, met)| *given && !met).map(|&(flag, _, needed, _)| (flag, needed)).collect()
+    };
+    let errors = lacking(&[
+        ("--op", job.op.is_some(), "--id", has_id),
+        ("--revision", job.revision.is_some(), "--id", has_id),
+        ("--members", job.members, "--id", has_id),
+        ("--sliding", job.sliding.is_some(), "--slide", job.slide.is_some()),
+        ("--slide", job.slide.is_some(), "--sliding", job.sliding.is_some()),
+        ("--cut", job.cut.is_some(), "--session", job.session.is_some()),
+        ("--idle", job.idle.is_some(), "--source", job.source.is_some()),
+        ("--quiet-after", job.quiet_after.is_some(), "--max-delay", has_delay),
+    ]);
+    if let Some((flag, needed)) = errors.first() {
+        return Err(usage(format!("{flag} needs {needed}")));
+    }
+    let idle = lacking(&[
+        ("--lateness", job.lateness.is_some(), "--max-delay", has_delay),
+        ("--remember", job.remember.is_some(), "--max-delay", has_delay),
+        ("--source", job.source.is_some(), "--max-delay", has_delay),
+        ("--trigger-count", job.trigger_count.is_some(), "--emit triggered or changes", job.emit != Emit::Final),
+    ]);
+    Ok(idle.iter().map(|(flag, needed)| format!("{flag} has no effect without {needed}")).collect())
+}
+
+fn time_spelling(job: &Job, timestamps: bool) -> Result<Option<TimeSpelling>, Error> {
+    let for_timestamps = [
+        ("--timezone", job.timezone.is_some()),
+        ("--anchor", job.anchor.is_some()),
+        ("--time-unit", job.time_unit.is_some()),
+        ("--time-format", job.time_format.is_some()),
+        ("--max-future", job.max_future.as_ref().is_some_and(|limit| limit != "off")),
+        ("--quiet-after", job.quiet_after.is_some()),
+    ];
+    if !timestamps {
+        return match for_timestamps.iter().find(|(_, given)| *given) {
+            Some((flag, _)) => Err(usage(format!("{flag} is for timestamps; give the window a unit, as in 10s"))),
+            None => Ok(Some(TimeSpelling::Ticks)),
+        };
+    }
+    Ok(match (job.time_unit, job.time_format.as_deref()) {
+        (Some(_), Some(_)) => {
+            return Err(usage("--time-unit is for numbers and --time-format for text; give one of them"));
+        }
+        (None, Some("excel")) => Some(TimeSpelling::Serial),
+        (None, Some(pattern)) if pattern.contains('%') => Some(TimeSpelling::Pattern),
+        (None, Some(other)) => {
+            return Err(usage(format!(
+                "--time-format {} is not a strptime pattern such as '%d/%m/%Y %H:%M'",
+                quoted(other)
+            )));
+        }
+        (unit, None) => unit.map(|unit| match unit {
+            TimeUnit::S => TimeSpelling::Epoch(1_000_000_000),
+            TimeUnit::Ms => TimeSpelling::Epoch(1_000_000),
+            TimeUnit::Us => TimeSpelling::Epoch(1000),
+            TimeUnit::Ns => TimeSpelling::Epoch(1),
+        }),
+    })
+}
+
+pub(crate) fn read_options(format: Option<InputFormat>, separator: Option<&str>) -> Result<ReadOptions, Error> {
+    let separator = match separator.map(str::as_bytes) {
+        None => (format == Some(InputFormat::Tsv)).then_some(b'\t'),
+        Some(b"tab" | b"\\t") => Some(b'\t'),
+        Some(&[byte]) if !b"\"\r\n ".contains(&byte) => Some(byte),
+        Some(_) => return Err(usage("--separator must be tab, or one ASCII character other than a quote or a space")),
+    };
+    let format = format.map(|format| match format {
+        InputFormat::Csv | InputFormat::Tsv => Format::Csv,
+        InputFormat::Ndjson => Format::Ndjson,
+        InputFormat::Json => Format::Json,
+        InputFormat::Parquet => Format::Parquet,
+        InputFormat::Debezium => Format::Debezium,
+        InputFormat::AccessLog => Format::AccessLog,
+    });
+    // Large enough to make hand-offs rare, and small enough to be parsed while still in the cache.
+    Ok(ReadOptions { format, separator, chunk_bytes: 256 << 10 })
+}
+
+fn filter(text: &str, wanted: &mut Wanted) -> Result<Filter, Error> {
+    let parts = text.split_once('=').filter(|(field, _)| !field.ends_with(['<', '>']) && !matches!(*field, "" | "!"));
+    let (field, value) =
+        parts.ok_or_else(|| usage(format!("--where {} must be FIELD=VALUE or FIELD!=VALUE", quoted(text))))?;
+    let unequal = field.strip_suffix('!');
+    Ok(Filter { slot: wanted.slot(unequal.unwrap_or(field)), value: value.into(), equal: unequal.is_none() })
+}
+
+fn check_names(schema: &Schema, emit: Emit) -> Result<(), Error> {
+    let mut names = schema.names();
+    names.extend((emit != Emit::Final).then(|| "phase".into()));
+    names.sort();
+    match names.windows(2).find(|pair| pair[0] == pair[1]) {
+        Some(pair) => Err(usage(format!("two output columns would be named {}; drop or rename one", quoted(&pair[0])))),
+        None => Ok(()),
+    }
+}
+
+impl Plan {
+    pub fn new(job: &Job) -> Result<(Self, Feed), Error> {
+        let warnings = check_pairs(job)?;
+        let zone = job.timezone.as_deref().map_or_else(|| Ok(Zone::utc()), Zone::named)?;
+        let mut durations = Durations::default();
+        let window = window(job, &zone, &mut durations)?;
+        let timestamps = durations.are_timestamps();
+        let time = time_spelling(job, timestamps)?;
+        let max_delay = durations.elapsed("--max-delay", &job.max_delay)?;
+        let max_future = match job.max_future.as_deref() {
+            Some("off") => None,
+            None => (timestamps && max_delay.is_some()).then_some(DAY as u64),
+            Some(_) => durations.elapsed("--max-future", &job.max_future)?,
+        };
+        let quiet_after = durations.elapsed("--quiet-after", &job.quiet_after)?.map(std::time::Duration::from_micros);
+        let idle = durations.elapsed("--idle", &job.idle)?;
+
+        let mut aggregates = job.agg.iter().map(|agg| agg.parse()).collect::<Result<Vec<Agg>, _>>()?;
+        aggregates.extend(aggregates.is_empty().then(Agg::count));
+        let config = Config::new(window)
+            .aggregates(aggregates.clone())
+            .lateness(durations.elapsed("--lateness", &job.lateness)?.unwrap_or(0))
+            .members(job.members)
+            .append_only(job.id.is_none())
+            .hash_seed(RandomState::new().hash_one(0));
+        let config = durations.elapsed("--remember", &job.remember)?.into_iter().fold(config, Config::remember);
+        let options = FeedOptions {
+            tracker: max_delay.map(|delay| idle.into_iter().fold(Tracker::new(delay), Tracker::idle_after)),
+            sources: job.source.is_some(),
+            max_jump: durations.elapsed("--max-jump", &job.max_jump)?,
+            emit: match job.emit {
+                Emit::Final => engine::Emit::Final,
+                Emit::Triggered => engine::Emit::Triggered,
+                Emit::Changes => engine::Emit::Changes,
+            },
+        };
+        let feed = Feed::new(job.trigger_count.into_iter().fold(config, Config::trigger_count), options)?;
+
+        let mut wanted = Wanted::default();
+        let mut slot = |name: &Option<String>| name.as_ref().map(|name| wanted.slot(name));
+        let [time_slot, id, op, revision, source] =
+            [&Some(job.time.clone()), &job.id, &job.op, &job.revision, &job.source].map(&mut slot);
+        let keys: Vec<String> = job.key.iter().map(|key| key.trim().into()).collect();
+        let spec = RecordSpec {
+            keys: keys.iter().map(|key| wanted.slot(key)).collect(),
+            inputs: feed.layout().inputs.iter().map(|input| (wanted.slot(&input.field), input.numeric)).collect(),
+            filters: job.filter.iter().map(|text| filter(text, &mut wanted)).collect::<Result<_, _>>()?,
+            wanted: Wanted { time: time_slot, id, op, ..wanted },
+            revision,
+            source,
+            times: TimeReader { zone: zone.clone(), pattern: job.time_format.clone().unwrap_or_default() },
+        };
+        if spec.wanted.names.iter().any(String::is_empty) {
+            return Err(usage("a field's name must not be empty"));
+        }
+        let style =
+            job.decimal.map(|mark| if mark == DecimalMark::Comma { NumberStyle::Comma } else { NumberStyle::Point });
+        let spellings = Spellings { time, revision: None, numbers: vec![style; spec.inputs.len()] };
+        let clock = if timestamps { Clock::timestamps(zone) } else { Clock::ticks() };
+        let schema = Schema { keys, aggregates, members: job.members, clock };
+        check_names(&schema, job.emit)?;
+        let read = read_options(job.input_format, job.separator.as_deref())?;
+        Ok((Self { spec, spellings, read, schema, max_delay, max_future, quiet_after, warnings }, feed))
+    }
+}

@@ -1,0 +1,184 @@
+//! Accounts for refused records: counts them, shows the first few, and files them all.
+
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use retide_core::{Reason, Refusal, RowId, Time};
+use retide_formats::internal::{Chunk, Encoder, Place, WholeFile, write_json_string};
+
+use crate::{Error, Notice, Summary};
+
+const SHOWN: u64 = 5;
+
+/// A record's place in its input.
+#[derive(Clone, Copy)]
+pub(crate) struct Spot<'a> {
+    pub chunk: &'a Chunk,
+    /// The lines of the input before the chunk.
+    pub lines_before: u64,
+    pub place: Place,
+}
+
+impl Spot<'_> {
+    fn line(&self) -> u64 {
+        self.lines_before + u64::from(self.place.line) + 1
+    }
+}
+
+impl std::fmt::Display for Spot<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.chunk.input.name, self.line())
+    }
+}
+
+/// A record that moved the highest time by more than the delay.
+#[derive(Clone, Default)]
+struct Leap {
+    input: String,
+    line: u64,
+    from: Time,
+    to: Time,
+    /// Late records since, which would have been in time without it.
+    victims: u64,
+}
+
+pub(crate) struct Refusals<'a> {
+    pub counts: Summary,
+    notify: &'a mut dyn FnMut(Notice<'_>),
+    encoder: Encoder,
+    file: Option<(String, BufWriter<WholeFile>)>,
+    max_delay: u64,
+    latest_leap: Leap,
+    worst_leap: Leap,
+}
+
+impl<'a> Refusals<'a> {
+    pub fn new(notify: &'a mut dyn FnMut(Notice<'_>), encoder: Encoder, max_delay: Option<u64>) -> Self {
+        let (counts, file, latest_leap, worst_leap) = Default::default();
+        Self { counts, notify, encoder, file, max_delay: max_delay.unwrap_or(u64::MAX), latest_leap, worst_leap }
+    }
+
+    /// Live input may never end, so its rejects are written in place, as they come.
+    pub fn file_to(&mut self, path: &Path, live: bool) -> Result<(), Error> {
+        let name = path.display().to_string();
+        let file = if live { WholeFile::in_place(path) } else { WholeFile::create(path) };
+        self.file = Some((name.clone(), BufWriter::new(file.map_err(|error| Error::writing(&name, &error))?)));
+        Ok(())
+    }
+
+    pub fn notify(&mut self, notice: Notice<'_>) {
+        (self.notify)(notice);
+    }
+
+    pub fn invalid(&mut self, spot: Spot<'_>, reason: &str, message: &str) -> Result<(), Error> {
+        self.counts.invalid += 1;
+        self.report(spot, reason, message, None)
+    }
+
+    /// A record of this `time`, or a retraction, that the engine refused.
+    pub fn refused(&mut self, spot: Spot<'_>, time: Option<Time>, refusal: &Refusal) -> Result<(), Error> {
+        let reason = refusal.reason();
+        match reason {
+            Reason::Final | Reason::Sealed | Reason::Forgotten => self.counts.late += 1,
+            Reason::Jump | Reason::Future => self.counts.future += 1,
+            _ => self.counts.invalid += 1,
+        }
+        let would_be_in_time = |time: Time| time >= self.latest_leap.from.saturating_sub_unsigned(self.max_delay);
+        if matches!(reason, Reason::Final | Reason::Forgotten) && time.is_some_and(would_be_in_time) {
+            self.latest_leap.victims += 1;
+        }
+        if self.file.is_none() && self.counts.refused() > SHOWN {
+            return Ok(());
+        }
+        let clock = self.encoder.clock();
+        let subject = time.map_or("this retraction".into(), |time| format!("this record at {}", clock.spell(time)));
+        let message = match (reason, refusal.row()) {
+            (_, Some(row)) => {
+                let key = if row.key == Default::default() { String::new() } else { format!("{:?} ", row.key) };
+                let bounds = format!("[{}, {})", clock.spell(row.start), clock.spell(row.end));
+                format!("{subject} would touch the final row {key}{bounds}; raise --max-delay or --lateness")
+            }
+            (Reason::Sealed, _) => {
+                format!("{subject} names an id whose rows are final; raise --lateness to correct it")
+            }
+            (Reason::Forgotten, _) => {
+                format!("{subject} is older than what is remembered; raise --lateness or --remember")
+            }
+            (Reason::Jump, _) => format!("{subject} is more than --max-jump past the highest time so far"),
+            (Reason::Future, _) => format!("{subject} is too far past the wall clock; see --max-future"),
+            (Reason::UnknownId, _) => {
+                format!("{subject} names an id never seen; if deletes can come first, pass --revision")
+            }
+            _ => refusal.to_string(),
+        };
+        self.report(spot, reason.code(), &message, refusal.row())
+    }
+
+    fn report(&mut self, spot: Spot<'_>, reason: &str, message: &str, row: Option<&RowId>) -> Result<(), Error> {
+        if self.counts.refused() <= SHOWN {
+            self.notify(Notice::Refused(&format!("{spot}: {message} ({reason})")));
+        }
+        let Some((name, file)) = &mut self.file else { return Ok(()) };
+        let mut json = format!("{{\"line\":{}", spot.line()).into_bytes();
+        let record = spot.chunk.raw(spot.place);
+        for (field, text) in
+            [("file", &*spot.chunk.input.name), ("reason", reason), ("message", message), ("record", &record)]
+        {
+            json.extend(format!(",\"{field}\":").bytes());
+            write_json_string(text, &mut json);
+        }
+        if let Some(row) = row {
+            json.extend_from_slice(b",\"row\":");
+            self.encoder.encode_identity(row, &mut json);
+        }
+        json.extend_from_slice(b"}\n");
+        file.write_all(&json).map_err(|error| unwritable(name, &error))
+    }
+
+    #[inline]
+    pub fn leapt(&mut self, spot: Spot<'_>, from: Time, to: Time) {
+        if to.abs_diff(from) > self.max_delay {
+            self.keep_worst_leap();
+            let leap = &mut self.latest_leap;
+            leap.input.clone_from(&spot.chunk.input.name);
+            (leap.line, leap.from, leap.to, leap.victims) = (spot.line(), from, to, 0);
+        }
+    }
+
+    fn keep_worst_leap(&mut self) {
+        if self.latest_leap.victims > self.worst_leap.victims {
+            self.worst_leap = self.latest_leap.clone();
+        }
+    }
+
+    pub fn flush(&mut self) -> Result<(), Error> {
+        self.file.as_mut().map_or(Ok(()), |(name, file)| file.flush().map_err(|error| unwritable(name, &error)))
+    }
+
+    /// Says what is left to say, and makes the file of rejects appear.
+    pub fn finish(&mut self) -> Result<(), Error> {
+        if let Some(unshown @ 1..) = self.counts.refused().checked_sub(SHOWN) {
+            let place = self
+                .file
+                .as_ref()
+                .map_or("--rejects FILE lists them all".into(), |(name, _)| format!("all are in {name}"));
+            self.notify(Notice::Warning(&format!("{unshown} more were refused; {place}")));
+        }
+        self.keep_worst_leap();
+        let Leap { input, line, to, victims, .. } = self.worst_leap.clone();
+        if victims >= 3 && victims * 2 >= self.counts.late {
+            let to = self.encoder.clock().spell(to);
+            let remedy = "if its time is wrong, remove it or pass --max-jump";
+            self.notify(Notice::Warning(&format!(
+                "{input}:{line}: this record's jump to {to} made {victims} others late; {remedy}"
+            )));
+        }
+        let Some((name, file)) = self.file.take() else { return Ok(()) };
+        file.into_inner().map_err(Into::into).and_then(WholeFile::commit).map_err(|error| unwritable(&name, &error))
+    }
+}
+
+/// Unlike the output, rejects that nobody reads any more are lost data, so a closed pipe is a failure too.
+fn unwritable(name: &str, error: &std::io::Error) -> Error {
+    Error::new("write", format!("cannot write {name}: {error}"))
+}

@@ -1,0 +1,237 @@
+//! Sets a job up with its inputs and outputs, and runs it.
+
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use retide_formats::internal::{self as formats, Encoder, Reader, Source, Target, WholeFile, Writer};
+
+use crate::board::{Board, Closer};
+use crate::driver::Driver;
+use crate::plan::Plan;
+use crate::refusals::Refusals;
+use crate::{Emit, Error, Job, Notice, OutputFormat, Summary, usage};
+
+/// One engine cannot keep more threads than this busy, and each costs memory.
+const MAX_THREADS: usize = 12;
+
+enum Output {
+    Stdout,
+    File(PathBuf),
+    Stream(Box<dyn Write + Send>),
+}
+
+/// A [`Job`] with its inputs and outputs. By default it reads standard input and writes standard output.
+pub struct Run<'a> {
+    job: Job,
+    inputs: Vec<Source>,
+    output: Output,
+    rejects: Option<PathBuf>,
+    threads: Option<usize>,
+    chunk_bytes: Option<usize>,
+    notify: Box<dyn FnMut(Notice<'_>) + 'a>,
+    interrupt: Arc<AtomicBool>,
+}
+
+impl<'a> Run<'a> {
+    /// A run of `job`.
+    pub fn new(job: Job) -> Self {
+        let (inputs, rejects, threads, chunk_bytes, interrupt) = Default::default();
+        Self { job, inputs, output: Output::Stdout, rejects, threads, chunk_bytes, notify: Box::new(|_| {}), interrupt }
+    }
+
+    /// Adds a file to the inputs, which are read in the order given.
+    #[must_use]
+    pub fn input_file(mut self, path: impl AsRef<Path>) -> Self {
+        self.inputs.push(Source::Path(path.as_ref().into()));
+        self
+    }
+
+    /// Adds a live stream to the inputs. Rows are written as soon as they are due. `name` is for messages.
+    #[must_use]
+    pub fn input_stream(mut self, name: impl Into<String>, stream: impl Read + Send + 'static) -> Self {
+        self.inputs.push(Source::Stream(name.into(), Box::new(stream)));
+        self
+    }
+
+    /// Writes to a file, which appears whole or not at all.
+    #[must_use]
+    pub fn output_file(mut self, path: impl AsRef<Path>) -> Self {
+        self.output = Output::File(path.as_ref().into());
+        self
+    }
+
+    /// Writes to a stream.
+    #[must_use]
+    pub fn output_stream(mut self, stream: impl Write + Send + 'static) -> Self {
+        self.output = Output::Stream(Box::new(stream));
+        self
+    }
+
+    /// Writes every refused record to a file, as NDJSON.
+    #[must_use]
+    pub fn rejects_file(mut self, path: impl AsRef<Path>) -> Self {
+        self.rejects = Some(path.as_ref().into());
+        self
+    }
+
+    /// Uses at most this many threads, instead of all cores. The output is the same for any number.
+    #[must_use]
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// For tests: no result depends on it.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn chunk_bytes(mut self, bytes: usize) -> Self {
+        self.chunk_bytes = Some(bytes.clamp(1, 1 << 20));
+        self
+    }
+
+    /// Calls `notify`, on the thread that executes, with progress, warnings and the first few refusals.
+    #[must_use]
+    pub fn on_notice(mut self, notify: impl FnMut(Notice<'_>) + 'a) -> Self {
+        self.notify = Box::new(notify);
+        self
+    }
+
+    /// Stops soon after `flag` is set, without making anything final.
+    #[must_use]
+    pub fn interrupt_on(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.interrupt = flag;
+        self
+    }
+
+    /// Runs to the end of the input. Refused records are no error: they are in the [`Summary`].
+    pub fn execute(mut self) -> Result<Summary, Error> {
+        let (mut plan, feed) = Plan::new(&self.job)?;
+        plan.read.chunk_bytes = self.chunk_bytes.unwrap_or(plan.read.chunk_bytes);
+        plan.warnings.iter().for_each(|warning| (self.notify)(Notice::Warning(warning)));
+        let total_bytes = self.check_paths()?;
+        if self.inputs.is_empty() {
+            self.inputs.push(Source::Stream("stdin".into(), Box::new(io::stdin())));
+        }
+        let (live, terminal) =
+            (total_bytes.is_none(), matches!(self.output, Output::Stdout) && io::stdout().is_terminal());
+        let encoder = Encoder::new(plan.schema.clone(), self.output_format(terminal)?, terminal);
+        let writer = open_output(self.output, &encoder, live)?;
+        let mut refusals = Refusals::new(&mut self.notify, encoder.clone(), plan.max_delay);
+        self.rejects.iter().try_for_each(|path| refusals.file_to(path, live))?;
+
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = self.threads.unwrap_or_else(cores).clamp(1, MAX_THREADS);
+        let board = Board::new(plan.spec.clone(), feed.layout(), plan.spellings.clone(), encoder, writer, threads);
+        let files = self.inputs.iter().map(|input| input.file().map(Path::to_owned)).collect();
+        let reader = Reader::new(self.inputs, plan.spec.wanted.clone(), plan.read.clone());
+        let bytes_read = Arc::clone(&reader.bytes_read);
+        match live {
+            true => board.read_live(reader).map_err(|error| Error::reading("the input", error))?,
+            false => board.read_files(reader),
+        }
+        let mut driver = Driver {
+            plan: &plan,
+            board: &board,
+            feed,
+            refusals,
+            files,
+            bytes_read,
+            total_bytes,
+            interrupt: &self.interrupt,
+        };
+        let writer = std::thread::scope(|scope| {
+            let _closer = Closer(&board);
+            // A helper that cannot be started only makes the run slower.
+            (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, || board.help())));
+            // Rows that were final before a failure still reach a stream.
+            let (result, writer) = (driver.run(), board.drain());
+            result.and(writer)
+        })?;
+        if !driver.refusals.counts.interrupted {
+            // Rejects first: if they cannot be kept, an output file must not claim a finished run.
+            driver.refusals.finish()?;
+            writer.finish()?;
+        }
+        Ok(driver.refusals.counts)
+    }
+
+    /// Checks that the inputs exist and that no output would overwrite one. Gives their size, if all are plain files.
+    fn check_paths(&self) -> Result<Option<u64>, Error> {
+        let output = if let Output::File(path) = &self.output { Some(path) } else { None };
+        let written: Vec<&PathBuf> = output.into_iter().chain(&self.rejects).collect();
+        let is_same = |a: &Path, b: &Path| match a.exists() {
+            true => a.is_file() && b.is_file() && same_file::is_same_file(a, b).unwrap_or(false),
+            false => std::path::absolute(a).ok() == std::path::absolute(b).ok(),
+        };
+        let is_stdin = |path: &Path| {
+            path.is_file()
+                && same_file::Handle::stdin()
+                    .is_ok_and(|stdin| same_file::Handle::from_path(path).is_ok_and(|file| file == stdin))
+        };
+        let clash = |path: &Path| {
+            usage(format!("{} would be overwritten while it is in use; write to another file", path.display()))
+        };
+        if let Some(path) = written.iter().find(|path| self.inputs.is_empty() && is_stdin(path)) {
+            return Err(clash(path));
+        } else if let [output, rejects] = written[..]
+            && is_same(output, rejects)
+        {
+            return Err(clash(output));
+        }
+        let mut total = (!self.inputs.is_empty()).then_some(0);
+        for input in &self.inputs {
+            let mut size = None;
+            if let Source::Path(path) = input {
+                let metadata = path.metadata().map_err(|error| Error::reading(&input.name(), error))?;
+                written
+                    .iter()
+                    .try_for_each(|written| if is_same(path, written) { Err(clash(path)) } else { Ok(()) })?;
+                size = metadata.is_file().then_some(metadata.len());
+            }
+            total = total.zip(size).map(|(total, size)| total + size);
+        }
+        Ok(total)
+    }
+
+    fn output_format(&self, terminal: bool) -> Result<formats::OutputFormat, Error> {
+        let extension = if let Output::File(path) = &self.output { path.extension() } else { None };
+        let by_extension = match extension.map(|extension| extension.to_string_lossy().to_ascii_lowercase()).as_deref()
+        {
+            _ if self.job.output_format.is_some() => self.job.output_format,
+            Some("csv") => Some(OutputFormat::Csv),
+            Some("parquet" | "pq") => Some(OutputFormat::Parquet),
+            Some(other @ ("gz" | "zst" | "zip" | "tsv" | "xlsx" | "xls")) => {
+                return Err(usage(format!(
+                    "retide does not write .{other} files; use .csv, .ndjson or .parquet, or pass --output-format"
+                )));
+            }
+            _ => None,
+        };
+        match (by_extension, self.job.emit) {
+            (None, Emit::Final) if terminal => Ok(formats::OutputFormat::Table),
+            (None | Some(OutputFormat::Ndjson), _) => Ok(formats::OutputFormat::Ndjson),
+            (Some(OutputFormat::Parquet), _) if terminal => {
+                Err(usage("Parquet is not for a terminal; pass --output FILE"))
+            }
+            (Some(OutputFormat::Parquet), Emit::Final) => Ok(formats::OutputFormat::Parquet),
+            (Some(OutputFormat::Csv), Emit::Final) => Ok(formats::OutputFormat::Csv),
+            (Some(OutputFormat::Table), Emit::Final) => Ok(formats::OutputFormat::Table),
+            _ => Err(usage("a changelog is NDJSON; name the file .ndjson, and leave --output-format out")),
+        }
+    }
+}
+
+fn open_output(output: Output, encoder: &Encoder, live: bool) -> Result<Writer, Error> {
+    let (name, target) = match output {
+        Output::Stdout => ("standard output".into(), Target::Stream(Box::new(io::stdout()))),
+        Output::Stream(stream) => ("the output".into(), Target::Stream(stream)),
+        Output::File(path) => {
+            let name = path.display().to_string();
+            let file = WholeFile::create(&path).map_err(|error| Error::writing(&name, &error))?;
+            (name, Target::File(file))
+        }
+    };
+    Writer::new(name, target, encoder, live)
+}
