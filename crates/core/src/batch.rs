@@ -2,7 +2,7 @@
 
 use crate::aggregate::Input;
 use crate::key::{Head, KeyRef};
-use crate::state::{Digest, Edit, Put};
+use crate::state::{Digest, Edit, Put, prefetch};
 use crate::{Decimal, Time, Value};
 
 /// What a feed needs in its batches.
@@ -57,7 +57,7 @@ struct Extent {
 
 pub(crate) struct Record {
     head: Head,
-    hash: u64,
+    pub hash: u64,
     pub time: Time,
     long_key: Extent,
     pub op: Op,
@@ -67,31 +67,32 @@ pub(crate) struct Record {
 pub struct Batch {
     layout: Layout,
     pub(crate) records: Vec<Record>,
-    /// Push a record's values here before the record, or none for nulls.
-    pub values: Vec<Value>,
+    /// Those of later records are left over from earlier use, so that a number can be overwritten in place.
+    values: Vec<Value>,
     pub(crate) digests: Vec<Digest>,
     ids: Vec<Extent>,
     sources: Vec<Extent>,
     revisions: Vec<Decimal>,
     text: String,
+    has_renames: bool,
 }
 
 impl Batch {
     /// An empty batch.
     pub fn new(layout: &Layout) -> Self {
-        let (records, values, digests, ids, sources, revisions, text) = Default::default();
-        Self { layout: layout.clone(), records, values, digests, ids, sources, revisions, text }
+        let (records, values, digests, ids, sources, revisions, text, has_renames) = Default::default();
+        Self { layout: layout.clone(), records, values, digests, ids, sources, revisions, text, has_renames }
     }
 
     /// Empties it, keeping its memory.
     pub fn clear(&mut self) {
         self.records.clear();
-        self.values.clear();
         self.digests.clear();
         self.ids.clear();
         self.sources.clear();
         self.revisions.clear();
         self.text.clear();
+        self.has_renames = false;
     }
 
     /// How many records it has.
@@ -111,10 +112,32 @@ impl Batch {
         matches!(op, Op::Put | Op::Filtered { timed: true }).then_some(time)
     }
 
-    /// Drops the values of a record that will not be pushed after all.
-    #[inline]
-    pub fn discard_values(&mut self) {
-        self.values.truncate(self.records.len() * self.layout.inputs.len());
+    #[inline(always)]
+    fn next_value(&mut self, input: usize) -> &mut Value {
+        let at = self.records.len() * self.layout.inputs.len() + input;
+        if at >= self.values.len() {
+            self.values.resize(at + 64, Value::Null);
+        }
+        &mut self.values[at]
+    }
+
+    /// Sets a value of the next record. A put needs one for each input.
+    pub fn set_value(&mut self, input: usize, value: Value) {
+        *self.next_value(input) = value;
+    }
+
+    /// [`Self::set_value`] for a number.
+    #[inline(always)]
+    pub fn set_number(&mut self, input: usize, number: Decimal) {
+        self.next_value(input).set_number(number);
+    }
+
+    /// Adds a rename before the record whose values are set.
+    pub fn push_rename(&mut self, draft: Draft<'_>) {
+        let values: Vec<Value> = (0..self.layout.inputs.len()).map(|input| self.next_value(input).clone()).collect();
+        self.push(Draft { op: Op::Rename, ..draft });
+        self.has_renames = true;
+        values.into_iter().enumerate().for_each(|(input, value)| self.set_value(input, value));
     }
 
     #[inline]
@@ -131,12 +154,11 @@ impl Batch {
         let long_key = if head.is_whole() { Extent { start: 0, end: 0 } } else { self.keep(draft.key) };
         let hash = KeyRef::new(head, draft.key, self.layout.seed).hash;
         self.records.push(Record { head, hash, time: draft.time, long_key, op: draft.op });
-        if self.values.len() != self.records.len() * self.layout.inputs.len() {
-            self.values.resize(self.records.len() * self.layout.inputs.len(), Value::Null);
-        }
         if self.layout.ids {
             self.digests.push(Digest::of(draft.id));
-            self.revisions.extend(draft.revision);
+            if let Some(revision) = draft.revision {
+                self.revisions.push(revision);
+            }
             if self.layout.id_text {
                 let id = self.keep(draft.id);
                 self.ids.push(id);
@@ -148,9 +170,36 @@ impl Batch {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn text(&self, extent: Option<&Extent>) -> &str {
-        extent.map_or("", |extent| &self.text[extent.start as usize..extent.end as usize])
+        match extent {
+            Some(extent) => &self.text[extent.start as usize..extent.end as usize],
+            None => "",
+        }
+    }
+
+    /// Another core wrote the batch, so even reading it in order is slow without this.
+    #[inline(always)]
+    pub(crate) fn expect(&self, index: usize) {
+        self.records.get(index).into_iter().for_each(prefetch);
+        self.values.get(index * self.layout.inputs.len()).into_iter().for_each(prefetch);
+        self.digests.get(index).into_iter().for_each(prefetch);
+    }
+
+    /// Whether each record stands alone, and has no revision.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.revisions.is_empty() & !self.has_renames
+    }
+
+    #[inline(always)]
+    pub(crate) fn digest(&self, index: usize) -> Digest {
+        self.digests.get(index).copied().unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub(crate) fn id(&self, index: usize) -> &str {
+        self.text(self.ids.get(index))
     }
 
     #[inline]
@@ -158,7 +207,7 @@ impl Batch {
         self.text(self.sources.get(index))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put(&self, index: usize) -> Put<'_> {
         let (record, width) = (&self.records[index], self.layout.inputs.len());
         let long = self.text(Some(&record.long_key).filter(|_| !record.head.is_whole()));
@@ -169,8 +218,8 @@ impl Batch {
     #[inline]
     pub(crate) fn edit(&self, index: usize) -> Edit<'_> {
         Edit {
-            digest: self.digests.get(index).copied().unwrap_or_default(),
-            id: self.text(self.ids.get(index)),
+            digest: self.digest(index),
+            id: self.id(index),
             revision: self.revisions.get(index).copied(),
             put: (self.records[index].op == Op::Put).then(|| self.put(index)),
         }

@@ -20,6 +20,8 @@ pub struct Config {
     pub(crate) max_events: Option<u64>,
     pub(crate) report_events: bool,
     pub(crate) hash_seed: u64,
+    /// Whether ids come as the numbers that a [`Numbering`](crate::state::Numbering) gave them.
+    pub(crate) numbered_ids: bool,
 }
 
 /// The part of a config that gives state its meaning. A snapshot stores it, and opens only with the same.
@@ -46,6 +48,7 @@ impl Config {
             max_events: None,
             report_events: false,
             hash_seed: 0,
+            numbered_ids: false,
         }
     }
 

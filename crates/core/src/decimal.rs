@@ -116,18 +116,47 @@ impl Decimal {
         (i128::from(quotient) * ONE == self.scaled()).then_some(quotient)
     }
 
+    // `Ord::min` and `max` on a packed type go through memory, which stalls a fold over many values.
+    #[inline(always)]
+    pub(crate) fn lesser(self, other: Self) -> Self {
+        Self(self.scaled().min(other.scaled()))
+    }
+
+    #[inline(always)]
+    pub(crate) fn greater(self, other: Self) -> Self {
+        Self(self.scaled().max(other.scaled()))
+    }
+
     pub(crate) fn from_big(scaled: &BigInt) -> Option<Self> {
         Self::from_scaled(i128::try_from(scaled).ok()?)
     }
 }
 
 /// Appends the shortest exact spelling of `decimal`.
-#[inline]
+#[inline(always)]
 pub fn write_decimal(decimal: Decimal, out: &mut Vec<u8>) {
-    let mut digits = itoa::Buffer::new();
-    if let Some(integer) = decimal.to_i64() {
-        return out.extend_from_slice(digits.format(integer).as_bytes());
+    match decimal.to_i64() {
+        Some(small @ 0..100_000_000) => write_small(small as u64, out),
+        Some(integer) => out.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes()),
+        None => write_any(decimal, out),
     }
+}
+
+/// Splits a number into eight digits at once, so that no branch depends on its length.
+#[inline(always)]
+fn write_small(number: u64, out: &mut Vec<u8>) {
+    let fours = (number / 10_000) | (number % 10_000) << 32;
+    let hundreds = ((fours * 5243) >> 19) & 0x0000_007f_0000_007f;
+    let twos = hundreds | (fours - hundreds * 100) << 16;
+    let tens = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
+    let digits = tens | (twos - tens * 10) << 8;
+    let zeros = (digits | 1 << 56).trailing_zeros() / 8;
+    out.extend_from_slice(&((digits | 0x3030_3030_3030_3030) >> (zeros * 8)).to_le_bytes());
+    out.truncate(out.len() - zeros as usize);
+}
+
+fn write_any(decimal: Decimal, out: &mut Vec<u8>) {
+    let mut digits = itoa::Buffer::new();
     let magnitude = decimal.scaled().unsigned_abs();
     let whole = magnitude / ONE as u128;
     if decimal < Decimal::ZERO {
@@ -292,6 +321,13 @@ mod tests {
             ("99999999999999999999.999999999999999999", "99999999999999999999.999999999999999999"),
         ] {
             assert_eq!(respelled(text), Ok((shortest.into(), false)), "{text}");
+        }
+    }
+
+    #[test]
+    fn small_integers_agree_with_the_standard_library() {
+        for integer in (0..20_000).chain((0..=100_000_001).step_by(9973)).chain([99_999_999_i64, 100_000_000]) {
+            assert_eq!(Decimal::from(integer).to_string(), integer.to_string());
         }
     }
 

@@ -3,13 +3,11 @@
 use std::ops::ControlFlow;
 
 use crate::batch::{Batch, Layout, Op};
-use crate::state::{Effect, State};
+use crate::state::{Ahead, Effect, FAR, Numbering, State};
 use crate::{Config, Delta, Error, Outcome, Reason, Refusal, Row, Time, Tracker, outcome};
 
 /// After this many records in a row that are too far ahead, the gap in time is taken to be real.
 pub const MAX_AHEAD_IN_A_ROW: u32 = 100;
-/// How many records ahead their ids' places in memory are loaded.
-const LOOKAHEAD: usize = 32;
 
 /// What a feed hands out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,6 +86,7 @@ impl Feed {
     /// A feed that has seen nothing.
     pub fn new(mut config: Config, options: FeedOptions) -> Result<Self, Error> {
         config.settings.lean = true;
+        config.numbered_ids = !config.settings.append_only && config.settings.remember.is_none();
         let state = State::new(config, options.emit != Emit::Final)?;
         let (deltas, taken) = Default::default();
         Ok(Self { state, options, highest: None, ahead_in_a_row: 0, wasteful_for: 0, deltas, taken })
@@ -104,20 +103,25 @@ impl Feed {
         }
     }
 
+    /// If there is one, every batch must go through this same numbering before it is processed.
+    pub fn numbering(&self) -> Option<Numbering> {
+        self.state.config.numbered_ids.then(|| Numbering::new(self.state.config.hash_seed))
+    }
+
     /// The watermark, once there is one.
     pub fn watermark(&self) -> Option<Time> {
         self.state.watermark()
     }
 
     /// Applies a batch. A record after `latest` is refused as being in the future.
-    pub fn process(&mut self, batch: &Batch, latest: Time, sink: &mut impl Sink) -> Result<(), Stop> {
-        for from in (0..batch.len()).step_by(LOOKAHEAD) {
-            let until = batch.len().min(from + LOOKAHEAD);
-            let digests = batch.digests.get(from..until).unwrap_or_default();
-            std::hint::black_box(digests.iter().fold(0, |seen, digest| seen ^ self.state.touch_id(*digest)));
-            for index in from..until {
-                self.record(batch, index, latest, sink)?;
+    pub fn process(&mut self, batch: &Batch, latest: Time, sink: &mut dyn Sink) -> Result<(), Stop> {
+        let mut ahead = Ahead::default();
+        for index in 0..batch.len() {
+            if let Some(record) = batch.records.get(index + FAR) {
+                batch.expect(index + 4 * FAR);
+                self.state.expect(&mut ahead, index, batch.digests.get(index + FAR), record.hash);
             }
+            self.record(batch, index, latest, sink)?;
         }
         // Memory that fills again soon, as between tumbling windows, is not worth giving back.
         match self.state.waste() {
@@ -129,7 +133,7 @@ impl Feed {
     }
 
     #[inline(always)]
-    fn record(&mut self, batch: &Batch, index: usize, latest: Time, sink: &mut impl Sink) -> Result<(), Stop> {
+    fn record(&mut self, batch: &Batch, index: usize, latest: Time, sink: &mut dyn Sink) -> Result<(), Stop> {
         let (op, time) = (batch.records[index].op, batch.records[index].time);
         let timed = matches!(op, Op::Put | Op::Filtered { timed: true }) && self.state.is_valid_time(time);
         if timed {
@@ -139,8 +143,8 @@ impl Feed {
             }
             self.ahead_in_a_row = 0;
         }
-        if (op == Op::Put) & timed & (self.options.emit == Emit::Final) && self.state.can_append(time) {
-            self.state.append(&batch.put(index), "");
+        let is_plain = (op == Op::Put) & timed & (self.options.emit == Emit::Final) & batch.is_plain();
+        if is_plain && self.state.put_plainly(&batch.put(index), batch.digest(index), batch.id(index)) {
             self.taken.applied += 1;
         } else if op == Op::Rename {
             return Ok(());
@@ -165,13 +169,13 @@ impl Feed {
     }
 
     #[cold]
-    fn refuse_ahead(&mut self, index: usize, reason: Reason, sink: &mut impl Sink) -> Result<(), Stop> {
+    fn refuse_ahead(&mut self, index: usize, reason: Reason, sink: &mut dyn Sink) -> Result<(), Stop> {
         check(sink.refused(index, reason.into()))?;
         self.ahead_in_a_row += 1;
         if self.ahead_in_a_row < MAX_AHEAD_IN_A_ROW { Ok(()) } else { Err(Stop::Ahead(index, reason)) }
     }
 
-    #[inline]
+    #[inline(never)]
     fn edit(&mut self, batch: &Batch, index: usize) -> Result<(), Refusal> {
         let edit = batch.edit(index);
         let renamed = index.checked_sub(1).filter(|&old| batch.records[old].op == Op::Rename);
@@ -204,8 +208,7 @@ impl Feed {
     }
 
     /// Raises the watermark to `to`, unless it is there already. [`Time::MAX`] ends the input.
-    #[inline]
-    pub fn advance(&mut self, to: Time, sink: &mut impl Sink) -> Result<(), Stop> {
+    pub fn advance(&mut self, to: Time, sink: &mut dyn Sink) -> Result<(), Stop> {
         // At the end everything is about to be dropped anyway.
         let forget = to != Time::MAX;
         match self.options.emit {
@@ -217,7 +220,7 @@ impl Feed {
     }
 
     /// Hands out the net deltas since the last version, if there are any or a changelog is to be ended.
-    fn publish(&mut self, sink: &mut impl Sink) -> Result<(), Stop> {
+    fn publish(&mut self, sink: &mut dyn Sink) -> Result<(), Stop> {
         outcome::net(&mut self.deltas);
         let mut outcome = Outcome::new(self.state.version + 1, self.watermark(), std::mem::take(&mut self.deltas));
         if self.options.emit == Emit::Triggered {

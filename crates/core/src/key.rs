@@ -17,7 +17,7 @@ const INLINE_BYTES: usize = 15;
 pub struct Head([u8; 16]);
 
 impl Head {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(encoded: &[u8]) -> Self {
         let len = encoded.len();
         // Overlapping loads of fixed size are several times faster here than a copy of varying length.
@@ -131,7 +131,7 @@ pub(crate) struct KeyRef<'a> {
 }
 
 impl<'a> KeyRef<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(head: Head, long: &'a str, seed: u64) -> Self {
         let bits = u128::from_le_bytes(head.0);
         let hash = match head.is_whole() {
@@ -141,7 +141,7 @@ impl<'a> KeyRef<'a> {
         Self { head, long, hash }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is(&self, key: &Key) -> bool {
         self.head == key.head && key.long.as_deref().is_none_or(|long| long == self.long)
     }

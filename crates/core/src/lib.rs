@@ -53,5 +53,6 @@ pub mod internal {
     pub use crate::decimal::{NumberFault, read_decimal, write_decimal};
     pub use crate::feed::{Emit, Feed, FeedOptions, MAX_AHEAD_IN_A_ROW, Sink, Stop, Taken};
     pub use crate::key::{encode_part, encoded_bytes};
+    pub use crate::state::Numbering;
     pub use crate::window::{FIRST_CIVIL, LAST_CIVIL};
 }

@@ -53,15 +53,6 @@ impl Sum {
     pub fn to_big(self) -> BigInt {
         (BigInt::from(self.high) << 128) + self.bottom()
     }
-
-    /// The value of a sum of scaled decimals.
-    #[inline]
-    pub fn to_value(self) -> Value {
-        match self.to_i128().and_then(Decimal::from_scaled) {
-            Some(decimal) => Value::Number(decimal),
-            None => scaled_value(&self.to_big()),
-        }
-    }
 }
 
 /// The value `scaled` / 10^18, however large.

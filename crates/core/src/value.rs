@@ -86,6 +86,16 @@ impl Value {
         }
     }
 
+    /// Overwrites a number in place. A whole new value would be written in pieces and then copied in
+    /// larger ones, which stalls the processor.
+    #[inline(always)]
+    pub(crate) fn set_number(&mut self, number: Decimal) {
+        match self {
+            Self::Number(held) => *held = number,
+            other => *other = Self::Number(number),
+        }
+    }
+
     /// The text, if this is text.
     pub fn as_text(&self) -> Option<&str> {
         match self {

@@ -163,7 +163,7 @@ impl Rows {
     fn time(&mut self, node: &Node<'_>) -> Result<Time, Flaw> {
         let Kind::Text(text) = &node.kind else { return node.integer() };
         self.has_timestamps = true;
-        self.times.read(Cell::Text(text), &mut Some(TimeSpelling::Iso)).map_err(|_| node.expected("an RFC 3339 time"))
+        self.times.read(&Cell::Text(text), &mut Some(TimeSpelling::Iso)).map_err(|_| node.expected("an RFC 3339 time"))
     }
 
     fn row(&mut self, node: &Node<'_>, default_phase: Option<Phase>) -> Result<Row, Flaw> {

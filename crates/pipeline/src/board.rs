@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use retide_core::internal::Layout;
+use retide_core::internal::{Feed, Layout, Numbering};
 use retide_core::{Outcome, Row};
 use retide_formats::internal::{Chunk, Encoder, Parsed, Reader, RecordSpec, Spellings, Writer};
 
@@ -72,6 +72,7 @@ pub(crate) struct Board {
     changed: Condvar,
     spec: RecordSpec,
     layout: Layout,
+    numbering: Option<Mutex<Numbering>>,
     initial_spellings: Spellings,
     encoder: Encoder,
     /// How many chunks, and how many loads, may be under way. It bounds memory.
@@ -97,7 +98,7 @@ impl Drop for Closer<'_> {
 impl Board {
     pub fn new(
         spec: RecordSpec,
-        layout: Layout,
+        feed: &Feed,
         spellings: Spellings,
         encoder: Encoder,
         writer: Writer,
@@ -105,7 +106,9 @@ impl Board {
     ) -> Arc<Self> {
         let tasks = Tasks { spellings: (0, spellings.clone()), writer: Some(writer), ..Tasks::default() };
         let (tasks, in_flight) = (Mutex::new(tasks), if threads == 1 { 1 } else { threads as u64 + 3 });
+        let (layout, numbering) = (feed.layout(), feed.numbering().map(Mutex::new));
         Arc::new(Self {
+            numbering,
             tasks,
             changed: Condvar::new(),
             spec,
@@ -220,7 +223,7 @@ impl Board {
                 let assumed = if *input == chunk.input.index { decided } else { &self.initial_spellings }.clone();
                 let mut parsed = tasks.spare_parsed.pop().unwrap_or_else(|| Parsed::new(&self.layout));
                 drop(tasks);
-                parsed.fill(&chunk, &self.spec, &assumed, None);
+                self.parse(&chunk, &assumed, &mut parsed);
                 tasks = self.lock();
                 Ok(Next::Work(Box::new(Work { chunk, parsed, assumed })))
             }
@@ -229,6 +232,14 @@ impl Board {
         tasks.parsed.insert(number, next);
         self.changed.notify_all();
         Ok(tasks)
+    }
+
+    /// Makes a chunk ready for the engine.
+    pub fn parse(&self, chunk: &Chunk, spellings: &Spellings, parsed: &mut Parsed) {
+        parsed.fill(chunk, &self.spec, spellings, None);
+        if let Some(numbering) = &self.numbering {
+            numbering.lock().unwrap_or_else(PoisonError::into_inner).assign(&mut parsed.batch);
+        }
     }
 
     /// The next chunk in order. The caller helps with other tasks until it is there.

@@ -108,13 +108,13 @@ impl Driver<'_> {
             (at.lines, at.spellings) = (input.lines_skipped, self.plan.spellings.clone());
         }
         if work.assumed != at.spellings {
-            work.parsed.fill(&work.chunk, &self.plan.spec, &at.spellings, None);
+            self.board.parse(&work.chunk, &at.spellings, &mut work.parsed);
         }
         while let Some(ambiguity) = &work.parsed.ambiguity
             && let Some(settled) = self.look_ahead(input.index, ambiguity, &work.parsed.spellings)
             && at.spellings.settle(ambiguity, &settled)
         {
-            work.parsed.fill(&work.chunk, &self.plan.spec, &at.spellings, None);
+            self.board.parse(&work.chunk, &at.spellings, &mut work.parsed);
         }
         at.spellings.clone_from(&work.parsed.spellings);
     }

@@ -123,7 +123,7 @@ impl<'a> Run<'a> {
 
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let threads = self.threads.unwrap_or_else(cores).clamp(1, MAX_THREADS);
-        let board = Board::new(plan.spec.clone(), feed.layout(), plan.spellings.clone(), encoder, writer, threads);
+        let board = Board::new(plan.spec.clone(), &feed, plan.spellings.clone(), encoder, writer, threads);
         let files = self.inputs.iter().map(|input| input.file().map(Path::to_owned)).collect();
         let reader = Reader::new(self.inputs, plan.spec.wanted.clone(), plan.read.clone());
         let bytes_read = Arc::clone(&reader.bytes_read);

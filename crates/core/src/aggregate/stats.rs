@@ -34,8 +34,7 @@ impl Stats {
             Value::Number(number) => {
                 self.count += 1;
                 self.sum.add(number.scaled());
-                self.min = self.min.min(number);
-                self.max = self.max.max(number);
+                self.widen(number, number);
             }
             Value::Null => {}
             _ => self.count += 1,
@@ -46,19 +45,32 @@ impl Stats {
     pub fn merge(&mut self, other: &Self) {
         self.count += other.count;
         self.sum.merge(other.sum);
-        self.min = self.min.min(other.min);
-        self.max = self.max.max(other.max);
+        self.widen(other.min, other.max);
     }
 
-    #[inline]
+    #[inline(always)]
+    fn widen(&mut self, min: Decimal, max: Decimal) {
+        (self.min, self.max) = (self.min.lesser(min), self.max.greater(max));
+    }
+
+    /// The value, if it is a number that needs no wide arithmetic.
+    #[inline(always)]
+    pub(super) fn plain(&self, stat: Stat) -> Option<Decimal> {
+        match stat {
+            Stat::Count => Some(self.count.into()),
+            _ if self.count == 0 => None,
+            Stat::Sum => Decimal::from_scaled(self.sum.to_i128()?),
+            Stat::Min => Some(self.min),
+            Stat::Max => Some(self.max),
+            Stat::Avg => None,
+        }
+    }
+
     pub(super) fn finish(&self, stat: Stat) -> Value {
         match stat {
-            Stat::Count => self.count.into(),
-            _ if self.count == 0 => Value::Null,
-            Stat::Sum => self.sum.to_value(),
-            Stat::Min => self.min.into(),
-            Stat::Max => self.max.into(),
-            Stat::Avg => self.mean(),
+            Stat::Sum if self.count > 0 => scaled_value(&self.sum.to_big()),
+            Stat::Avg if self.count > 0 => self.mean(),
+            _ => self.plain(stat).into(),
         }
     }
 

@@ -7,8 +7,8 @@ use super::column::{Column, States};
 use super::stats::{Stat, Stats};
 use super::{Agg, Function, Sample};
 use crate::row::Values;
-use crate::state::Events;
-use crate::{Time, Value};
+use crate::state::{Events, prefetch};
+use crate::{Decimal, Time, Value};
 
 /// A field that some aggregate reads. The engine keeps one value per input for each event.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -154,6 +154,12 @@ impl Summaries {
         self.free.push(slot);
     }
 
+    #[inline(always)]
+    pub fn expect(&self, slot: u32) {
+        prefetch(&self.extents[slot as usize]);
+        self.stats.get(slot as usize * self.stat_inputs.len()).into_iter().for_each(prefetch);
+    }
+
     #[inline]
     pub fn count(&self, slot: u32) -> u64 {
         self.extents[slot as usize].count
@@ -164,7 +170,7 @@ impl Summaries {
         self.extents[slot as usize].last
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, slot: u32, time: Time, values: &[Value], id: &str, arrival: u64) {
         let extent = &mut self.extents[slot as usize];
         *extent = Extent { count: extent.count + 1, last: extent.last.max(time) };
@@ -198,7 +204,7 @@ impl Summaries {
         parts.summaries.iter().map(|&slot| self.count(slot)).sum::<u64>() + parts.events.len() as u64
     }
 
-    #[inline]
+    #[inline(always)]
     fn total_stats(&self, nth: usize, parts: &Parts, events: &Events) -> Stats {
         let mut total = Stats::EMPTY;
         for &slot in &parts.summaries {
@@ -219,21 +225,29 @@ impl Summaries {
         self.columns.iter_mut().for_each(|(input, column)| column.rebuild(slot as usize, parts, events, *input));
     }
 
-    /// Appends the values of the row that `parts`, with `count` events, make up.
-    #[inline]
+    /// Fills in the values of the row that `parts`, with `count` events, make up.
+    #[inline(always)]
     pub fn finish(&self, parts: &Parts, count: u64, events: &Events, values: &mut Values) {
+        const ZERO: Value = Value::Number(Decimal::ZERO);
+        *values = Values::from_buf_and_len([ZERO; 4], self.outputs.len().min(4));
+        if self.outputs.len() > 4 {
+            values.resize(self.outputs.len(), ZERO);
+        }
         let mut held = (usize::MAX, Stats::EMPTY);
-        for output in &self.outputs {
-            values.push(match *output {
-                Output::Count => count.into(),
+        for (output, value) in self.outputs.iter().zip(values) {
+            match *output {
+                Output::Count => value.set_number(count.into()),
                 Output::Stat(nth, stat) => {
                     if held.0 != nth {
                         held = (nth, self.total_stats(nth, parts, events));
                     }
-                    held.1.finish(stat)
+                    match held.1.plain(stat) {
+                        Some(number) => value.set_number(number),
+                        None => *value = held.1.finish(stat),
+                    }
                 }
-                Output::Column(nth) => self.columns[nth].1.finish(parts, events, self.columns[nth].0),
-            });
+                Output::Column(nth) => *value = self.columns[nth].1.finish(parts, events, self.columns[nth].0),
+            }
         }
     }
 

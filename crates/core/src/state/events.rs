@@ -2,6 +2,7 @@
 
 use std::ops::Index;
 
+use super::prefetch::prefetch;
 use crate::{Text, Time, Value};
 
 #[derive(Clone, Copy)]
@@ -48,12 +49,25 @@ impl Events {
         self.free.last().copied().unwrap_or(self.slots.len() as u32)
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn expect(&self, slot: u32) {
+        prefetch(&self.slots[slot as usize]);
+        // The start of the next slot's values stands for the end of these, which may be in another cache line.
+        let first = slot as usize * self.width;
+        self.values.get(first).into_iter().chain(self.values.get(first + self.width)).for_each(prefetch);
+    }
+
+    #[inline(always)]
     pub fn insert(&mut self, stored: Stored, values: &[Value], id: &str, fields: &[(Text, Value)]) {
         let detail = || Detail { id: id.into(), fields: fields.into() };
         if let Some(slot) = self.free.pop().map(|slot| slot as usize) {
             self.slots[slot] = stored;
-            self.values[slot * self.width..][..self.width].clone_from_slice(values);
+            for (held, value) in self.values[slot * self.width..].iter_mut().zip(values) {
+                match value {
+                    Value::Number(number) => held.set_number(*number),
+                    other => *held = other.clone(),
+                }
+            }
             self.details.iter_mut().for_each(|details| details[slot] = detail());
         } else {
             self.slots.push(stored);
@@ -62,9 +76,13 @@ impl Events {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, slot: u32) -> Stored {
-        self.values[slot as usize * self.width..][..self.width].fill_with(Value::default);
+        for value in &mut self.values[slot as usize * self.width..][..self.width] {
+            if !matches!(value, Value::Number(_)) {
+                *value = Value::Null;
+            }
+        }
         self.details.iter_mut().for_each(|details| details[slot as usize] = Detail::default());
         self.free.push(slot);
         self[slot]

@@ -2,7 +2,9 @@
 //!
 //! A general hash map would miss the cache two or three times per id, read every record again to
 //! grow, and briefly need three times its size. This one misses once, in a place that can be loaded
-//! ahead of time, and grows one small segment at a time.
+//! ahead of time, and grows one segment at a time.
+
+use super::prefetch::prefetch;
 
 const SEGMENTS: usize = 64;
 
@@ -46,11 +48,13 @@ impl Segment {
     #[cold]
     fn grow(&mut self) {
         let size = (self.slots.len() * 3 / 2).max(8);
-        for slot in std::mem::replace(&mut self.slots, vec![0; size]) {
-            if slot != 0 {
-                self.place(slot);
-            }
+        let (mut old, mut kept) = (std::mem::replace(&mut self.slots, vec![0; size]), 0);
+        // Closing up the gaps first needs no branch, which the processor could not predict.
+        for at in 0..old.len() {
+            old[kept] = old[at];
+            kept += usize::from(old[at] != 0);
         }
+        old[..kept].iter().for_each(|&slot| self.place(slot));
     }
 }
 
@@ -59,11 +63,12 @@ impl IdIndex {
         Self { segments: Box::new(std::array::from_fn(|_| Segment::default())) }
     }
 
-    /// Reads the slot that a search for `hash` starts at. Doing so for many ids in a row overlaps their cache misses.
-    #[inline]
-    pub fn touch(&self, hash: u64) -> u64 {
+    /// Prefetches the slots that a search for `hash` starts with.
+    #[inline(always)]
+    pub fn expect(&self, hash: u64) {
         let segment = &self.segments[hash as usize % SEGMENTS];
-        segment.slots.get(segment.home(hash)).copied().unwrap_or(0)
+        let home = segment.home(hash);
+        segment.slots.get(home).into_iter().chain(segment.slots.get(home + 7)).for_each(prefetch);
     }
 
     #[inline]
@@ -88,6 +93,25 @@ impl IdIndex {
             segment.grow();
         }
         segment.place(packed(hash, record));
+    }
+
+    /// Inserts, unless a record with a hash like this one is there. Then it may be the same id, and nothing is done.
+    #[inline(always)]
+    pub fn insert_if_new(&mut self, hash: u64, record: u32) -> bool {
+        let segment = &mut self.segments[hash as usize % SEGMENTS];
+        if (segment.used + 1) * 5 > segment.slots.len() * 4 {
+            segment.grow();
+        }
+        let mut at = segment.home(hash);
+        while segment.slots[at] != 0 {
+            if segment.slots[at] >> 32 == hash >> 32 {
+                return false;
+            }
+            at = segment.after(at);
+        }
+        segment.slots[at] = packed(hash, record);
+        segment.used += 1;
+        true
     }
 
     /// The record must be in the index.

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::id_index::IdIndex;
+use super::prefetch::prefetch;
 use crate::key::mix;
-use crate::{Decimal, Time};
+use crate::{Config, Decimal, Time};
 
 /// XXH3-128 of an id's UTF-8 bytes, little-endian. Snapshots store it in place of a sealed id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,6 +18,22 @@ impl Digest {
     #[inline]
     pub fn of(id: &str) -> Self {
         Self(xxh3_128(id.as_bytes()).to_le_bytes())
+    }
+
+    #[inline(always)]
+    pub(super) fn numbered(number: u32) -> Self {
+        Self(u128::from(number).to_le_bytes())
+    }
+
+    #[inline(always)]
+    fn number(self) -> u32 {
+        u128::from_le_bytes(self.0) as u32
+    }
+
+    #[inline(always)]
+    pub(super) fn hash(self, seed: u64) -> u64 {
+        let bits = u128::from_le_bytes(self.0);
+        mix(bits as u64, (bits >> 64) as u64, seed)
     }
 }
 
@@ -30,18 +47,16 @@ pub(crate) enum Standing {
 
 const SEALED: u32 = u32::MAX;
 const REMOVED: u32 = u32::MAX - 1;
-/// Not in the index: free, or replaced and still waiting in the queue of marks.
+/// Not in the index: unused, or replaced and still waiting in the queue of marks.
 const RETIRED: u32 = u32::MAX - 2;
 
-struct Record {
-    digest: Digest,
-    /// An event's slot, or one of the constants above.
-    standing: u32,
-}
-
 pub(super) struct Ids {
+    /// If ids come numbered, each is its own record, and `index` and `digests` stay empty.
+    numbered: bool,
     index: IdIndex,
-    records: Vec<Record>,
+    digests: Vec<Digest>,
+    /// By record: an event's slot, or one of the constants above.
+    standings: Vec<u32>,
     /// By record. It grows only when revisions are used.
     revisions: Vec<Option<Decimal>>,
     free: Vec<u32>,
@@ -58,36 +73,56 @@ struct Marks {
 }
 
 impl Ids {
-    pub fn new(lapsing: bool, seed: u64) -> Self {
-        let marks = lapsing.then(Marks::default);
-        Self { index: IdIndex::new(), records: Vec::new(), revisions: Vec::new(), free: Vec::new(), marks, seed }
+    pub fn new(config: &Config) -> Self {
+        let (digests, standings, revisions, free) = Default::default();
+        let (numbered, marks) = (config.numbered_ids, config.settings.remember.map(|_| Marks::default()));
+        Self { numbered, index: IdIndex::new(), digests, standings, revisions, free, marks, seed: config.hash_seed }
     }
 
     /// Records in use, and records allocated.
+    #[inline]
     pub fn occupancy(&self) -> (usize, usize) {
-        (self.records.len() - self.free.len(), self.records.len())
+        (self.standings.len() - self.free.len(), self.standings.len())
     }
 
-    #[inline]
-    fn hash(&self, digest: Digest) -> u64 {
-        let bits = u128::from_le_bytes(digest.0);
-        mix(bits as u64, (bits >> 64) as u64, self.seed)
+    #[inline(always)]
+    pub fn expect(&self, digest: Digest) {
+        if !self.numbered {
+            self.index.expect(digest.hash(self.seed));
+        }
     }
 
-    #[inline]
-    pub fn touch(&self, digest: Digest) -> u64 {
-        self.index.touch(self.hash(digest))
+    #[inline(always)]
+    pub fn expect_record(&self, record: u32) {
+        prefetch(&self.standings[record as usize]);
+    }
+
+    /// Makes `digest` live in `slot` and gives its record, if it is plainly a new id.
+    #[inline(always)]
+    pub fn add_if_new(&mut self, digest: Digest, slot: u32) -> Option<u32> {
+        let record = match self.numbered {
+            true if self.standing(digest.number()).is_some() => return None,
+            true => self.create(digest),
+            false => {
+                self.index.insert_if_new(digest.hash(self.seed), self.next_record()).then(|| self.allocate(digest))?
+            }
+        };
+        self.standings[record as usize] = slot;
+        Some(record)
     }
 
     #[inline]
     pub fn find(&self, digest: Digest) -> Option<(u32, Standing)> {
-        let record = self.index.find(self.hash(digest), |record| self.records[record as usize].digest == digest)?;
+        let record = match self.numbered {
+            true => digest.number(),
+            false => self.index.find(digest.hash(self.seed), |record| self.digests[record as usize] == digest)?,
+        };
         Some((record, self.standing(record)?))
     }
 
-    #[inline]
+    #[inline(always)]
     fn standing(&self, record: u32) -> Option<Standing> {
-        match self.records[record as usize].standing {
+        match *self.standings.get(record as usize)? {
             SEALED => Some(Standing::Sealed),
             REMOVED => Some(Standing::Removed),
             RETIRED => None,
@@ -96,7 +131,7 @@ impl Ids {
     }
 
     pub fn digest(&self, record: u32) -> Digest {
-        self.records[record as usize].digest
+        if self.numbered { Digest::numbered(record) } else { self.digests[record as usize] }
     }
 
     pub fn revision(&self, record: u32) -> Option<Decimal> {
@@ -126,7 +161,7 @@ impl Ids {
             None => self.create(digest),
         };
         match standing {
-            Standing::Live(slot) => self.records[record as usize].standing = slot,
+            Standing::Live(slot) => self.standings[record as usize] = slot,
             Standing::Removed => self.mark(record, REMOVED, date),
             Standing::Sealed => self.seal(record, date),
         }
@@ -139,9 +174,9 @@ impl Ids {
         self.mark(record, SEALED, date);
     }
 
-    #[inline]
+    #[inline(always)]
     fn mark(&mut self, record: u32, standing: u32, date: Time) {
-        self.records[record as usize].standing = standing;
+        self.standings[record as usize] = standing;
         let Some(marks) = &mut self.marks else { return };
         marks.records.push_back(record);
         match marks.dates.back_mut() {
@@ -150,22 +185,38 @@ impl Ids {
         }
     }
 
-    #[inline]
-    fn create(&mut self, digest: Digest) -> u32 {
-        let fresh = Record { digest, standing: RETIRED };
-        let record = self.free.pop().unwrap_or(self.records.len() as u32);
-        match self.records.get_mut(record as usize) {
-            Some(reused) => *reused = fresh,
-            None => self.records.push(fresh),
+    #[inline(always)]
+    fn next_record(&self) -> u32 {
+        self.free.last().copied().unwrap_or(self.digests.len() as u32)
+    }
+
+    #[inline(always)]
+    fn allocate(&mut self, digest: Digest) -> u32 {
+        if let Some(record) = self.free.pop() {
+            self.digests[record as usize] = digest;
+            return record;
         }
-        self.index.insert(self.hash(digest), record);
-        record
+        self.digests.push(digest);
+        self.standings.push(RETIRED);
+        self.digests.len() as u32 - 1
+    }
+
+    #[inline(always)]
+    fn create(&mut self, digest: Digest) -> u32 {
+        if !self.numbered {
+            self.index.insert(digest.hash(self.seed), self.next_record());
+            return self.allocate(digest);
+        }
+        if self.standings.len() <= digest.number() as usize {
+            self.standings.resize(digest.number() as usize + 256, RETIRED);
+        }
+        digest.number()
     }
 
     fn retire(&mut self, record: u32) {
         if self.standing(record).is_some() {
-            self.index.remove(self.hash(self.digest(record)), record);
-            self.records[record as usize].standing = RETIRED;
+            self.index.remove(self.digest(record).hash(self.seed), record);
+            self.standings[record as usize] = RETIRED;
             self.set_revision(record, None);
         }
     }
@@ -192,7 +243,7 @@ impl Ids {
             standing => Some((record, standing == Standing::Sealed, date)),
         };
         match &self.marks {
-            None => (0..self.records.len() as u32).map(|record| (record, None)).filter_map(mark).collect(),
+            None => (0..self.standings.len() as u32).map(|record| (record, None)).filter_map(mark).collect(),
             Some(Marks { records, dates }) => {
                 let dates = dates.iter().flat_map(|&(date, count)| std::iter::repeat_n(Some(date), count));
                 records.iter().copied().zip(dates).filter_map(mark).collect()

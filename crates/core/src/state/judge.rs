@@ -2,14 +2,11 @@
 
 use super::ids::Standing;
 use super::timeline::{Entry, Holds, Timeline};
-use super::{Digest, Edit, Effect, Put, State};
+use super::{Digest, Edit, Effect, MAX_SLOTS, Put, State};
 use crate::key::KeyRef;
 use crate::latest::{self, Kind};
 use crate::window::{Session, Shape};
 use crate::{Key, Reason, Refusal, RowId, Time};
-
-/// Slots are numbered with 32 bits, less a few reserved values.
-const MAX_SLOTS: u64 = 4_000_000_000;
 
 /// What an edit would do to its id.
 #[derive(Clone, Copy)]
@@ -77,12 +74,12 @@ impl State {
             && self.events.fields(slot) == put.fields
     }
 
-    #[inline]
-    pub(super) fn check_capacity(&self, added: u64, removed: u64) -> Result<(), Refusal> {
+    #[inline(always)]
+    pub(super) fn has_room(&self, added: u64, removed: u64) -> bool {
         let over_limit =
             added > removed && self.config.max_events.is_some_and(|most| self.live + added - removed > most);
         let slots = self.ids.occupancy().0.max(self.summaries.occupancy().0) as u64;
-        if over_limit || slots + added > MAX_SLOTS { Err(Reason::Capacity.into()) } else { Ok(()) }
+        !over_limit && slots + added <= MAX_SLOTS
     }
 
     /// Whether an edit is clear of the horizon, so that it cannot touch a final row.

@@ -4,11 +4,13 @@ use std::ops::{Index, IndexMut};
 
 use hashbrown::HashTable;
 
+use super::prefetch::prefetch;
 use super::timeline::Timeline;
 use super::timers::NEVER;
 use crate::key::KeyRef;
 use crate::{Key, Time};
 
+#[repr(align(128))]
 pub(super) struct KeyState {
     pub key: Key,
     pub timeline: Timeline,
@@ -24,6 +26,13 @@ pub(super) struct KeyState {
 }
 
 impl KeyState {
+    #[inline(always)]
+    pub fn expect(&self) {
+        prefetch(&self.key);
+        prefetch(&self.timeline);
+        prefetch(&self.armed);
+    }
+
     fn new(key: Key) -> Self {
         let timeline = Timeline::default();
         Self { key, timeline, armed: [NEVER; 2], final_until: Time::MIN, final_start: Time::MIN, unswept: false }
@@ -47,16 +56,26 @@ impl Keys {
         (self.table.len(), self.slots.len())
     }
 
-    #[inline]
+    /// Prefetches the state of the key that most likely has this hash, and gives its slot.
+    #[inline(always)]
+    pub fn expect(&self, hash: u64) -> Option<u32> {
+        self.table.find(hash, |_| true).copied().inspect(|&slot| self[slot].expect())
+    }
+
+    #[inline(always)]
     pub fn find(&self, key: KeyRef<'_>) -> Option<u32> {
         self.table.find(key.hash, |&slot| key.is(&self[slot].key)).copied()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find_or_insert(&mut self, key: KeyRef<'_>) -> u32 {
-        self.find(key).unwrap_or_else(|| self.insert(key))
+        match self.find(key) {
+            Some(slot) => slot,
+            None => self.insert(key),
+        }
     }
 
+    #[inline(never)]
     fn insert(&mut self, key: KeyRef<'_>) -> u32 {
         let slot = self.free.pop().unwrap_or_else(|| {
             self.slots.push(KeyState::new(Key::default()));

@@ -9,6 +9,8 @@ mod id_index;
 mod ids;
 mod judge;
 mod keys;
+mod numbering;
+mod prefetch;
 mod rows;
 mod snapshot;
 mod sweep;
@@ -22,6 +24,8 @@ pub(crate) use events::Events;
 pub(crate) use ids::Digest;
 use ids::{Ids, Standing};
 use keys::Keys;
+pub use numbering::Numbering;
+pub(crate) use prefetch::{Ahead, FAR, prefetch};
 use timeline::Holds;
 use timers::Timers;
 
@@ -29,6 +33,9 @@ use crate::aggregate::{Input, Parts, Summaries};
 use crate::key::KeyRef;
 use crate::window::{Cell, Shape};
 use crate::{Config, Decimal, Error, Event, Reason, Text, Time, Value};
+
+/// Slots are numbered with 32 bits, less a few reserved values.
+const MAX_SLOTS: u64 = 4_000_000_000;
 
 /// An event to write, borrowed from wherever it came from.
 #[derive(Clone, Copy)]
@@ -143,7 +150,7 @@ impl State {
             caches: refolds && !summaries.holistic && !settings.members,
             keys: Keys::new(config.hash_seed),
             events: Events::new(summaries.inputs.len(), !settings.lean || settings.members || summaries.reads_ids),
-            ids: Ids::new(settings.remember.is_some(), config.hash_seed),
+            ids: Ids::new(&config),
             timers: [Timers::new(), Timers::new()],
             unswept: Vec::new(),
             recent_cells: Default::default(),
@@ -199,11 +206,6 @@ impl State {
     #[inline]
     pub fn is_valid_time(&self, time: Time) -> bool {
         (*self.valid_times.start() <= time) & (time <= *self.valid_times.end())
-    }
-
-    #[inline]
-    pub fn touch_id(&self, digest: Digest) -> u64 {
-        self.ids.touch(digest)
     }
 
     fn event_in(&self, slot: u32) -> Event {

@@ -59,7 +59,7 @@ impl State {
     }
 
     /// An entry of the session whose bounds contain `time`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn entry_reaching(&self, session: &Session, timeline: &Timeline, time: Time) -> Option<Entry> {
         timeline.floor(time).filter(|entry| session.reach(self.last_of(*entry)) > time)
     }
@@ -116,7 +116,7 @@ impl State {
     }
 
     /// The row, and its number of events.
-    #[inline]
+    #[inline(always)]
     fn fold(&self, key: u32, span: Span, parts: &mut Parts) -> (Row, u64) {
         let Span { start, end, .. } = span;
         parts.clear();
@@ -134,7 +134,7 @@ impl State {
     }
 
     /// The row and its number of events, leaving caches behind that make the next fold of it cheap.
-    #[inline]
+    #[inline(always)]
     pub(super) fn row(&mut self, key: u32, span: Span) -> (Row, u64) {
         let mut parts = std::mem::take(&mut self.parts);
         if self.caches {

@@ -18,15 +18,18 @@ impl State {
         self.tracks_deltas && self.config.settings.lateness > 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn arm(&mut self, frontier: Frontier, key: u32, due: Time) {
-        let armed = &mut self.keys[key].armed[frontier as usize];
-        if due < *armed {
-            *armed = due;
-            self.timers[frontier as usize].push(due, key);
-            if self.timers[frontier as usize].len() > 2 * self.keys.occupancy().0 + 1024 {
-                self.drop_superseded_timers(frontier);
-            }
+        if due < self.keys[key].armed[frontier as usize] {
+            self.set_timer(frontier, key, due);
+        }
+    }
+
+    fn set_timer(&mut self, frontier: Frontier, key: u32, due: Time) {
+        self.keys[key].armed[frontier as usize] = due;
+        self.timers[frontier as usize].push(due, key);
+        if self.timers[frontier as usize].len() > 2 * self.keys.occupancy().0 + 1024 {
+            self.drop_superseded_timers(frontier);
         }
     }
 
@@ -111,14 +114,19 @@ impl State {
                 due_keys.push((state.key.head().rank(), key));
             }
         }) {
+            self.expect_nearly_due(frontier);
             if due_keys.len() > 1 {
-                due_keys.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| self.keys[a.1].key.cmp(&self.keys[b.1].key)));
+                due_keys.sort_by_key(|(rank, _)| *rank);
+                for same_head in due_keys.chunk_by_mut(|a, b| a.0 == b.0).filter(|keys| keys.len() > 1) {
+                    same_head.sort_by_key(|(_, key)| &self.keys[*key].key);
+                }
             }
             let first_window = match &self.shape {
                 Shape::Grid(grid) if !due_keys.is_empty() => grid.first_unended(self.last_end.min(due - 1)),
                 _ => 0,
             };
-            for (_, key) in due_keys.drain(..) {
+            for (nth, &(_, key)) in due_keys.iter().enumerate() {
+                self.expect_rows(&due_keys[nth..], due);
                 let mut window = first_window;
                 while let Some(span) = self.span_due(frontier, key, due, window) {
                     let (row, count) = self.row(key, span);
@@ -132,6 +140,7 @@ impl State {
                     self.drop_if_idle(key);
                 }
             }
+            due_keys.clear();
         }
         self.due_keys = due_keys;
         ControlFlow::Continue(())
@@ -185,7 +194,8 @@ impl State {
         let mut count = self.drained.len() as u64;
         match self.holds {
             Holds::Events => {
-                self.drained.drain(..).for_each(|slot| self.ids.seal(self.events.remove(slot).record, date))
+                self.drained.iter().for_each(|&slot| self.ids.expect_record(self.events[slot].record));
+                self.drained.drain(..).for_each(|slot| self.ids.seal(self.events.remove(slot).record, date));
             }
             Holds::Summaries => {
                 count = self.drained.iter().map(|&slot| self.summaries.count(slot)).sum();

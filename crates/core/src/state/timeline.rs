@@ -6,6 +6,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::Events;
+use super::prefetch::prefetch;
 use crate::Time;
 use crate::aggregate::{Parts, Summaries};
 
@@ -92,6 +93,21 @@ fn overlapping(children: &[Child], times: &Range<Time>) -> Range<usize> {
     from..children.partition_point(|child| child.first.time < times.end).max(from)
 }
 
+#[inline(always)]
+fn insert_in_order(entries: &mut SmallVec<[Entry; 2]>, entry: Entry) {
+    if entries.len() == entries.capacity() {
+        entries.grow((entries.len() * 4).min(LEAF_ENTRIES));
+    }
+    entries.push(entry);
+    let entries = entries.as_mut_slice();
+    let mut at = entries.len() - 1;
+    while at > 0 && entries[at - 1] > entry {
+        entries[at] = entries[at - 1];
+        at -= 1;
+    }
+    entries[at] = entry;
+}
+
 impl Default for Timeline {
     fn default() -> Self {
         Self::Leaf(SmallVec::new())
@@ -116,7 +132,7 @@ impl Timeline {
     }
 
     /// The last entry at or before `time`.
-    #[inline]
+    #[inline(always)]
     pub fn floor(&self, time: Time) -> Option<Entry> {
         let mut node = self;
         loop {
@@ -163,8 +179,35 @@ impl Timeline {
         }
     }
 
-    #[inline]
+    /// The entries of the first leaf.
+    #[inline(always)]
+    pub fn oldest(&self) -> &[Entry] {
+        let mut node = self;
+        loop {
+            match node {
+                Self::Leaf(entries) => return entries,
+                Self::Inner(children) => node = &children[0].node,
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn expect_last(&self) {
+        match self {
+            Self::Leaf(entries) => entries.last().into_iter().for_each(prefetch),
+            Self::Inner(children) => children.last().into_iter().for_each(|child| prefetch(&child.last)),
+        }
+    }
+
+    #[inline(always)]
     pub fn insert(&mut self, entry: Entry, gap: i64) {
+        match self {
+            Self::Leaf(entries) if entries.len() < LEAF_ENTRIES => insert_in_order(entries, entry),
+            _ => self.insert_deep(entry, gap),
+        }
+    }
+
+    fn insert_deep(&mut self, entry: Entry, gap: i64) {
         if let Some(right) = self.insert_below(entry, gap, true) {
             let left = std::mem::take(self);
             *self = Self::Inner(vec![Child::new(left, gap), Child::new(right, gap)]);
@@ -175,16 +218,12 @@ impl Timeline {
     /// so that entries in time order leave full nodes behind them.
     fn insert_below(&mut self, entry: Entry, gap: i64, rightmost: bool) -> Option<Self> {
         match self {
+            Self::Leaf(entries) if entries.len() < LEAF_ENTRIES => {
+                insert_in_order(entries, entry);
+                None
+            }
             Self::Leaf(entries) => {
-                let at = entries.iter().rposition(|other| *other < entry).map_or(0, |before| before + 1);
-                if entries.len() < LEAF_ENTRIES {
-                    if at == entries.len() {
-                        entries.push(entry)
-                    } else {
-                        entries.insert(at, entry)
-                    }
-                    return None;
-                }
+                let at = entries.partition_point(|other| *other < entry);
                 let kept = if rightmost && at > LEAF_ENTRIES * 3 / 4 { LEAF_ENTRIES - 2 } else { LEAF_ENTRIES / 2 };
                 let mut right = SmallVec::with_capacity(LEAF_ENTRIES);
                 right.extend(entries.drain(kept..));

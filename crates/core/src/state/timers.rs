@@ -24,15 +24,28 @@ pub(super) struct Timers {
     now: Time,
     earliest: Time,
     len: usize,
+    nearly_due: Vec<(Time, u32)>,
 }
 
 impl Timers {
     pub fn new() -> Self {
-        Self { buckets: Vec::new(), occupied: [0; LEVELS], now: Time::MIN, earliest: NEVER, len: 0 }
+        Self {
+            buckets: Vec::new(),
+            occupied: [0; LEVELS],
+            now: Time::MIN,
+            earliest: NEVER,
+            len: 0,
+            nearly_due: Vec::new(),
+        }
     }
 
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// Timers that the last pop passed by, and that are due soon. It is only a hint.
+    pub fn nearly_due(&self) -> &[(Time, u32)] {
+        &self.nearly_due
     }
 
     #[inline]
@@ -75,6 +88,10 @@ impl Timers {
         self.occupied[at / 64] &= !(1 << (at % 64));
         self.buckets[at].earliest = NEVER;
         let mut timers = std::mem::take(&mut self.buckets[at].timers);
+        self.nearly_due.clear();
+        if (3..64).contains(&timers.len()) {
+            self.nearly_due.extend_from_slice(&timers);
+        }
         for (due, key) in timers.drain(..) {
             if due == self.now {
                 self.len -= 1;

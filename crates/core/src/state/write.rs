@@ -1,12 +1,14 @@
 //! Makes changes that were judged safe, and reports their deltas.
 
+use std::ops::Range;
+
 use super::events::Stored;
 use super::ids::Standing;
 use super::judge::{Plan, Touch};
 use super::timeline::{Entry, Holds};
-use super::{Edit, Effect, Frontier, Put, State};
+use super::{Digest, Edit, Effect, Frontier, Put, State};
 use crate::window::{Cell, Shape};
-use crate::{Delta, Refusal, Row, Time};
+use crate::{Delta, Reason, Refusal, Row, Time};
 
 impl State {
     /// Applies a transaction, whole or not at all. Its ids must differ. Deltas are appended, not netted.
@@ -17,7 +19,9 @@ impl State {
         edits.iter().zip(&plans).for_each(|(edit, plan)| self.touches(edit, plan, &mut touches));
         self.judge(&mut touches)?;
         let removed = touches.iter().filter(|touch| touch.removed.is_some()).count();
-        self.check_capacity((touches.len() - removed) as u64, removed as u64)?;
+        if !self.has_room((touches.len() - removed) as u64, removed as u64) {
+            return Err(Reason::Capacity.into());
+        }
 
         let mut deltas = deltas;
         if let Some(deltas) = &mut deltas {
@@ -38,11 +42,11 @@ impl State {
     #[inline]
     pub fn apply(&mut self, edit: &Edit<'_>) -> Result<Effect, Refusal> {
         let plan = self.plan(edit)?;
-        if plan.effect == Effect::Applied {
-            if !self.is_clear(edit, &plan) {
-                return self.transact(&[*edit], None).map(|effects| effects[0]);
-            }
-            self.check_capacity(edit.put.is_some().into(), plan.displaced().is_some().into())?;
+        let is_safe = || {
+            self.is_clear(edit, &plan) && self.has_room(edit.put.is_some().into(), plan.displaced().is_some().into())
+        };
+        if plan.effect == Effect::Applied && !is_safe() {
+            return self.transact(&[*edit], None).map(|effects| effects[0]);
         }
         self.write(edit, &plan);
         if edit.put.is_none() {
@@ -51,10 +55,21 @@ impl State {
         Ok(plan.effect)
     }
 
-    /// Whether [`Self::append`] may take an event at `time` without judging it.
-    #[inline]
-    pub fn can_append(&self, time: Time) -> bool {
-        (self.holds == Holds::Summaries) & (time >= self.horizon) && self.check_capacity(1, 0).is_ok()
+    /// Takes the usual put, which has no revision and needs no judging: it is clear of the horizon, and its
+    /// id is new or there are none. False if it is not such a put. Its time must be valid.
+    #[inline(always)]
+    pub fn put_plainly(&mut self, put: &Put<'_>, digest: Digest, id: &str) -> bool {
+        if put.time < self.horizon || !self.has_room(1, 0) {
+            return false;
+        }
+        match self.holds {
+            Holds::Summaries => self.append(put, id),
+            Holds::Events => match self.ids.add_if_new(digest, self.events.next_slot()) {
+                Some(record) => self.add_event(put, id, record),
+                None => return false,
+            },
+        }
+        true
     }
 
     fn rows_near(&mut self, touches: &[Touch<'_>], mut each: impl FnMut(Row)) {
@@ -68,7 +83,6 @@ impl State {
         spans.into_iter().for_each(|(key, span)| each(self.row(key, span).0));
     }
 
-    #[inline]
     fn write(&mut self, edit: &Edit<'_>, plan: &Plan) {
         if let (Holds::Summaries, Some(put)) = (self.holds, &edit.put) {
             return self.append(put, edit.id);
@@ -95,7 +109,7 @@ impl State {
         self.ids.set_revision(record, revision);
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_event(&mut self, put: &Put<'_>, id: &str, record: u32) {
         let (key, time, slot) = (self.keys.find_or_insert(put.key), put.time, self.events.next_slot());
         self.events.insert(Stored { time, key, record }, put.values, id, put.fields);
@@ -121,7 +135,7 @@ impl State {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn cell(&mut self, time: Time) -> Cell {
         let [newer, older] = &self.recent_cells;
         let cell = if newer.contains(time) { *newer } else { *older };
@@ -135,20 +149,17 @@ impl State {
     }
 
     /// Adds an event to its pane or session, in an append-only state.
-    #[inline]
-    pub fn append(&mut self, put: &Put<'_>, id: &str) {
+    #[inline(always)]
+    fn append(&mut self, put: &Put<'_>, id: &str) {
         let key = self.keys.find_or_insert(put.key);
-        let slot = match self.shape {
-            Shape::Grid(_) => self.pane_for(key, put.time),
-            Shape::Session(_) => self.session_for(key, put.time),
-        };
+        let slot = self.summary_for(key, put.time);
         self.summaries.add(slot, put.time, put.values, id, self.arrivals);
         self.arrivals += 1;
         self.live += 1;
         self.highest = self.highest.max(put.time);
     }
 
-    #[inline]
+    #[inline(always)]
     fn pane_for(&mut self, key: u32, time: Time) -> u32 {
         let cell = self.cell(time);
         let timeline = &mut self.keys[key].timeline;
@@ -164,8 +175,8 @@ impl State {
         slot
     }
 
-    #[inline]
-    fn session_for(&mut self, key: u32, time: Time) -> u32 {
+    #[inline(always)]
+    fn summary_for(&mut self, key: u32, time: Time) -> u32 {
         let Shape::Session(session) = &self.shape else { return self.pane_for(key, time) };
         let timeline = &self.keys[key].timeline;
         let reach = session.reach(time);
@@ -179,6 +190,12 @@ impl State {
             }
             return within.slot;
         }
+        self.reshape_sessions(key, time..reach, within, ahead)
+    }
+
+    /// Starts a session for an event that reaches over `times`, or moves the start of the one `ahead` back to it.
+    fn reshape_sessions(&mut self, key: u32, times: Range<Time>, within: Option<Entry>, ahead: Option<Entry>) -> u32 {
+        let (time, reach) = (times.start, times.end);
         let timeline = &mut self.keys[key].timeline;
         within.iter().chain(&ahead).for_each(|entry| timeline.remove(*entry, 0, &mut self.summaries));
         let entry = match (within, ahead) {
@@ -194,7 +211,7 @@ impl State {
     }
 
     /// Notes that `key` may have a row that ends at `end` or later.
-    #[inline]
+    #[inline(always)]
     fn arm_both(&mut self, key: u32, end: Time) {
         self.arm(Frontier::Final, key, end.max(self.horizon.saturating_add(1)));
         if self.tracks_closing() {

@@ -103,6 +103,7 @@ pub(super) fn split(record: &str, separator: u8, padded: bool) -> impl Iterator<
 }
 
 impl Csv {
+    #[inline(never)]
     pub fn scan(&self, bytes: &[u8], wanted: usize, line: &mut u32, visitor: &mut impl Visitor) -> ControlFlow<()> {
         // An empty text makes the quick way decline every line.
         let is_simple = |text: &&str| text.len() <= MAX_RECORD_BYTES && !self.padded;

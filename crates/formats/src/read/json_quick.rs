@@ -36,6 +36,7 @@ struct Scanner<'a> {
     likely: [u64; 32],
 }
 
+#[inline(never)]
 pub(super) fn scan(bytes: &[u8], paths: &Paths, line: &mut u32, visitor: &mut impl Visitor) -> ControlFlow<()> {
     // An empty text makes the scanner decline every line.
     let text = simdutf8::basic::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_RECORD_BYTES).unwrap_or_default();

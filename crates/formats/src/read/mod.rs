@@ -81,17 +81,27 @@ pub enum Cell<'a> {
 impl<'a> Cell<'a> {
     /// The cell as text, which is empty for no value. `None` for an object or a list.
     #[inline(always)]
-    pub fn text(self) -> Option<Cow<'a, str>> {
-        match self {
+    pub fn text(&self) -> Option<Cow<'a, str>> {
+        match *self {
             Self::Loose(text) | Self::Text(text) | Self::Number(text) => Some(text.into()),
             Self::Missing | Self::Null => Some("".into()),
-            typed => typed.spelled().map(Cow::Owned),
+            _ => self.spelled().map(Cow::Owned),
         }
     }
 
-    fn spelled(self) -> Option<String> {
+    /// The integer that it plainly is.
+    #[inline(always)]
+    fn integer(&self) -> Option<i64> {
+        match *self {
+            Self::Number(text) | Self::Loose(text) | Self::Text(text) => number::read_integer(text.as_bytes()),
+            Self::Integer(integer) => Some(integer),
+            _ => None,
+        }
+    }
+
+    fn spelled(&self) -> Option<String> {
         let timestamp = |micros| crate::write::Clock::timestamps(retide_core::Zone::utc()).spell(micros);
-        match self {
+        match *self {
             Self::Integer(integer) => Some(integer.to_string()),
             Self::Instant(micros) => Some(timestamp(micros)),
             Self::Local(micros) => Some(timestamp(micros).trim_end_matches('Z').trim_end_matches("T00:00:00").into()),

@@ -46,14 +46,16 @@ pub fn read_number(text: &str, style: NumberStyle) -> Result<(Decimal, bool), Nu
 /// The integer that `text` spells in at most 18 digits.
 #[inline(always)]
 pub(super) fn read_integer(text: &[u8]) -> Option<i64> {
-    let (sign, mut digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
+    let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
     if digits.is_empty() || digits.len() > 18 {
         return None;
     }
     let mut value = 0;
-    while let Some((eight, rest)) = digits.split_first_chunk() {
-        value = value * 100_000_000 + eight_digits(u64::from_le_bytes(*eight))?;
-        digits = rest;
+    if let (Some(last), 9..=16) = (digits.last_chunk(), digits.len()) {
+        // Timestamps are this long. The first few digits are moved to the end of a word, behind zeros.
+        let (first, spare) = (u64::from_le_bytes(*digits.first_chunk()?), 8 * (16 - digits.len()));
+        let first = first << spare | (0x3030_3030_3030_3030 & !(u64::MAX << spare));
+        return Some(sign * (eight_digits(first)? * 100_000_000 + eight_digits(u64::from_le_bytes(*last))?));
     }
     for digit in digits.iter().map(|byte| byte.wrapping_sub(b'0')) {
         value = value * 10 + (digit <= 9).then_some(i64::from(digit))?;

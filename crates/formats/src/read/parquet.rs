@@ -218,6 +218,7 @@ impl Columns {
         self.0.iter().map(|path| array(path).map_or(Column::Constant(Cell::Missing), Column::of)).collect()
     }
 
+    #[inline(never)]
     pub fn scan(&self, batch: &RecordBatch, line: &mut u32, visitor: &mut impl Visitor) -> ControlFlow<()> {
         let columns = self.of(batch);
         let mut cells = vec![Cell::Missing; columns.len()];

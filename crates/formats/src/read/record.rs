@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use retide_core::internal::{Batch, Draft, Layout, NumberFault, Op, encode_part, read_decimal};
 use retide_core::{Decimal, Time, Value};
 
-use super::number::{NumberStyle, is_missing, read_integer, read_number};
+use super::number::{NumberStyle, is_missing, read_number};
 use super::time::{TimeFault, TimeReader, TimeSpelling};
 use super::{Cell, Chunk, Fault, Hint, Place, Visitor, Wanted, scan};
 use crate::text::quoted;
@@ -183,7 +183,6 @@ impl Visitor for Builder<'_> {
             }
         }
         let Err(problem) = result else { return ControlFlow::Continue(()) };
-        self.out.batch.discard_values();
         match *problem {
             Problem::Invalid(fault) => self.fault(place, fault),
             Problem::Ambiguous(..) if self.settling.is_some() => {}
@@ -215,33 +214,37 @@ impl Builder<'_> {
 
     /// `"ts" is "soon", ` and then the cause.
     #[cold]
-    fn complaint(&self, slot: usize, cell: Cell<'_>, cause: &str) -> String {
+    fn complaint(&self, slot: usize, cell: &Cell<'_>, cause: &str) -> String {
         let name = quoted(&self.spec.wanted.names[slot]);
         match cell.text() {
             None => format!("{name} is an object or a list; name a field inside it, as in a.b"),
-            Some(_) if cell == Cell::Missing => format!("{name} is missing"),
+            Some(_) if *cell == Cell::Missing => format!("{name} is missing"),
             Some(text) if text.trim().is_empty() => format!("{name} is empty"),
             Some(text) => format!("{name} is {}, {cause}", quoted(&text)),
         }
     }
 
     #[cold]
-    fn invalid(&self, reason: &'static str, slot: usize, cell: Cell<'_>, cause: &str) -> Box<Problem> {
+    fn invalid(&self, reason: &'static str, slot: usize, cell: &Cell<'_>, cause: &str) -> Box<Problem> {
         Box::new(Problem::Invalid(Fault { reason, message: self.complaint(slot, cell, cause) }))
     }
 
     #[inline(always)]
     fn text<'c>(&self, cells: &[Cell<'c>], slot: Option<usize>, reason: &'static str) -> Attempt<Cow<'c, str>> {
-        slot.map_or(Ok("".into()), |slot| cells[slot].text().ok_or_else(|| self.invalid(reason, slot, cells[slot], "")))
+        let Some(slot) = slot else { return Ok("".into()) };
+        match cells[slot].text() {
+            Some(text) => Ok(text),
+            None => Err(self.invalid(reason, slot, &cells[slot], "")),
+        }
     }
 
     #[inline(always)]
     fn build(&mut self, cells: &[Cell<'_>], hint: Hint<'_>) -> Attempt<()> {
         let spec = self.spec;
-        let removes = match hint {
-            Hint::Delete => true,
-            Hint::Write(_) => false,
-            _ => spec.wanted.op.map_or(Ok(false), |slot| self.removes(slot, cells[slot]))?,
+        let removes = match (hint, spec.wanted.op) {
+            (Hint::Delete, _) => true,
+            (Hint::Write(_), _) | (_, None) => false,
+            (_, Some(slot)) => self.removes(slot, &cells[slot])?,
         };
         self.out.has_puts |= !removes;
         if let (Hint::Short(has, width), false) = (hint, removes) {
@@ -250,19 +253,20 @@ impl Builder<'_> {
         }
         let id = self.text(cells, spec.wanted.id, "missing-id")?;
         if let Some(slot) = spec.wanted.id.filter(|_| id.is_empty()) {
-            return Err(self.missing_id(slot, cells[slot], hint));
+            return Err(self.missing_id(slot, &cells[slot], hint));
         }
-        let revision = spec.revision.map(|slot| self.revision(slot, cells[slot])).transpose()?;
+        let revision = if let Some(slot) = spec.revision { Some(self.revision(slot, &cells[slot])?) } else { None };
         let source = self.text(cells, spec.source.filter(|_| !removes), "bad-source")?;
         let mut draft = Draft { op: Op::Remove, time: 0, key: "", id: &id, revision, source: &source };
         let single_key;
         if removes {
-        } else if spec.filters.iter().all(|filter| filter.holds(cells[filter.slot])) {
+        } else if spec.filters.iter().all(|filter| filter.holds(&cells[filter.slot])) {
             (draft.op, draft.time) = (Op::Put, self.time(cells)?);
             for (input, &(slot, numeric)) in spec.inputs.iter().enumerate() {
-                let value =
-                    if numeric { self.number(input, slot, cells[slot])? } else { self.any_value(slot, cells[slot])? };
-                self.out.batch.values.push(value);
+                match cells[slot].integer().filter(|_| numeric) {
+                    Some(integer) => self.out.batch.set_number(input, integer.into()),
+                    None => self.set_value(input, slot, &cells[slot], numeric)?,
+                }
             }
             single_key = self.single_key(cells)?;
             draft.key = single_key.unwrap_or(&self.key);
@@ -276,10 +280,8 @@ impl Builder<'_> {
         if let Hint::Write(old) = hint
             && let Some(old) = old.text().filter(|old| !old.is_empty() && *old != id)
         {
-            let values = self.out.batch.values.split_off(self.out.batch.len() * spec.inputs.len());
-            self.out.batch.push(Draft { op: Op::Rename, id: &old, ..draft });
+            self.out.batch.push_rename(Draft { id: &old, ..draft });
             self.out.places.push(self.place);
-            self.out.batch.values.extend(values);
         }
         self.out.batch.push(draft);
         self.out.places.push(self.place);
@@ -287,7 +289,7 @@ impl Builder<'_> {
     }
 
     #[cold]
-    fn missing_id(&self, slot: usize, cell: Cell<'_>, hint: Hint<'_>) -> Box<Problem> {
+    fn missing_id(&self, slot: usize, cell: &Cell<'_>, hint: Hint<'_>) -> Box<Problem> {
         let remedy = match hint {
             Hint::Delete => ", so this delete names no row; the table's replica identity must include that column",
             _ => ", and --id needs it in every record",
@@ -300,7 +302,7 @@ impl Builder<'_> {
     fn single_key<'c>(&mut self, cells: &[Cell<'c>]) -> Attempt<Option<&'c str>> {
         if let [slot] = self.spec.keys[..]
             && let Cell::Loose(text) | Cell::Text(text) | Cell::Number(text) = cells[slot]
-            && !text.bytes().fold(false, |nul, byte| nul | (byte == 0))
+            && !has_nul(text.as_bytes())
         {
             return Ok(Some(text));
         }
@@ -315,7 +317,7 @@ impl Builder<'_> {
     }
 
     #[inline(always)]
-    fn removes(&self, slot: usize, cell: Cell<'_>) -> Attempt<bool> {
+    fn removes(&self, slot: usize, cell: &Cell<'_>) -> Attempt<bool> {
         let word = cell.text().ok_or_else(|| self.invalid("bad-op", slot, cell, ""))?;
         if matches!(&*word, "insert" | "update" | "put" | "") {
             return Ok(false);
@@ -338,7 +340,7 @@ impl Builder<'_> {
         column: Column,
         reason: &'static str,
         slot: usize,
-        cell: Cell<'_>,
+        cell: &Cell<'_>,
         fault: TimeFault,
     ) -> Box<Problem> {
         match fault {
@@ -350,23 +352,23 @@ impl Builder<'_> {
     #[inline(always)]
     fn time(&mut self, cells: &[Cell<'_>]) -> Attempt<Time> {
         let (slot, was_open) = (self.spec.wanted.time.unwrap_or(0), self.out.spellings.time.is_none());
-        let time = self.spec.times.read(cells[slot], &mut self.out.spellings.time);
-        let time = time.map_err(|fault| self.time_problem(Column::Time, "bad-time", slot, cells[slot], fault))?;
+        let time = self.spec.times.read(&cells[slot], &mut self.out.spellings.time);
+        let time = time.map_err(|fault| self.time_problem(Column::Time, "bad-time", slot, &cells[slot], fault))?;
         if was_open
             && matches!(self.out.spellings.time, Some(TimeSpelling::Epoch(_)))
             && time.abs() < 365 * crate::civil::DAY
         {
             let cause = "which as epoch seconds is around 1970; if that is wrong, pass --time-unit, or \
                          --time-format excel for a spreadsheet's dates, or durations without units for plain ticks";
-            let message = self.complaint(slot, cells[slot], cause);
+            let message = self.complaint(slot, &cells[slot], cause);
             self.warn("1970", || message);
         }
         Ok(time)
     }
 
-    fn revision(&mut self, slot: usize, cell: Cell<'_>) -> Attempt<Decimal> {
+    fn revision(&mut self, slot: usize, cell: &Cell<'_>) -> Attempt<Decimal> {
         let held = &mut self.out.spellings.revision;
-        let number = match cell {
+        let number = match *cell {
             Cell::Integer(integer) => Some(integer.into()),
             _ => cell.text().and_then(|text| read_decimal(text.trim().as_bytes()).ok()).map(|(number, _)| number),
         };
@@ -394,23 +396,22 @@ impl Builder<'_> {
         Err(self.time_problem(Column::Revision, "bad-revision", slot, cell, fault))
     }
 
-    #[inline(always)]
-    fn number(&mut self, input: usize, slot: usize, cell: Cell<'_>) -> Attempt<Value> {
-        match cell {
-            Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => match read_integer(text.as_bytes()) {
-                Some(integer) => Ok(integer.into()),
-                None => self.fraction(input, slot, cell, text.trim()),
-            },
-            Cell::Integer(integer) => Ok(integer.into()),
-            Cell::Missing | Cell::Null => Ok(Value::Null),
-            _ => Err(self.invalid("bad-number", slot, cell, "which is not a number")),
-        }
+    #[inline(never)]
+    fn set_value(&mut self, input: usize, slot: usize, cell: &Cell<'_>, numeric: bool) -> Attempt<()> {
+        let value = match *cell {
+            Cell::Missing | Cell::Null => Value::Null,
+            _ if !numeric => self.any_value(slot, cell)?,
+            Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => self.number(input, slot, cell, text.trim())?,
+            _ => return Err(self.invalid("bad-number", slot, cell, "which is not a number")),
+        };
+        self.out.batch.set_value(input, value);
+        Ok(())
     }
 
-    fn fraction(&mut self, input: usize, slot: usize, cell: Cell<'_>, text: &str) -> Attempt<Value> {
+    fn number(&mut self, input: usize, slot: usize, cell: &Cell<'_>, text: &str) -> Attempt<Value> {
         use NumberStyle::{Comma, Point};
         let held = self.out.spellings.numbers[input];
-        let result = match (cell, held) {
+        let result = match (*cell, held) {
             (Cell::Number(_), _) => read_decimal(text.as_bytes()),
             _ if is_missing(text) || text == "-" => return Ok(Value::Null),
             (_, Some(Point)) => read_decimal(text.as_bytes()).or_else(|_| read_number(text, Point)),
@@ -463,9 +464,8 @@ impl Builder<'_> {
     }
 
     /// A value for an aggregate that takes text too. Only what is plainly a number becomes one: `007` stays text.
-    fn any_value(&self, slot: usize, cell: Cell<'_>) -> Attempt<Value> {
-        let text = match cell {
-            Cell::Missing | Cell::Null => return Ok(Value::Null),
+    fn any_value(&self, slot: usize, cell: &Cell<'_>) -> Attempt<Value> {
+        let text = match *cell {
             Cell::Loose(text) if is_missing(text.trim()) => return Ok(Value::Null),
             Cell::Integer(integer) => return Ok(integer.into()),
             _ => cell.text().ok_or_else(|| self.invalid("bad-value", slot, cell, ""))?,
@@ -484,9 +484,21 @@ impl Builder<'_> {
     }
 }
 
+/// Without a branch that depends on the length of a short key.
+#[inline(always)]
+fn has_nul(bytes: &[u8]) -> bool {
+    match (bytes.first_chunk(), bytes.last_chunk(), bytes.len()) {
+        (Some(first), Some(last), 4..=8) => {
+            let word = u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last));
+            word.wrapping_sub(0x0101_0101_0101_0101) & !word & 0x8080_8080_8080_8080 != 0
+        }
+        _ => bytes.contains(&0),
+    }
+}
+
 impl Filter {
     #[inline]
-    fn holds(&self, cell: Cell<'_>) -> bool {
+    fn holds(&self, cell: &Cell<'_>) -> bool {
         let same_number = |text: &str| {
             read_decimal(text.as_bytes()).is_ok_and(|number| Ok(number) == read_decimal(self.value.as_bytes()))
         };

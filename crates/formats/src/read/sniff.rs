@@ -108,6 +108,14 @@ impl Sniffer<'_> {
                 self.chunker.lone_cr = true;
                 replace_cr(rest);
             }
+            if is_json
+                && rest
+                    .trim_ascii_start()
+                    .strip_prefix(b"[")
+                    .is_some_and(|inner| inner.trim_ascii_start().starts_with(b"{"))
+            {
+                return Ok(memchr::memchr(b'{', rest).map(|at| start + at + 1));
+            }
             let limit = if is_json { 1 << 20 } else { MAX_RECORD_BYTES };
             match memchr::memchr(b'\n', &rest[..rest.len().min(limit)]) {
                 Some(at) => return Ok(Some(start + at + 1)),

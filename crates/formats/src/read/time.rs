@@ -7,7 +7,6 @@ use retide_core::{Time, Zone};
 
 use super::Cell;
 use super::date_text::{self, Reading, Stamp};
-use super::number::read_integer;
 use crate::civil::{DAY, SECOND};
 
 /// How a column's times are written.
@@ -80,27 +79,19 @@ fn is_civil(time: &Time) -> bool {
 impl TimeReader {
     /// Reads a value, and decides `spelling` if it is open and the value is usable.
     #[inline(always)]
-    pub fn read(&self, cell: Cell<'_>, spelling: &mut Option<TimeSpelling>) -> Result<Time, TimeFault> {
-        let integer = || match cell {
-            Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => read_integer(text.as_bytes()),
-            Cell::Integer(integer) => Some(integer),
-            _ => None,
-        };
+    pub fn read(&self, cell: &Cell<'_>, spelling: &mut Option<TimeSpelling>) -> Result<Time, TimeFault> {
         let quick = match (*spelling, cell) {
-            (Some(TimeSpelling::Epoch(1_000_000)), _) => {
-                integer().and_then(|count| count.checked_mul(1000)).filter(is_civil)
-            }
+            (_, &Cell::Instant(time)) if *spelling != Some(TimeSpelling::Ticks) => Some(time).filter(is_civil),
             (Some(TimeSpelling::Epoch(nanos @ 1000..)), _) => {
-                integer().and_then(|count| count.checked_mul(nanos / 1000)).filter(is_civil)
+                cell.integer().and_then(|count| count.checked_mul(nanos / 1000)).filter(is_civil)
             }
-            (Some(TimeSpelling::Ticks), _) => integer(),
+            (Some(TimeSpelling::Ticks), _) => cell.integer(),
             (Some(TimeSpelling::Iso), Cell::Loose(text) | Cell::Text(text)) => {
                 date_text::read_usual(text.as_bytes()).map(|stamp| self.instant(stamp)).filter(is_civil)
             }
-            (_, Cell::Instant(time)) => Some(time).filter(is_civil),
             _ => None,
         };
-        quick.map_or_else(|| self.read_any(cell, spelling), Ok)
+        if let Some(time) = quick { Ok(time) } else { self.read_any(cell, spelling) }
     }
 
     #[inline]
@@ -112,8 +103,8 @@ impl TimeReader {
         }
     }
 
-    fn read_any(&self, cell: Cell<'_>, spelling: &mut Option<TimeSpelling>) -> Result<Time, TimeFault> {
-        let (time, found) = match (cell, *spelling) {
+    fn read_any(&self, cell: &Cell<'_>, spelling: &mut Option<TimeSpelling>) -> Result<Time, TimeFault> {
+        let (time, found) = match (*cell, *spelling) {
             (Cell::Instant(_) | Cell::Local(_), Some(TimeSpelling::Ticks)) => return Err(not_a_tick()),
             (Cell::Instant(time), _) => (time, None),
             (Cell::Local(local), _) => (self.instant(Stamp { local, offset: None }), None),

@@ -5,7 +5,7 @@ use retide_core::{Time, Zone};
 use crate::civil::{DAY, SECOND, date};
 use crate::text::write_integer;
 
-/// How times are written. It remembers the last date, so each thread has a copy.
+/// How times are written. It remembers the last few, so each thread has a copy.
 #[derive(Clone, Debug)]
 pub struct Clock {
     /// `None` for ticks.
@@ -14,6 +14,15 @@ pub struct Clock {
     day: i64,
     /// `2024-12-10T00:00:00` for that day.
     midnight: [u8; 19],
+    recent: [Recent; 2],
+    turn: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Recent {
+    time: Time,
+    len: usize,
+    text: [u8; 40],
 }
 
 fn two_digits(number: u32) -> [u8; 2] {
@@ -23,7 +32,14 @@ fn two_digits(number: u32) -> [u8; 2] {
 impl Clock {
     /// Writes integers.
     pub fn ticks() -> Self {
-        Self { zone: None, is_utc: false, day: 0, midnight: *b"1970-01-01T00:00:00" }
+        Self {
+            zone: None,
+            is_utc: false,
+            day: 0,
+            midnight: *b"1970-01-01T00:00:00",
+            recent: [Recent { time: 0, len: 0, text: [0; 40] }; 2],
+            turn: 0,
+        }
     }
 
     /// Writes timestamps in `zone`.
@@ -57,6 +73,21 @@ impl Clock {
     /// Appends the time.
     #[inline]
     pub fn write(&mut self, time: Time, out: &mut Vec<u8>) {
+        // Neighbouring rows mostly share their bounds.
+        if let Some(recent) = self.recent.iter().find(|recent| recent.time == time && recent.len > 0) {
+            out.extend_from_slice(&recent.text);
+            return out.truncate(out.len() - recent.text.len() + recent.len);
+        }
+        let start = out.len();
+        self.write_anew(time, out);
+        let len = out.len() - start;
+        out.extend_from_slice(&[0; 40]);
+        self.turn ^= 1;
+        self.recent[self.turn] = Recent { time, len, text: out[start..].first_chunk().copied().unwrap_or([0; 40]) };
+        out.truncate(start + len);
+    }
+
+    fn write_anew(&mut self, time: Time, out: &mut Vec<u8>) {
         let Some(zone) = &self.zone else { return write_integer(time, out) };
         // RFC 3339 cannot write the offsets in seconds that zones had before standard time.
         let offset =

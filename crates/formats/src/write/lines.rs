@@ -6,6 +6,16 @@ use retide_core::{Outcome, Row, RowId, Time, Value};
 use super::{Clock, OutputFormat, Schema};
 use crate::text::{is_plain_in_json, printable, write_integer, write_json_array, write_json_string};
 
+/// The bytes that need no care in CSV.
+static IS_WORD: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0_u8);
+    while byte < 128 {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b':' | b'/');
+        byte += 1;
+    }
+    table
+};
+
 /// Encodes rows of one schema.
 #[derive(Clone, Debug)]
 pub struct Encoder {
@@ -121,7 +131,7 @@ impl Encoder {
     #[inline]
     fn csv_row(&self, row: &Row, clock: &mut Clock, out: &mut Vec<u8>) {
         let key = encoded_bytes(&row.key);
-        if self.schema.keys.len() == 1 && key.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_') {
+        if self.schema.keys.len() == 1 && key.iter().all(|byte| IS_WORD[usize::from(*byte)]) {
             out.extend_from_slice(key);
             out.push(b',');
         } else {

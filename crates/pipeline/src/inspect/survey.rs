@@ -54,7 +54,7 @@ impl Times {
             return;
         }
         let mut spelling = self.spelling;
-        let mut result = reader.read(cell, &mut spelling);
+        let mut result = reader.read(&cell, &mut spelling);
         let is_recent = |time: &Time| (20 * 365 * DAY..130 * 365 * DAY).contains(time);
         if self.spelling.is_none()
             && matches!(spelling, Some(TimeSpelling::Epoch(_)))
@@ -62,7 +62,7 @@ impl Times {
         {
             // Any number is an epoch of some day, so one that is not recent is a time only if its name says so.
             spelling = Some(TimeSpelling::Ticks);
-            result = if is_named { reader.read(cell, &mut spelling) } else { Err(TimeFault::Invalid(String::new())) };
+            result = if is_named { reader.read(&cell, &mut spelling) } else { Err(TimeFault::Invalid(String::new())) };
         }
         match result {
             Ok(time) => {
