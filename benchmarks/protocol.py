@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times the command protocol, as a whole process with its output discarded: protocol.py RETIDE."""
+"""Times the command protocol, with its output discarded: protocol.py RETIDE."""
 
 import json
 import statistics
@@ -37,7 +37,10 @@ def stream_command(nth: int) -> dict[str, object]:
 def main(retide: str, path: Path) -> None:
     commands = [transaction(nth, range(nth * 128, nth * 128 + 128), 8) for nth in range(32)]
     path.write_text(json.dumps({"schema_version": 1, "config": CONFIG, "commands": commands}))
-    print(f"run, 4,096 events: {median_seconds([retide, 'run', str(path)], 101) * 1000:.1f} ms")
+    process = median_seconds([retide, "run", str(path)], 101) * 1000
+    bench = ["cargo", "bench", "--quiet", "--package", "retide-benchmarks", "--bench", "request"]
+    call = float(subprocess.check_output(bench, cwd=Path(__file__).parent, input=path.read_bytes()))
+    print(f"run, 4,096 events: {process:.1f} ms as a process, {call:.1f} ms as a library call")
     for count in (100_000, 1_000_000):
         with path.open("w") as lines:
             print(json.dumps({"config": CONFIG}), file=lines)

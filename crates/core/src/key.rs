@@ -77,7 +77,10 @@ impl Key {
             true => Cow::Owned(str::replace(part, ESCAPED_NUL, "\0")),
             false => Cow::Borrowed(part),
         };
-        self.encoded().split(SEPARATOR).map(unescape)
+        let encoded = self.encoded();
+        // Most keys have one part, and a search for a string is slow to set up.
+        let several = encoded.contains('\0').then(|| encoded.split(SEPARATOR).map(unescape));
+        several.is_none().then_some(Cow::Borrowed(encoded)).into_iter().chain(several.into_iter().flatten())
     }
 
     pub(crate) fn from_encoded(encoded: &str) -> Self {

@@ -39,16 +39,18 @@ impl fmt::Display for Delta {
 /// Turns successive deltas into the canonical form of their net effect: one per changed row,
 /// deletes first, each group sorted by identity.
 pub(crate) fn net(deltas: &mut Vec<Delta>) {
-    deltas.sort_by(|a, b| a.identity().cmp(&b.identity()));
-    deltas.dedup_by(|later, earlier| {
-        let same_row = later.identity() == earlier.identity();
-        if same_row {
-            earlier.after = later.after.take();
-        }
-        same_row
-    });
-    deltas.retain(|delta| delta.before != delta.after);
-    deltas.sort_by_key(|delta| !delta.is_delete());
+    // Deltas are large, so their positions are sorted, and each is moved once.
+    let mut order: Vec<usize> = (0..deltas.len()).collect();
+    order.sort_by_key(|&at| deltas[at].identity());
+    let same_row = |a: &usize, b: &usize| deltas[*a].identity() == deltas[*b].identity();
+    let mut ends: Vec<(usize, usize)> = order.chunk_by(same_row).map(|run| (run[0], run[run.len() - 1])).collect();
+    ends.retain(|&(first, last)| deltas[first].before != deltas[last].after);
+    ends.sort_by_key(|&(_, last)| !deltas[last].is_delete());
+    let joined = |&(first, last): &(usize, usize)| Delta {
+        before: deltas[first].before.take(),
+        after: deltas[last].after.take(),
+    };
+    *deltas = ends.iter().map(joined).collect();
 }
 
 /// A change to one event.

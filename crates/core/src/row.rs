@@ -1,6 +1,7 @@
 //! What comes out of the engine.
 
 use std::fmt;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -65,20 +66,20 @@ pub struct Row {
     /// How settled it is.
     pub phase: Phase,
     pub(crate) values: Values,
-    pub(crate) members: Box<[Text]>,
+    pub(crate) members: Option<Arc<[Text]>>,
 }
 
 impl Row {
     /// A row that was read from elsewhere, to give to a [`View`](crate::View).
     pub fn new(id: RowId, phase: Phase, values: impl IntoIterator<Item = Value>) -> Self {
         let RowId { key, start, end } = id;
-        Self { key, start, end, phase, values: values.into_iter().collect(), members: Box::default() }
+        Self { key, start, end, phase, values: values.into_iter().collect(), members: None }
     }
 
     /// Sets the member list.
     #[must_use]
     pub fn with_members(mut self, members: impl IntoIterator<Item = Text>) -> Self {
-        self.members = members.into_iter().collect();
+        self.members = Some(members.into_iter().collect::<Arc<[Text]>>()).filter(|members| !members.is_empty());
         self
     }
 
@@ -95,7 +96,7 @@ impl Row {
 
     /// The sorted ids of its events. Empty unless the config asks for [members](crate::Config::members).
     pub fn members(&self) -> &[Text] {
-        &self.members
+        self.members.as_deref().unwrap_or_default()
     }
 
     pub(crate) fn identity(&self) -> (&Key, Time, Time) {

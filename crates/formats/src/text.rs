@@ -28,17 +28,17 @@ pub fn quoted(text: &str) -> String {
 #[inline]
 pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
     out.push(b'"');
-    if text.bytes().all(is_plain_in_json) {
-        out.extend_from_slice(text.as_bytes());
-    } else {
-        write_escaped(text, out);
+    match text.bytes().all(is_plain_in_json) {
+        true if text.len() <= 8 => text.bytes().for_each(|byte| out.push(byte)),
+        true => out.extend_from_slice(text.as_bytes()),
+        false => write_escaped(text, out),
     }
     out.push(b'"');
 }
 
 #[inline]
 pub(crate) fn is_plain_in_json(byte: u8) -> bool {
-    matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\'
+    matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\')
 }
 
 fn write_escaped(text: &str, out: &mut Vec<u8>) {

@@ -110,9 +110,16 @@ fn a_column_has_one_spelling() {
 }
 
 #[test]
+fn zero_does_not_decide_the_unit_of_an_epoch() {
+    let ran = retide("window --time t --tumbling 1y --output-format csv", "t\n0\n1700000000000\n").exits(0);
+    assert!(ran.out.ends_with("\n2023-01-01T00:00:00Z,2024-01-01T00:00:00Z,1\n"));
+}
+
+#[test]
 fn spreadsheet_serial_numbers_need_their_flag() {
     let text = with_times(["46085.416667", "46085.458333", "46106.395833"]);
-    run_file(&text, "").says("--time-format excel");
+    run_file(&text, "").exits(2).says("--time-format excel");
+    run_file(text.replace(',', ";").replace('.', ","), "--time-format excel").exits(0).prints(ROWS);
     run_file(&text, "--time-format excel").exits(0).prints(ROWS);
 }
 

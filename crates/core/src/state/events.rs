@@ -1,8 +1,10 @@
 //! The live events of a correcting engine, in numbered slots.
 
 use std::ops::Index;
+use std::sync::Arc;
 
 use super::prefetch::prefetch;
+use crate::key::Head;
 use crate::{Text, Time, Value};
 
 #[derive(Clone, Copy)]
@@ -17,6 +19,8 @@ pub(crate) struct Stored {
 #[derive(Default)]
 struct Detail {
     id: Text,
+    /// The start of the id as a number, which is much quicker to sort by.
+    rank: u64,
     fields: Box<[(Text, Value)]>,
 }
 
@@ -59,7 +63,8 @@ impl Events {
 
     #[inline(always)]
     pub fn insert(&mut self, stored: Stored, values: &[Value], id: &str, fields: &[(Text, Value)]) {
-        let detail = || Detail { id: id.into(), fields: fields.into() };
+        let detail =
+            || Detail { id: id.into(), rank: (Head::of(id.as_bytes()).rank() >> 64) as u64, fields: fields.into() };
         if let Some(slot) = self.free.pop().map(|slot| slot as usize) {
             self.slots[slot] = stored;
             for (held, value) in self.values[slot * self.width..].iter_mut().zip(values) {
@@ -96,6 +101,17 @@ impl Events {
     /// Empty if details are not kept.
     pub fn id(&self, slot: u32) -> &str {
         self.details.as_ref().map_or("", |details| &details[slot as usize].id)
+    }
+
+    pub fn sorted_ids(&self, slots: &[u32]) -> Arc<[Text]> {
+        let details = self.details.as_deref().unwrap_or_default();
+        let mut ranked: Vec<(u64, u32)> = slots.iter().map(|&slot| (details[slot as usize].rank, slot)).collect();
+        // Ids often rise with time, and this sort makes use of such runs.
+        ranked.sort_by_key(|(rank, _)| *rank);
+        for alike in ranked.chunk_by_mut(|a, b| a.0 == b.0).filter(|alike| alike.len() > 1) {
+            alike.sort_by_key(|(_, slot)| &details[*slot as usize].id);
+        }
+        ranked.iter().map(|(_, slot)| details[*slot as usize].id.clone()).collect()
     }
 
     /// Empty if details are not kept.

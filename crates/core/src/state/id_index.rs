@@ -13,6 +13,10 @@ const SEGMENTS: usize = 64;
 struct Segment {
     slots: Vec<u64>,
     used: usize,
+    /// Its position, by which its sizes differ from the others'. Growing all at once would stall the run.
+    stagger: usize,
+    /// By how many halves of its size it grows.
+    halves: usize,
 }
 
 pub(super) struct IdIndex {
@@ -47,8 +51,15 @@ impl Segment {
 
     #[cold]
     fn grow(&mut self) {
-        let size = (self.slots.len() * 3 / 2).max(8);
-        let (mut old, mut kept) = (std::mem::replace(&mut self.slots, vec![0; size]), 0);
+        let size = match self.slots.len() {
+            0 => 8,
+            len @ 1..64 => len * 2,
+            64 => 2 * SEGMENTS + self.stagger * self.halves,
+            len => len + len / 2 * self.halves,
+        };
+        // Really written: a page of lazy zeros that is read before it is written faults twice.
+        let empty = std::iter::repeat_n(std::hint::black_box(0), size).collect();
+        let (mut old, mut kept) = (std::mem::replace(&mut self.slots, empty), 0);
         // Closing up the gaps first needs no branch, which the processor could not predict.
         for at in 0..old.len() {
             old[kept] = old[at];
@@ -59,8 +70,15 @@ impl Segment {
 }
 
 impl IdIndex {
-    pub fn new() -> Self {
-        Self { segments: Box::new(std::array::from_fn(|_| Segment::default())) }
+    /// It grows by half, or doubles, which is quicker and takes 2 more bytes per id.
+    pub fn new(doubles: bool) -> Self {
+        Self {
+            segments: Box::new(std::array::from_fn(|stagger| Segment {
+                stagger,
+                halves: 1 + usize::from(doubles),
+                ..Segment::default()
+            })),
+        }
     }
 
     /// Prefetches the slots that a search for `hash` starts with.
@@ -145,7 +163,7 @@ mod tests {
     fn finds_exactly_what_is_left_when_hashes_crowd_the_end() {
         // Few distinct hashes, all near the top of one segment, make long runs that wrap around.
         let hash = |record: u32| (mix(u64::from(record % 23), 0, 0) | 7 << 61) << 6 >> 6 << 6 | 3 << 62;
-        let mut index = IdIndex::new();
+        let mut index = IdIndex::new(false);
         (0..200).for_each(|record| index.insert(hash(record), record));
         for removed in 0..200 {
             index.remove(hash(removed * 77 % 200), removed * 77 % 200);

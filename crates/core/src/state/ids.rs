@@ -76,7 +76,16 @@ impl Ids {
     pub fn new(config: &Config) -> Self {
         let (digests, standings, revisions, free) = Default::default();
         let (numbered, marks) = (config.numbered_ids, config.settings.remember.map(|_| Marks::default()));
-        Self { numbered, index: IdIndex::new(), digests, standings, revisions, free, marks, seed: config.hash_seed }
+        Self {
+            numbered,
+            index: IdIndex::new(false),
+            digests,
+            standings,
+            revisions,
+            free,
+            marks,
+            seed: config.hash_seed,
+        }
     }
 
     /// Records in use, and records allocated.

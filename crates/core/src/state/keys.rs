@@ -1,6 +1,7 @@
 //! The keys that have live rows or a mark, in numbered slots.
 
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
+use std::sync::Arc;
 
 use hashbrown::HashTable;
 
@@ -8,7 +9,7 @@ use super::prefetch::prefetch;
 use super::timeline::Timeline;
 use super::timers::NEVER;
 use crate::key::KeyRef;
-use crate::{Key, Time};
+use crate::{Key, Text, Time};
 
 #[repr(align(128))]
 pub(super) struct KeyState {
@@ -23,6 +24,13 @@ pub(super) struct KeyState {
     pub final_start: Time,
     /// Whether it is on the list of keys with something to forget.
     pub unswept: bool,
+    /// The member list that was made last, until the key's events change. The next delta's before-image needs it.
+    pub listed: Option<Box<Listed>>,
+}
+
+pub(super) struct Listed {
+    pub times: Range<Time>,
+    pub members: Arc<[Text]>,
 }
 
 impl KeyState {
@@ -35,7 +43,15 @@ impl KeyState {
 
     fn new(key: Key) -> Self {
         let timeline = Timeline::default();
-        Self { key, timeline, armed: [NEVER; 2], final_until: Time::MIN, final_start: Time::MIN, unswept: false }
+        Self {
+            key,
+            timeline,
+            armed: [NEVER; 2],
+            final_until: Time::MIN,
+            final_start: Time::MIN,
+            unswept: false,
+            listed: None,
+        }
     }
 }
 

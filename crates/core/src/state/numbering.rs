@@ -17,7 +17,7 @@ pub struct Numbering {
 
 impl Numbering {
     pub(crate) fn new(seed: u64) -> Self {
-        Self { index: IdIndex::new(), digests: Vec::new(), seed }
+        Self { index: IdIndex::new(true), digests: Vec::new(), seed }
     }
 
     /// Replaces each id of a newly filled batch with its number.

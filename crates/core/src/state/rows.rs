@@ -1,11 +1,14 @@
 //! Finds a key's windows in its timeline, and folds them into rows.
 
+use std::sync::Arc;
+
 use super::State;
+use super::keys::Listed;
 use super::timeline::{Entry, Holds, Timeline};
 use crate::aggregate::Parts;
 use crate::row::Values;
 use crate::window::{Grid, Session, Shape};
-use crate::{Phase, Row, Text, Time};
+use crate::{Phase, Row, Time};
 
 /// The bounds of a window that has events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -123,12 +126,14 @@ impl State {
         self.keys[key].timeline.gather(&(start..end), self.holds, parts);
         let count = self.summaries.total_count(parts);
         let phase = if end <= self.horizon { Phase::Final } else { self.live_phase(end, count, self.watermark) };
-        let key = self.keys[key].key.clone();
-        let mut row = Row { key, start, end, phase, values: Values::new(), members: Box::default() };
+        let state = &self.keys[key];
+        let mut row = Row { key: state.key.clone(), start, end, phase, values: Values::new(), members: None };
         self.summaries.finish(parts, count, &self.events, &mut row.values);
         if self.config.settings.members {
-            row.members = parts.events.iter().map(|&slot| Text::from(self.events.id(slot))).collect();
-            row.members.sort_unstable();
+            row.members = Some(match &state.listed {
+                Some(listed) if listed.times == (start..end) => Arc::clone(&listed.members),
+                _ => self.events.sorted_ids(&parts.events),
+            });
         }
         (row, count)
     }
@@ -143,6 +148,9 @@ impl State {
         }
         let row = self.fold(key, span, &mut parts);
         self.parts = parts;
+        if let Some(members) = row.0.members.clone().filter(|_| self.tracks_deltas && row.0.phase != Phase::Final) {
+            self.keys[key].listed = Some(Box::new(Listed { times: span.start..span.end, members }));
+        }
         row
     }
 

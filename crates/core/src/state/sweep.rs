@@ -191,6 +191,7 @@ impl State {
         let date = self.mark_date();
         let state = &mut self.keys[key];
         state.timeline.drain_before(state.final_until, self.walk_gap, &mut self.summaries, &mut self.drained);
+        state.listed = None;
         let mut count = self.drained.len() as u64;
         match self.holds {
             Holds::Events => {

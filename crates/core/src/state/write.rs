@@ -114,6 +114,7 @@ impl State {
         let (key, time, slot) = (self.keys.find_or_insert(put.key), put.time, self.events.next_slot());
         self.events.insert(Stored { time, key, record }, put.values, id, put.fields);
         self.keys[key].timeline.insert(Entry { time, slot }, self.walk_gap);
+        self.keys[key].listed = None;
         self.live += 1;
         self.highest = self.highest.max(time);
         let least_end = match &self.shape {
@@ -126,6 +127,7 @@ impl State {
     fn take_event(&mut self, slot: u32) {
         let Stored { time, key, .. } = self.events.remove(slot);
         self.keys[key].timeline.remove(Entry { time, slot }, self.walk_gap, &mut self.summaries);
+        self.keys[key].listed = None;
         self.live -= 1;
         if self.keys[key].timeline.first().is_none() {
             self.drop_if_idle(key);

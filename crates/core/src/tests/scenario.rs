@@ -149,7 +149,7 @@ impl Scenario {
     }
 
     pub fn modelled(&self, step: &Step, now: i64) -> oracle::Change {
-        let id = if self.append_only { String::new() } else { format!("e{}", step.id) };
+        let id = if self.append_only { String::new() } else { format!("event--{}", step.id) };
         let put = step.put.map(|(key, ahead, value)| oracle::Event {
             id: id.clone(),
             key: KEYS[key].iter().map(|part| part.to_string()).collect(),
@@ -236,7 +236,7 @@ impl Scenario {
     }
 
     fn check_probes(&self, engine: &Engine, model: &Model, nth: usize) {
-        let id = format!("e{}", nth % 6);
+        let id = format!("event--{}", nth % 6);
         assert_eq!(engine.is_correctable(&id), model.is_correctable(&id), "{id} after step {nth}");
         let step = Step { id: u8::MAX, put: Some((0, -(nth as i64 % 20), None)), revision: None };
         let probe = self.modelled(&step, model.watermark.unwrap_or(self.setting.origin));

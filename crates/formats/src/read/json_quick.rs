@@ -34,6 +34,8 @@ struct Scanner<'a> {
     leads: [Lead; 64],
     /// By a key's length and first byte: whether it may be wanted.
     likely: [u64; 32],
+    /// Set for a line now and then, so that a new shape that lasts is learned whole.
+    is_learning: bool,
 }
 
 #[inline(never)]
@@ -44,6 +46,7 @@ pub(super) fn scan(bytes: &[u8], paths: &Paths, line: &mut u32, visitor: &mut im
     let mut cells = vec![Cell::Missing; paths.names.len()];
     let mut start = 0;
     while start < bytes.len() {
+        scanner.is_learning = line.is_multiple_of(32);
         *line += 1;
         if let Some(end) = scanner.line(text, start, &mut cells) {
             visitor.record(&cells, Hint::None, Place::new(*line - 1, start..end))?;
@@ -65,13 +68,23 @@ fn block(bytes: &[u8], at: usize) -> Option<u8x16> {
     bytes.get(at..at + 16)?.try_into().ok().map(u8x16::from_array)
 }
 
+#[inline(always)]
+fn string_stops(block: u8x16) -> u32 {
+    let controls = block.min(u8x16::splat(0x1f)).simd_eq(block);
+    (block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | controls).to_bitmask()
+}
+
+#[inline(always)]
+fn digit_bits(block: u8x16) -> u32 {
+    let digits = block - u8x16::splat(b'0');
+    digits.min(u8x16::splat(9)).simd_eq(digits).to_bitmask()
+}
+
 /// The first quote, backslash or control character from `at` on.
 #[inline(always)]
 fn string_stop(bytes: &[u8], mut at: usize) -> Option<usize> {
     loop {
-        let block = block(bytes, at)?;
-        let controls = block.min(u8x16::splat(0x1f)).simd_eq(block);
-        match (block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | controls).to_bitmask() {
+        match string_stops(block(bytes, at)?) {
             0 => at += 16,
             stops => return Some(at + stops.trailing_zeros() as usize),
         }
@@ -83,8 +96,7 @@ fn string_stop(bytes: &[u8], mut at: usize) -> Option<usize> {
 fn digits_end(bytes: &[u8], at: usize) -> Option<usize> {
     let mut end = at;
     loop {
-        let digits = block(bytes, end)? - u8x16::splat(b'0');
-        let run = digits.min(u8x16::splat(9)).simd_eq(digits).to_bitmask().trailing_ones() as usize;
+        let run = digit_bits(block(bytes, end)?).trailing_ones() as usize;
         end += run;
         if run < 16 {
             return (end > at).then_some(end);
@@ -116,6 +128,13 @@ fn past_spaces(bytes: &[u8], mut at: usize) -> Option<(usize, u8)> {
     }
 }
 
+/// The closing quote of a lead that is `,"key":` with no space in or after it.
+#[inline(always)]
+fn compact_lead(bytes: &[u8], at: usize) -> Option<usize> {
+    let stop = string_stop(bytes, at + 2).filter(|_| bytes[at..at + 2] == *b",\"")?;
+    matches!(bytes.get(stop..stop + 3)?, [b'"', b':', b'!'..=b'~']).then_some(stop)
+}
+
 /// The end of any value that nobody wants, within its line.
 #[inline(never)]
 fn skip(bytes: &[u8], at: usize) -> Option<usize> {
@@ -134,7 +153,7 @@ impl<'a> Scanner<'a> {
                 likely[len % 32] |= 1 << (name[..len].first().unwrap_or(&b'"') % 64);
             }
         }
-        Self { paths, leads: [NO_LEAD; 64], likely }
+        Self { paths, leads: [NO_LEAD; 64], likely, is_learning: true }
     }
 
     /// Fills `cells` from the line at `at`, and gives the start of the next.
@@ -142,13 +161,22 @@ impl<'a> Scanner<'a> {
     fn line<'t>(&mut self, text: &'t str, mut at: usize, cells: &mut [Cell<'t>]) -> Option<usize> {
         let bytes = text.as_bytes();
         cells.fill(Cell::Missing);
-        let mut nth = 0;
+        let (mut nth, mut misses) = (0, 0);
         loop {
             let (ahead, lead) = (block(bytes, at)?, &mut self.leads[nth.min(63)]);
             let slot = if ahead.simd_eq(lead.bytes).to_bitmask() & lead.mask == lead.mask {
                 at += lead.len as usize;
                 lead.slot
             } else {
+                misses += 1;
+                // Once the line is plainly in another order, what nobody wants is passed without learning it.
+                while misses > 2
+                    && !self.is_learning
+                    && let Some(end) = self.pass_unwanted(bytes, at)
+                {
+                    at = end;
+                }
+                let ahead = block(bytes, at)?;
                 let (end, slot) = self.read_lead(bytes, at, nth == 0)?;
                 let len = (end - at) as u32;
                 self.leads[nth.min(63)] =
@@ -188,20 +216,58 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    #[inline(always)]
+    fn may_want(&self, key_len: usize, first_byte: u8) -> bool {
+        self.likely[key_len % 32] & 1 << (first_byte % 64) != 0
+    }
+
+    /// The end of the field at `at`, if nobody wants it and it is short and simple. No branch depends on the
+    /// kind of its value, which cannot be predicted when fields come in any order.
+    #[inline(always)]
+    fn pass_unwanted(&self, bytes: &[u8], at: usize) -> Option<usize> {
+        let field: &[u8; 64] = bytes.get(at..)?.first_chunk()?;
+        let stop = 2 + (string_stops(block(field, 2)?) | 1 << 16).trailing_zeros() as usize;
+        let is_compact = (field[..2] == *b",\"") & (field[stop..stop + 2] == *b"\":");
+        let (value, rest) = (block(field, stop + 2)?, &field[stop + 2..stop + 22]);
+
+        let close = (string_stops(value) & !1 | 1 << 16).trailing_zeros() as usize;
+        let is_string = (rest[0] == b'"') & (rest[close] == b'"');
+        let digits = digit_bits(value);
+        let whole = digits.trailing_ones() as usize;
+        let fraction = (digits >> (whole + 1)).trailing_ones() as usize * usize::from(rest[whole] == b'.');
+        let number = whole + fraction + usize::from(fraction > 0);
+        let is_number = (whole > 0) & ((rest[0] != b'0') | (whole == 1));
+        let is_short_word = (rest[..4] == *b"true") | (rest[..4] == *b"null");
+        let is_false = (rest[..4] == *b"fals") & (rest[4] == b'e');
+
+        let len = (close + 1) * usize::from(is_string)
+            + number * usize::from(is_number)
+            + 4 * usize::from(is_short_word)
+            + 5 * usize::from(is_false);
+        let ends_here = matches!(rest.get(len)?, b',' | b'}');
+        (is_compact & (len > 0) & ends_here & !self.may_want(stop - 2, field[2])).then_some(at + stop + 2 + len)
+    }
+
     /// The end of the lead at `at`, and the slot of its key.
     #[inline(always)]
     fn read_lead(&self, bytes: &[u8], at: usize, opens: bool) -> Option<(usize, u32)> {
-        let (at, punctuation) = past_spaces(bytes, at)?;
-        let (at, next) = past_spaces(bytes, at + 1)?;
-        match (punctuation, next, opens) {
-            (b'}', b'\n', false) => return Some((at + 1, END)),
-            (b'{', b'"', true) | (b',', b'"', false) => {}
-            _ => return None,
-        }
-        let stop = string_stop(bytes, at + 1).filter(|&stop| bytes[stop] == b'"')?;
-        let (colon, _) = past_spaces(bytes, stop + 1).filter(|(_, byte)| *byte == b':')?;
-        let (end, key) = (past_spaces(bytes, colon + 1)?.0, &bytes[at + 1..stop]);
-        if self.likely[key.len() % 32] & 1 << (bytes[at + 1] % 64) == 0 {
+        let (start, stop, end) = match compact_lead(bytes, at).filter(|_| !opens) {
+            Some(stop) => (at + 2, stop, stop + 2),
+            None => {
+                let (at, punctuation) = past_spaces(bytes, at)?;
+                let (at, next) = past_spaces(bytes, at + 1)?;
+                match (punctuation, next, opens) {
+                    (b'}', b'\n', false) => return Some((at + 1, END)),
+                    (b'{', b'"', true) | (b',', b'"', false) => {}
+                    _ => return None,
+                }
+                let stop = string_stop(bytes, at + 1).filter(|&stop| bytes[stop] == b'"')?;
+                let (colon, _) = past_spaces(bytes, stop + 1).filter(|(_, byte)| *byte == b':')?;
+                (at + 1, stop, past_spaces(bytes, colon + 1)?.0)
+            }
+        };
+        let key = &bytes[start..stop];
+        if !self.may_want(key.len(), bytes[start]) {
             return Some((end, UNWANTED));
         }
         let slot = self.paths.names.iter().position(|name| name.as_bytes() == key).map(|slot| slot as u32);
@@ -233,7 +299,21 @@ mod tests {
     }
 
     fn lines() -> impl Strategy<Value = String> {
-        let keys = &["t", "k", "x", "n", "n.v", "", "a key of more than sixteen bytes", r"\u0074", "é"][..];
+        let keys = &[
+            "x",
+            "y",
+            "x",
+            "sixteen bytes ..",
+            "t",
+            "k",
+            "x",
+            "n",
+            "n.v",
+            "",
+            "a key of more than sixteen bytes",
+            r"\u0074",
+            "é",
+        ][..];
         let values = &[
             "0",
             "-0",
@@ -259,10 +339,29 @@ mod tests {
             "[1,\n2]",
             "{",
         ][..];
-        let field = (select(keys), select(&[":", ":", ": ", " :\t"][..]), select(values));
+        let simple = &[
+            "0",
+            "7",
+            "1.5",
+            "0.25",
+            "123456789012345",
+            "1234567890123456",
+            "1234567890123.5",
+            "true",
+            "false",
+            "null",
+            r#""a""#,
+            r#""fifteen bytes ..""#,
+            r#""fifteen bytes .""#,
+        ][..];
+        let field = (
+            select(keys),
+            prop_oneof![6 => Just(":"), 1 => select(&[": ", " :\t"][..])],
+            prop_oneof![3 => select(simple), 1 => select(values)],
+        );
         let damage =
             prop::option::weighted(0.3, (any::<Index>(), select(&['"', '\\', ',', '}', ' ', '0', '\n', '\r'][..])));
-        (prop::collection::vec(field, 0..4), select(&[",", ", "][..]), prop::collection::vec(damage, 1..5)).prop_map(
+        (prop::collection::vec(field, 0..7), select(&[",", ", "][..]), prop::collection::vec(damage, 1..5)).prop_map(
             |(fields, comma, damages)| {
                 let fields: Vec<String> =
                     fields.iter().map(|(key, colon, value)| format!("\"{key}\"{colon}{value}")).collect();

@@ -358,8 +358,8 @@ impl Builder<'_> {
             && matches!(self.out.spellings.time, Some(TimeSpelling::Epoch(_)))
             && time.abs() < 365 * crate::civil::DAY
         {
-            let cause = "which as epoch seconds is around 1970; if that is wrong, pass --time-unit, or \
-                         --time-format excel for a spreadsheet's dates, or durations without units for plain ticks";
+            let cause = "which as epoch seconds is around 1970; if that is wrong, pass --time-unit, \
+                         or durations without units for plain ticks";
             let message = self.complaint(slot, &cells[slot], cause);
             self.warn("1970", || message);
         }

@@ -114,6 +114,12 @@ impl TimeReader {
                     let ticks = read_decimal(text.trim().as_bytes()).ok().filter(|(_, rounded)| !rounded);
                     return ticks.and_then(|(ticks, _)| ticks.to_i64()).ok_or_else(not_a_tick);
                 }
+                if spelling.is_none() && matches!(cell, Cell::Loose(_)) && is_like_serial(text.trim()) {
+                    let remedy = "pass --time-format excel or --time-unit s";
+                    return Err(TimeFault::Ambiguous(format!(
+                        "which is a spreadsheet's date, or seconds into 1970; {remedy}"
+                    )));
+                }
                 self.read_text(text.trim(), *spelling)?
             }
         };
@@ -143,7 +149,8 @@ impl TimeReader {
         match (held, number) {
             (Some(Pattern), _) => return self.read_pattern(text).map(|time| (time, held)),
             (Some(Epoch(nanos)), Some(scaled)) => return Ok(epoch(scaled, nanos)),
-            (Some(Serial), Some(scaled)) => {
+            (Some(Serial), _) if let Ok((days, _)) = read_decimal(text.replace(',', ".").as_bytes()) => {
+                let scaled = days.scaled();
                 // A serial number is a float, so it is only good to the millisecond.
                 let millis = (scaled / 1_000_000_000 * 864 + 5000).div_euclid(10_000);
                 let local = clamped(millis * 1000 - i128::from(25_569 * DAY));
@@ -164,6 +171,8 @@ impl TimeReader {
                 (Some(stamp), _) => (stamp, Some(DayFirst)),
                 (None, stamp) => (stamp.ok_or_else(|| invalid("which is not a date"))?, Some(MonthFirst)),
             },
+            // Zero is the same in every unit, and Debezium gives it to the rows of a snapshot.
+            (None, Some(0)) if held.is_none() => return Ok((0, None)),
             (None, Some(scaled)) => {
                 let digits = (scaled.unsigned_abs() / 10_u128.pow(18)).checked_ilog10().unwrap_or(0) + 1;
                 return Ok(epoch(scaled, 10_i64.pow(18 - digits.clamp(9, 18) / 3 * 3)));
@@ -204,6 +213,12 @@ impl TimeReader {
             None => Ok(self.instant(stamp)),
         }
     }
+}
+
+/// Whether a spreadsheet would show this number as a date from 1990 to 2059.
+fn is_like_serial(text: &str) -> bool {
+    let whole = text.split(['.', ',']).next().unwrap_or(text);
+    whole.parse().is_ok_and(|days| (32_874..58_440).contains(&days))
 }
 
 fn not_a_tick() -> TimeFault {

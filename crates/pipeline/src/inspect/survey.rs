@@ -56,13 +56,16 @@ impl Times {
         let mut spelling = self.spelling;
         let mut result = reader.read(&cell, &mut spelling);
         let is_recent = |time: &Time| (20 * 365 * DAY..130 * 365 * DAY).contains(time);
-        if self.spelling.is_none()
-            && matches!(spelling, Some(TimeSpelling::Epoch(_)))
-            && !result.as_ref().is_ok_and(is_recent)
-        {
-            // Any number is an epoch of some day, so one that is not recent is a time only if its name says so.
-            spelling = Some(TimeSpelling::Ticks);
-            result = if is_named { reader.read(&cell, &mut spelling) } else { Err(TimeFault::Invalid(String::new())) };
+        let is_number = || cell.text().is_some_and(|text| read_number(&text, NumberStyle::Point).is_ok());
+        let needs_asking = is_named && matches!(result, Err(TimeFault::Ambiguous(_)));
+        // Any number is an epoch of some day, so one that is not recent is a time only if its name says so.
+        if self.spelling.is_none() && !result.as_ref().is_ok_and(is_recent) && is_number() && !needs_asking {
+            if !is_named {
+                result = Err(TimeFault::Invalid(String::new()));
+            } else if result != Ok(0) {
+                spelling = Some(TimeSpelling::Ticks);
+                result = reader.read(&cell, &mut spelling);
+            }
         }
         match result {
             Ok(time) => {
