@@ -5,6 +5,7 @@ import json
 import statistics
 import subprocess
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
@@ -14,16 +15,13 @@ GAP = 15
 
 
 def recompute_seconds(events: pl.DataFrame, retracted: int) -> float:
-    """Polars' best case: the events are in memory and sorted, and ids are integers."""
+    """Polars' best case: events in memory and sorted, integer ids, and slices, which beat its group_by here."""
     at, value = pl.col("at"), pl.col("value")
+    totals = dict(start=at.min(), end=at.max() + GAP, n=pl.len(), total=value.sum(), low=value.min(), high=value.max())
     began = time.perf_counter()
-    rows = (
-        events.lazy()
-        .filter(pl.col("id") != retracted)
-        .group_by((at.diff().fill_null(0) >= GAP).cum_sum().set_sorted().alias("run"))
-        .agg(start=at.min(), end=at.max() + GAP, n=pl.len(), total=value.sum(), low=value.min(), high=value.max())
-        .collect()
-    )
+    kept = events.filter(pl.col("id") != retracted)
+    bounds = [0, *(kept["at"].diff() >= GAP).arg_true(), len(kept)]
+    rows = pl.concat(kept[start:end].select(**totals) for start, end in pairwise(bounds))
     elapsed = time.perf_counter() - began
     assert len(rows) == 2
     return elapsed

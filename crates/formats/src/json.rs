@@ -61,43 +61,27 @@ pub(crate) fn decode<T>(text: &str, line: u64, decode: impl FnOnce(&Node<'_>) ->
     })
 }
 
-/// Where the brackets of `json` first nest deeper than `limit`.
-pub(crate) fn nests_deeper_than(limit: usize, json: &[u8]) -> Option<usize> {
-    memchr::memchr2_iter(b'{', b'[', json).nth(limit)?;
-    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
-    json.iter().position(|&byte| {
-        match byte {
-            b'"' if !escaped => in_string = !in_string,
-            b'{' | b'[' if !in_string => depth += 1,
-            b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        escaped = in_string && byte == b'\\' && !escaped;
-        depth > limit
-    })
-}
-
 fn parse(text: &str) -> Result<Node<'_>, Flaw> {
-    if let Some(at) = nests_deeper_than(MAX_NESTING, text.as_bytes()) {
-        return Err(Flaw { at, message: format!("the JSON nests deeper than {MAX_NESTING} levels") });
-    }
     let mut json = Jiter::new(text.as_bytes());
     let peek = json.peek()?;
-    let root = node(text, &mut json, peek)?;
+    let root = node(text, &mut json, peek, 0)?;
     json.finish()?;
     Ok(root)
 }
 
-fn node<'a>(text: &'a str, json: &mut Jiter<'a>, peek: Peek) -> Result<Node<'a>, Flaw> {
+fn node<'a>(text: &'a str, json: &mut Jiter<'a>, peek: Peek, depth: usize) -> Result<Node<'a>, Flaw> {
     let at = json.current_index();
     let kind = match peek {
         Peek::String => Kind::Text(reborrowed(text, json.known_str()?)),
         Peek::Null => json.known_null().map(|()| Kind::Null)?,
         Peek::True | Peek::False => Kind::Bool(json.known_bool(peek)?),
+        Peek::Array | Peek::Object if depth == MAX_NESTING => {
+            return Err(Flaw { at, message: format!("the JSON nests deeper than {MAX_NESTING} levels") });
+        }
         Peek::Array => {
             let (mut items, mut next) = (Vec::new(), json.known_array()?);
             while let Some(peek) = next {
-                items.push(node(text, json, peek)?);
+                items.push(node(text, json, peek, depth + 1)?);
                 next = json.array_step()?;
             }
             Kind::List(items)
@@ -106,7 +90,7 @@ fn node<'a>(text: &'a str, json: &mut Jiter<'a>, peek: Peek) -> Result<Node<'a>,
             let (mut fields, mut next) = (Vec::new(), json.known_object()?.map(|key| reborrowed(text, key)));
             while let Some(key) = next {
                 let peek = json.peek()?;
-                fields.push((key, node(text, json, peek)?));
+                fields.push((key, node(text, json, peek, depth + 1)?));
                 next = json.next_key()?.map(|key| reborrowed(text, key));
             }
             refuse_repeats(&fields, |(name, value)| (name, value))?;

@@ -27,11 +27,24 @@ pub fn quoted(text: &str) -> String {
 /// Appends a JSON string. It escapes more than JSON asks, since JSON is often shown on a terminal.
 #[inline]
 pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
+    // Ids and keys are mostly short, and are then checked and copied in one pass, with no call.
+    if text.len() <= 14 {
+        let (start, mut is_plain) = (out.len(), true);
+        out.extend_from_slice(&[b'"'; 16]);
+        for (place, byte) in out[start + 1..].iter_mut().zip(text.bytes()) {
+            is_plain &= is_plain_in_json(byte);
+            *place = byte;
+        }
+        out.truncate(if is_plain { start + text.len() + 2 } else { start });
+        if is_plain {
+            return;
+        }
+    }
     out.push(b'"');
-    match text.bytes().all(is_plain_in_json) {
-        true if text.len() <= 8 => text.bytes().for_each(|byte| out.push(byte)),
-        true => out.extend_from_slice(text.as_bytes()),
-        false => write_escaped(text, out),
+    if text.bytes().all(is_plain_in_json) {
+        out.extend_from_slice(text.as_bytes())
+    } else {
+        write_escaped(text, out)
     }
     out.push(b'"');
 }

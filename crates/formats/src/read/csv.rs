@@ -140,7 +140,9 @@ impl Csv {
             let breaks = bits(b'\n');
             let in_line = breaks.wrapping_sub(1) ^ breaks;
             let mut stops = (bits(self.separator) | breaks) & in_line;
-            quotes += (bits(b'"') & in_line != 0).then(|| (bits(b'"') & in_line).count_ones()).unwrap_or(0);
+            if bits(b'"') & in_line != 0 {
+                quotes += (bits(b'"') & in_line).count_ones();
+            }
             while stops != 0 {
                 column += 1;
                 *starts.get_mut(column)? = at + stops.trailing_zeros() as usize + 1;

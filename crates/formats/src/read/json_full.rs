@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use jiter::{Jiter, JiterError, Peek};
 
 use super::{Cell, Fault, Hint, MAX_NESTING, Place, Visitor};
-use crate::json::{nests_deeper_than, reborrowed};
+use crate::json::reborrowed;
 use crate::text::quoted;
 
 /// The wanted fields as dotted paths. `a.b` is both the key `"a.b"` and the key `"b"` inside `"a"`.
@@ -42,6 +42,22 @@ impl From<JiterError> for Failure {
     fn from(error: JiterError) -> Self {
         Self::Json(error)
     }
+}
+
+/// Where the brackets of `json` first nest deeper than `limit`.
+pub(super) fn nests_deeper_than(limit: usize, json: &[u8]) -> Option<usize> {
+    memchr::memchr2_iter(b'{', b'[', json).nth(limit)?;
+    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
+    json.iter().position(|&byte| {
+        match byte {
+            b'"' if !escaped => in_string = !in_string,
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        escaped = in_string && byte == b'\\' && !escaped;
+        depth > limit
+    })
 }
 
 impl Paths {

@@ -8,9 +8,8 @@ use std::ops::ControlFlow;
 use jiter::Jiter;
 use wide::u8x16;
 
-use super::json_full::Paths;
+use super::json_full::{Paths, nests_deeper_than};
 use super::{Cell, Hint, MAX_NESTING, MAX_RECORD_BYTES, Place, Visitor, checked_text};
-use crate::json::nests_deeper_than;
 
 const UNWANTED: u32 = u32::MAX;
 /// The lead that closes the line.

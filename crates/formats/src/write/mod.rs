@@ -90,7 +90,7 @@ impl Target {
 enum Kind {
     /// With the header, until that is written.
     Lines(Target, Vec<u8>),
-    Table(Target, table::Table),
+    Table(Target, Box<table::Table>),
     #[cfg(feature = "parquet")]
     Parquet(Box<parquet::Writer>),
 }
@@ -106,7 +106,7 @@ impl Writer {
     pub fn new(name: String, target: Target, encoder: &Encoder, live: bool) -> Result<Self, Error> {
         let kind = match encoder.format {
             OutputFormat::Csv | OutputFormat::Ndjson => Kind::Lines(target, encoder.header()),
-            OutputFormat::Table => Kind::Table(target, table::Table::new(encoder.schema.clone(), live)),
+            OutputFormat::Table => Kind::Table(target, Box::new(table::Table::new(encoder.schema.clone(), live))),
             #[cfg(feature = "parquet")]
             OutputFormat::Parquet => {
                 let writer = parquet::Writer::new(encoder.schema.clone(), target)

@@ -1,165 +1,31 @@
-//! Turns the cells of a chunk into a batch for the engine.
+//! Reads one record: its operation, id, revision, time and key.
 
 use std::borrow::Cow;
 use std::ops::ControlFlow;
 
-use retide_core::internal::{Batch, Draft, Layout, NumberFault, Op, encode_part, read_decimal};
-use retide_core::{Decimal, Time, Value};
+use retide_core::internal::{Draft, Op, encode_part, read_decimal};
+use retide_core::{Decimal, Time};
 
-use super::number::{NumberStyle, is_missing, read_number};
-use super::time::{TimeFault, TimeReader, TimeSpelling};
-use super::{Cell, Chunk, Fault, Hint, Place, Visitor, Wanted, scan};
+use super::{Ambiguity, Column, Filter, Parsed, RecordSpec, Rejected};
+use crate::read::{Cell, Chunk, Fault, Hint, Place, TimeFault, TimeSpelling, Visitor};
 use crate::text::quoted;
 
-/// A condition of `--where`.
-#[derive(Clone, Debug)]
-pub struct Filter {
-    /// The field.
-    pub slot: usize,
-    /// The text to compare it with. A missing field is the empty text.
-    pub value: String,
-    /// Whether they must be equal, or must differ.
-    pub equal: bool,
-}
-
-/// What each field of a record is for. Fields are named by their slots in `wanted`.
-#[derive(Clone, Debug)]
-pub struct RecordSpec {
-    /// The fields to read.
-    pub wanted: Wanted,
-    /// The parts of the key.
-    pub keys: Vec<usize>,
-    /// For each of the engine's inputs, its field and whether it must be a number.
-    pub inputs: Vec<(usize, bool)>,
-    /// The revision.
-    pub revision: Option<usize>,
-    /// The source.
-    pub source: Option<usize>,
-    /// The conditions that a put must meet.
-    pub filters: Vec<Filter>,
-    /// How to read times.
-    pub times: TimeReader,
-}
-
-/// What has been decided about how one input's columns are spelled.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Spellings {
-    /// Of the time.
-    pub time: Option<TimeSpelling>,
-    /// Of the revision. Ticks stand for any number.
-    pub revision: Option<TimeSpelling>,
-    /// Of each input.
-    pub numbers: Vec<Option<NumberStyle>>,
-}
-
-impl Spellings {
-    /// Takes from `other` what settles `ambiguity`, and says whether there was anything.
-    pub fn settle(&mut self, ambiguity: &Ambiguity, other: &Self) -> bool {
-        let before = self.clone();
-        match ambiguity.column {
-            Column::Time => self.time = other.time,
-            Column::Revision => self.revision = other.revision,
-            Column::Input(input) => self.numbers[input] = other.numbers[input],
-        }
-        *self != before
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Column {
-    Time,
-    Revision,
-    Input(usize),
-}
-
-/// A value with two readings, in a column whose spelling is still open.
-#[derive(Clone, Debug)]
-pub struct Ambiguity {
-    column: Column,
-    /// Its record.
-    pub place: Place,
-    /// Its readings, and the flag that settles it.
-    pub message: String,
-}
-
-/// A record that cannot be read.
-#[derive(Clone, Debug)]
-pub struct Rejected {
-    /// How many records of the batch come before it.
-    pub after: usize,
-    /// Where it is.
-    pub place: Place,
-    /// Why.
-    pub fault: Fault,
-}
-
-/// A chunk, parsed. It can be filled again, to save allocating.
-pub struct Parsed {
-    /// The records that could be read.
-    pub batch: Batch,
-    /// Where each of them is.
-    pub places: Vec<Place>,
-    /// The records that could not.
-    pub rejected: Vec<Rejected>,
-    /// Things to tell the user once: a name for the kind of thing, its first place, and a message.
-    pub warnings: Vec<(&'static str, Place, String)>,
-    /// The value at which parsing stopped.
-    pub ambiguity: Option<Ambiguity>,
-    /// What was decided by the end.
-    pub spellings: Spellings,
-    /// For each wanted field, whether any record had it.
-    pub seen: Vec<bool>,
-    /// Whether any record was a put, readable or not.
-    pub has_puts: bool,
-    /// The lines that it went through.
-    pub lines: u32,
-}
-
-impl Parsed {
-    /// One with nothing in it.
-    pub fn new(layout: &Layout) -> Self {
-        let (places, rejected, warnings, ambiguity, spellings, seen, has_puts, lines) = Default::default();
-        Self { batch: Batch::new(layout), places, rejected, warnings, ambiguity, spellings, seen, has_puts, lines }
-    }
-
-    /// Parses `chunk`, starting from `spellings`. It stops at an ambiguous value, unless it is `settling` one.
-    pub fn fill(&mut self, chunk: &Chunk, spec: &RecordSpec, spellings: &Spellings, settling: Option<&Ambiguity>) {
-        self.batch.clear();
-        self.places.clear();
-        self.rejected.clear();
-        self.warnings.clear();
-        self.spellings.clone_from(spellings);
-        (self.ambiguity, self.has_puts, self.seen) = (None, false, vec![false; spec.wanted.names.len()]);
-        // Where semicolons separate fields, commas are likely to be decimal.
-        let commas_likely = chunk.input.separator() == Some(b';');
-        let mut builder = Builder {
-            spec,
-            out: self,
-            key: String::new(),
-            all_seen: false,
-            commas_likely,
-            settling: settling.map(|ambiguity| ambiguity.column),
-            place: Place::default(),
-        };
-        self.lines = scan(chunk, &spec.wanted, &mut builder);
-    }
-}
-
-enum Problem {
+pub(super) enum Problem {
     Invalid(Fault),
     Ambiguous(Column, String),
 }
 
 /// Boxed, so that the result of reading a good value stays small.
-type Attempt<T> = Result<T, Box<Problem>>;
+pub(super) type Attempt<T> = Result<T, Box<Problem>>;
 
-struct Builder<'a> {
+pub(super) struct Builder<'a> {
     spec: &'a RecordSpec,
-    out: &'a mut Parsed,
+    pub out: &'a mut Parsed,
     key: String,
     all_seen: bool,
-    commas_likely: bool,
-    settling: Option<Column>,
+    /// Where semicolons separate fields, commas are likely to be decimal.
+    pub commas_likely: bool,
+    pub settling: Option<Column>,
     place: Place,
 }
 
@@ -204,9 +70,15 @@ impl Visitor for Builder<'_> {
     }
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    pub fn new(spec: &'a RecordSpec, out: &'a mut Parsed, chunk: &Chunk, settling: Option<&Ambiguity>) -> Self {
+        let (commas_likely, settling) =
+            (chunk.input.separator() == Some(b';'), settling.map(|ambiguity| ambiguity.column));
+        Self { spec, out, key: String::new(), all_seen: false, commas_likely, settling, place: Place::default() }
+    }
+
     #[cold]
-    fn warn(&mut self, kind: &'static str, message: impl FnOnce() -> String) {
+    pub fn warn(&mut self, kind: &'static str, message: impl FnOnce() -> String) {
         if self.out.warnings.iter().all(|(other, ..)| *other != kind) {
             self.out.warnings.push((kind, self.place, message()));
         }
@@ -214,7 +86,7 @@ impl Builder<'_> {
 
     /// `"ts" is "soon", ` and then the cause.
     #[cold]
-    fn complaint(&self, slot: usize, cell: &Cell<'_>, cause: &str) -> String {
+    pub fn complaint(&self, slot: usize, cell: &Cell<'_>, cause: &str) -> String {
         let name = quoted(&self.spec.wanted.names[slot]);
         match cell.text() {
             None => format!("{name} is an object or a list; name a field inside it, as in a.b"),
@@ -225,7 +97,7 @@ impl Builder<'_> {
     }
 
     #[cold]
-    fn invalid(&self, reason: &'static str, slot: usize, cell: &Cell<'_>, cause: &str) -> Box<Problem> {
+    pub fn invalid(&self, reason: &'static str, slot: usize, cell: &Cell<'_>, cause: &str) -> Box<Problem> {
         Box::new(Problem::Invalid(Fault { reason, message: self.complaint(slot, cell, cause) }))
     }
 
@@ -394,93 +266,6 @@ impl Builder<'_> {
             }
         };
         Err(self.time_problem(Column::Revision, "bad-revision", slot, cell, fault))
-    }
-
-    #[inline(never)]
-    fn set_value(&mut self, input: usize, slot: usize, cell: &Cell<'_>, numeric: bool) -> Attempt<()> {
-        let value = match *cell {
-            Cell::Missing | Cell::Null => Value::Null,
-            _ if !numeric => self.any_value(slot, cell)?,
-            Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => self.number(input, slot, cell, text.trim())?,
-            _ => return Err(self.invalid("bad-number", slot, cell, "which is not a number")),
-        };
-        self.out.batch.set_value(input, value);
-        Ok(())
-    }
-
-    fn number(&mut self, input: usize, slot: usize, cell: &Cell<'_>, text: &str) -> Attempt<Value> {
-        use NumberStyle::{Comma, Point};
-        let held = self.out.spellings.numbers[input];
-        let result = match (*cell, held) {
-            (Cell::Number(_), _) => read_decimal(text.as_bytes()),
-            _ if is_missing(text) || text == "-" => return Ok(Value::Null),
-            (_, Some(Point)) => read_decimal(text.as_bytes()).or_else(|_| read_number(text, Point)),
-            (_, Some(Comma)) => read_number(text, Comma),
-            (_, None) => {
-                let (style, result) = match (read_number(text, Point), read_number(text, Comma)) {
-                    (point, comma) if point == comma => (None, point),
-                    (Ok((point, _)), Ok((comma, _)))
-                        if self.commas_likely || text.contains(',') || self.settling.is_some() =>
-                    {
-                        let cause = format!("which is {point} or {comma}; pass --decimal point or --decimal comma");
-                        return Err(Box::new(Problem::Ambiguous(
-                            Column::Input(input),
-                            self.complaint(slot, cell, &cause),
-                        )));
-                    }
-                    (Err(_), Ok(comma)) => (Some(Comma), Ok(comma)),
-                    (point, _) => (point.is_ok().then_some(Point), point),
-                };
-                self.out.spellings.numbers[input] = style;
-                result
-            }
-        };
-        match result {
-            Ok((number, rounded)) => {
-                if rounded {
-                    let message = self.complaint(slot, cell, "and digits past the 18th are rounded");
-                    self.warn("rounded", || message);
-                }
-                Ok(number.into())
-            }
-            Err(NumberFault::TooLarge) => {
-                Err(self.invalid("bad-number", slot, cell, "and a measure must be under 10^20"))
-            }
-            Err(NumberFault::Syntax) => Err(self.invalid(
-                "bad-number",
-                slot,
-                cell,
-                match held {
-                    Some(Point) if read_number(text, Comma).is_ok() => {
-                        "but this column has decimal points; see --decimal"
-                    }
-                    Some(Comma) if read_number(text, Point).is_ok() => {
-                        "but this column has decimal commas; see --decimal"
-                    }
-                    _ => "which is not a number; write just its digits, or leave it empty",
-                },
-            )),
-        }
-    }
-
-    /// A value for an aggregate that takes text too. Only what is plainly a number becomes one: `007` stays text.
-    fn any_value(&self, slot: usize, cell: &Cell<'_>) -> Attempt<Value> {
-        let text = match *cell {
-            Cell::Loose(text) if is_missing(text.trim()) => return Ok(Value::Null),
-            Cell::Integer(integer) => return Ok(integer.into()),
-            _ => cell.text().ok_or_else(|| self.invalid("bad-value", slot, cell, ""))?,
-        };
-        let digits = text.strip_prefix('-').unwrap_or(&text);
-        let (whole, fraction) =
-            digits.split_once(if self.commas_likely { &['.', ','][..] } else { &['.'] }).unwrap_or((digits, "0"));
-        let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
-        let is_plain = is_digits(whole) && is_digits(fraction) && (whole == "0" || !whole.starts_with('0'));
-        let number = match is_plain || matches!(cell, Cell::Number(_)) {
-            true if text.contains(',') => read_number(&text, NumberStyle::Comma),
-            true => read_decimal(text.as_bytes()),
-            false => Err(NumberFault::Syntax),
-        };
-        Ok(number.ok().filter(|(_, rounded)| !rounded).map_or_else(|| (*text).into(), |(number, _)| number.into()))
     }
 }
 

@@ -1,0 +1,132 @@
+//! Turns the cells of a chunk into a batch for the engine.
+
+mod builder;
+mod measure;
+
+use builder::Builder;
+use retide_core::internal::{Batch, Layout};
+
+use super::{Chunk, Fault, NumberStyle, Place, TimeReader, TimeSpelling, Wanted, scan};
+
+/// A condition of `--where`.
+#[derive(Clone, Debug)]
+pub struct Filter {
+    /// The field.
+    pub slot: usize,
+    /// The text to compare it with. A missing field is the empty text.
+    pub value: String,
+    /// Whether they must be equal, or must differ.
+    pub equal: bool,
+}
+
+/// What each field of a record is for. Fields are named by their slots in `wanted`.
+#[derive(Clone, Debug)]
+pub struct RecordSpec {
+    /// The fields to read.
+    pub wanted: Wanted,
+    /// The parts of the key.
+    pub keys: Vec<usize>,
+    /// For each of the engine's inputs, its field and whether it must be a number.
+    pub inputs: Vec<(usize, bool)>,
+    /// The revision.
+    pub revision: Option<usize>,
+    /// The source.
+    pub source: Option<usize>,
+    /// The conditions that a put must meet.
+    pub filters: Vec<Filter>,
+    /// How to read times.
+    pub times: TimeReader,
+}
+
+/// What has been decided about how one input's columns are spelled.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Spellings {
+    /// Of the time.
+    pub time: Option<TimeSpelling>,
+    /// Of the revision. Ticks stand for any number.
+    pub revision: Option<TimeSpelling>,
+    /// Of each input.
+    pub numbers: Vec<Option<NumberStyle>>,
+}
+
+impl Spellings {
+    /// Takes from `other` what settles `ambiguity`, and says whether there was anything.
+    pub fn settle(&mut self, ambiguity: &Ambiguity, other: &Self) -> bool {
+        let before = self.clone();
+        match ambiguity.column {
+            Column::Time => self.time = other.time,
+            Column::Revision => self.revision = other.revision,
+            Column::Input(input) => self.numbers[input] = other.numbers[input],
+        }
+        *self != before
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Column {
+    Time,
+    Revision,
+    Input(usize),
+}
+
+/// A value with two readings, in a column whose spelling is still open.
+#[derive(Clone, Debug)]
+pub struct Ambiguity {
+    column: Column,
+    /// Its record.
+    pub place: Place,
+    /// Its readings, and the flag that settles it.
+    pub message: String,
+}
+
+/// A record that cannot be read.
+#[derive(Clone, Debug)]
+pub struct Rejected {
+    /// How many records of the batch come before it.
+    pub after: usize,
+    /// Where it is.
+    pub place: Place,
+    /// Why.
+    pub fault: Fault,
+}
+
+/// A chunk, parsed. It can be filled again, to save allocating.
+pub struct Parsed {
+    /// The records that could be read.
+    pub batch: Batch,
+    /// Where each of them is.
+    pub places: Vec<Place>,
+    /// The records that could not.
+    pub rejected: Vec<Rejected>,
+    /// Things to tell the user once: a name for the kind of thing, its first place, and a message.
+    pub warnings: Vec<(&'static str, Place, String)>,
+    /// The value at which parsing stopped.
+    pub ambiguity: Option<Ambiguity>,
+    /// What was decided by the end.
+    pub spellings: Spellings,
+    /// For each wanted field, whether any record had it.
+    pub seen: Vec<bool>,
+    /// Whether any record was a put, readable or not.
+    pub has_puts: bool,
+    /// The lines that it went through.
+    pub lines: u32,
+}
+
+impl Parsed {
+    /// One with nothing in it.
+    pub fn new(layout: &Layout) -> Self {
+        let (places, rejected, warnings, ambiguity, spellings, seen, has_puts, lines) = Default::default();
+        Self { batch: Batch::new(layout), places, rejected, warnings, ambiguity, spellings, seen, has_puts, lines }
+    }
+
+    /// Parses `chunk`, starting from `spellings`. It stops at an ambiguous value, unless it is `settling` one.
+    pub fn fill(&mut self, chunk: &Chunk, spec: &RecordSpec, spellings: &Spellings, settling: Option<&Ambiguity>) {
+        self.batch.clear();
+        self.places.clear();
+        self.rejected.clear();
+        self.warnings.clear();
+        self.spellings.clone_from(spellings);
+        (self.ambiguity, self.has_puts, self.seen) = (None, false, vec![false; spec.wanted.names.len()]);
+        self.lines = scan(chunk, &spec.wanted, &mut Builder::new(spec, self, chunk, settling));
+    }
+}
