@@ -69,8 +69,8 @@ fn execute(command: Command) -> Result<Ending, Error> {
     let text = match command {
         Command::Window(args) => return window::execute(*args),
         Command::Verify(args) => return verify::execute(&args),
-        Command::Run(request) => return request.answer(|json| retide_formats::protocol::run(json)),
-        Command::Resume(request) => return request.answer(|json| retide_formats::protocol::resume(json)),
+        Command::Run(request) => return request.run(),
+        Command::Resume(request) => return request.resume(),
         Command::Stream(lines) => return lines.serve(),
         Command::Inspect { file, time, input_format } => {
             let inspect = time.into_iter().fold(Inspect::new(file), Inspect::time);

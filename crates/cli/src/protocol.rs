@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use retide_formats::Error;
 use retide_formats::internal::WholeFile;
-use retide_formats::protocol::{Report, Stream};
+use retide_formats::protocol::{self, Report, Stream};
 
 use crate::Ending;
 use crate::console::{self, in_file};
@@ -36,6 +36,17 @@ fn unwritable(path: &Path, error: &std::io::Error) -> Error {
     Error::new("write", format!("cannot write {}: {error}", path.display()))
 }
 
+/// A checkpoint may replace a checkpoint. In place of other commands, it would lose those that were not accepted.
+fn keep_input(input: &Path, checkpoint: Option<&Path>) -> Result<(), Error> {
+    match checkpoint.filter(|path| path.is_file() && path.canonicalize().ok() == input.canonicalize().ok()) {
+        Some(path) => Err(Error::new(
+            "usage",
+            format!("{} would be overwritten; save the checkpoint to another file", path.display()),
+        )),
+        None => Ok(()),
+    }
+}
+
 fn save(path: &Path, checkpoint: &str) -> Result<(), Error> {
     interrupt::survive_file_size_limit();
     let saved = WholeFile::create(path)
@@ -44,7 +55,16 @@ fn save(path: &Path, checkpoint: &str) -> Result<(), Error> {
 }
 
 impl Request {
-    pub fn answer(&self, call: impl FnOnce(&[u8]) -> Result<Report, Error>) -> Result<Ending, Error> {
+    pub fn run(&self) -> Result<Ending, Error> {
+        keep_input(&self.file, self.checkpoint.as_deref())?;
+        self.answer(|json| protocol::run(json))
+    }
+
+    pub fn resume(&self) -> Result<Ending, Error> {
+        self.answer(|json| protocol::resume(json))
+    }
+
+    fn answer(&self, call: impl FnOnce(&[u8]) -> Result<Report, Error>) -> Result<Ending, Error> {
         let (name, request) = console::read_document(&self.file)?;
         let report = call(&request).map_err(|error| in_file(&name, error))?;
         // Saved first, so that a report is never seen whose checkpoint was lost.
@@ -56,6 +76,7 @@ impl Request {
 
 impl Lines {
     pub fn serve(&self) -> Result<Ending, Error> {
+        keep_input(&self.file, self.checkpoint.as_deref())?;
         // Better to learn now than after hours of answers that the checkpoint has nowhere to go.
         for path in self.checkpoint.iter().filter(|path| !path.exists() || path.is_file() || path.is_dir()) {
             WholeFile::create(path).map_err(|error| unwritable(path, &error))?;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use num_bigint::BigInt;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::Error;
 use crate::sum::divide_half_even;
@@ -21,27 +21,25 @@ const LIMIT: u128 = 10_u128.pow(38);
 /// assert_eq!(a.checked_add(b).unwrap().to_string(), "0.3");
 /// # Ok::<(), retide_core::Error>(())
 /// ```
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "Scaled", into = "Scaled")]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 // Without this an i128 aligns to 16, and every `Value` grows from 24 bytes to 32.
 #[repr(C, packed(8))]
 pub struct Decimal(i128);
 
-#[derive(Serialize, Deserialize)]
-#[serde(transparent)]
-struct Scaled(i128);
-
-impl From<Decimal> for Scaled {
-    fn from(decimal: Decimal) -> Self {
-        Self(decimal.0)
+/// A string in formats for people, such as JSON. Elsewhere, the [scaled](Decimal::scaled) integer.
+impl Serialize for Decimal {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() { serializer.collect_str(self) } else { serializer.serialize_i128(self.0) }
     }
 }
 
-impl TryFrom<Scaled> for Decimal {
-    type Error = &'static str;
-
-    fn try_from(scaled: Scaled) -> Result<Self, Self::Error> {
-        Self::from_scaled(scaled.0).ok_or("decimal out of range")
+impl<'de> Deserialize<'de> for Decimal {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match deserializer.is_human_readable() {
+            true => String::deserialize(deserializer)?.parse().map_err(de::Error::custom),
+            false => Self::from_scaled(i128::deserialize(deserializer)?)
+                .ok_or_else(|| de::Error::custom("decimal out of range")),
+        }
     }
 }
 
@@ -329,6 +327,12 @@ mod tests {
         for integer in (0..20_000).chain((0..=100_000_001).step_by(9973)).chain([99_999_999_i64, 100_000_000]) {
             assert_eq!(Decimal::from(integer).to_string(), integer.to_string());
         }
+    }
+
+    #[test]
+    fn json_has_the_digits() {
+        let json = serde_json::to_string(&Decimal::from(-15).checked_div(10.into())).unwrap();
+        assert_eq!((&*json, serde_json::from_str::<Decimal>(&json).unwrap().to_f64()), ("\"-1.5\"", -1.5));
     }
 
     #[test]

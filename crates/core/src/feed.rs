@@ -80,6 +80,8 @@ pub struct Feed {
     deltas: Vec<Delta>,
     /// What became of the records so far.
     pub taken: Taken,
+    /// For tests: compacts after every batch, which must change nothing.
+    pub always_compacts: bool,
 }
 
 impl Feed {
@@ -89,7 +91,16 @@ impl Feed {
         config.numbered_ids = !config.settings.append_only && config.settings.remember.is_none();
         let state = State::new(config, options.emit != Emit::Final)?;
         let (deltas, taken) = Default::default();
-        Ok(Self { state, options, highest: None, ahead_in_a_row: 0, wasteful_for: 0, deltas, taken })
+        Ok(Self {
+            state,
+            options,
+            highest: None,
+            ahead_in_a_row: 0,
+            wasteful_for: 0,
+            deltas,
+            taken,
+            always_compacts: false,
+        })
     }
 
     /// What its batches must hold.
@@ -125,6 +136,7 @@ impl Feed {
         }
         // Memory that fills again soon, as between tumbling windows, is not worth giving back.
         match self.state.waste() {
+            _ if self.always_compacts => self.state.compact(),
             Some(slots) if self.wasteful_for > 4 * slots => self.state.compact(),
             Some(_) => self.wasteful_for += batch.len(),
             None => self.wasteful_for = 0,

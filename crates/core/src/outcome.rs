@@ -55,6 +55,7 @@ pub(crate) fn net(deltas: &mut Vec<Delta>) {
 
 /// A change to one event.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct EventDelta {
     /// The event as it was, if it existed.
     pub before: Option<Event>,

@@ -60,7 +60,7 @@ impl fmt::Debug for Text {
     }
 }
 
-/// A field of an event, or an aggregate of a row.
+/// A field of an event, or an aggregate of a row. Values sort by kind first, and large ones as text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 // Snapshots store the variant's position: add new ones at the end.
@@ -70,7 +70,8 @@ pub enum Value {
     Null,
     /// An exact number.
     Number(Decimal),
-    /// A result of 10^20 or more, as its exact decimal digits.
+    /// A result of 10^20 or more. `to_string` gives its exact digits.
+    #[non_exhaustive]
     Large(Box<str>),
     /// Text.
     Text(Text),

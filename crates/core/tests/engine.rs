@@ -113,9 +113,11 @@ fn outcomes_report_events_with_their_fields() {
     engine.put(old.clone()).unwrap();
     let outcome = engine.put(new.clone()).unwrap();
     assert_eq!(outcome.deltas, []);
-    assert_eq!(outcome.events, [EventDelta { before: Some(old), after: Some(new.clone()) }]);
+    let sides =
+        |outcome: Outcome| outcome.events.into_iter().map(|event| (event.before, event.after)).collect::<Vec<_>>();
+    assert_eq!(sides(outcome), [(Some(old), Some(new.clone()))]);
     assert_eq!(engine.put(new.clone()).unwrap().events, []);
-    assert_eq!(engine.remove("a").unwrap().events, [EventDelta { before: Some(new), after: None }]);
+    assert_eq!(sides(engine.remove("a").unwrap()), [(Some(new), None)]);
 }
 
 #[test]

@@ -18,6 +18,7 @@ use crate::{Error, Notice};
 
 /// How many rows or deltas make a load. It bounds memory when the end of the input makes everything final at once.
 const LOAD_ROWS: usize = 2048;
+const SAMPLED_LINES: usize = 2000;
 /// How often a silent run looks for an interrupt and at the wall clock.
 const PATIENCE: Duration = Duration::from_millis(50);
 
@@ -25,7 +26,9 @@ const PATIENCE: Duration = Duration::from_millis(50);
 #[derive(Default)]
 struct Fields {
     seen: Vec<bool>,
+    /// The names in the first few records, to suggest.
     known: Vec<String>,
+    sampled: usize,
     has_puts: bool,
     has_header: bool,
 }
@@ -111,7 +114,8 @@ impl Driver<'_> {
             self.board.parse(&work.chunk, &at.spellings, &mut work.parsed);
         }
         while let Some(ambiguity) = &work.parsed.ambiguity
-            && let Some(settled) = self.look_ahead(input.index, ambiguity, &work.parsed.spellings)
+            && let Some(settled) =
+                self.look_ahead(input.index, ambiguity, &work.parsed.spellings).or_else(|| ambiguity.likely.clone())
             && at.spellings.settle(ambiguity, &settled)
         {
             self.board.parse(&work.chunk, &at.spellings, &mut work.parsed);
@@ -204,8 +208,12 @@ impl Fields {
         self.has_puts |= parsed.has_puts;
         self.has_header |= matches!(chunk.input.format, Format::Csv | Format::Parquet | Format::AccessLog);
         self.seen.iter_mut().zip(&parsed.seen).for_each(|(seen, here)| *seen |= here);
-        if self.known.is_empty() && self.seen.contains(&false) {
-            self.known = chunk.field_names();
+        if self.sampled < SAMPLED_LINES && self.known.len() < 1000 && self.seen.contains(&false) {
+            let mut budget = SAMPLED_LINES - self.sampled;
+            for name in chunk.field_names(&mut budget) {
+                self.known.extend((!self.known.contains(&name)).then_some(name));
+            }
+            self.sampled = SAMPLED_LINES - budget;
         }
     }
 }

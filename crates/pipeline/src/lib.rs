@@ -17,6 +17,7 @@ mod driver;
 mod duration;
 mod inspect;
 mod job;
+mod paths;
 mod plan;
 mod refusals;
 mod run;

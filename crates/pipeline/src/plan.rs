@@ -108,7 +108,11 @@ fn check_pairs(job: &Job) -> Result<Vec<String>, Error> {
         ("--source", job.source.is_some(), "--max-delay", has_delay),
         ("--trigger-count", job.trigger_count.is_some(), "--emit triggered or changes", job.emit != Emit::Final),
     ]);
-    Ok(idle.iter().map(|(flag, needed)| format!("{flag} has no effect without {needed}")).collect())
+    let idle = idle.iter().map(|(flag, needed)| format!("{flag} has no effect without {needed}"));
+    let doubled = job.filter.iter().filter(|text| text.contains("=="));
+    Ok(idle
+        .chain(doubled.map(|text| format!("--where {} looks for a value that starts with =", quoted(text))))
+        .collect())
 }
 
 fn time_spelling(job: &Job, timestamps: bool) -> Result<Option<TimeSpelling>, Error> {

@@ -11,7 +11,7 @@ use crate::board::{Board, Closer};
 use crate::driver::Driver;
 use crate::plan::Plan;
 use crate::refusals::Refusals;
-use crate::{Emit, Error, Job, Notice, OutputFormat, Summary, usage};
+use crate::{Emit, Error, Job, Notice, OutputFormat, Summary, paths, usage};
 
 /// One engine cannot keep more threads than this busy, and each costs memory.
 const MAX_THREADS: usize = 12;
@@ -83,7 +83,7 @@ impl<'a> Run<'a> {
         self
     }
 
-    /// For tests: no result depends on it.
+    /// For tests: no result depends on it. Tiny chunks also make the engine compact after each.
     #[doc(hidden)]
     #[must_use]
     pub fn chunk_bytes(mut self, bytes: usize) -> Self {
@@ -107,10 +107,14 @@ impl<'a> Run<'a> {
 
     /// Runs to the end of the input. Refused records are no error: they are in the [`Summary`].
     pub fn execute(mut self) -> Result<Summary, Error> {
-        let (mut plan, feed) = Plan::new(&self.job)?;
+        let (mut plan, mut feed) = Plan::new(&self.job)?;
         plan.read.chunk_bytes = self.chunk_bytes.unwrap_or(plan.read.chunk_bytes);
+        feed.always_compacts = plan.read.chunk_bytes < 256;
         plan.warnings.iter().for_each(|warning| (self.notify)(Notice::Warning(warning)));
-        let total_bytes = self.check_paths()?;
+        let total_bytes = {
+            let output = if let Output::File(path) = &self.output { Some(&**path) } else { None };
+            paths::check(&self.inputs, output, self.rejects.as_deref())?
+        };
         if self.inputs.is_empty() {
             self.inputs.push(Source::Stream("stdin".into(), Box::new(io::stdin())));
         }
@@ -155,44 +159,6 @@ impl<'a> Run<'a> {
             writer.finish()?;
         }
         Ok(driver.refusals.counts)
-    }
-
-    /// Checks that the inputs exist and that no output would overwrite one. Gives their size, if all are plain files.
-    fn check_paths(&self) -> Result<Option<u64>, Error> {
-        let output = if let Output::File(path) = &self.output { Some(path) } else { None };
-        let written: Vec<&PathBuf> = output.into_iter().chain(&self.rejects).collect();
-        let is_same = |a: &Path, b: &Path| match a.exists() {
-            true => a.is_file() && b.is_file() && same_file::is_same_file(a, b).unwrap_or(false),
-            false => std::path::absolute(a).ok() == std::path::absolute(b).ok(),
-        };
-        let is_stdin = |path: &Path| {
-            path.is_file()
-                && same_file::Handle::stdin()
-                    .is_ok_and(|stdin| same_file::Handle::from_path(path).is_ok_and(|file| file == stdin))
-        };
-        let clash = |path: &Path| {
-            usage(format!("{} would be overwritten while it is in use; write to another file", path.display()))
-        };
-        if let Some(path) = written.iter().find(|path| self.inputs.is_empty() && is_stdin(path)) {
-            return Err(clash(path));
-        } else if let [output, rejects] = written[..]
-            && is_same(output, rejects)
-        {
-            return Err(clash(output));
-        }
-        let mut total = (!self.inputs.is_empty()).then_some(0);
-        for input in &self.inputs {
-            let mut size = None;
-            if let Source::Path(path) = input {
-                let metadata = path.metadata().map_err(|error| Error::reading(&input.name(), error))?;
-                written
-                    .iter()
-                    .try_for_each(|written| if is_same(path, written) { Err(clash(path)) } else { Ok(()) })?;
-                size = metadata.is_file().then_some(metadata.len());
-            }
-            total = total.zip(size).map(|(total, size)| total + size);
-        }
-        Ok(total)
     }
 
     fn output_format(&self, terminal: bool) -> Result<formats::OutputFormat, Error> {

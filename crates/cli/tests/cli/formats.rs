@@ -188,3 +188,49 @@ Start from:
     assert!(retide("inspect -", "t,v\n03/04/2026,1\n").exits(0).out.contains("March 4 or April 3"));
     assert!(retide("inspect -", parquet_events()).exits(0).out.contains("bill.cents"));
 }
+
+#[test]
+fn a_lost_quote_in_a_json_array_costs_one_element() {
+    let ran = retide("window --time t --tumbling 10", "[\n{\"t\":1},\n{\"t\":2,\"k\":\"x},\n{\"t\":3},\n{\"t\":4}\n]");
+    ran.exits(1).says("stdin:3:").says("read 4 = applied 3");
+}
+
+#[test]
+fn a_debezium_decimal_in_base64_is_not_read_as_digits() {
+    let column = json!({"field": "v", "name": "org.apache.kafka.connect.data.Decimal"});
+    let event = |value: Value| {
+        let payload = json!({"op": "c", "before": null, "after": {"id": 1, "t": 1, "v": value}});
+        json!({"schema": {"fields": [{"field": "after", "fields": [column]}]}, "payload": payload}).to_string()
+    };
+    let flags = "window --time t --id id --tumbling 10 --agg sum:v";
+    retide(flags, event(json!("0001"))).exits(2).says("decimal.handling.mode");
+    retide(flags, event(json!(1.5))).exits(0).prints("{\"start\":0,\"end\":10,\"sum_v\":1.5}\n");
+}
+
+#[test]
+fn parquet_uuids_have_dashes_and_int96_times_are_instants() {
+    use parquet::data_type::{FixedLenByteArrayType, Int96, Int96Type};
+    let schema = "message m { required int96 t; required fixed_len_byte_array(16) u (UUID); }";
+    let schema = Arc::new(parquet::schema::parser::parse_message_type(schema).unwrap());
+    let mut writer = parquet::file::writer::SerializedFileWriter::new(Vec::new(), schema, Default::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    let julian_day_of_1970 = Int96::from(vec![0, 0, 2_440_588]);
+    column.typed::<Int96Type>().write_batch(&[julian_day_of_1970], None, None).unwrap();
+    column.close().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<FixedLenByteArrayType>().write_batch(&[(0..16).collect::<Vec<u8>>().into()], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    let flags = "window --time t --key u --tumbling 1h --timezone Asia/Tokyo --output-format csv";
+    let ran = retide(flags, writer.into_inner().unwrap()).exits(0);
+    assert!(ran.out.contains("\n00010203-0405-0607-0809-0a0b0c0d0e0f,1970-01-01T09:00:00+09:00,"), "{ran:?}");
+}
+
+#[test]
+fn inspect_prefers_a_written_date_and_settles_what_it_must() {
+    let desk = Desk::new().with("in", "phone,created,start\n1415555012,03/04/2026,a\n1415555013,03/05/2026,a\n");
+    let command = desk.run("inspect in", "").exits(0).out.rsplit("retide").next().unwrap().replace('\'', "");
+    assert!(command.contains("--time created --time-format %m/%d/%Y"), "{command}");
+    desk.run(&command, "").exits(0);
+}

@@ -27,6 +27,11 @@ fn layouts_and_spellings() {
         CLEAN.into(),
         format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
         CLEAN.replace('\n', "\r"),
+        CLEAN.replace('\n', "\r\r\n"),
+        format!("Title\n\n{CLEAN}").replace('\n', "\r"),
+        format!("Event time,2026-03-26\n{}{CLEAN}", "\n".repeat(300_000)),
+        with_times(["202603041000", "202603041100", "202603250930"]),
+        semicolons.replace(';', "\t").replace("1234.5", "1.234,5").replace("0.25", "0,25"),
         CLEAN.trim_end().into(),
         CLEAN.replace(',', "\t"),
         CLEAN.replace(',', "|"),
@@ -156,4 +161,26 @@ fn values_that_only_look_like_numbers_stay_distinct() {
         "t,v\n1,007\n1,7\n1,7.0\n1,7e0\n1,NA\n",
     );
     ran.exits(0).prints("{\"start\":0,\"end\":10,\"distinct_v\":3,\"first_v\":\"007\",\"count_v\":4}\n");
+}
+
+#[test]
+fn what_could_be_misread_is_settled_refused_or_doubted() {
+    let tabs = "site\tevent_time\tamount\na\t2026-03-04\t1.234\n";
+    assert!(run_file(tabs, "").exits(0).out.ends_with(",1.234\n"));
+    assert!(run_file(format!("{tabs}a\t2026-03-04\t2,5\n"), "").exits(0).out.ends_with(",1236.5\n"));
+    run_file(with_times(["26-03-04", "26-03-04", "26-03-25"]), "").exits(2).says("year may be first or last");
+    run_file(with_times(["3/4/26", "3/4/26", "3/25/26"]), "--time-format %m/%d/%Y").exits(1).says("write %y");
+    run_file(with_times(["1772618400000", "1772622000", "1774431000000"]), "").says("in:3:").says("around 1970");
+    run_file(format!("{CLEAN}a,2026-03-04,1,\n"), "").says("in:5: the row has more fields than the header");
+    retide("window --time t --tumbling 10 --where s=200", "t,s\n1,200.0\n1,200\n1,0200\n").says("applied 2");
+}
+
+#[test]
+fn rows_behind_an_unclosed_quote_all_come_out() {
+    let rows = "1,b\n".repeat(700_000);
+    retide("window --time t --tumbling 10", format!("t,k\n1,\"a\n{rows}"))
+        .exits(1)
+        .says("read 700001 = applied 700000");
+    // Each line closes one quote and opens the next, which must not be searched again from every line.
+    retide("window --time t --tumbling 10", format!("t,k\n{}", "a\",\"b\n".repeat(200_000))).exits(1).says("applied 0");
 }

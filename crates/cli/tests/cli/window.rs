@@ -229,3 +229,21 @@ fn completions_name_the_flags() {
         assert!(retide(&format!("completions {shell}"), "").exits(0).out.contains("max-delay"), "{shell}");
     }
 }
+
+#[test]
+#[cfg(unix)]
+fn redirected_files_are_kept() {
+    let desk = Desk::new().with("in", "t\n1\nsoon\n").with("log", "earlier\n");
+    let window = "$RETIDE window --time t --tumbling 10";
+    for clash in ["- --rejects in < in", "in --rejects log >> log", "in -o new --rejects ../$(basename $PWD)/new"] {
+        desk.shell(&format!("{window} {clash}")).exits(2).says("would be overwritten");
+    }
+    desk.run("stream in --checkpoint ./in", "").exits(2).says("would be overwritten");
+    desk.shell(&format!("{window} in -o /dev/stdout --rejects /dev/stderr >> log 2>> log")).exits(1);
+    assert_eq!(desk.read("in"), "t\n1\nsoon\n");
+    assert!(
+        ["earlier\n", "\"record\":\"soon\"", "\"count\":1", "read 2 ="]
+            .iter()
+            .all(|part| desk.read("log").contains(part))
+    );
+}

@@ -60,6 +60,8 @@ struct EventImage {
 enum Name {
     Id(Text),
     Digest(Digest),
+    /// An id whose number cannot be worked out from its text. Only compaction makes these.
+    Numbered(Digest, Text),
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -170,6 +172,9 @@ impl State {
         EventImage {
             time,
             name: match self.events.is_detailed() {
+                true if self.config.numbered_ids => {
+                    Name::Numbered(self.ids.digest(record), self.events.id(slot).into())
+                }
                 true => Name::Id(self.events.id(slot).into()),
                 false => Name::Digest(self.ids.digest(record)),
             },
@@ -257,6 +262,7 @@ impl State {
         let (digest, id) = match name {
             Name::Id(id) => (Digest::of(&id), id),
             Name::Digest(digest) => (digest, Text::default()),
+            Name::Numbered(number, id) => (number, id),
         };
         if !self.config.settings.lean {
             values.clear();

@@ -60,6 +60,9 @@ impl Report {
 /// Validates a whole request, then runs its commands.
 pub fn run(request: impl AsRef<[u8]>) -> Result<Report, Error> {
     let (ledger, commands) = json::decode(json::utf8(request.as_ref(), 1)?, 1, |request| {
+        if request.get("checkpoint").or(request.get("format")).is_some() {
+            return Err(request.flaw("this has a checkpoint; give it to resume"));
+        }
         check_version(request.only(&["schema_version", "config", "commands"])?.field("schema_version")?)?;
         let ledger = Ledger::new(request.field("config")?)?;
         let commands = commands(request.field("commands")?, ledger.settings())?;

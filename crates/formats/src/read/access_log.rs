@@ -37,7 +37,16 @@ pub(super) fn parse(line: &str) -> Option<[&str; 8]> {
     let path = target.rsplit_once(" HTTP/").map_or(target, |(path, _)| path);
     let (referer, rest) = in_quotes(rest).unwrap_or(("-", ""));
     let agent = in_quotes(rest).map_or("-", |(agent, _)| agent);
-    Some([if has_host { second } else { first }, time, method, path, status, bytes, referer, agent])
+    Some([
+        if has_host { second } else { first.trim_end_matches(',') },
+        time,
+        method,
+        path,
+        status,
+        bytes,
+        referer,
+        agent,
+    ])
 }
 
 pub(super) fn visit(

@@ -97,6 +97,7 @@ impl Chunker {
             }
         };
         self.carry.extend_from_slice(&buffer[cut..len]);
+        self.carry_unseen = cut >= csv::ENOUGH_BYTES;
         let mut chunk = Chunk { input: Arc::clone(input), legacy_from: None, buffer, len: cut, body };
         let was_legacy = self.encoding == Encoding::Legacy;
         if let Some((decoded, line)) = self.encoding.decode(&chunk.buffer[..cut]) {
@@ -109,8 +110,8 @@ impl Chunker {
     fn cut(&mut self, bytes: &[u8]) -> (usize, Body) {
         match &mut self.framing {
             Framing::Elements(framer) => framer.cut(bytes, self.ended),
-            _ if self.ended => (bytes.len(), Body::Lines),
-            Framing::Csv(separator) => (csv::whole_records(bytes, *separator), Body::Lines),
+            Framing::Csv(separator) => (csv::whole_records(bytes, *separator, self.ended), Body::Lines),
+            Framing::Lines if self.ended => (bytes.len(), Body::Lines),
             Framing::Lines => (memchr::memrchr(b'\n', bytes).map_or(0, |at| at + 1), Body::Lines),
         }
     }

@@ -11,10 +11,15 @@ use wide::u8x16;
 
 use super::{Cell, Fault, Hint, MAX_RECORD_BYTES, Place, Visitor, checked_text, count_lines};
 
+/// The rows that were held up behind an unclosed quote are handed out in chunks of about this size.
+pub(super) const ENOUGH_BYTES: usize = 1 << 20;
+
 #[derive(Debug)]
 pub(super) struct Csv {
     pub separator: u8,
     pub header: Vec<String>,
+    /// The columns up to the last that has a name.
+    pub named: usize,
     /// For each wanted field, its column.
     pub columns: Vec<Option<usize>>,
     /// Whether the header has spaces around its separators, so that cells have too.
@@ -25,7 +30,7 @@ pub(super) struct Csv {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Frame {
     Whole(usize),
-    /// A quote on this, its first line, is not closed properly.
+    /// A quote on its last line is not closed properly.
     Broken(usize),
     /// Its end is yet to be read.
     Partial,
@@ -63,7 +68,7 @@ pub(super) fn frame(bytes: &[u8], separator: u8, ended: bool) -> Frame {
             Ok(Some(end)) => end,
             Ok(None) => return Frame::Partial,
             Err(()) => {
-                let line = memchr(b'\n', bytes).map(|at| at + 1).or(ended.then_some(bytes.len()));
+                let line = memchr(b'\n', &bytes[found..]).map(|at| found + at + 1).or(ended.then_some(bytes.len()));
                 return line.map_or(Frame::Partial, Frame::Broken);
             }
         };
@@ -71,17 +76,18 @@ pub(super) fn frame(bytes: &[u8], separator: u8, ended: bool) -> Frame {
     if ended { Frame::Whole(bytes.len()) } else { Frame::Partial }
 }
 
-/// How many of `bytes` are whole records, when more may follow.
-pub(super) fn whole_records(bytes: &[u8], separator: u8) -> usize {
+/// How many of `bytes` are whole records. It stops soon after [`ENOUGH_BYTES`].
+pub(super) fn whole_records(bytes: &[u8], separator: u8, ended: bool) -> usize {
     let mut at = 0;
-    loop {
-        let quote = memchr(b'"', &bytes[at..]).map(|found| at + found);
-        at += memrchr(b'\n', &bytes[at..quote.unwrap_or(bytes.len())]).map_or(0, |found| found + 1);
-        match quote.map(|_| frame(&bytes[at..], separator, false)) {
-            Some(Frame::Whole(len) | Frame::Broken(len)) => at += len,
-            _ => return at,
+    while at < ENOUGH_BYTES {
+        let ahead = &bytes[at..bytes.len().min(ENOUGH_BYTES)];
+        at += memrchr(b'\n', &ahead[..memchr(b'"', ahead).unwrap_or(ahead.len())]).map_or(0, |found| found + 1);
+        match frame(&bytes[at..], separator, ended) {
+            Frame::Whole(len @ 1..) | Frame::Broken(len) => at += len,
+            _ => break,
         }
     }
+    at
 }
 
 /// The fields of a whole record.
@@ -156,7 +162,9 @@ impl Csv {
         if column != width {
             return None;
         }
-        starts[width] -= usize::from(end > start + 1 && bytes[end - 2] == b'\r');
+        while starts[width] > starts[width - 1] + 1 && bytes[starts[width] - 2] == b'\r' {
+            starts[width] -= 1;
+        }
         let field = |column: usize| starts[column]..starts[column + 1] - 1;
         let is_quoted = |field: &Range<usize>| matches!(bytes[field.clone()], [b'"', .., b'"']);
         // Quotes are simple if they only ever wrap a whole field.
@@ -202,28 +210,37 @@ impl Csv {
         if !matches!(framed, Frame::Whole(_)) {
             visitor.fault(
                 place,
-                Fault::malformed(r#"a quote is not closed; close it, and write a quote inside quotes as """#),
+                Fault::malformed(r#"a quote is not closed; close it, and write a quote inside quotes as "", not \""#),
             );
             return ControlFlow::Continue(end);
         }
         let mut all = split(text, self.separator, self.padded);
         let fields: Vec<Cow<str>> = all.by_ref().take(self.header.len()).collect();
-        let extra = all.enumerate().filter(|(_, field)| !field.trim().is_empty()).last().map_or(0, |(at, _)| at + 1);
-        let width = self.header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        if extra > 0 {
+        let (mut extra, mut has_extra_value) = (0, false);
+        all.for_each(|field| (extra, has_extra_value) = (extra + 1, has_extra_value || !field.trim_ascii().is_empty()));
+        let width = self.named;
+        if has_extra_value {
             let (count, separator) = (fields.len() + extra, char::from(self.separator));
             let message =
                 format!("the row has {count} fields and the header {width}; quote a value that holds {separator:?}");
             visitor.fault(place, Fault::malformed(message));
-        } else if fields.iter().any(|field| !field.trim().is_empty())
-            && fields.iter().map(|field| field.trim()).ne(&self.header)
+        } else if fields.iter().any(|field| !field.trim_ascii().is_empty())
+            && fields.iter().map(|field| field.trim_ascii()).ne(&self.header)
         {
             let is_like_row = |line: &str| line.bytes().filter(|byte| *byte == self.separator).count() + 1 >= width;
             if *line > place.line + 1 && text.lines().all(is_like_row) {
                 let lines = *line - place.line;
                 visitor.doubt(
+                    "quotes",
                     place,
                     &format!("a quoted field spans {lines} lines that each look like a row; check its quotes"),
+                );
+            }
+            if extra > 0 {
+                visitor.doubt(
+                    "ragged",
+                    place,
+                    "the row has more fields than the header, all empty; check that no value has lost its quotes",
                 );
             }
             let cell = |column: &Option<usize>| {
@@ -261,6 +278,7 @@ mod tests {
         Csv {
             separator: b',',
             header: vec!["a".into(), "b".into()],
+            named: 2,
             columns: vec![Some(1), None, Some(0)],
             padded: false,
         }
@@ -271,7 +289,7 @@ mod tests {
 
         #[test]
         fn the_quick_way_and_any_cut_agree_with_the_general_way(
-            pieces in prop::collection::vec(prop::sample::select(&["a", "b", "é", ",", ",", "\n", "\r\n", "\"", "\"x\"", " ", "1,2\n"][..]), 0..60),
+            pieces in prop::collection::vec(prop::sample::select(&["a", "b", "é", ",", ",", "\n", "\r\n", "\r", "\u{a0}", "\"", "\"x\"", " ", "1,2\n"][..]), 0..60),
             read in any::<prop::sample::Index>(),
         ) {
             let text = pieces.concat();
@@ -280,7 +298,7 @@ mod tests {
                 start = csv().any_record(bytes, start, &mut line, &mut general).continue_value().unwrap();
             }
             let (mut chunked, mut line) = (Log::default(), 0);
-            let (first, second) = bytes.split_at(whole_records(&bytes[..read.index(bytes.len() + 1)], b','));
+            let (first, second) = bytes.split_at(whole_records(&bytes[..read.index(bytes.len() + 1)], b',', false));
             for chunk in [first, second] {
                 let _ = csv().scan(chunk, 3, &mut line, &mut chunked);
             }

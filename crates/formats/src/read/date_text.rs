@@ -114,7 +114,11 @@ impl Cursor<'_> {
                 false => Some(None),
             };
             let (minute, second) = (part()?, part()?);
-            let fraction = if second.is_some() { self.fraction() } else { 0 };
+            let fraction = match second {
+                Some(_) if compact && self.digits_ahead() == 3 => i64::from(self.number(3, 3)?) * 1000,
+                Some(_) => self.fraction(),
+                None => 0,
+            };
             self.skip(b" ");
             if let Some(half) = ["am", "pm", "a.m.", "p.m."].iter().position(|word| self.eat_word(word)) {
                 hour = (1..=12).contains(&hour).then_some(hour % 12 + 12 * (half as u32 % 2))?;
@@ -135,7 +139,8 @@ impl Cursor<'_> {
         let offset = time_of_day(hours, minutes, seconds, 0)?;
         // What follows an offset only names it again: `[Europe/Paris]`, `(CET)`, or Go's ` CET`.
         let is_name = |rest: &[u8]| {
-            matches!(rest, [b'[', .., b']'] | [b'(', .., b')']) || rest.iter().all(u8::is_ascii_uppercase)
+            matches!(rest, [b'[', .., b']'] | [b'(', .., b')'])
+                || (rest.len() != 2 && rest.iter().all(u8::is_ascii_uppercase))
         };
         self.0 = if is_name(self.0.trim_ascii_start()) { &[] } else { self.0 };
         Some(Some(if sign == b'-' { -offset } else { offset }))
@@ -277,6 +282,8 @@ mod tests {
             "2024-12-10 18:36:00 +0100 CET",
             "20241210T173600Z",
             "20241210173600",
+            "202412101736",
+            "20241210173600000",
             "2024-W50-2T17:36",
             "2024-345T17:36",
             "2024/12/10 5:36 PM",

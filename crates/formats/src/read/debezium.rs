@@ -5,6 +5,8 @@ use std::ops::ControlFlow;
 
 use super::json_full::Paths;
 use super::{Cell, Fault, Hint, Place, Visitor, Wanted};
+use crate::Error;
+use crate::json::{self, Node};
 use crate::text::quoted;
 
 #[derive(Debug)]
@@ -41,6 +43,29 @@ pub(super) fn column_names(fields: &[String]) -> Vec<String> {
 fn column(name: &str) -> &str {
     let name = name.strip_prefix("payload.").unwrap_or(name);
     name.strip_prefix("after.").or(name.strip_prefix("before.")).unwrap_or(name)
+}
+
+/// By default a decimal is base64, which can happen to be all digits. Only the schema, if `line` has one, shows it.
+pub(super) fn refuse_binary_decimals(line: &str, wanted: &Wanted) -> Result<(), Error> {
+    fn is_decimal(schema: &Node<'_>, column: &str) -> bool {
+        let text = |name| schema.get(name)?.text().ok();
+        let inner = schema.get("fields").and_then(|fields| fields.list().ok()).unwrap_or_default();
+        (text("field") == Some(column) && text("name") == Some("org.apache.kafka.connect.data.Decimal"))
+            || inner.iter().any(|field| is_decimal(field, column))
+    }
+    let is_binary = |event: &Node<'_>, name: &str| {
+        let value = event.get("payload")?.get("after")?.get(column(name))?;
+        Some(value.text().is_ok() && is_decimal(event.get("schema")?, column(name)))
+    };
+    // As an id, base64 is as good as any text.
+    let read = || wanted.names.iter().enumerate().filter(|(slot, _)| wanted.time.is_some() && wanted.id != Some(*slot));
+    match json::decode(line, 1, |event| Ok(read().find(|(_, name)| is_binary(event, name) == Some(true)))) {
+        Ok(Some((_, name))) => {
+            let remedy = "set the connector's decimal.handling.mode to string";
+            Err(Error::new("bad-number", format!("{} is a decimal in base64; {remedy}", quoted(name))))
+        }
+        _ => Ok(()),
+    }
 }
 
 impl Debezium {

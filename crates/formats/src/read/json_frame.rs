@@ -18,14 +18,18 @@ struct Element {
     depth: usize,
     in_string: bool,
     escaped: bool,
+    spans_lines: bool,
 }
 
 impl Element {
     /// Its length, once its end is among `bytes`.
     fn end(&mut self, bytes: &[u8]) -> Option<usize> {
         for (at, &byte) in bytes.iter().enumerate().skip(self.seen) {
+            // No string holds a line break. If the element is that one line, its closing bracket was lost in the string.
+            if byte == b'\n' && !std::mem::replace(&mut self.spans_lines, true) && self.in_string {
+                return Some(at);
+            }
             if self.in_string {
-                // No string holds a line break, so one that lost its quote spoils as little as it can.
                 self.in_string = byte != b'\n' && (byte != b'"' || self.escaped);
                 self.escaped = self.in_string && byte == b'\\' && !self.escaped;
                 continue;

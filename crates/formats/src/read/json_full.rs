@@ -95,6 +95,16 @@ impl Paths {
             _ => Err(Failure::Other("this is not a JSON object".into())),
         };
         result.map(|()| found).map_err(|failure| match failure {
+            Failure::Json(error)
+                if ["NaN", "Infinity"]
+                    .iter()
+                    .any(|word| text.get(error.index..).is_some_and(|rest| rest.starts_with(word))) =>
+            {
+                Fault::malformed(format!(
+                    "invalid JSON at byte {}: JSON has no NaN or Infinity; write null",
+                    error.index + 1
+                ))
+            }
             Failure::Json(error) => {
                 Fault::malformed(format!("invalid JSON at byte {}: {}", error.index + 1, error.error_type))
             }
@@ -162,6 +172,7 @@ pub(super) fn field_names(json: &[u8], names: &mut Vec<String>) {
         let mut key = json.next_object()?.map(|key| format!("{prefix}{key}"));
         while let Some(path) = key.filter(|_| names.len() < 1000) {
             match json.peek()? {
+                peek if path.len() > 500 => json.known_skip(peek)?,
                 Peek::Object if depth < 8 => walk(json, &format!("{path}."), depth + 1, names)?,
                 peek => {
                     names.extend((!names.contains(&path)).then_some(path));

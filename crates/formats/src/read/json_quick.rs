@@ -137,11 +137,10 @@ fn compact_lead(bytes: &[u8], at: usize) -> Option<usize> {
 /// The end of any value that nobody wants, within its line.
 #[inline(never)]
 fn skip(bytes: &[u8], at: usize) -> Option<usize> {
-    let line = &bytes[at..at + memchr::memchr(b'\n', &bytes[at..])?];
-    let mut json = Jiter::new(line);
+    let mut json = Jiter::new(&bytes[at..]);
     json.next_skip().ok()?;
-    let len = json.current_index();
-    nests_deeper_than(MAX_NESTING - 1, &line[..len]).is_none().then_some(at + len)
+    let value = &bytes[at..at + json.current_index()];
+    (!value.contains(&b'\n') && nests_deeper_than(MAX_NESTING - 1, value).is_none()).then_some(at + value.len())
 }
 
 impl<'a> Scanner<'a> {

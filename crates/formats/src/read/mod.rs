@@ -188,7 +188,7 @@ pub trait Visitor {
     /// Something that is not a record.
     fn fault(&mut self, place: Place, fault: Fault);
     /// A record that was read, but perhaps not as its author meant.
-    fn doubt(&mut self, _place: Place, _message: &str) {}
+    fn doubt(&mut self, _kind: &'static str, _place: Place, _message: &str) {}
 }
 
 /// One file or stream, and what its start told of it.

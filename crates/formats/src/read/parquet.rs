@@ -14,6 +14,7 @@ use arrow_array::{Array, ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow_schema::{DataType, Fields, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::basic::{LogicalType, Type};
 use parquet::file::reader::ChunkReader;
 
 use super::sniff::{Sniffed, find_columns};
@@ -23,9 +24,18 @@ use crate::Error;
 use crate::civil::DAY;
 use crate::text::write_json_string;
 
-/// For each wanted field, the names that lead to it through structs. Empty if the file lacks it.
+/// One for each wanted field.
 #[derive(Debug)]
-pub(super) struct Columns(Vec<Vec<String>>);
+pub(super) struct Columns(Vec<Path>);
+
+#[derive(Debug)]
+struct Path {
+    /// The names that lead to a column through structs. Empty if the file lacks it.
+    names: Vec<String>,
+    /// Two things that its Arrow type does not show.
+    is_uuid: bool,
+    is_int96: bool,
+}
 
 pub(super) struct Batches {
     reader: ParquetRecordBatchReader,
@@ -100,6 +110,12 @@ fn start(
         columns.iter().any(|path| !path.is_empty() && schema.column(leaf).path().parts().starts_with(path))
     };
     let projection = ProjectionMask::leaves(schema, (0..schema.num_columns()).filter(is_wanted));
+    let path = |names: Vec<String>| {
+        let leaf = schema.columns().iter().find(|leaf| leaf.path().parts() == names);
+        let is_uuid = leaf.is_some_and(|leaf| leaf.logical_type_ref() == Some(&LogicalType::Uuid));
+        Path { is_uuid, is_int96: leaf.is_some_and(|leaf| leaf.physical_type() == Type::INT96), names }
+    };
+    let columns = columns.into_iter().map(path).collect();
     let bytes_per_row = size as f64 / builder.metadata().file_metadata().num_rows().max(1) as f64;
     let reader = guarded(|| builder.with_projection(projection).with_batch_size(chunk_bytes.div_ceil(32)).build())
         .map_err(unreadable)?;
@@ -141,8 +157,15 @@ fn spelled<T: ArrowPrimitiveType>(array: &ArrayRef, spell: impl Fn(T::Native) ->
     Column::Number(array.as_primitive::<T>().iter().map(|value| value.map(&spell)).collect())
 }
 
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn uuid(bytes: &[u8]) -> String {
+    [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex(&bytes[group])).join("-")
+}
+
 fn binary<'a>(values: impl Iterator<Item = Option<&'a [u8]>>) -> Column {
-    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     Column::Text(
         values
             .map(|bytes| bytes.map(|bytes| str::from_utf8(bytes).map_or_else(|_| hex(bytes), str::to_owned)))
@@ -151,11 +174,14 @@ fn binary<'a>(values: impl Iterator<Item = Option<&'a [u8]>>) -> Column {
 }
 
 impl Column {
-    fn of(array: &ArrayRef) -> Self {
+    fn of(array: &ArrayRef, path: &Path) -> Self {
         let same = std::convert::identity;
         match array.data_type() {
             DataType::Utf8 => Self::Text(array.as_string().clone()),
             DataType::Binary => binary(array.as_binary::<i32>().iter()),
+            DataType::FixedSizeBinary(16) if path.is_uuid => {
+                Self::Text(array.as_fixed_size_binary().iter().map(|id| id.map(uuid)).collect())
+            }
             DataType::FixedSizeBinary(_) => binary(array.as_fixed_size_binary().iter()),
             DataType::Boolean => {
                 Self::Text(array.as_boolean().iter().map(|value| value.map(|value| value.to_string())).collect())
@@ -188,7 +214,8 @@ impl Column {
                     TimeUnit::Microsecond => widened::<TimestampMicrosecondType>(array, same),
                     TimeUnit::Nanosecond => widened::<TimestampNanosecondType>(array, |time| time.div_euclid(1000)),
                 };
-                if zone.is_some() { Self::Instant(micros) } else { Self::Local(micros) }
+                // Spark and Hive write instants as INT96.
+                if zone.is_some() || path.is_int96 { Self::Instant(micros) } else { Self::Local(micros) }
             }
             DataType::Null => Self::Constant(Cell::Null),
             _ => Self::Constant(Cell::Nested),
@@ -215,7 +242,10 @@ impl Columns {
             let top = batch.column_by_name(path.first()?)?;
             path[1..].iter().try_fold(top, |array, name| array.as_struct_opt()?.column_by_name(name))
         };
-        self.0.iter().map(|path| array(path).map_or(Column::Constant(Cell::Missing), Column::of)).collect()
+        self.0
+            .iter()
+            .map(|path| array(&path.names).map_or(Column::Constant(Cell::Missing), |array| Column::of(array, path)))
+            .collect()
     }
 
     #[inline(never)]
@@ -232,9 +262,11 @@ impl Columns {
     /// The wanted fields of a row, as JSON.
     pub fn describe(&self, batch: &RecordBatch, row: usize) -> String {
         let mut json = Vec::new();
-        for (path, column) in self.0.iter().zip(self.of(&batch.slice(row, 1))).filter(|(path, _)| !path.is_empty()) {
+        for (path, column) in
+            self.0.iter().zip(self.of(&batch.slice(row, 1))).filter(|(path, _)| !path.names.is_empty())
+        {
             json.push(if json.is_empty() { b'{' } else { b',' });
-            write_json_string(&path.join("."), &mut json);
+            write_json_string(&path.names.join("."), &mut json);
             json.push(b':');
             match column.cell(0).text().filter(|_| column.cell(0) != Cell::Null) {
                 Some(text) => write_json_string(&text, &mut json),

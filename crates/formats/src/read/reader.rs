@@ -110,18 +110,19 @@ impl Reader {
 }
 
 impl Chunk {
-    /// The input's fields, with those of this chunk's first records where each record has its own.
-    pub fn field_names(&self) -> Vec<String> {
+    /// The input's fields. Where each record has its own, also those of up to `budget` lines, which it reduces.
+    pub fn field_names(&self, budget: &mut usize) -> Vec<String> {
         let (bytes, mut names) = (&self.buffer[..self.len], self.input.fields.clone());
         let records: Vec<&[u8]> = match (&self.input.dialect, &self.body) {
             (Dialect::Json(_) | Dialect::Debezium(_), Body::Lines) => {
-                bytes.split(|byte| *byte == b'\n').take(2000).collect()
+                bytes.split_inclusive(|byte| *byte == b'\n').take(*budget).collect()
             }
             (_, Body::Elements(elements)) => {
-                elements.iter().take(2000).map(|element| &bytes[element.clone()]).collect()
+                elements.iter().take(*budget).map(|element| &bytes[element.clone()]).collect()
             }
             _ => Vec::new(),
         };
+        *budget -= records.len();
         records.iter().for_each(|record| json_full::field_names(record, &mut names));
         if self.input.format == Format::Debezium { debezium::column_names(&names) } else { names }
     }

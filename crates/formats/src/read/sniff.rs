@@ -78,11 +78,14 @@ impl Sniffer<'_> {
                     Some(Format::Csv) | None => candidates.push(self.header(start, end).map_err(unreadable)?),
                     Some(format) => return self.json(format, given.is_some(), &line).map(Some),
                 }
-                if let Some(header) = candidates.pop_if(|header| self.names_the_time(&header.names)) {
+                if let Some(header) = candidates.pop_if(|header| self.names_all(&header.names)) {
                     return self.csv(header).map(Some);
                 }
             }
             start = end;
+        }
+        if let Some(at) = candidates.iter().rposition(|header| self.names_the_time(&header.names)) {
+            return self.csv(candidates.swap_remove(at)).map(Some);
         }
         // A title has fewer fields than the header, and rows have no more.
         let named = |header: &Header| header.names.iter().filter(|name| !name.is_empty()).count();
@@ -101,20 +104,14 @@ impl Sniffer<'_> {
     fn line_end(&mut self, start: usize, given: Option<Format>) -> io::Result<Option<usize>> {
         loop {
             let rest = &mut self.chunker.carry[start..];
-            let is_json = given != Some(Format::Csv) && matches!(rest.trim_ascii_start().first(), Some(b'[' | b'{'));
-            let lone_cr =
-                |&at: &usize| rest[at] == b'\r' && rest.get(at + 1).is_some_and(|next| !b"\r\n".contains(next));
-            if memchr::memchr2(b'\r', b'\n', rest).filter(lone_cr).is_some() {
+            let indent = rest.iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+            let is_json = given != Some(Format::Csv) && matches!(rest.get(indent), Some(b'[' | b'{'));
+            if is_json && rest[indent] == b'[' && rest[indent + 1..].trim_ascii_start().starts_with(b"{") {
+                return Ok(memchr::memchr(b'{', rest).map(|at| start + at + 1));
+            }
+            if ends_in_lone_cr(rest) {
                 self.chunker.lone_cr = true;
                 replace_cr(rest);
-            }
-            if is_json
-                && rest
-                    .trim_ascii_start()
-                    .strip_prefix(b"[")
-                    .is_some_and(|inner| inner.trim_ascii_start().starts_with(b"{"))
-            {
-                return Ok(memchr::memchr(b'{', rest).map(|at| start + at + 1));
             }
             let limit = if is_json { 1 << 20 } else { MAX_RECORD_BYTES };
             match memchr::memchr(b'\n', &rest[..rest.len().min(limit)]) {
@@ -128,8 +125,13 @@ impl Sniffer<'_> {
 
     fn names_the_time(&self, names: &[String]) -> bool {
         let time = self.wanted.time.map(|slot| loosely(&self.wanted.names[slot]));
-        // A title may be the one word that a column is also called.
-        (names.len() > 1 || self.wanted.names.len() == 1) && names.iter().any(|name| Some(loosely(name)) == time)
+        names.iter().any(|name| Some(loosely(name)) == time)
+    }
+
+    /// A line above the header may name the time too, as in `Date,2026-01-05`.
+    fn names_all(&self, names: &[String]) -> bool {
+        self.names_the_time(names)
+            && !find_columns(self.wanted, names).is_err_and(|error| error.code() == "missing-field")
     }
 
     /// The line at `start` as a header, with the separator that finds the most wanted fields, and then the most fields.
@@ -168,7 +170,8 @@ impl Sniffer<'_> {
         self.chunker.encoding.decode(&self.chunker.carry[..end]);
         self.chunker.carry.drain(..end);
         self.chunker.framing = Framing::Csv(separator);
-        let dialect = Dialect::Csv(Csv { separator, header: names.clone(), columns, padded });
+        let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let dialect = Dialect::Csv(Csv { separator, named, header: names.clone(), columns, padded });
         Ok(Sniffed { format: Format::Csv, dialect, fields: names, lines_skipped })
     }
 
@@ -211,15 +214,24 @@ impl Sniffer<'_> {
             let message = "Debezium's changes need --id with the table's primary key, to apply updates and deletes";
             return Err(Error::new("usage", message).at(self.name));
         }
+        debezium::refuse_binary_decimals(line, self.wanted).map_err(|error| error.at(self.name))?;
         let (dialect, fields) = (Dialect::Debezium(Debezium::new(self.wanted)), debezium::column_names(&fields));
         Ok(Sniffed { format: Format::Debezium, dialect, fields, lines_skipped: 0 })
     }
+}
+
+/// Whether the first line of `text` ends in CRs that are outside quotes and have no LF after them.
+fn ends_in_lone_cr(text: &[u8]) -> bool {
+    let Some(end) = memchr::memchr2(b'\r', b'\n', text) else { return false };
+    let is_quoted = || memchr::memchr_iter(b'"', &text[..end]).count() % 2 == 1;
+    text[end..].iter().find(|byte| **byte != b'\r').is_some_and(|next| *next != b'\n') && !is_quoted()
 }
 
 /// The format that a line is a sure sign of.
 fn guess(line: &str, extension: &str) -> Option<Format> {
     let second = line.get(1..).unwrap_or_default().trim_start().bytes().next();
     match (line.bytes().next(), second) {
+        (Some(b'{'), _) if matches!(extension, "csv" | "tsv") && second != Some(b'"') => None,
         _ if matches!(extension, "ndjson" | "jsonl") && line.starts_with('{') && second.is_some() => {
             Some(Format::Ndjson)
         }
@@ -227,6 +239,8 @@ fn guess(line: &str, extension: &str) -> Option<Format> {
         (Some(b'{'), _) if extension == "json" && line.ends_with([',', '{', '[']) => Some(Format::Json),
         (Some(b'{'), _) => Some(Format::Ndjson),
         _ if matches!(extension, "ndjson" | "jsonl") && !line.contains([',', '\t', ';']) => Some(Format::Ndjson),
-        _ => access_log::parse(line).filter(|fields| !fields[0].contains([',', '\t', ';'])).map(|_| Format::AccessLog),
+        _ => access_log::parse(line)
+            .filter(|fields| !fields[0].contains([',', '\t', ';', '|']))
+            .map(|_| Format::AccessLog),
     }
 }

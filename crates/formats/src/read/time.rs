@@ -160,10 +160,14 @@ impl TimeReader {
         }
         // As an epoch, 20240131 would be in August 1970, which nobody means.
         let is_compact_date =
-            matches!(text.len(), 8 | 14) && matches!(text.get(..2), Some("19" | "20")) && !text.contains('.');
+            matches!(text.len(), 8 | 12 | 14 | 17) && matches!(text.get(..2), Some("19" | "20")) && !text.contains('.');
         let (stamp, found) = match (date_text::read(text).filter(|_| number.is_none() || is_compact_date), number) {
             (Some(Reading::Iso(stamp)), _) => (stamp, Some(Iso)),
             (Some(Reading::Named(stamp)), _) => (stamp, Some(Named)),
+            (Some(Reading::YearLast { .. }), _) if held.is_none() && has_dashed_pairs(text) => {
+                let remedy = "pass --time-format '%y-%m-%d', '%d-%m-%y' or '%m-%d-%y'";
+                return Err(TimeFault::Ambiguous(format!("whose year may be first or last; {remedy}")));
+            }
             (Some(Reading::YearLast { day_first, month_first, dotted }), _) => match (day_first, month_first) {
                 (Some(one), Some(other)) if one == other => (one, None),
                 (Some(_), Some(stamp)) if held == Some(MonthFirst) => (stamp, held),
@@ -178,7 +182,9 @@ impl TimeReader {
                 return Ok(epoch(scaled, 10_i64.pow(18 - digits.clamp(9, 18) / 3 * 3)));
             }
             (None, None) => {
-                return Err(invalid("which is not a time; write it as in 2026-03-04T15:30:00Z, or pass --time-format"));
+                return Err(invalid(
+                    "which is not a time; write it as in 2026-03-04T15:30:00+01:00, with no abbreviation for the zone, or pass --time-format",
+                ));
             }
         };
         Ok((self.instant(stamp), found))
@@ -192,6 +198,9 @@ impl TimeReader {
             return Ok(timestamp.as_microsecond());
         }
         let civil = Offset::UTC.to_timestamp(parts.to_datetime().map_err(misfit)?).map_err(misfit)?;
+        if parts.year().is_some_and(|year| year < 100 && !text.contains(&format!("{year:04}"))) {
+            return Err(invalid("whose year has two digits; write %y for that in --time-format"));
+        }
         let mut stamp = Stamp {
             local: civil.as_nanosecond().div_euclid(1000) as i64,
             offset: parts.offset().map(|offset| i64::from(offset.seconds()) * SECOND),
@@ -219,6 +228,11 @@ impl TimeReader {
 fn is_like_serial(text: &str) -> bool {
     let whole = text.split(['.', ',']).next().unwrap_or(text);
     whole.parse().is_ok_and(|days| (32_874..58_440).contains(&days))
+}
+
+/// As in `26-03-04`.
+fn has_dashed_pairs(text: &str) -> bool {
+    matches!(text.as_bytes(), [_, _, b'-', _, _, b'-', _, _, rest @ ..] if !rest.first().is_some_and(u8::is_ascii_digit))
 }
 
 fn not_a_tick() -> TimeFault {

@@ -14,14 +14,16 @@ pub struct WholeFile {
     pending: Option<(TempPath, PathBuf)>,
 }
 
+/// Whether `path` stands for something that the shell has opened, and may be appending to.
+pub fn names_a_descriptor(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|name| path.starts_with(name))
+}
+
 impl WholeFile {
     /// Starts a file that will be at `path`.
     pub fn create(path: &Path) -> io::Result<Self> {
         let existing = fs::metadata(path).ok();
-        if existing.as_ref().is_some_and(|existing| !existing.is_file())
-            || path.starts_with("/dev/fd")
-            || path == "/dev/stdout"
-        {
+        if existing.as_ref().is_some_and(|existing| !existing.is_file()) || names_a_descriptor(path) {
             return Self::in_place(path);
         }
         // Through a link, it is the file that the link names that is replaced.
@@ -38,7 +40,8 @@ impl WholeFile {
 
     /// Writes straight to `path`, for a file that is read while it grows.
     pub fn in_place(path: &Path) -> io::Result<Self> {
-        File::create(path).map(|file| Self { file, pending: None })
+        let file = if names_a_descriptor(path) { File::options().append(true).open(path) } else { File::create(path) };
+        file.map(|file| Self { file, pending: None })
     }
 
     /// Moves the file into its place.

@@ -10,7 +10,7 @@ mod table;
 use std::io::{self, Write};
 
 pub use clock::Clock;
-pub use file::WholeFile;
+pub use file::{WholeFile, names_a_descriptor};
 pub use lines::Encoder;
 pub(crate) use lines::write_members;
 use retide_core::{Agg, Row};

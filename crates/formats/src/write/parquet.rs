@@ -58,7 +58,11 @@ fn batch(schema: &Schema, rows: &[Row]) -> io::Result<RecordBatch> {
     for bound in [|row: &Row| row.start, |row: &Row| row.end] as [fn(&Row) -> Time; 2] {
         let times = rows.iter().map(bound);
         columns.push(match schema.clock.zone() {
-            Some(zone) => Arc::new(TimestampMicrosecondArray::from_iter_values(times).with_timezone(zone.name())),
+            Some(zone) => {
+                // The instants are the same in any zone, and some readers fail on one that is only an offset.
+                let name = if zone.name().starts_with(['+', '-']) { "UTC" } else { zone.name() };
+                Arc::new(TimestampMicrosecondArray::from_iter_values(times).with_timezone(name))
+            }
             None => Arc::new(Int64Array::from_iter_values(times)),
         });
     }

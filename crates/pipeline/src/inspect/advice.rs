@@ -12,7 +12,7 @@ pub(super) fn time_field(fields: &[Field]) -> Option<&Field> {
     fields
         .iter()
         .filter(|field| field.is_time())
-        .min_by_key(|field| (is_ticks(field), !field.is_named_like_time(), is_frozen(field)))
+        .min_by_key(|field| (is_ticks(field), !field.is_named_like_time(), field.is_number(), is_frozen(field)))
 }
 
 fn shell_word(word: &str) -> String {
@@ -37,8 +37,16 @@ pub(super) fn command(file: &str, format: Format, fields: &[Field], time: &Field
         words.push(format!("--{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(value)));
     };
     flag("time", &time.name);
+    // The first of the formats that its remedy offers.
+    let offered = time
+        .times
+        .ambiguity
+        .as_ref()
+        .and_then(|remedy| remedy.split("--time-format ").nth(1)?.split([' ', ',']).next());
+    offered.iter().for_each(|format| flag("time-format", format.trim_matches('\'')));
 
-    let others = || fields.iter().filter(|field| field.present > 0 && !field.is_time() && !field.name.contains(','));
+    let is_usable = |name: &str| !name.contains(',') && !matches!(name, "start" | "end" | "count");
+    let others = || fields.iter().filter(|field| field.present > 0 && !field.is_time() && is_usable(&field.name));
     let is_op = |field: &&Field| {
         let known = ["put", "insert", "update", "upsert", "delete", "remove", "retract", "c", "u", "r", "d"];
         field.distinct.iter().all(|word| known.contains(&&*word.to_lowercase()))

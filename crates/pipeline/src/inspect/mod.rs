@@ -99,7 +99,11 @@ impl Inspect {
             return Ok(format!("{}: empty\n", printable(name)));
         };
         let mut names = Wanted::default();
-        first.field_names().iter().filter(|name| !name.is_empty()).for_each(|name| _ = names.slot(name));
+        first
+            .field_names(&mut { usize::MAX })
+            .iter()
+            .filter(|name| !name.is_empty())
+            .for_each(|name| _ = names.slot(name));
         let (all, names) = (names.names.len(), &names.names[..names.names.len().min(MAX_FIELDS)]);
         let (mut survey, fault) = self.survey(path, names, &vec![None; names.len()])?;
         if survey.fields.iter().any(|field| field.times.ambiguity.is_some() && field.times.spelling.is_some()) {

@@ -6,13 +6,14 @@ use std::ops::ControlFlow;
 use retide_core::internal::{Draft, Op, encode_part, read_decimal};
 use retide_core::{Decimal, Time};
 
-use super::{Ambiguity, Column, Filter, Parsed, RecordSpec, Rejected};
-use crate::read::{Cell, Chunk, Fault, Hint, Place, TimeFault, TimeSpelling, Visitor};
+use super::{Ambiguity, Column, Filter, Parsed, RecordSpec, Rejected, Spellings};
+use crate::read::{Cell, Chunk, Fault, Hint, NumberStyle, Place, TimeFault, TimeSpelling, Visitor};
 use crate::text::quoted;
 
 pub(super) enum Problem {
     Invalid(Fault),
-    Ambiguous(Column, String),
+    /// With the style that is far more usual, if one is.
+    Ambiguous(Column, String, Option<NumberStyle>),
 }
 
 /// Boxed, so that the result of reading a good value stays small.
@@ -25,6 +26,8 @@ pub(super) struct Builder<'a> {
     all_seen: bool,
     /// Where semicolons separate fields, commas are likely to be decimal.
     pub commas_likely: bool,
+    /// Where tabs or bars do, they may be.
+    pub commas_possible: bool,
     pub settling: Option<Column>,
     place: Place,
 }
@@ -52,8 +55,12 @@ impl Visitor for Builder<'_> {
         match *problem {
             Problem::Invalid(fault) => self.fault(place, fault),
             Problem::Ambiguous(..) if self.settling.is_some() => {}
-            Problem::Ambiguous(column, message) => {
-                self.out.ambiguity = Some(Ambiguity { column, place, message });
+            Problem::Ambiguous(column, message, style) => {
+                let likely = style.map(|style| Spellings {
+                    numbers: vec![Some(style); self.spec.inputs.len()],
+                    ..Spellings::default()
+                });
+                self.out.ambiguity = Some(Ambiguity { column, place, message, likely });
                 return ControlFlow::Break(());
             }
         }
@@ -64,9 +71,9 @@ impl Visitor for Builder<'_> {
         self.out.rejected.push(Rejected { after: self.out.batch.len(), place, fault });
     }
 
-    fn doubt(&mut self, place: Place, message: &str) {
+    fn doubt(&mut self, kind: &'static str, place: Place, message: &str) {
         self.place = place;
-        self.warn("quotes", || message.to_owned());
+        self.warn(kind, || message.to_owned());
     }
 }
 
@@ -74,7 +81,17 @@ impl<'a> Builder<'a> {
     pub fn new(spec: &'a RecordSpec, out: &'a mut Parsed, chunk: &Chunk, settling: Option<&Ambiguity>) -> Self {
         let (commas_likely, settling) =
             (chunk.input.separator() == Some(b';'), settling.map(|ambiguity| ambiguity.column));
-        Self { spec, out, key: String::new(), all_seen: false, commas_likely, settling, place: Place::default() }
+        let commas_possible = chunk.input.separator().is_some_and(|separator| separator != b',');
+        Self {
+            spec,
+            out,
+            commas_possible,
+            key: String::new(),
+            all_seen: false,
+            commas_likely,
+            settling,
+            place: Place::default(),
+        }
     }
 
     #[cold]
@@ -89,7 +106,7 @@ impl<'a> Builder<'a> {
     pub fn complaint(&self, slot: usize, cell: &Cell<'_>, cause: &str) -> String {
         let name = quoted(&self.spec.wanted.names[slot]);
         match cell.text() {
-            None => format!("{name} is an object or a list; name a field inside it, as in a.b"),
+            None => format!("{name} is not text, a number or a time; for a field inside an object, write a.b"),
             Some(_) if *cell == Cell::Missing => format!("{name} is missing"),
             Some(text) if text.trim().is_empty() => format!("{name} is empty"),
             Some(text) => format!("{name} is {}, {cause}", quoted(&text)),
@@ -217,25 +234,34 @@ impl<'a> Builder<'a> {
     ) -> Box<Problem> {
         match fault {
             TimeFault::Invalid(cause) => self.invalid(reason, slot, cell, &cause),
-            TimeFault::Ambiguous(cause) => Box::new(Problem::Ambiguous(column, self.complaint(slot, cell, &cause))),
+            TimeFault::Ambiguous(cause) => {
+                Box::new(Problem::Ambiguous(column, self.complaint(slot, cell, &cause), None))
+            }
         }
     }
 
     #[inline(always)]
     fn time(&mut self, cells: &[Cell<'_>]) -> Attempt<Time> {
-        let (slot, was_open) = (self.spec.wanted.time.unwrap_or(0), self.out.spellings.time.is_none());
+        let slot = self.spec.wanted.time.unwrap_or(0);
         let time = self.spec.times.read(&cells[slot], &mut self.out.spellings.time);
         let time = time.map_err(|fault| self.time_problem(Column::Time, "bad-time", slot, &cells[slot], fault))?;
-        if was_open
-            && matches!(self.out.spellings.time, Some(TimeSpelling::Epoch(_)))
-            && time.abs() < 365 * crate::civil::DAY
+        if time.unsigned_abs() < 365 * crate::civil::DAY as u64 && self.out.spellings.time != Some(TimeSpelling::Ticks)
         {
-            let cause = "which as epoch seconds is around 1970; if that is wrong, pass --time-unit, \
-                         or durations without units for plain ticks";
-            let message = self.complaint(slot, &cells[slot], cause);
-            self.warn("1970", || message);
+            self.doubt_epoch(slot, &cells[slot]);
         }
         Ok(time)
+    }
+
+    #[cold]
+    fn doubt_epoch(&mut self, slot: usize, cell: &Cell<'_>) {
+        let is_told = self.out.warnings.iter().any(|(kind, ..)| *kind == "1970");
+        if let Some(spelling @ TimeSpelling::Epoch(_)) = self.out.spellings.time.filter(|_| !is_told) {
+            let remedy =
+                "if that is wrong, check its unit and --time-unit, or use durations without units for plain ticks";
+            let message =
+                self.complaint(slot, cell, &format!("which in {} is around 1970; {remedy}", spelling.describe()));
+            self.warn("1970", || message);
+        }
     }
 
     fn revision(&mut self, slot: usize, cell: &Cell<'_>) -> Attempt<Decimal> {
@@ -287,9 +313,9 @@ impl Filter {
         let same_number = |text: &str| {
             read_decimal(text.as_bytes()).is_ok_and(|number| Ok(number) == read_decimal(self.value.as_bytes()))
         };
-        let is_equal = cell
-            .text()
-            .is_some_and(|text| text == self.value || (matches!(cell, Cell::Number(_)) && same_number(&text)));
+        // A spreadsheet or a data frame writes 200 as 200.0, but 007 is not 7.
+        let is_number = |text: &str| matches!(cell, Cell::Number(_)) || text.trim_end_matches('0').ends_with('.');
+        let is_equal = cell.text().is_some_and(|text| text == self.value || (is_number(&text) && same_number(&text)));
         is_equal == self.equal
     }
 }

@@ -32,12 +32,13 @@ impl Builder<'_> {
                 let (style, result) = match (read_number(text, Point), read_number(text, Comma)) {
                     (point, comma) if point == comma => (None, point),
                     (Ok((point, _)), Ok((comma, _)))
-                        if self.commas_likely || text.contains(',') || self.settling.is_some() =>
+                        if self.commas_possible || text.contains(',') || self.settling.is_some() =>
                     {
                         let cause = format!("which is {point} or {comma}; pass --decimal point or --decimal comma");
                         return Err(Box::new(Problem::Ambiguous(
                             Column::Input(input),
                             self.complaint(slot, cell, &cause),
+                            (!self.commas_likely && !text.contains(',')).then_some(Point),
                         )));
                     }
                     (Err(_), Ok(comma)) => (Some(Comma), Ok(comma)),

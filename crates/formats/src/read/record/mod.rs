@@ -77,6 +77,8 @@ pub struct Ambiguity {
     pub place: Place,
     /// Its readings, and the flag that settles it.
     pub message: String,
+    /// What to go by if nothing settles it, where one reading is far more usual.
+    pub likely: Option<Spellings>,
 }
 
 /// A record that cannot be read.

@@ -1,0 +1,58 @@
+//! Checks, before anything is written, that no file of a run would overwrite another.
+
+use std::path::Path;
+
+use retide_formats::internal::{Source, names_a_descriptor};
+use same_file::Handle;
+
+use crate::{Error, usage};
+
+fn is_same(a: &Path, b: &Path) -> bool {
+    let place = |path: &Path| {
+        let path = std::path::absolute(path).ok()?;
+        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+    };
+    match a.exists() {
+        true => a.is_file() && b.is_file() && same_file::is_same_file(a, b).unwrap_or(false),
+        false => place(a).is_some_and(|a| Some(a) == place(b)),
+    }
+}
+
+/// Whether a standard stream is redirected to or from this file.
+fn is_redirected(stream: std::io::Result<Handle>, path: &Path) -> bool {
+    path.is_file() && stream.is_ok_and(|stream| Handle::from_path(path).is_ok_and(|file| file == stream))
+}
+
+/// Also checks that the inputs exist, and gives their size if all are plain files.
+pub(crate) fn check(inputs: &[Source], output: Option<&Path>, rejects: Option<&Path>) -> Result<Option<u64>, Error> {
+    let (mut total, mut read) = ((!inputs.is_empty()).then_some(0), Vec::new());
+    for input in inputs {
+        let mut size = None;
+        if let Source::Path(path) = input {
+            let metadata = path.metadata().map_err(|error| Error::reading(&input.name(), error))?;
+            if metadata.is_dir() {
+                return Err(Error::reading(
+                    &input.name(),
+                    "it is a folder; name the files in it, as in folder/*.parquet",
+                ));
+            }
+            size = metadata.is_file().then_some(metadata.len());
+            read.push(&**path);
+        }
+        total = total.zip(size).map(|(total, size)| total + size);
+    }
+    let may_read_stdin = inputs.is_empty() || read.len() < inputs.len();
+    for (written, other) in [(output, rejects), (rejects, output)] {
+        let Some(written) = written.filter(|path| !names_a_descriptor(path)) else { continue };
+        if read.iter().chain(&other).any(|used| is_same(written, used))
+            || (may_read_stdin && is_redirected(Handle::stdin(), written))
+            || (output.is_none() && is_redirected(Handle::stdout(), written))
+        {
+            return Err(usage(format!(
+                "{} would be overwritten while it is in use; write to another file",
+                written.display()
+            )));
+        }
+    }
+    Ok(total)
+}
