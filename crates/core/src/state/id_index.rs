@@ -6,7 +6,10 @@
 
 use super::prefetch::prefetch;
 
-const SEGMENTS: usize = 64;
+/// Few, so that large ones are mapped by the allocator and can grow without moving.
+const SEGMENTS: usize = 8;
+/// In slots.
+const SMALL: usize = 32_768;
 
 /// Open addressing. A slot is 0, or the top half of the hash above the record's number plus one.
 #[derive(Default)]
@@ -15,12 +18,13 @@ struct Segment {
     used: usize,
     /// Its position, by which its sizes differ from the others'. Growing all at once would stall the run.
     stagger: usize,
-    /// By how many halves of its size it grows.
-    halves: usize,
+    /// By how many quarters of its size it grows.
+    quarters: usize,
 }
 
 pub(super) struct IdIndex {
     segments: Box<[Segment; SEGMENTS]>,
+    scratch: Vec<u64>,
 }
 
 #[inline]
@@ -33,6 +37,11 @@ impl Segment {
     #[inline]
     fn home(&self, hash: u64) -> usize {
         (((hash >> 32) * self.slots.len() as u64) >> 32) as usize
+    }
+
+    #[inline]
+    fn is_full(&self) -> bool {
+        (self.used + 1) * 6 > self.slots.len() * 5
     }
 
     #[inline]
@@ -50,32 +59,41 @@ impl Segment {
     }
 
     #[cold]
-    fn grow(&mut self) {
+    fn grow(&mut self, scratch: &mut Vec<u64>) {
         let size = match self.slots.len() {
             0 => 8,
-            len @ 1..64 => len * 2,
-            64 => 2 * SEGMENTS + self.stagger * self.halves,
-            len => len + len / 2 * self.halves,
+            64 => 128 + 32 * self.quarters * self.stagger / SEGMENTS,
+            // While it is small, room to spare costs little and keeps searches short.
+            len @ ..SMALL => len * 2,
+            len => len + len / 4 * self.quarters,
         };
-        // Really written: a page of lazy zeros that is read before it is written faults twice.
-        let empty = std::iter::repeat_n(std::hint::black_box(0), size).collect();
-        let (mut old, mut kept) = (std::mem::replace(&mut self.slots, empty), 0);
-        // Closing up the gaps first needs no branch, which the processor could not predict.
-        for at in 0..old.len() {
-            old[kept] = old[at];
-            kept += usize::from(old[at] != 0);
+        // Closing up the gaps needs no branch, which the processor could not predict.
+        let mut kept = 0;
+        scratch.resize(self.used + 1, 0);
+        for &slot in &self.slots {
+            scratch[kept] = slot;
+            kept += usize::from(slot != 0);
         }
-        old[..kept].iter().for_each(|&slot| self.place(slot));
+        // Growing the same block reuses its pages. A block of middling size would leave a hole in the heap
+        // at each move, so it goes straight to a large one, whose pages cost nothing until they are used.
+        self.slots.clear();
+        self.slots.reserve_exact(if size > SMALL { size.max(1 << 20) } else { size });
+        self.slots.resize(size, 0);
+        scratch[..kept].iter().for_each(|&slot| self.place(slot));
+        // Shrunk and not freed: after a large block is freed, glibc stops mapping blocks of that size.
+        scratch.clear();
+        scratch.shrink_to(1);
     }
 }
 
 impl IdIndex {
-    /// It grows by half, or doubles, which is quicker and takes 2 more bytes per id.
+    /// It grows by a quarter, or doubles, which is quicker and takes 3 more bytes per id.
     pub fn new(doubles: bool) -> Self {
         Self {
+            scratch: Vec::new(),
             segments: Box::new(std::array::from_fn(|stagger| Segment {
                 stagger,
-                halves: 1 + usize::from(doubles),
+                quarters: if doubles { 4 } else { 1 },
                 ..Segment::default()
             })),
         }
@@ -106,10 +124,10 @@ impl IdIndex {
     #[inline]
     pub fn insert(&mut self, hash: u64, record: u32) {
         let segment = &mut self.segments[hash as usize % SEGMENTS];
-        segment.used += 1;
-        if segment.used * 5 > segment.slots.len() * 4 {
-            segment.grow();
+        if segment.is_full() {
+            segment.grow(&mut self.scratch);
         }
+        segment.used += 1;
         segment.place(packed(hash, record));
     }
 
@@ -117,8 +135,8 @@ impl IdIndex {
     #[inline(always)]
     pub fn insert_if_new(&mut self, hash: u64, record: u32) -> bool {
         let segment = &mut self.segments[hash as usize % SEGMENTS];
-        if (segment.used + 1) * 5 > segment.slots.len() * 4 {
-            segment.grow();
+        if segment.is_full() {
+            segment.grow(&mut self.scratch);
         }
         let mut at = segment.home(hash);
         while segment.slots[at] != 0 {

@@ -238,11 +238,25 @@ impl Ids {
         {
             for _ in 0..count {
                 if let Some(record) = self.marks.as_mut().and_then(|marks| marks.records.pop_front()) {
+                    self.expect_lapse();
                     self.retire(record);
                     self.free.push(record);
                 }
             }
         }
+    }
+
+    /// Prefetches for the marks that lapse next.
+    #[inline]
+    fn expect_lapse(&self) {
+        let Some((&far, &near)) =
+            self.marks.as_ref().and_then(|marks| marks.records.get(24).zip(marks.records.get(12)))
+        else {
+            return;
+        };
+        prefetch(&self.digests[far as usize]);
+        self.expect_record(far);
+        self.expect(self.digests[near as usize]);
     }
 
     /// Every mark: its record, whether it is sealed, and its date if it can lapse.

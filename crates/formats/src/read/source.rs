@@ -59,6 +59,20 @@ fn peek(stream: &mut Stream) -> io::Result<Vec<u8>> {
     Ok(head)
 }
 
+#[cfg(feature = "compression")]
+fn unpacked(packed: Stream, is_gzip: bool) -> io::Result<Stream> {
+    Ok(if is_gzip {
+        Box::new(flate2::read::MultiGzDecoder::new(packed))
+    } else {
+        Box::new(zstd::Decoder::new(packed)?)
+    })
+}
+
+#[cfg(not(feature = "compression"))]
+fn unpacked(_: Stream, _: bool) -> io::Result<Stream> {
+    Err(io::Error::other("this build lacks the compression feature"))
+}
+
 pub(super) fn open(source: Source, bytes_read: &Arc<AtomicU64>) -> io::Result<Opened> {
     let raw: Stream = match source {
         Source::Path(path) => Box::new(File::open(path)?),
@@ -73,26 +87,23 @@ pub(super) fn open(source: Source, bytes_read: &Arc<AtomicU64>) -> io::Result<Op
         let whole: Stream = Box::new(Cursor::new(kept).chain(stream));
         let utf16 =
             |encoding, whole| DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(whole);
-        stream = match head[..] {
-            #[cfg(feature = "compression")]
-            [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
-            #[cfg(feature = "compression")]
-            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Box::new(zstd::Decoder::new(whole)?),
-            #[cfg(not(feature = "compression"))]
-            [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd] => {
-                return unsupported("this build lacks the compression feature");
-            }
-            [b'P', b'A', b'R', b'1'] => return Ok(Opened::Parquet(whole)),
+        let is_gzip = head.starts_with(&[0x1f, 0x8b]);
+        if is_gzip || matches!(head[..], [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18]) {
+            stream = unpacked(whole, is_gzip)?;
+            continue;
+        }
+        return match head[..] {
+            [b'P', b'A', b'R', b'1'] => Ok(Opened::Parquet(whole)),
             [b'P', b'K', 3, 4] | [0xd0, 0xcf, 0x11, 0xe0] => {
-                return unsupported("it is a zip archive or a workbook; unpack it, or save the sheet as CSV");
+                unsupported("it is a zip archive or a workbook; unpack it, or save the sheet as CSV")
             }
             [b'B', b'Z', b'h', b'1'..=b'9'] | [0xfd, b'7', b'z', b'X'] | [4, 0x22, 0x4d, 0x18] => {
-                return unsupported("only gzip and zstd are unpacked; pipe it through its own decompressor");
+                unsupported("only gzip and zstd are unpacked; pipe it through its own decompressor")
             }
-            [0xff, 0xfe, 0, 0] | [0, 0, 0xfe, 0xff] => return unsupported("it is UTF-32; save it as UTF-8"),
-            [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0] => return Ok(Opened::Text(Box::new(utf16(UTF_16LE, whole)))),
-            [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f] => return Ok(Opened::Text(Box::new(utf16(UTF_16BE, whole)))),
-            _ => return Ok(Opened::Text(whole)),
+            [0xff, 0xfe, 0, 0] | [0, 0, 0xfe, 0xff] => unsupported("it is UTF-32; save it as UTF-8"),
+            [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0] => Ok(Opened::Text(Box::new(utf16(UTF_16LE, whole)))),
+            [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f] => Ok(Opened::Text(Box::new(utf16(UTF_16BE, whole)))),
+            _ => Ok(Opened::Text(whole)),
         };
     }
     unsupported("it is compressed three times over; unpack it first")
