@@ -3,7 +3,10 @@
 mod console;
 mod demo;
 mod interrupt;
+mod latest;
+mod log;
 mod protocol;
+mod store;
 mod verify;
 mod window;
 
@@ -42,6 +45,10 @@ enum Command {
     Resume(protocol::Request),
     /// Answer JSON commands a line at a time.
     Stream(protocol::Lines),
+    /// Keep the newest value of each key, whatever order its changes arrive in.
+    Latest(store::Args<latest::Command>),
+    /// Append to, read, trim and archive the event log.
+    Log(store::Args<log::Command>),
     /// Show a late merge, a retraction split, finality and a refusal, on one screen.
     Demo,
     /// Write a script that completes retide's commands and flags.
@@ -69,6 +76,8 @@ fn execute(command: Command) -> Result<Ending, Error> {
     let text = match command {
         Command::Window(args) => return window::execute(*args),
         Command::Verify(args) => return verify::execute(&args),
+        Command::Latest(args) => return store::block_on(latest::execute(args.command, &args.store)),
+        Command::Log(args) => return store::block_on(log::execute(args.command, &args.store)),
         Command::Run(request) => return request.run(),
         Command::Resume(request) => return request.resume(),
         Command::Stream(lines) => return lines.serve(),

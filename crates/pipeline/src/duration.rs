@@ -112,6 +112,14 @@ impl Duration {
     }
 }
 
+/// The value of a flag that is a span of the wall clock, so it needs a unit.
+pub fn wall_duration(flag: &'static str, text: &str) -> Result<std::time::Duration, Error> {
+    match Duration::parse(flag, text)? {
+        duration if duration.has_unit() == Some(false) => Err(usage(format!("{flag} needs a unit, as in {text}s"))),
+        duration => duration.elapsed().map(std::time::Duration::from_micros),
+    }
+}
+
 /// Microseconds as a duration that parses back to them.
 pub(crate) fn spell(micros: u64) -> String {
     let (mut left, mut text) = (micros, String::new());

@@ -29,6 +29,12 @@ pub use retide_formats::Error;
 pub use run::Run;
 pub use summary::{Notice, Summary};
 
+/// For retide's own crates, which pin this exact version. It is no part of the public API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::duration::wall_duration;
+}
+
 fn usage(message: impl Into<String>) -> Error {
     Error::new("usage", message)
 }

@@ -4,6 +4,7 @@ mod formats;
 mod live;
 mod messy;
 mod protocol;
+mod stores;
 mod verify;
 mod window;
 
@@ -53,7 +54,7 @@ impl Desk {
 
     fn spawn(&self, program: &str, args: &[String]) -> Child {
         let mut command = Command::new(program);
-        command.args(args).current_dir(&self.0).env("RETIDE", env!("CARGO_BIN_EXE_retide"));
+        command.args(args).current_dir(&self.0).env("RETIDE", env!("CARGO_BIN_EXE_retide")).env_remove("RETIDE_STORE");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 

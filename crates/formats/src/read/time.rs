@@ -77,6 +77,16 @@ fn is_civil(time: &Time) -> bool {
 }
 
 impl TimeReader {
+    /// Reads the one time that a flag or parameter `name` gives. With no zone of its own it is in `zone`.
+    pub fn argument(name: &str, text: &str, zone: Option<&Zone>) -> Result<Time, crate::Error> {
+        let reader = Self { zone: zone.cloned().unwrap_or_else(Zone::utc), pattern: String::new() };
+        reader.read(&Cell::Text(text), &mut zone.is_none().then_some(TimeSpelling::Ticks)).map_err(|_| {
+            let form =
+                if zone.is_some() { "a time; write it as in 2026-03-04T15:30:00Z" } else { "a whole number of ticks" };
+            crate::Error::new("usage", format!("{name} {} is not {form}", crate::text::quoted(text)))
+        })
+    }
+
     /// Reads a value, and decides `spelling` if it is open and the value is usable.
     #[inline(always)]
     pub fn read(&self, cell: &Cell<'_>, spelling: &mut Option<TimeSpelling>) -> Result<Time, TimeFault> {

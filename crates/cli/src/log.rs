@@ -1,0 +1,221 @@
+//! `retide log`.
+
+use std::io::{BufRead, BufReader, Read};
+
+use base64::Engine;
+use retide_formats::Error;
+use retide_formats::internal::{Clock, write_json_string};
+use retide_pipeline::internal::wall_duration;
+use retide_store::log::{Entry, Keep, Topic};
+
+use crate::store::{Failure, Outage, Place, print, string, utc, wall_time};
+use crate::{Ending, console};
+
+const MAX_LINE_BYTES: usize = 16 << 20;
+const BATCH_BYTES: usize = 1 << 20;
+const BATCH_ENTRIES: usize = 10_000;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Append each line of standard input as an entry.
+    Append {
+        /// The topic. The first append creates it.
+        topic: String,
+    },
+    /// Print entries: seq, created_at, and payload, or payload_base64 if it is not UTF-8.
+    Read(Reading),
+    /// Move old entries to a directory or S3. They can still be read.
+    Archive {
+        /// The topic.
+        topic: String,
+        /// A directory, or s3://BUCKET/PREFIX.
+        #[arg(long, value_name = "URL")]
+        to: String,
+        #[command(flatten)]
+        retention: Retention,
+    },
+    /// Delete old entries. A topic that has an archive loses only what is archived.
+    Trim {
+        /// The topic.
+        topic: String,
+        #[command(flatten)]
+        retention: Retention,
+    },
+    /// List the topics, with their last seq, floor and archive.
+    Topics,
+    /// Delete a topic. Its archived segments stay where they are.
+    Drop {
+        /// The topic.
+        topic: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Reading {
+    /// The topic.
+    topic: String,
+    /// Start after this seq. The default is the oldest entry that is left.
+    #[arg(long, value_name = "SEQ", conflicts_with = "since")]
+    after: Option<u64>,
+    /// Start at this time, which is included.
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Stop at this time, which is included.
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+    /// Print at most this many.
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Wait for more.
+    #[arg(long, short)]
+    follow: bool,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Retention {
+    /// Keep the last N entries in the store.
+    #[arg(long, value_name = "N")]
+    keep: Option<u64>,
+    /// Keep the entries that are no older than this, such as 7d.
+    #[arg(long, value_name = "D")]
+    older_than: Option<String>,
+}
+
+impl Retention {
+    fn keep(&self) -> Result<Keep, Error> {
+        match &self.older_than {
+            Some(age) => wall_duration("--older-than", age).map(Keep::Within),
+            None => Ok(Keep::Last(self.keep.unwrap_or(u64::MAX))),
+        }
+    }
+}
+
+/// Commits whenever the input pauses, so that a live pipe is not held back.
+async fn append(topic: &Topic, appended: &mut usize) -> Result<u64, Failure> {
+    let (mut input, mut batch, mut bytes) = (BufReader::with_capacity(BATCH_BYTES, std::io::stdin()), Vec::new(), 0);
+    loop {
+        let mut line = Vec::new();
+        let read = input.by_ref().take(MAX_LINE_BYTES as u64 + 2).read_until(b'\n', &mut line);
+        let at_end = read.map_err(|error| Error::reading("stdin", error))? == 0;
+        if line.pop_if(|last| *last == b'\n').is_some() {
+            line.pop_if(|last| *last == b'\r');
+        }
+        let is_too_long = line.len() > MAX_LINE_BYTES;
+        if !at_end && !is_too_long {
+            bytes += line.len();
+            batch.push(line);
+        }
+        if !input.buffer().contains(&b'\n') || is_too_long || bytes >= BATCH_BYTES || batch.len() >= BATCH_ENTRIES {
+            let last_seq = topic.append(&batch).await?;
+            (*appended, bytes) = (*appended + batch.drain(..).len(), 0);
+            match (is_too_long, at_end) {
+                (true, _) => return Err(Error::new("malformed", "the line is longer than 16 MiB; split it").into()),
+                (_, true) => return Ok(last_seq),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn write_entry(entry: &Entry, clock: &mut Clock, out: &mut Vec<u8>) {
+    out.extend_from_slice(format!(r#"{{"seq":{},"created_at":"#, entry.seq).as_bytes());
+    clock.write_json(entry.created_at.saturating_mul(1000), out);
+    let (field, text) = match str::from_utf8(&entry.payload) {
+        Ok(text) => (r#","payload":"#, text),
+        Err(_) => (r#","payload_base64":"#, &*base64::engine::general_purpose::STANDARD.encode(&entry.payload)),
+    };
+    out.extend_from_slice(field.as_bytes());
+    write_json_string(text, out);
+    out.extend_from_slice(b"}\n");
+}
+
+async fn read(reading: Reading, place: &Place) -> Result<Ending, Failure> {
+    let bound = |flag, text: Option<String>| text.map(|text| wall_time(flag, &text)).transpose();
+    let since = bound("--since", reading.since)?.map(|micros| (micros + 999).div_euclid(1000));
+    let until = bound("--until", reading.until)?.map_or(i64::MAX, |micros| micros.div_euclid(1000));
+    let topic = place.open_to_read(reading.follow).await?.topic(&reading.topic);
+    let info = topic.info().await?;
+    if info.is_none() && !reading.follow {
+        console::say(&format!("warning: there is no topic {:?}", reading.topic));
+    }
+    let (earliest, last_seq) = info.map_or((0, 0), |info| (info.earliest_cursor(), info.last_seq));
+    let after = match (reading.after, since) {
+        (_, Some(since)) => topic.seek(since).await?,
+        (None, _) if earliest > 0 => {
+            console::say(&format!("warning: entries through {earliest} were trimmed"));
+            earliest
+        }
+        (after, _) => after.unwrap_or(0),
+    };
+    let (mut follower, mut left) = (topic.follow(after), reading.limit.unwrap_or(usize::MAX));
+    let (mut clock, mut out, mut outage) = (utc(), Vec::new(), Outage::default());
+    while left > 0 && (reading.follow || follower.cursor() != last_seq) {
+        let next = follower.next().await;
+        let Some(entry) = (if reading.follow { outage.bear(next)? } else { Some(next?) }) else { continue };
+        if entry.created_at > until {
+            break;
+        }
+        if Some(entry.created_at) >= since {
+            write_entry(&entry, &mut clock, &mut out);
+            left -= 1;
+        }
+        if follower.buffered() == 0 {
+            console::write(&[&std::mem::take(&mut out)])?;
+        }
+    }
+    console::write(&[&out])?;
+    Ok(Ending::Clean)
+}
+
+async fn describe(topic: &Topic) -> Result<Ending, Failure> {
+    let (name, missing) = (topic.name(), || Error::new("not-found", format!("there is no topic {:?}", topic.name())));
+    let info = topic.info().await?.ok_or_else(missing)?;
+    let archive = info.archive.map_or("null".into(), |archive| {
+        format!(r#"{{"location":{},"through":{}}}"#, string(&archive.location), archive.through)
+    });
+    print(format!(
+        r#"{{"topic":{},"last_seq":{},"floor":{},"archive":{archive}}}"#,
+        string(name),
+        info.last_seq,
+        info.floor
+    ))
+}
+
+pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure> {
+    match command {
+        Command::Append { topic } => {
+            let mut appended = 0;
+            match append(&place.open_to_write().await?.topic(&topic), &mut appended).await {
+                Ok(last_seq) => print(format!(r#"{{"appended":{appended},"last_seq":{last_seq}}}"#)),
+                Err(Failure(error)) => {
+                    Err(error.at(format_args!("stdin:{}, with the lines before it appended", appended + 1)).into())
+                }
+            }
+        }
+        Command::Read(reading) => read(reading, place).await,
+        Command::Archive { topic, to, retention } => {
+            let topic = place.open_to_read(false).await?.topic(&topic);
+            topic.archive(&to, retention.keep()?).await?;
+            describe(&topic).await
+        }
+        Command::Trim { topic, retention } => {
+            let topic = place.open_to_read(false).await?.topic(&topic);
+            topic.trim(retention.keep()?).await?;
+            describe(&topic).await
+        }
+        Command::Topics => {
+            let store = place.open_to_read(false).await?;
+            for name in store.topics().await? {
+                describe(&store.topic(&name)).await.or_else(|failure| match failure.0.code() {
+                    "not-found" => Ok(Ending::Clean),
+                    _ => Err(failure),
+                })?;
+            }
+            Ok(Ending::Clean)
+        }
+        Command::Drop { topic } => {
+            print(format!(r#"{{"dropped":{}}}"#, place.open_to_read(false).await?.topic(&topic).drop().await?))
+        }
+    }
+}

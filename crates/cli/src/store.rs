@@ -1,0 +1,106 @@
+//! What the commands that use a store share.
+
+use retide_core::Zone;
+use retide_formats::Error;
+use retide_formats::internal::{Clock, TimeReader};
+use retide_store::Store;
+use retide_store::internal::missing_file;
+
+use crate::{Ending, console};
+
+#[derive(clap::Args)]
+pub struct Args<C: clap::Subcommand> {
+    #[command(flatten)]
+    pub store: Place,
+    #[command(subcommand)]
+    pub command: C,
+}
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// A SQLite file, postgres://, redis:// or rediss://.
+    #[arg(long = "store", value_name = "URL", global = true, default_value = "retide.db")]
+    #[arg(env = "RETIDE_STORE", hide_env_values = true)]
+    url: String,
+}
+
+/// An error of any crate, for `?`.
+pub struct Failure(pub Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl From<retide_store::Error> for Failure {
+    fn from(error: retide_store::Error) -> Self {
+        Self(Error::new(error.code(), error.to_string()))
+    }
+}
+
+impl Place {
+    /// It also frees what has expired, since no command stays long enough for the store to do so.
+    pub async fn open_to_write(&self) -> Result<Store, Failure> {
+        crate::interrupt::survive_file_size_limit();
+        let store = Store::open(&self.url).await?;
+        store.reclaim().await?;
+        Ok(store)
+    }
+
+    /// A file that is missing reads as empty, and is not created unless the command `waits` for what is to come.
+    pub async fn open_to_read(&self, waits: bool) -> Result<Store, Failure> {
+        let missing = missing_file(&self.url).filter(|_| !waits);
+        missing.iter().for_each(|path| console::say(&format!("warning: there is no store {path}; see --store")));
+        Ok(Store::open(if missing.is_some() { "memory:" } else { &self.url }).await?)
+    }
+}
+
+pub fn block_on(command: impl Future<Output = Result<Ending, Failure>>) -> Result<Ending, Error> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Error::new("threads", format!("cannot start threads: {error}")))?;
+    let result = runtime.block_on(command);
+    // A read of standard input may still be waiting.
+    runtime.shutdown_background();
+    result.map_err(|Failure(error)| error)
+}
+
+/// Follows a store through an outage: a failure that may pass is said once, and any other ends the command.
+#[derive(Default)]
+pub struct Outage(bool);
+
+impl Outage {
+    pub fn bear<T, E: Into<Failure>>(&mut self, result: Result<T, E>) -> Result<Option<T>, Failure> {
+        let was_down = std::mem::replace(&mut self.0, result.is_err());
+        match result.map_err(Into::into) {
+            Err(Failure(error)) if matches!(error.code(), "unavailable" | "timeout") => {
+                if !was_down {
+                    console::say(&format!("warning: {error}; trying again"));
+                }
+                Ok(None)
+            }
+            result => result.map(Some),
+        }
+    }
+}
+
+/// Microseconds, from a flag that is a time by the store's clock.
+pub fn wall_time(flag: &str, text: &str) -> Result<i64, Error> {
+    TimeReader::argument(flag, text, Some(&Zone::utc()))
+}
+
+pub fn utc() -> Clock {
+    Clock::timestamps(Zone::utc())
+}
+
+/// A JSON string that is safe on a terminal.
+pub fn string(text: &str) -> String {
+    let mut json = Vec::new();
+    retide_formats::internal::write_json_string(text, &mut json);
+    String::from_utf8_lossy(&json).into()
+}
+
+pub fn print(line: impl AsRef<str>) -> Result<Ending, Failure> {
+    console::write(&[line.as_ref().as_bytes(), b"\n"])?;
+    Ok(Ending::Clean)
+}

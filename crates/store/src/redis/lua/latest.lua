@@ -1,0 +1,32 @@
+local call, find, key = redis.call, string.find, KEYS[1]
+
+local function finite(spelling)
+  local number = spelling and find(spelling, '^%-?%d[%d.eE+-]*$') and tonumber(spelling)
+  return number and number - number == 0 and number
+end
+
+local function agrees(flag, content)
+  return flag == '1' or (flag == '0' and (not content or content == ''))
+end
+
+local held = call('HMGET', key, 'schema', 'kind', 'event_time', 'received_at', 'operation_present', 'operation_id',
+  'operation_fingerprint', 'value_present', 'value', 'reason_present', 'reason')
+local kind, has_operation, id, fingerprint = held[2], held[5], held[6] or '', held[7] or ''
+local time, fault = finite(held[3]), nil
+
+if held[1] ~= '2' then
+  fault = (held[1] or call('EXISTS', key) == 1) and 'its schema is not 2'
+elseif kind ~= 'upsert' and kind ~= 'terminal' then
+  fault = 'its kind is unknown'
+elseif not time or not finite(held[4]) then
+  fault = 'a time is not a finite number'
+elseif not (agrees(held[8], held[9]) and agrees(held[10], held[11])) then
+  fault = 'a field disagrees with its flag'
+elseif kind == 'terminal' and held[8] == '1' then
+  fault = 'it is a terminal with a value'
+elseif has_operation == '1' then
+  fault = (id == '' or #fingerprint ~= 64 or not find(fingerprint, '^[0-9a-f]*$')) and 'its operation is malformed'
+elseif has_operation ~= '0' or id ~= '' or fingerprint ~= '' then
+  fault = 'its operation is malformed'
+end
+

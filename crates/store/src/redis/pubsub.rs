@@ -1,0 +1,138 @@
+//! Channels on Redis. One connection carries all the subscriptions of a store.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use redis::{PushInfo, PushKind, RedisResult, Value, cmd};
+use tokio::sync::{Mutex, Notify};
+
+use super::Redis;
+use super::reply::failure;
+use super::router::{Connection, Router};
+use crate::backend::{Inbox, PubSubBackend, Reply};
+use crate::hub::{BACKLOG, Hub, Listener, UNNUMBERED};
+use crate::store::within;
+use crate::task::Task;
+use crate::{Received, Result};
+
+/// How often the connection is tested, or made anew while the server is down.
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+
+pub(super) struct Subscriber {
+    shared: Arc<Shared>,
+    keeper: OnceLock<Task>,
+}
+
+struct Shared {
+    router: Arc<Router>,
+    /// Channels are not kept apart by database, so this names it. In a cluster, publishers and
+    /// subscribers also meet at the node that has its slot, which keeps their messages in one order.
+    prefix: String,
+    hub: Arc<Hub>,
+    line: Mutex<Option<(Connection, BTreeSet<String>)>>,
+    needs_care: Arc<Notify>,
+}
+
+struct Subscription {
+    listener: Listener,
+    /// It is dropped after the listener, so that the keeper finds that gone.
+    _farewell: Farewell,
+}
+
+struct Farewell(Arc<Notify>);
+
+impl Drop for Farewell {
+    fn drop(&mut self) {
+        self.0.notify_one();
+    }
+}
+
+impl Inbox for Subscription {
+    fn receive(&mut self) -> Reply<'_, Received> {
+        self.listener.receive()
+    }
+}
+
+impl Shared {
+    async fn dial(&self) -> Result<Connection> {
+        // Any command finds the node that has the slot now.
+        let _ = self.router.send(&self.prefix, cmd("EXISTS").arg(&self.prefix)).await?;
+        let (hub, needs_care) = (Arc::clone(&self.hub), Arc::clone(&self.needs_care));
+        let on_push = move |push: PushInfo| match (push.kind, &push.data[..]) {
+            (PushKind::Message, [Value::BulkString(channel), Value::BulkString(message)]) => {
+                hub.send(&String::from_utf8_lossy(channel), UNNUMBERED, message);
+            }
+            (PushKind::Disconnection, _) => needs_care.notify_one(),
+            _ => {}
+        };
+        self.router.dial(&self.router.owner(&self.prefix), on_push).await
+    }
+
+    /// Makes the server's subscriptions those of the hub and `more`. A failure or cancellation hangs up.
+    async fn align(&self, line: &mut Option<(Connection, BTreeSet<String>)>, more: Option<&str>) -> Result<()> {
+        let wanted: BTreeSet<_> = self.hub.channels().into_iter().chain(more.map(Into::into)).collect();
+        let alive = line.take().filter(|(connection, _)| connection.is_alive());
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let is_new = alive.is_none();
+        let (mut connection, held) =
+            if let Some(alive) = alive { alive } else { (self.dial().await?, BTreeSet::new()) };
+        let checked = |result: RedisResult<()>| result.map_err(|error| failure(&self.router.name, "", &error));
+        for channel in wanted.difference(&held) {
+            checked(connection.link.subscribe(channel).await)?;
+        }
+        for channel in held.difference(&wanted) {
+            checked(connection.link.unsubscribe(channel).await)?;
+        }
+        checked(cmd("PING").exec_async(&mut connection.link).await)?;
+        if is_new {
+            self.hub.send_missed();
+        }
+        *line = Some((connection, wanted));
+        Ok(())
+    }
+
+    async fn keep(self: Arc<Self>) {
+        loop {
+            let _ = tokio::time::timeout(CHECK_EVERY, self.needs_care.notified()).await;
+            let mut line = self.line.lock().await;
+            if within(self.router.timeout, "", self.align(&mut line, None)).await.is_err() {
+                drop(line);
+                tokio::time::sleep(CHECK_EVERY / 5).await;
+            }
+        }
+    }
+}
+
+impl Subscriber {
+    pub fn new(router: Arc<Router>, namespace: &str) -> Self {
+        let (prefix, (hub, line, needs_care)) = (format!("{namespace}:{}", router.database()), Default::default());
+        Self { shared: Arc::new(Shared { router, prefix, hub, line, needs_care }), keeper: OnceLock::new() }
+    }
+
+    pub fn channel(&self, kind: &str, name: &str) -> String {
+        [&*self.shared.prefix, kind, name].join(":")
+    }
+
+    pub async fn subscribe(&self, channel: String, backlog: usize) -> Result<Box<dyn Inbox>> {
+        let shared = &self.shared;
+        self.keeper.get_or_init(|| Task::spawn(Arc::clone(shared).keep()));
+        let mut line = shared.line.lock().await;
+        shared.align(&mut line, Some(&channel)).await?;
+        let listener = shared.hub.listen(&channel, backlog);
+        Ok(Box::new(Subscription { listener, _farewell: Farewell(Arc::clone(&shared.needs_care)) }))
+    }
+}
+
+impl PubSubBackend for Redis {
+    fn publish<'a>(&'a self, channel: &'a str, message: &'a [u8]) -> Reply<'a, u64> {
+        let (place, channel) = (&self.subscriber.shared.prefix, self.subscriber.channel("channel", channel));
+        Reply::later(async move { self.send(place, cmd("PUBLISH").arg(channel).arg(message)).await?.unsigned() })
+    }
+
+    fn subscribe<'a>(&'a self, channel: &'a str) -> Reply<'a, Box<dyn Inbox>> {
+        Reply::later(self.subscriber.subscribe(self.subscriber.channel("channel", channel), BACKLOG))
+    }
+}

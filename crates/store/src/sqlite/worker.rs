@@ -1,0 +1,167 @@
+//! The thread that owns a connection.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
+
+use super::session::File;
+use crate::hub::{Hub, UNNUMBERED};
+use crate::sql::Job;
+use crate::{Clock, Error, Options, Result};
+
+/// The most calls that share one commit.
+const GROUP: usize = 256;
+/// How often the file is checked for other processes' commits, while somebody listens.
+const WATCH: Duration = Duration::from_millis(10);
+
+type Answer = oneshot::Sender<Result<()>>;
+
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    Reader,
+    Writer,
+}
+
+pub(super) struct Worker(Option<(Sender<(Job, Answer)>, JoinHandle<()>)>);
+
+struct Desk {
+    file: Arc<File>,
+    clock: Clock,
+    bells: Arc<Hub>,
+    requests: Receiver<(Job, Answer)>,
+}
+
+fn stopped() -> Error {
+    Error::new("backend", "the thread that serves SQLite has stopped").in_doubt()
+}
+
+impl Worker {
+    pub async fn start(role: Role, path: &str, options: &Options, bells: &Arc<Hub>) -> Result<Self> {
+        let ((sender, requests), (opened, is_open)) = (mpsc::channel(), oneshot::channel());
+        // Half the timeout, so that a call which cannot get the lock knows that it wrote nothing.
+        let (path, patience, clock, bells) =
+            (path.into(), options.timeout / 2, options.clock.clone(), Arc::clone(bells));
+        let serve = move || match File::open(path, patience) {
+            Err(error) => drop(opened.send(Err(error))),
+            Ok(file) => {
+                let _ = opened.send(Ok(()));
+                let desk = Desk { file: Arc::new(file), clock, bells, requests };
+                match role {
+                    Role::Reader => desk.serve_reads(),
+                    Role::Writer => desk.serve_writes(),
+                }
+            }
+        };
+        let thread = thread::Builder::new().name("retide-sqlite".into()).spawn(serve);
+        let thread =
+            thread.map_err(|error| Error::new("backend", format!("cannot start a thread for SQLite: {error}")))?;
+        is_open.await.map_err(|_| stopped())?.map(|()| Self(Some((sender, thread))))
+    }
+
+    pub fn submit(&self, job: Job) -> oneshot::Receiver<Result<()>> {
+        let (answer, result) = oneshot::channel();
+        let _ = self.0.as_ref().map(|(sender, _)| sender.send((job, answer)));
+        result
+    }
+
+    pub async fn run(&self, job: Job) -> Result<()> {
+        self.submit(job).await.map_err(|_| stopped())?
+    }
+}
+
+/// Waits for the connection to close, so that a program that ends leaves one whole file.
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if let Some((sender, thread)) = self.0.take() {
+            drop(sender);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Desk {
+    fn run(&self, job: Job) -> Result<()> {
+        let waited = || Err(Error::new("backend", "a transaction waited for something outside SQLite"));
+        job(Arc::clone(&self.file) as _, self.clock.now()).now_or_never().unwrap_or_else(waited)
+    }
+
+    fn roll_back(&self) {
+        if self.file.is_in_transaction() {
+            let _ = self.file.command("ROLLBACK");
+        }
+    }
+
+    fn serve_reads(&self) {
+        let (mut version, mut checked_at) = (None, Instant::now());
+        loop {
+            let is_watching = !self.bells.is_empty();
+            match self.requests.recv_timeout(if is_watching { WATCH } else { Duration::MAX }) {
+                Ok((job, answer)) if !answer.is_closed() => {
+                    // Reading the version takes the snapshot, which has to wait while another process recovers the log.
+                    let begun = self.file.command("BEGIN");
+                    let begun = begun.and_then(|()| {
+                        self.file.patiently(|| !answer.is_closed(), || self.file.data_version().map(drop))
+                    });
+                    let result = begun.and_then(|()| self.run(job));
+                    self.roll_back();
+                    let _ = answer.send(result);
+                }
+                Err(RecvTimeoutError::Disconnected) => return,
+                _ => {}
+            }
+            if is_watching && checked_at.elapsed() >= WATCH {
+                let seen = self.file.data_version().ok();
+                if std::mem::replace(&mut version, seen) != seen {
+                    self.bells.send_missed();
+                }
+                checked_at = Instant::now();
+            }
+        }
+    }
+
+    /// Calls that queued up during one sync share the next.
+    fn serve_writes(&self) {
+        while let Ok(first) = self.requests.recv() {
+            let (jobs, answers): (Vec<_>, Vec<_>) =
+                [first].into_iter().chain(self.requests.try_iter()).take(GROUP).unzip();
+            let outcome = self.commit(jobs, &answers);
+            self.roll_back();
+            for bell in self.file.rung.lock().drain(..) {
+                self.bells.send(&bell, UNNUMBERED, &[]);
+            }
+            for (index, answer) in answers.into_iter().enumerate() {
+                let _ =
+                    answer.send(outcome.as_ref().map_or_else(|error| Err(error.clone()), |each| each[index].clone()));
+            }
+        }
+    }
+
+    fn commit(&self, jobs: Vec<Job>, answers: &[Answer]) -> Result<Vec<Result<()>>> {
+        let file = &self.file;
+        file.patiently(|| !answers.iter().all(Answer::is_closed), || file.command("BEGIN IMMEDIATE"))?;
+        let is_alone = jobs.len() == 1;
+        let mut results = Vec::new();
+        for (job, answer) in jobs.into_iter().zip(answers) {
+            // A caller that timed out was told that it may have written. Writing much later would be worse.
+            if answer.is_closed() || is_alone {
+                results.push(Ok(if answer.is_closed() { () } else { self.run(job)? }));
+                continue;
+            }
+            file.command("SAVEPOINT call")?;
+            let result = self.run(job);
+            match &result {
+                // A full disk rolls back the whole transaction.
+                Err(error) if !file.is_in_transaction() => return Err(error.clone()),
+                Err(_) => file.command("ROLLBACK TO call")?,
+                Ok(()) => {}
+            }
+            file.command("RELEASE call")?;
+            results.push(result);
+        }
+        file.commit().map(|()| results)
+    }
+}
