@@ -5,10 +5,9 @@ use std::io::{BufRead, BufReader, Read};
 use base64::Engine;
 use retide_formats::Error;
 use retide_formats::internal::{Clock, write_json_string};
-use retide_pipeline::internal::wall_duration;
-use retide_store::log::{Entry, Keep, Topic};
+use retide_store::log::{Entry, Topic};
 
-use crate::store::{Failure, Outage, Place, print, string, utc, wall_time};
+use crate::store::{Failure, Outage, Place, Retention, print, string, utc, wall_time};
 use crate::{Ending, console};
 
 const MAX_LINE_BYTES: usize = 16 << 20;
@@ -69,26 +68,6 @@ pub struct Reading {
     /// Wait for more.
     #[arg(long, short)]
     follow: bool,
-}
-
-#[derive(clap::Args)]
-#[group(required = true, multiple = false)]
-pub struct Retention {
-    /// Keep the last N entries in the store.
-    #[arg(long, value_name = "N")]
-    keep: Option<u64>,
-    /// Keep the entries that are no older than this, such as 7d.
-    #[arg(long, value_name = "D")]
-    older_than: Option<String>,
-}
-
-impl Retention {
-    fn keep(&self) -> Result<Keep, Error> {
-        match &self.older_than {
-            Some(age) => wall_duration("--older-than", age).map(Keep::Within),
-            None => Ok(Keep::Last(self.keep.unwrap_or(u64::MAX))),
-        }
-    }
 }
 
 /// Commits whenever the input pauses, so that a live pipe is not held back.
@@ -196,12 +175,12 @@ pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure>
         Command::Read(reading) => read(reading, place).await,
         Command::Archive { topic, to, retention } => {
             let topic = place.open_to_read(false).await?.topic(&topic);
-            topic.archive(&to, retention.keep()?).await?;
+            topic.archive(&to, retention.required()?).await?;
             describe(&topic).await
         }
         Command::Trim { topic, retention } => {
             let topic = place.open_to_read(false).await?.topic(&topic);
-            topic.trim(retention.keep()?).await?;
+            topic.trim(retention.required()?).await?;
             describe(&topic).await
         }
         Command::Topics => {

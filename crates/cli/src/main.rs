@@ -5,8 +5,10 @@ mod demo;
 mod interrupt;
 mod latest;
 mod log;
+mod progress;
 mod protocol;
 mod store;
+mod table;
 mod verify;
 mod window;
 
@@ -45,6 +47,8 @@ enum Command {
     Resume(protocol::Request),
     /// Answer JSON commands a line at a time.
     Stream(protocol::Lines),
+    /// Keep windows in a store: exactly once through any crash, with time travel.
+    Table(Box<store::Args<table::Command>>),
     /// Keep the newest value of each key, whatever order its changes arrive in.
     Latest(store::Args<latest::Command>),
     /// Append to, read, trim and archive the event log.
@@ -76,6 +80,7 @@ fn execute(command: Command) -> Result<Ending, Error> {
     let text = match command {
         Command::Window(args) => return window::execute(*args),
         Command::Verify(args) => return verify::execute(&args),
+        Command::Table(args) => return store::block_on(table::execute(args.command, &args.store)),
         Command::Latest(args) => return store::block_on(latest::execute(args.command, &args.store)),
         Command::Log(args) => return store::block_on(log::execute(args.command, &args.store)),
         Command::Run(request) => return request.run(),

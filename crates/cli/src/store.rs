@@ -3,8 +3,10 @@
 use retide_core::Zone;
 use retide_formats::Error;
 use retide_formats::internal::{Clock, TimeReader};
+use retide_pipeline::internal::wall_duration;
 use retide_store::Store;
 use retide_store::internal::missing_file;
+use retide_store::log::Keep;
 
 use crate::{Ending, console};
 
@@ -35,6 +37,12 @@ impl From<Error> for Failure {
 
 impl From<retide_store::Error> for Failure {
     fn from(error: retide_store::Error) -> Self {
+        Self(Error::new(error.code(), error.to_string()))
+    }
+}
+
+impl From<retide_table::Error> for Failure {
+    fn from(error: retide_table::Error) -> Self {
         Self(Error::new(error.code(), error.to_string()))
     }
 }
@@ -103,4 +111,29 @@ pub fn string(text: &str) -> String {
 pub fn print(line: impl AsRef<str>) -> Result<Ending, Failure> {
     console::write(&[line.as_ref().as_bytes(), b"\n"])?;
     Ok(Ending::Clean)
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub struct Retention {
+    /// Keep the last N entries, or versions, in the store.
+    #[arg(long, value_name = "N")]
+    keep: Option<u64>,
+    /// Keep what is no older than this, such as 7d.
+    #[arg(long, value_name = "D")]
+    older_than: Option<String>,
+}
+
+impl Retention {
+    /// `None` if neither flag is given.
+    pub fn keep(&self) -> Result<Option<Keep>, Error> {
+        match &self.older_than {
+            Some(age) => wall_duration("--older-than", age).map(Keep::Within).map(Some),
+            None => Ok(self.keep.map(Keep::Last)),
+        }
+    }
+
+    pub fn required(&self) -> Result<Keep, Error> {
+        self.keep()?.ok_or_else(|| Error::new("usage", "say what stays, with --keep N or --older-than D"))
+    }
 }

@@ -3,7 +3,7 @@
 use crate::aggregate::Input;
 use crate::key::{Head, KeyRef};
 use crate::state::{Digest, Edit, Put, prefetch};
-use crate::{Decimal, Time, Value};
+use crate::{Decimal, Key, Time, Value};
 
 /// What a feed needs in its batches.
 #[derive(Clone, Debug)]
@@ -205,6 +205,30 @@ impl Batch {
     #[inline]
     pub(crate) fn source(&self, index: usize) -> &str {
         self.text(self.sources.get(index))
+    }
+
+    pub(crate) fn width(&self) -> usize {
+        self.layout.inputs.len()
+    }
+
+    /// Whether a record asks for `op`.
+    #[inline]
+    pub fn is(&self, index: usize, op: Op) -> bool {
+        self.records[index].op == op
+    }
+
+    /// A record as it was added.
+    #[inline]
+    pub fn draft(&self, index: usize) -> Draft<'_> {
+        let Record { head, time, long_key, op, .. } = &self.records[index];
+        let key = if head.is_whole() { head.text() } else { self.text(Some(long_key)) };
+        let revision = self.revisions.get(index).copied();
+        Draft { op: *op, time: *time, key, id: self.id(index), revision, source: self.source(index) }
+    }
+
+    /// The key and the values of a put.
+    pub fn content(&self, index: usize) -> Option<(Key, &[Value])> {
+        self.edit(index).put.map(|put| (put.key.to_key(), put.values))
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! The engine driven by a stream of records: each is a transaction, and their times move the watermark.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use crate::batch::{Batch, Layout, Op};
 use crate::state::{Ahead, Effect, FAR, Numbering, State};
@@ -70,14 +70,18 @@ pub enum Stop {
 
 /// Runs batches of records through the engine, forgetting as the watermark passes.
 pub struct Feed {
-    state: State,
-    options: FeedOptions,
+    pub(crate) state: State,
+    pub(crate) options: FeedOptions,
     /// The highest time of any record that was not too far ahead.
-    highest: Option<Time>,
+    pub(crate) highest: Option<Time>,
     ahead_in_a_row: u32,
+    /// Whether too many records in a row that are too far ahead stop it.
+    pub(crate) stops_ahead: bool,
     /// Records since most of the memory fell idle.
     wasteful_for: usize,
     deltas: Vec<Delta>,
+    /// Whether the last record that was judged changed an event, even by failing the filter.
+    pub(crate) has_changed: bool,
     /// What became of the records so far.
     pub taken: Taken,
     /// For tests: compacts after every batch, which must change nothing.
@@ -89,18 +93,23 @@ impl Feed {
     pub fn new(mut config: Config, options: FeedOptions) -> Result<Self, Error> {
         config.settings.lean = true;
         config.numbered_ids = !config.settings.append_only && config.settings.remember.is_none();
-        let state = State::new(config, options.emit != Emit::Final)?;
-        let (deltas, taken) = Default::default();
-        Ok(Self {
+        Ok(Self::on(State::new(config, options.emit != Emit::Final)?, options))
+    }
+
+    pub(crate) fn on(state: State, options: FeedOptions) -> Self {
+        let (highest, ahead_in_a_row, wasteful_for, deltas, taken, always_compacts) = Default::default();
+        Self {
             state,
             options,
-            highest: None,
-            ahead_in_a_row: 0,
-            wasteful_for: 0,
+            highest,
+            ahead_in_a_row,
+            stops_ahead: true,
+            wasteful_for,
             deltas,
+            has_changed: false,
             taken,
-            always_compacts: false,
-        })
+            always_compacts,
+        }
     }
 
     /// What its batches must hold.
@@ -126,8 +135,18 @@ impl Feed {
 
     /// Applies a batch. A record after `latest` is refused as being in the future.
     pub fn process(&mut self, batch: &Batch, latest: Time, sink: &mut dyn Sink) -> Result<(), Stop> {
+        self.process_range(batch, 0..batch.len(), latest, sink)
+    }
+
+    pub(crate) fn process_range(
+        &mut self,
+        batch: &Batch,
+        records: Range<usize>,
+        latest: Time,
+        sink: &mut dyn Sink,
+    ) -> Result<(), Stop> {
         let mut ahead = Ahead::default();
-        for index in 0..batch.len() {
+        for index in records.clone() {
             if let Some(record) = batch.records.get(index + FAR) {
                 batch.expect(index + 4 * FAR);
                 self.state.expect(&mut ahead, index, batch.digests.get(index + FAR), record.hash);
@@ -138,7 +157,7 @@ impl Feed {
         match self.state.waste() {
             _ if self.always_compacts => self.state.compact(),
             Some(slots) if self.wasteful_for > 4 * slots => self.state.compact(),
-            Some(_) => self.wasteful_for += batch.len(),
+            Some(_) => self.wasteful_for += records.len(),
             None => self.wasteful_for = 0,
         }
         Ok(())
@@ -183,7 +202,7 @@ impl Feed {
     #[cold]
     fn refuse_ahead(&mut self, index: usize, reason: Reason, sink: &mut dyn Sink) -> Result<(), Stop> {
         check(sink.refused(index, reason.into()))?;
-        self.ahead_in_a_row += 1;
+        self.ahead_in_a_row += u32::from(self.stops_ahead);
         if self.ahead_in_a_row < MAX_AHEAD_IN_A_ROW { Ok(()) } else { Err(Stop::Ahead(index, reason)) }
     }
 
@@ -205,6 +224,7 @@ impl Feed {
                 self.state.transact(&edits, deltas).map(strongest)
             }
         };
+        self.has_changed = result == Ok(Effect::Applied);
         let filtered = matches!(batch.records[index].op, Op::Filtered { .. });
         *match result {
             Ok(_) if filtered => &mut self.taken.filtered,

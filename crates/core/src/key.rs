@@ -40,6 +40,12 @@ impl Head {
         usize::from(self.0[INLINE_BYTES]) <= INLINE_BYTES
     }
 
+    /// The encoded key, if it is whole.
+    #[inline]
+    pub(crate) fn text(&self) -> &str {
+        str::from_utf8(&self.0[..usize::from(self.0[INLINE_BYTES])]).unwrap_or_default()
+    }
+
     #[inline]
     pub(crate) fn rank(self) -> u128 {
         u128::from_be_bytes(self.0)

@@ -15,6 +15,7 @@ mod engine;
 mod error;
 mod event;
 mod feed;
+mod journal;
 mod key;
 pub mod latest;
 mod outcome;
@@ -52,7 +53,9 @@ pub mod internal {
     pub use crate::batch::{Batch, Draft, Layout, Op};
     pub use crate::decimal::{NumberFault, read_decimal, write_decimal};
     pub use crate::feed::{Emit, Feed, FeedOptions, MAX_AHEAD_IN_A_ROW, Sink, Stop, Taken};
+    pub use crate::journal::{Detail, Journal, decode_deltas, decode_rows, encode_deltas, encode_row};
     pub use crate::key::{encode_part, encoded_bytes};
+    pub use crate::outcome::net;
     pub use crate::state::Numbering;
     pub use crate::window::{FIRST_CIVIL, LAST_CIVIL};
 }

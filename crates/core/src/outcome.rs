@@ -38,7 +38,7 @@ impl fmt::Display for Delta {
 
 /// Turns successive deltas into the canonical form of their net effect: one per changed row,
 /// deletes first, each group sorted by identity.
-pub(crate) fn net(deltas: &mut Vec<Delta>) {
+pub fn net(deltas: &mut Vec<Delta>) {
     // Deltas are large, so their positions are sorted, and each is moved once.
     let mut order: Vec<usize> = (0..deltas.len()).collect();
     order.sort_by_key(|&at| deltas[at].identity());

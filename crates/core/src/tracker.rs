@@ -72,6 +72,15 @@ impl Tracker {
         }
     }
 
+    pub(crate) fn progress(&self) -> (Option<Time>, Vec<(Text, Time)>) {
+        (self.watermark, self.sources.clone().into_iter().collect())
+    }
+
+    pub(crate) fn resume(&mut self, (watermark, sources): (Option<Time>, Vec<(Text, Time)>)) {
+        self.slowest_first = sources.iter().map(|(source, time)| (*time, source.clone())).collect();
+        (self.watermark, self.sources) = (watermark, sources.into_iter().collect());
+    }
+
     /// The watermark, once a time has been seen.
     pub fn watermark(&self) -> Option<Time> {
         self.watermark

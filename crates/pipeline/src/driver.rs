@@ -9,9 +9,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use retide_core::internal::{Feed, MAX_AHEAD_IN_A_ROW, Sink, Stop};
 use retide_core::{Outcome, Reason, Refusal, Row, Time};
-use retide_formats::internal::{Ambiguity, Format, Parsed, Reader, Source, Spellings, missing_field, nearest};
+use retide_formats::internal::{Format, Parsed, Source, Spellings, missing_field, nearest};
 
 use crate::board::{Board, Load, Next, Work};
+use crate::look_ahead::LookAhead;
 use crate::plan::Plan;
 use crate::refusals::{Refusals, Spot};
 use crate::{Error, Notice};
@@ -56,7 +57,8 @@ struct Position {
     load: Load,
 }
 
-fn wall_clock() -> Time {
+/// Microseconds since 1970.
+pub fn wall_clock() -> Time {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as Time)
 }
 
@@ -113,33 +115,16 @@ impl Driver<'_> {
         if work.assumed != at.spellings {
             self.board.parse(&work.chunk, &at.spellings, &mut work.parsed);
         }
-        while let Some(ambiguity) = &work.parsed.ambiguity
-            && let Some(settled) =
-                self.look_ahead(input.index, ambiguity, &work.parsed.spellings).or_else(|| ambiguity.likely.clone())
-            && at.spellings.settle(ambiguity, &settled)
-        {
-            self.board.parse(&work.chunk, &at.spellings, &mut work.parsed);
-        }
-        at.spellings.clone_from(&work.parsed.spellings);
-    }
-
-    /// Reads the input, and then the other files, until a value settles `ambiguity`.
-    fn look_ahead(&self, input: usize, ambiguity: &Ambiguity, so_far: &Spellings) -> Option<Spellings> {
-        let own = self.files[input].as_ref()?;
-        let paths = [own].into_iter().chain(self.files.iter().flatten().filter(|path| *path != own));
-        let mut reader = Reader::new(
-            paths.cloned().map(Source::Path).collect(),
-            self.plan.spec.wanted.clone(),
-            self.plan.read.clone(),
+        let own = &self.files[input.index];
+        let files = own.iter().chain(self.files.iter().filter(|other| own.is_some() && *other != own).flatten());
+        let look_ahead = LookAhead { plan: self.plan, layout: &self.feed.layout(), interrupt: self.interrupt };
+        let parse = |spellings: &Spellings, parsed: &mut Parsed| self.board.parse(&work.chunk, spellings, parsed);
+        look_ahead.settle(
+            || files.clone().cloned().map(Source::Path).collect(),
+            &mut at.spellings,
+            &mut work.parsed,
+            parse,
         );
-        let (mut parsed, mut spellings) = (Parsed::new(&self.feed.layout()), so_far.clone());
-        while !self.interrupt.load(Ordering::SeqCst) {
-            parsed.fill(&reader.next(Vec::new()).ok()??, &self.plan.spec, &spellings, Some(ambiguity));
-            if spellings.settle(ambiguity, &parsed.spellings) {
-                return Some(spellings);
-            }
-        }
-        None
     }
 
     fn consume(&mut self, work: &Work, at: &mut Position) -> Result<(), Error> {

@@ -17,6 +17,7 @@ mod driver;
 mod duration;
 mod inspect;
 mod job;
+mod look_ahead;
 mod paths;
 mod plan;
 mod refusals;
@@ -32,7 +33,12 @@ pub use summary::{Notice, Summary};
 /// For retide's own crates, which pin this exact version. It is no part of the public API.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::driver::wall_clock;
     pub use crate::duration::wall_duration;
+    pub use crate::look_ahead::LookAhead;
+    pub use crate::plan::Plan;
+    pub use crate::refusals::{cause, count};
+    pub use crate::run::open_rows;
 }
 
 fn usage(message: impl Into<String>) -> Error {

@@ -12,7 +12,11 @@ use retide_formats::internal::{
 use crate::duration::Duration;
 use crate::{DecimalMark, Emit, Error, InputFormat, Job, TimeUnit, usage};
 
-pub(crate) struct Plan {
+/// A job that was checked.
+#[allow(missing_docs, reason = "the fields are the flags of their names")]
+pub struct Plan {
+    pub config: Config,
+    pub options: FeedOptions,
     pub spec: RecordSpec,
     /// What the flags decide, before any input is read.
     pub spellings: Spellings,
@@ -189,6 +193,7 @@ fn check_names(schema: &Schema, emit: Emit) -> Result<(), Error> {
 }
 
 impl Plan {
+    /// Also gives a feed that has seen nothing.
     pub fn new(job: &Job) -> Result<(Self, Feed), Error> {
         let warnings = check_pairs(job)?;
         let zone = job.timezone.as_deref().map_or_else(|| Ok(Zone::utc()), Zone::named)?;
@@ -224,7 +229,8 @@ impl Plan {
                 Emit::Changes => engine::Emit::Changes,
             },
         };
-        let feed = Feed::new(job.trigger_count.into_iter().fold(config, Config::trigger_count), options)?;
+        let config = job.trigger_count.into_iter().fold(config, Config::trigger_count);
+        let feed = Feed::new(config.clone(), options.clone())?;
 
         let mut wanted = Wanted::default();
         let mut slot = |name: &Option<String>| name.as_ref().map(|name| wanted.slot(name));
@@ -247,9 +253,12 @@ impl Plan {
             job.decimal.map(|mark| if mark == DecimalMark::Comma { NumberStyle::Comma } else { NumberStyle::Point });
         let spellings = Spellings { time, revision: None, numbers: vec![style; spec.inputs.len()] };
         let clock = if timestamps { Clock::timestamps(zone) } else { Clock::ticks() };
-        let schema = Schema { keys, aggregates, members: job.members, clock };
+        let schema = Schema { keys, aggregates, members: job.members, phase: false, clock };
         check_names(&schema, job.emit)?;
         let read = read_options(job.input_format, job.separator.as_deref())?;
-        Ok((Self { spec, spellings, read, schema, max_delay, max_future, quiet_after, warnings }, feed))
+        Ok((
+            Self { config, options, spec, spellings, read, schema, max_delay, max_future, quiet_after, warnings },
+            feed,
+        ))
     }
 }

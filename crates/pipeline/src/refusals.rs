@@ -4,7 +4,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use retide_core::{Reason, Refusal, RowId, Time};
-use retide_formats::internal::{Chunk, Encoder, Place, WholeFile, write_json_string};
+use retide_formats::internal::{Chunk, Clock, Encoder, Place, WholeFile, write_json_string};
 
 use crate::{Error, Notice, Summary};
 
@@ -78,11 +78,7 @@ impl<'a> Refusals<'a> {
     /// A record of this `time`, or a retraction, that the engine refused.
     pub fn refused(&mut self, spot: Spot<'_>, time: Option<Time>, refusal: &Refusal) -> Result<(), Error> {
         let reason = refusal.reason();
-        match reason {
-            Reason::Final | Reason::Sealed | Reason::Forgotten => self.counts.late += 1,
-            Reason::Jump | Reason::Future => self.counts.future += 1,
-            _ => self.counts.invalid += 1,
-        }
+        count(reason, &mut self.counts);
         let would_be_in_time = |time: Time| time >= self.latest_leap.from.saturating_sub_unsigned(self.max_delay);
         if matches!(reason, Reason::Final | Reason::Forgotten) && time.is_some_and(would_be_in_time) {
             self.latest_leap.victims += 1;
@@ -90,27 +86,15 @@ impl<'a> Refusals<'a> {
         if self.file.is_none() && self.counts.refused() > SHOWN {
             return Ok(());
         }
-        let clock = self.encoder.clock();
-        let subject = time.map_or("this retraction".into(), |time| format!("this record at {}", clock.spell(time)));
-        let message = match (reason, refusal.row()) {
-            (_, Some(row)) => {
-                let key = if row.key == Default::default() { String::new() } else { format!("{:?} ", row.key) };
-                let bounds = format!("[{}, {})", clock.spell(row.start), clock.spell(row.end));
-                format!("{subject} would touch the final row {key}{bounds}; raise --max-delay or --lateness")
-            }
-            (Reason::Sealed, _) => {
-                format!("{subject} names an id whose rows are final; raise --lateness to correct it")
-            }
-            (Reason::Forgotten, _) => {
-                format!("{subject} is older than what is remembered; raise --lateness or --remember")
-            }
-            (Reason::Jump, _) => format!("{subject} is more than --max-jump past the highest time so far"),
-            (Reason::Future, _) => format!("{subject} is too far past the wall clock; see --max-future"),
-            (Reason::UnknownId, _) => {
-                format!("{subject} names an id never seen; if deletes can come first, pass --revision")
-            }
-            _ => refusal.to_string(),
+        let remedy = match reason {
+            Reason::Final => "; raise --max-delay or --lateness",
+            Reason::Sealed => "; raise --lateness to correct it",
+            Reason::Forgotten => "; raise --lateness or --remember",
+            Reason::Future => "; see --max-future",
+            Reason::UnknownId => "; if deletes can come first, pass --revision",
+            _ => "",
         };
+        let message = cause(self.encoder.clock(), time, refusal) + remedy;
         self.report(spot, reason.code(), &message, refusal.row())
     }
 
@@ -175,6 +159,32 @@ impl<'a> Refusals<'a> {
         }
         let Some((name, file)) = self.file.take() else { return Ok(()) };
         file.into_inner().map_err(Into::into).and_then(WholeFile::commit).map_err(|error| unwritable(&name, &error))
+    }
+}
+
+/// Adds a refusal to its count.
+pub fn count(reason: Reason, counts: &mut Summary) {
+    match reason {
+        Reason::Final | Reason::Sealed | Reason::Forgotten => counts.late += 1,
+        Reason::Jump | Reason::Future => counts.future += 1,
+        _ => counts.invalid += 1,
+    }
+}
+
+/// Why the engine refused a record of this `time`, or a retraction.
+pub fn cause(clock: &Clock, time: Option<Time>, refusal: &Refusal) -> String {
+    let subject = time.map_or("this retraction".into(), |time| format!("this record at {}", clock.spell(time)));
+    match (refusal.reason(), refusal.row()) {
+        (_, Some(row)) => {
+            let key = if row.key == Default::default() { String::new() } else { format!("{:?} ", row.key) };
+            format!("{subject} would touch the final row {key}[{}, {})", clock.spell(row.start), clock.spell(row.end))
+        }
+        (Reason::Sealed, _) => format!("{subject} names an id whose rows are final"),
+        (Reason::Forgotten, _) => format!("{subject} is older than what is remembered"),
+        (Reason::Jump, _) => format!("{subject} is more than --max-jump past the highest time so far"),
+        (Reason::Future, _) => format!("{subject} is too far past the wall clock"),
+        (Reason::UnknownId, _) => format!("{subject} names an id never seen"),
+        _ => refusal.to_string(),
     }
 }
 

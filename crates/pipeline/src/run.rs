@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use retide_formats::internal::{self as formats, Encoder, Reader, Source, Target, WholeFile, Writer};
+use retide_formats::internal::{self as formats, Encoder, Reader, Schema, Source, Target, WholeFile, Writer};
 
 use crate::board::{Board, Closer};
 use crate::driver::Driver;
@@ -120,7 +120,11 @@ impl<'a> Run<'a> {
         }
         let (live, terminal) =
             (total_bytes.is_none(), matches!(self.output, Output::Stdout) && io::stdout().is_terminal());
-        let encoder = Encoder::new(plan.schema.clone(), self.output_format(terminal)?, terminal);
+        let encoder = Encoder::new(
+            plan.schema.clone(),
+            output_format(&self.output, self.job.output_format, self.job.emit, terminal)?,
+            terminal,
+        );
         let writer = open_output(self.output, &encoder, live)?;
         let mut refusals = Refusals::new(&mut self.notify, encoder.clone(), plan.max_delay);
         self.rejects.iter().try_for_each(|path| refusals.file_to(path, live))?;
@@ -160,33 +164,6 @@ impl<'a> Run<'a> {
         }
         Ok(driver.refusals.counts)
     }
-
-    fn output_format(&self, terminal: bool) -> Result<formats::OutputFormat, Error> {
-        let extension = if let Output::File(path) = &self.output { path.extension() } else { None };
-        let by_extension = match extension.map(|extension| extension.to_string_lossy().to_ascii_lowercase()).as_deref()
-        {
-            _ if self.job.output_format.is_some() => self.job.output_format,
-            Some("csv") => Some(OutputFormat::Csv),
-            Some("parquet" | "pq") => Some(OutputFormat::Parquet),
-            Some(other @ ("gz" | "zst" | "zip" | "tsv" | "xlsx" | "xls")) => {
-                return Err(usage(format!(
-                    "retide does not write .{other} files; use .csv, .ndjson or .parquet, or pass --output-format"
-                )));
-            }
-            _ => None,
-        };
-        match (by_extension, self.job.emit) {
-            (None, Emit::Final) if terminal => Ok(formats::OutputFormat::Table),
-            (None | Some(OutputFormat::Ndjson), _) => Ok(formats::OutputFormat::Ndjson),
-            (Some(OutputFormat::Parquet), _) if terminal => {
-                Err(usage("Parquet is not for a terminal; pass --output FILE"))
-            }
-            (Some(OutputFormat::Parquet), Emit::Final) => Ok(formats::OutputFormat::Parquet),
-            (Some(OutputFormat::Csv), Emit::Final) => Ok(formats::OutputFormat::Csv),
-            (Some(OutputFormat::Table), Emit::Final) => Ok(formats::OutputFormat::Table),
-            _ => Err(usage("a changelog is NDJSON; name the file .ndjson, and leave --output-format out")),
-        }
-    }
 }
 
 fn open_output(output: Output, encoder: &Encoder, live: bool) -> Result<Writer, Error> {
@@ -200,4 +177,45 @@ fn open_output(output: Output, encoder: &Encoder, live: bool) -> Result<Writer, 
         }
     };
     Writer::new(name, target, encoder, live)
+}
+
+fn output_format(
+    output: &Output,
+    given: Option<OutputFormat>,
+    emit: Emit,
+    terminal: bool,
+) -> Result<formats::OutputFormat, Error> {
+    let extension = if let Output::File(path) = output { path.extension() } else { None };
+    let by_extension = match extension.map(|extension| extension.to_string_lossy().to_ascii_lowercase()).as_deref() {
+        _ if given.is_some() => given,
+        Some("csv") => Some(OutputFormat::Csv),
+        Some("parquet" | "pq") => Some(OutputFormat::Parquet),
+        Some(other @ ("gz" | "zst" | "zip" | "tsv" | "xlsx" | "xls")) => {
+            return Err(usage(format!(
+                "retide does not write .{other} files; use .csv, .ndjson or .parquet, or pass --output-format"
+            )));
+        }
+        _ => None,
+    };
+    match (by_extension, emit) {
+        (None, Emit::Final) if terminal => Ok(formats::OutputFormat::Table),
+        (None | Some(OutputFormat::Ndjson), _) => Ok(formats::OutputFormat::Ndjson),
+        (Some(OutputFormat::Parquet), _) if terminal => Err(usage("Parquet is not for a terminal; pass --output FILE")),
+        (Some(OutputFormat::Parquet), Emit::Final) => Ok(formats::OutputFormat::Parquet),
+        (Some(OutputFormat::Csv), Emit::Final) => Ok(formats::OutputFormat::Csv),
+        (Some(OutputFormat::Table), Emit::Final) => Ok(formats::OutputFormat::Table),
+        _ => Err(usage("a changelog is NDJSON; name the file .ndjson, and leave --output-format out")),
+    }
+}
+
+/// An output of rows: a file, or else standard output.
+pub fn open_rows(
+    schema: Schema,
+    path: Option<PathBuf>,
+    format: Option<OutputFormat>,
+) -> Result<(Encoder, Writer), Error> {
+    let terminal = path.is_none() && io::stdout().is_terminal();
+    let output = path.map_or(Output::Stdout, Output::File);
+    let encoder = Encoder::new(schema, output_format(&output, format, Emit::Final, terminal)?, terminal);
+    open_output(output, &encoder, false).map(|writer| (encoder, writer))
 }

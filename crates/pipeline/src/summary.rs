@@ -22,6 +22,13 @@ pub enum Notice<'a> {
     },
 }
 
+impl Notice<'_> {
+    #[doc(hidden)]
+    pub fn progress(records: u64, bytes: u64, total_bytes: Option<u64>) -> Self {
+        Self::Progress { records, bytes, total_bytes }
+    }
+}
+
 /// What became of every record. The counts add up to [`Summary::read`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use retide_store::backend::{Backend, Inbox, LeaseBackend, LogBackend, RecordsBackend, Reply};
+use retide_store::backend::{Backend, Inbox, LogBackend, RecordsBackend, Reply};
 use retide_store::log::{Append, ArchiveInfo, Entry, TopicInfo};
 use retide_store::{Error, Options, Record, Result, Store};
 
@@ -17,6 +17,18 @@ struct Faulty {
 /// Each call also yields once, so that tasks on one thread interleave.
 pub fn faulty(inner: &Store, fails: impl FnMut() -> bool + Send + 'static) -> Store {
     Options::new().open_backend(Faulty { inner: inner.clone(), fails: Arc::new(Mutex::new(fails)) }).unwrap()
+}
+
+thread_local!(static YIELDS: std::cell::Cell<u64> = const { std::cell::Cell::new(0) });
+
+/// How often calls to such stores have yielded on this thread.
+pub fn yields() -> u64 {
+    YIELDS.get()
+}
+
+async fn pause() {
+    YIELDS.set(yields() + 1);
+    tokio::task::yield_now().await;
 }
 
 impl Faulty {
@@ -38,7 +50,7 @@ impl Faulty {
 
     fn write<'a, T: Send + 'a>(&'a self, write: impl FnOnce() -> Reply<'a, T> + Send + 'a) -> Reply<'a, T> {
         Reply::later(async move {
-            tokio::task::yield_now().await;
+            pause().await;
             self.check()?;
             let result = write().await;
             self.check().and(result)
@@ -47,7 +59,7 @@ impl Faulty {
 
     fn read<'a, T: Send + 'a>(read: impl FnOnce() -> Reply<'a, T> + Send + 'a) -> Reply<'a, T> {
         Reply::later(async move {
-            tokio::task::yield_now().await;
+            pause().await;
             read().await
         })
     }
@@ -60,10 +72,6 @@ impl Backend for Faulty {
 
     fn records(&self) -> Option<&dyn RecordsBackend> {
         Some(self)
-    }
-
-    fn leases(&self) -> Option<&dyn LeaseBackend> {
-        self.inner.backend().leases()
     }
 }
 

@@ -11,7 +11,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-pub use faults::faulty;
+pub use faults::{faulty, yields};
 pub use process::{Server, free_port, output, program, wait_until};
 
 /// The password of the servers that ask for one, as a URL spells it.

@@ -1,10 +1,12 @@
 //! The `retide` binary, as a user runs it.
 
 mod formats;
+mod kills;
 mod live;
 mod messy;
 mod protocol;
 mod stores;
+mod table;
 mod verify;
 mod window;
 

@@ -227,6 +227,11 @@ impl State {
         events
     }
 
+    /// The keys, and their ids or summaries.
+    pub fn weight(&self) -> usize {
+        self.keys.occupancy().0 + self.ids.occupancy().0.max(self.summaries.occupancy().0)
+    }
+
     /// How many slots are allocated but unused, if that is most of them and worth a rebuild.
     pub fn waste(&self) -> Option<usize> {
         let pools = [self.keys.occupancy(), self.events.occupancy(), self.ids.occupancy(), self.summaries.occupancy()];

@@ -154,6 +154,18 @@ impl State {
         row
     }
 
+    /// Gives each row that is not final, in no order.
+    pub fn each_live_row(&mut self, mut each: impl FnMut(Row)) {
+        let keys: Vec<u32> = self.keys.slots().filter(|_| self.horizon != Time::MAX).collect();
+        for key in keys {
+            let mut next = self.span_ending_after(&self.keys[key].timeline, self.horizon);
+            while let Some(span) = next {
+                each(self.row(key, span).0);
+                next = self.span_following(&self.keys[key].timeline, span);
+            }
+        }
+    }
+
     /// Every row that is not forgotten, by identity.
     pub fn rows(&self) -> Vec<Row> {
         let (mut rows, mut parts) = (Vec::new(), Parts::default());

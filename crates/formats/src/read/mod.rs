@@ -255,16 +255,33 @@ impl Chunk {
         self.buffer
     }
 
+    /// The size of its text. A chunk of Parquet has none.
+    pub fn text_bytes(&self) -> usize {
+        self.len
+    }
+
     /// A record as it was written.
-    pub fn raw(&self, place: Place) -> Cow<'_, str> {
+    pub fn raw(&self, place: Place) -> String {
+        String::from_utf8_lossy(&self.raw_bytes(place)).into()
+    }
+
+    /// [`Chunk::raw`], without a check that it is text.
+    #[inline]
+    pub fn raw_bytes(&self, place: Place) -> Cow<'_, [u8]> {
         #[cfg(feature = "parquet")]
         if let (Body::Columns(batch), Dialect::Parquet(columns)) = (&self.body, &self.input.dialect) {
-            return columns.describe(batch, place.line as usize).into();
+            return columns.describe(batch, place.line as usize).into_bytes().into();
         }
         let bytes = &self.buffer[place.start as usize..place.end as usize];
         let bytes = if bytes.len() > MAX_RECORD_BYTES { &bytes[..chunker::KEPT_OF_OVERSIZE] } else { bytes };
         let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
-        String::from_utf8_lossy(bytes.strip_suffix(b"\r").unwrap_or(bytes))
+        bytes.strip_suffix(b"\r").unwrap_or(bytes).into()
+    }
+
+    /// Whether the input ended in this record with no line break, so that more of it may yet be written.
+    pub fn ends_in(&self, place: Place) -> bool {
+        let is_open = matches!(self.body, Body::Lines) && !self.buffer[..self.len].ends_with(b"\n");
+        is_open && place.end as usize >= self.len
     }
 }
 

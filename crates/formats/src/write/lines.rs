@@ -1,9 +1,10 @@
 //! Rows as lines of CSV or NDJSON, and the changelog. Any thread can encode any rows.
 
 use retide_core::internal::{encoded_bytes, read_decimal, write_decimal};
-use retide_core::{Outcome, Row, RowId, Time, Value};
+use retide_core::{Delta, Outcome, Row, RowId, Time, Value};
 
 use super::{Clock, OutputFormat, Schema};
+use crate::changelog::{write_deltas, write_phase};
 use crate::text::{is_plain_in_json, printable, write_integer, write_json_array, write_json_string};
 
 /// The bytes that need no care in CSV.
@@ -64,7 +65,12 @@ impl Encoder {
             OutputFormat::Csv => rows.iter().for_each(|row| self.csv_row(row, &mut clock, out)),
             OutputFormat::Ndjson => rows.iter().for_each(|row| {
                 self.json_fields(row, &mut clock, out);
-                out.extend_from_slice(b"}\n");
+                if self.schema.phase {
+                    write_phase(row, out)
+                } else {
+                    out.push(b'}')
+                }
+                out.push(b'\n');
             }),
             OutputFormat::Table | OutputFormat::Parquet => return,
         }
@@ -83,8 +89,14 @@ impl Encoder {
             Some(watermark) => clock.write_json(watermark, out),
         }
         out.extend_from_slice(b",\"deltas\":");
-        crate::changelog::write_deltas(&outcome.deltas, out, |row, out| self.json_fields(row, &mut clock, out));
+        self.encode_deltas(&outcome.deltas, out);
         out.extend_from_slice(b"}\n");
+    }
+
+    /// Appends deltas as a JSON array.
+    pub fn encode_deltas(&self, deltas: &[Delta], out: &mut Vec<u8>) {
+        let mut clock = self.schema.clock.clone();
+        write_deltas(deltas, out, |row, out| self.json_fields(row, &mut clock, out));
     }
 
     /// Appends a row's identity as a JSON object.
@@ -157,6 +169,10 @@ impl Encoder {
             write_members(row, &mut members);
             out.push(b',');
             self.csv_text(&String::from_utf8_lossy(&members), out);
+        }
+        if self.schema.phase {
+            out.push(b',');
+            out.extend_from_slice(row.phase.name().as_bytes());
         }
         out.push(b'\n');
     }

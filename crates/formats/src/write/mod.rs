@@ -40,6 +40,8 @@ pub struct Schema {
     pub aggregates: Vec<Agg>,
     /// Whether there is a `members` column.
     pub members: bool,
+    /// Whether the last column is `phase`.
+    pub phase: bool,
     /// How bounds are written.
     pub clock: Clock,
 }
@@ -49,7 +51,14 @@ impl Schema {
     pub fn names(&self) -> Vec<String> {
         let bounds = ["start", "end"].map(String::from);
         let values = self.aggregates.iter().map(Agg::column_name);
-        self.keys.iter().cloned().chain(bounds).chain(values).chain(self.members.then(|| "members".into())).collect()
+        let more = [self.members.then(|| "members".into()), self.phase.then(|| "phase".into())];
+        self.keys.iter().cloned().chain(bounds).chain(values).chain(more.into_iter().flatten()).collect()
+    }
+
+    /// Whether a typed column of `agg` holds numbers. Its type is fixed before its values are known,
+    /// so `first` and `last` are numbers only if their field must be.
+    pub fn is_numeric(&self, agg: &Agg) -> bool {
+        self.aggregates.iter().any(|other| other.is_numeric() && other.field() == agg.field())
     }
 }
 

@@ -35,8 +35,7 @@ fn values(schema: &Schema, nth: usize, agg: &Agg, rows: &[Row]) -> io::Result<Ar
     if agg.is_count() {
         return Ok(Arc::new(values.map(|value| value.as_number().and_then(Decimal::to_i64)).collect::<Int64Array>()));
     }
-    // A column's type is fixed before its values are known, so first and last are numbers only if their field must be.
-    if !schema.aggregates.iter().any(|other| other.is_numeric() && other.field() == agg.field()) {
+    if !schema.is_numeric(agg) {
         return Ok(Arc::new(
             values.map(|value| (!value.is_null()).then(|| value.to_string())).collect::<StringArray>(),
         ));
@@ -73,6 +72,9 @@ fn batch(schema: &Schema, rows: &[Row]) -> io::Result<RecordBatch> {
         let mut lists = ListBuilder::new(StringBuilder::new());
         rows.iter().for_each(|row| lists.append_value(row.members().iter().map(|id| Some(&**id))));
         columns.push(Arc::new(lists.finish()));
+    }
+    if schema.phase {
+        columns.push(Arc::new(StringArray::from_iter_values(rows.iter().map(|row| row.phase.name()))));
     }
     let named = schema.names().into_iter().zip(columns).map(|(name, column)| (name, column, true));
     RecordBatch::try_from_iter_with_nullable(named).map_err(io::Error::other)

@@ -20,12 +20,24 @@ pub(super) fn to_string(value: &impl Serialize) -> Result<String, Error> {
 
 #[inline]
 pub(super) fn write_string(text: &str, out: &mut Vec<u8>) {
+    if text.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
+        out.reserve(text.len() + 2);
+        out.push(b'"');
+        out.extend_from_slice(text.as_bytes());
+        return out.push(b'"');
+    }
     // Writing text to memory cannot fail.
     let _ = serde_json::to_writer(out, text);
 }
 
 /// The order in which JavaScript lists sorted keys: array indexes by value, then the rest by UTF-16 unit.
+#[inline]
 fn key_order(a: &str, b: &str) -> Ordering {
+    if let ([x @ b'A'..=b'z', ..], [y @ b'A'..=b'z', ..]) = (a.as_bytes(), b.as_bytes())
+        && x != y
+    {
+        return x.cmp(y);
+    }
     let index = |key: &str| match key.as_bytes() {
         [b'1'..=b'9', ..] | b"0" => key.parse().unwrap_or(u32::MAX),
         _ => u32::MAX,

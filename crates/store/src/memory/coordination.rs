@@ -166,7 +166,10 @@ impl LeaseBackend for Memory {
         }
         let (token, expires_at) = (rules::next_token(registry.last_token, now), now.saturating_add(ttl));
         registry.last_token = token;
-        registry.leases.insert(id, (token, value.into()), Some(expires_at), &self.clock);
+        match registry.leases.slot(id).filter(|slot| slot.value.1 == value) {
+            Some(slot) => (slot.value.0, slot.expires_at) = (token, Some(expires_at)),
+            None => registry.leases.insert(id, (token, value.into()), Some(expires_at), &self.clock),
+        }
         answer(Some((token, expires_at)))
     }
 

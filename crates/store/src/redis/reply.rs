@@ -29,6 +29,7 @@ impl<'a> Fields<'a> {
     pub fn list(&mut self) -> Result<Self> {
         let values = match self.next() {
             Value::Array(values) | Value::Set(values) => values,
+            Value::Map(pairs) => pairs.into_iter().flat_map(<[Value; 2]>::from).collect(),
             Value::Nil => Vec::new(),
             _ => return Err(self.malformed()),
         };
@@ -41,7 +42,11 @@ impl<'a> Fields<'a> {
 
     /// Calls `take` until nothing is left.
     pub fn each<T>(mut self, mut take: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        std::iter::from_fn(|| (!self.is_empty()).then(|| take(&mut self))).collect()
+        let mut taken = Vec::with_capacity(self.rest.len());
+        while !self.is_empty() {
+            taken.push(take(&mut self)?);
+        }
+        Ok(taken)
     }
 
     pub fn optional_bytes(&mut self) -> Result<Option<Vec<u8>>> {

@@ -5,11 +5,40 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use redis::cmd;
 
 use super::Redis;
+use super::reply::Fields;
 use super::script::{Call, script};
 use crate::backend::{KvBackend, LatestBackend, RecordsBackend, Reply, rules};
 use crate::latest::stored::{corrupt_record, kind_name, parse_mark};
 use crate::latest::{EventTime, Outcome, Status, Stored};
 use crate::{Record, Result};
+
+/// The hash that `event-watermark-store` has too.
+const FIELDS: [&str; 11] = [
+    "schema",
+    "kind",
+    "event_time",
+    "received_at",
+    "operation_present",
+    "operation_id",
+    "operation_fingerprint",
+    "value_present",
+    "value",
+    "reason_present",
+    "reason",
+];
+
+fn without_flags(fields: Vec<Option<Vec<u8>>>) -> Result<[Option<Vec<u8>>; 7], &'static str> {
+    let fields = <[_; FIELDS.len()]>::try_from(fields).ok().filter(|fields| fields[0].as_deref() == Some(b"2"));
+    let [_, kind, event_time, received_at, has_operation, id, fingerprint, has_value, value, has_reason, reason] =
+        fields.ok_or("its schema is not 2")?;
+    let flagged = |flag: &Option<Vec<u8>>, text: Option<Vec<u8>>| match (flag.as_deref(), text.unwrap_or_default()) {
+        (Some(b"1"), text) => Ok(Some(text)),
+        (Some(b"0"), text) if text.is_empty() => Ok(None),
+        _ => Err("a field disagrees with its flag"),
+    };
+    let (id, fingerprint) = (flagged(&has_operation, id)?, flagged(&has_operation, fingerprint)?);
+    Ok([kind, event_time, received_at, id, fingerprint, flagged(&has_value, value)?, flagged(&has_reason, reason)?])
+}
 
 impl Redis {
     fn latest_key(&self, key: &str) -> String {
@@ -28,7 +57,7 @@ impl LatestBackend for Redis {
     fn transition<'a>(&'a self, key: &'a str, incoming: Stored, ttl: Option<i64>) -> Reply<'a, Outcome> {
         Reply::later(async move {
             let (name, operation) = (self.latest_key(key), incoming.operation.as_deref());
-            let call = script!("latest", "latest_transition").on(&name, &[]).arg(kind_name(incoming.kind));
+            let call = script!("latest").on(&name, &[]).arg(kind_name(incoming.kind));
             let mut call = with_time(with_time(call, incoming.event_time), incoming.received_at)
                 .optional(operation.map(|operation| &*operation.id))
                 .optional(operation.map(|operation| &operation.fingerprint[..]));
@@ -53,14 +82,23 @@ impl LatestBackend for Redis {
     fn record<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Stored>> {
         Reply::later(async move {
             let name = self.latest_key(key);
-            let reply = script!("latest", "latest_get").on(&name, &[]).run(self).await?.list()?;
-            match <[_; 7]>::try_from(reply.each(|field| field.optional_bytes())?) {
-                Ok(fields) => Stored::from_fields(key, fields).map(Some),
-                Err(other) => match other.first() {
-                    Some(Some(fault)) => Err(corrupt_record(key, &String::from_utf8_lossy(fault))),
-                    _ => Ok(None),
-                },
+            let reply = self.send(&name, cmd("HMGET").arg(&name).arg(&FIELDS)).await?.list()?;
+            let mut fields = reply.each(Fields::optional_bytes)?;
+            // Absent, or a hash with none of the fields. Only a second look, in one piece, tells which.
+            if fields.iter().all(Option::is_none) {
+                let pairs = self
+                    .send(&name, cmd("HGETALL").arg(&name))
+                    .await?
+                    .list()?
+                    .each(|pair| Ok((pair.bytes()?, pair.bytes()?)))?;
+                if pairs.is_empty() {
+                    return Ok(None);
+                }
+                fields = FIELDS
+                    .map(|field| pairs.iter().find(|pair| pair.0 == field.as_bytes()).map(|pair| pair.1.clone()))
+                    .into();
             }
+            Stored::from_fields(key, without_flags(fields).map_err(|fault| corrupt_record(key, fault))?).map(Some)
         })
     }
 }

@@ -1,0 +1,82 @@
+//! `retide table explain`.
+
+use retide_core::Row;
+use retide_formats::internal::align;
+use retide_table::internal::Json;
+use retide_table::{Explanation, Step, Table};
+
+use super::Name;
+use crate::Ending;
+use crate::store::{Failure, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pub table: Name,
+    /// The row's key. Give the flag once for each of its parts.
+    #[arg(long, value_name = "K", allow_hyphen_values = true)]
+    key: Vec<String>,
+    /// A time inside the row.
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    at: String,
+    /// Print JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+fn story(table: &Table, Explanation { rows, members, steps, is_abridged, .. }: &Explanation) -> String {
+    let (clock, aggregates) = (&table.schema().clock, &table.schema().aggregates);
+    let spell = |row: &Row| {
+        let values = aggregates.iter().zip(row.values()).map(|(agg, value)| format!("{}={value}", agg.column_name()));
+        format!("[{}, {}) {}", clock.spell(row.start), clock.spell(row.end), values.collect::<Vec<_>>().join(" "))
+    };
+    let section = |title: &str, lines: Vec<Vec<String>>| {
+        let text = align(&lines, &mut Vec::new(), |_| false);
+        format!(
+            "{title}{}\n{}",
+            if lines.is_empty() { " none" } else { "" },
+            text.lines().map(|line| format!("  {line}\n")).collect::<String>()
+        )
+    };
+    let member = |member: &retide_table::Member| {
+        let fields = member.fields.iter().map(|(name, value)| format!("{name}={value}"));
+        let id = Some(member.id.clone()).filter(|id| !id.is_empty());
+        [format!("v{}", member.version), clock.spell(member.time)].into_iter().chain(id).chain(fields).collect()
+    };
+    let step = |step: &Step| {
+        let cause =
+            [Some(step.cause.to_owned()), step.id.clone(), step.time.map(|time| format!("at {}", clock.spell(time)))];
+        let head = format!("{} by {}", step.effect, cause.into_iter().flatten().collect::<Vec<_>>().join(" "));
+        let befores = step.deltas.iter().filter(|_| step.effect != "closed").filter_map(|delta| delta.before.as_ref());
+        let afters = step.deltas.iter().filter_map(|delta| delta.after.as_ref());
+        let images =
+            befores.map(|row| format!("- {}", spell(row))).chain(afters.map(|row| format!("+ {}", spell(row))));
+        [vec![format!("v{}", step.version), head]]
+            .into_iter()
+            .chain(images.map(|image| vec![String::new(), image]))
+            .collect::<Vec<_>>()
+    };
+    let sections = [
+        section("rows:", rows.iter().map(|row| vec![spell(row), row.phase.to_string()]).collect()),
+        section("members:", members.iter().map(member).collect()),
+        section("changes:", steps.iter().flat_map(step).collect()),
+    ];
+    sections.concat()
+        + if *is_abridged { "only the first 10,000 members and the last 10,000 changes are listed" } else { "" }
+}
+
+pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
+    if args.key.is_empty() && !table.job().key.is_empty() {
+        return Err(retide_formats::Error::new(
+            "usage",
+            format!("give the row's {} with --key", table.job().key.join(" and ")),
+        )
+        .into());
+    }
+    let explanation = table.explain(super::read::key(&table, &args.key), table.parse_time("--at", &args.at)?).await?;
+    print(if args.json {
+        Json::new(&table).explanation(&explanation)
+    } else {
+        story(&table, &explanation).trim_end().into()
+    })
+}

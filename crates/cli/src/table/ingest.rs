@@ -1,0 +1,114 @@
+//! `retide table ingest`.
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+
+use retide_formats::Error;
+use retide_formats::internal::WholeFile;
+use retide_pipeline::{DecimalMark, InputFormat, TimeUnit};
+use retide_table::{Ingest, InputOptions, Table};
+
+use super::Name;
+use crate::console::say;
+use crate::progress::Display;
+use crate::store::{Failure, wall_time};
+use crate::{Ending, interrupt};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pub table: Name,
+    /// Files, - for standard input, or redis://HOST/?stream=KEY. The default is standard input.
+    #[arg(value_name = "SOURCE", default_value = "-", hide_default_value = true)]
+    sources: Vec<PathBuf>,
+    /// Wait at the end of each source for more.
+    #[arg(long, short)]
+    follow: bool,
+    /// Read a Redis stream from this time, which is included. A bare number is milliseconds.
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Read a Redis stream through this time.
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+    /// Also write the records that were refused meanwhile to this file, as NDJSON.
+    #[arg(long, value_name = "FILE")]
+    rejects: Option<PathBuf>,
+    /// Commit after about this many records.
+    #[arg(long, value_name = "N", default_value_t = 100_000)]
+    commit_records: usize,
+    /// As for retide window, and instead of the table's own.
+    #[arg(long, value_name = "FORMAT", help_heading = "Input")]
+    input_format: Option<InputFormat>,
+    /// The unit of epoch numbers.
+    #[arg(long, value_name = "UNIT", help_heading = "Input")]
+    time_unit: Option<TimeUnit>,
+    /// A strptime pattern, or excel.
+    #[arg(long, value_name = "PATTERN", help_heading = "Input")]
+    time_format: Option<String>,
+    /// The mark before the fraction of a number in text.
+    #[arg(long, value_name = "MARK", help_heading = "Input")]
+    decimal: Option<DecimalMark>,
+    /// The separator of CSV.
+    #[arg(long, value_name = "CHAR", help_heading = "Input")]
+    separator: Option<String>,
+}
+
+/// `rounding` is added to the microseconds before they are cut to milliseconds.
+fn milliseconds(flag: &str, text: Option<&str>, rounding: i64) -> Result<Option<u64>, Error> {
+    let read = |text: &str| {
+        text.parse().or_else(|_| wall_time(flag, text).map(|micros| (micros + rounding).max(0) as u64 / 1000))
+    };
+    text.map(read).transpose()
+}
+
+async fn write_rejects(table: &Table, after: u64, mut file: WholeFile, name: &str) -> Result<(), Failure> {
+    let unwritable = |error| Error::writing(name, &error);
+    super::read::each_reject(table, after, |line| file.write_all(line).map_err(unwritable)).await?;
+    Ok(file.commit().map_err(unwritable)?)
+}
+
+pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
+    let (since, until) =
+        (milliseconds("--since", args.since.as_deref(), 999)?, milliseconds("--until", args.until.as_deref(), 0)?);
+    let (mut options, mut display) = (InputOptions::default(), Display::new(true));
+    (options.input_format, options.time_unit, options.time_format) =
+        (args.input_format, args.time_unit, args.time_format);
+    (options.decimal, options.separator) = (args.decimal, args.separator);
+    let mut ingest = Ingest::new().input(options).follow(args.follow).commit_records(args.commit_records);
+    for source in &args.sources {
+        ingest = match source.to_str() {
+            Some(url) if url.starts_with("redis://") || url.starts_with("rediss://") => ingest.redis(url, since, until),
+            _ if since.or(until).is_some() => {
+                return Err(Error::new("usage", "--since and --until are for Redis streams").into());
+            }
+            Some("-") => {
+                if std::io::stdin().is_terminal() {
+                    say("reading standard input; name a file, or end the input with Ctrl-D");
+                }
+                ingest.stream("stdin", std::io::stdin())
+            }
+            _ => ingest.file(source),
+        };
+    }
+    let create = |path: PathBuf| {
+        let name = path.display().to_string();
+        if args.sources.iter().any(|source| {
+            source.canonicalize().is_ok_and(|source| path.canonicalize().is_ok_and(|path| path == source))
+        }) {
+            return Err(Error::new("usage", format!("--rejects {name} is also a source; name another file")));
+        }
+        WholeFile::create(&path).map_err(|error| Error::writing(&name, &error)).map(|file| (file, name))
+    };
+    let (rejects, before) = (args.rejects.map(create).transpose()?, table.version().await?);
+    let result = table.ingest(ingest.interrupt_on(interrupt::flag()).on_notice(|notice| display.show(notice))).await;
+    display.finish();
+    let summary = result?;
+    if let Some((file, name)) = rejects {
+        write_rejects(&table, before, file, &name).await?;
+    }
+    if summary.refused() > 5 {
+        say(&format!("warning: {} more were refused; retide table rejects lists them all", summary.refused() - 5));
+    }
+    say(&format!("{summary}; version {}", table.version().await?));
+    Ok(if summary.interrupted { Ending::Interrupted } else { Ending::clean_if(summary.refused() == 0) })
+}

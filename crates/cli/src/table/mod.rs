@@ -1,0 +1,216 @@
+//! `retide table`.
+
+mod explain;
+mod ingest;
+mod read;
+
+use std::path::PathBuf;
+
+use retide_core::Time;
+use retide_table::internal::Json;
+use retide_table::{Job, Keep, Table};
+
+use crate::Ending;
+use crate::console::say;
+use crate::store::{Failure, Outage, Place, Retention, print};
+
+#[derive(clap::Args)]
+pub struct Name {
+    /// The table.
+    name: String,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a table, with the flags of retide window. Again with the same flags, it does nothing.
+    Create {
+        #[command(flatten)]
+        table: Name,
+        #[command(flatten)]
+        job: Box<Job>,
+    },
+    /// Read files, standard input or Redis streams into a table. Run again, it goes on where it was.
+    Ingest(ingest::Args),
+    /// Move the watermark, to close a period.
+    Advance {
+        #[command(flatten)]
+        table: Name,
+        /// The new watermark, or "end" to make every row final for good.
+        #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+        to: String,
+    },
+    /// Print the rows, as they are or as they were.
+    Rows(read::Rows),
+    /// Print the changelog, a line for every version.
+    Changes(read::Changes),
+    /// Print what was refused, and why.
+    Rejects {
+        #[command(flatten)]
+        table: Name,
+        /// Only those of later versions.
+        #[arg(long, value_name = "VERSION", default_value_t = 0)]
+        after: u64,
+    },
+    /// Show a row's members, and each change that made, merged, split or closed it.
+    Explain(explain::Args),
+    /// Print the version, the watermark and the sizes.
+    Status(Name),
+    /// Print the status of every table.
+    List,
+    /// Delete a table. Its archived segments stay where they are.
+    Drop(Name),
+    /// Recompute a table from its log, and compare with the changelog and the rows.
+    Verify {
+        #[command(flatten)]
+        table: Name,
+        /// First rebuild the stored rows and snapshots from the log.
+        #[arg(long)]
+        repair: bool,
+    },
+    /// Keep an ordinary PostgreSQL or SQLite table equal to the rows.
+    Sync {
+        #[command(flatten)]
+        table: Name,
+        /// A SQLite file, or postgres://.
+        #[arg(long, value_name = "URL")]
+        to: String,
+        /// The SQL table, which is created if it is missing.
+        #[arg(long, value_name = "TABLE")]
+        into: String,
+        /// Keep it equal as the rows change.
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Move old versions to a directory or S3: by default all but the last. They can still be read.
+    Archive {
+        #[command(flatten)]
+        table: Name,
+        /// A directory, or s3://BUCKET/PREFIX.
+        #[arg(long, value_name = "URL")]
+        to: String,
+        #[command(flatten)]
+        retention: Retention,
+    },
+    /// Delete old versions. Rows and rejects stay, but not their history.
+    Trim {
+        #[command(flatten)]
+        table: Name,
+        #[command(flatten)]
+        retention: Retention,
+    },
+    /// Write a table to a file.
+    Backup {
+        #[command(flatten)]
+        table: Name,
+        /// The file, which appears whole or not at all.
+        #[arg(long, value_name = "FILE")]
+        to: PathBuf,
+    },
+    /// Make a table from a backup, in any store.
+    Restore {
+        /// The backup.
+        file: PathBuf,
+        /// Another name for the table.
+        #[arg(long = "as", value_name = "NAME")]
+        name: Option<String>,
+    },
+}
+
+impl Name {
+    async fn open(&self, place: &Place) -> Result<Table, Failure> {
+        crate::interrupt::survive_file_size_limit();
+        Ok(Table::open(&place.open_to_read(false).await?, &self.name).await?)
+    }
+}
+
+fn done(line: String) -> Result<Ending, Failure> {
+    say(&line);
+    Ok(Ending::Clean)
+}
+
+async fn status(table: &Table) -> Result<Ending, Failure> {
+    print(Json::new(table).status(&table.status().await?))
+}
+
+async fn advance(table: Table, to: &str) -> Result<Ending, Failure> {
+    let (time, before) = (if to == "end" { Time::MAX } else { table.parse_time("--to", to)? }, table.status().await?);
+    let (version, after) = (table.advance(time).await?, table.status().await?);
+    let (to, closed) = (Json::new(&table).time(time).replace('"', ""), after.final_rows - before.final_rows);
+    done(format!(
+        "version {version}: the watermark is at {to}; rows made final {closed}, still live {}",
+        after.live_rows
+    ))
+}
+
+async fn verify(table: Table, repairs: bool) -> Result<Ending, Failure> {
+    if repairs {
+        table.repair().await?;
+    }
+    let verdict = table.verify().await?;
+    let Some(fault) = verdict.fault else {
+        return print(format!("ok: version {}, rows {}, final {}", verdict.version, verdict.rows, verdict.final_rows));
+    };
+    say(&fault);
+    Ok(Ending::Refusals)
+}
+
+async fn sync(table: Table, to: &str, into: &str, follows: bool) -> Result<Ending, Failure> {
+    let (mirror, mut outage) = (table.mirror(to, into).await?, Outage::default());
+    if !follows {
+        return done(format!("{into} is at version {}", mirror.sync().await?));
+    }
+    loop {
+        let step = async { table.changes(mirror.sync().await?).await?.wait().await };
+        if outage.bear(step.await)?.is_none() {
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        }
+    }
+}
+
+pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure> {
+    match command {
+        Command::Create { table, job } => {
+            Ok(Table::create(&place.open_to_write().await?, &table.name, &job).await.map(|_| Ending::Clean)?)
+        }
+        Command::Ingest(args) => ingest::execute(args.table.open(place).await?, args).await,
+        Command::Advance { table, to } => advance(table.open(place).await?, &to).await,
+        Command::Rows(args) => read::rows(args.table.open(place).await?, args).await,
+        Command::Changes(args) => read::changes(args.table.open(place).await?, args).await,
+        Command::Rejects { table, after } => read::rejects(table.open(place).await?, after).await,
+        Command::Explain(args) => explain::execute(args.table.open(place).await?, args).await,
+        Command::Status(table) => status(&table.open(place).await?).await,
+        Command::List => {
+            let (store, mut ending) = (place.open_to_read(false).await?, Ending::Clean);
+            for name in Table::list(&store).await? {
+                match Table::open(&store, &name).await {
+                    Ok(table) => drop(status(&table).await?),
+                    Err(error) => {
+                        say(&error.to_string());
+                        ending = Ending::Refusals;
+                    }
+                }
+            }
+            Ok(ending)
+        }
+        Command::Drop(Name { name }) => match Table::drop(&place.open_to_read(false).await?, &name).await? {
+            true => Ok(Ending::Clean),
+            false => done(format!("warning: there is no table {name:?}")),
+        },
+        Command::Verify { table, repair } => verify(table.open(place).await?, repair).await,
+        Command::Sync { table, to, into, follow } => sync(table.open(place).await?, &to, &into, follow).await,
+        Command::Archive { table, to, retention } => {
+            let keep = retention.keep()?.unwrap_or(Keep::Last(1));
+            done(format!("archived through version {}", table.open(place).await?.archive(&to, keep).await?))
+        }
+        Command::Trim { table, retention } => {
+            done(format!("trimmed through version {}", table.open(place).await?.trim(retention.required()?).await?))
+        }
+        Command::Backup { table, to } => {
+            done(format!("backed up through version {}", table.open(place).await?.backup(to).await?))
+        }
+        Command::Restore { file, name } => {
+            let table = Table::restore(&place.open_to_write().await?, file, name.as_deref()).await?;
+            done(format!("restored {} through version {}", table.name(), table.version().await?))
+        }
+    }
+}

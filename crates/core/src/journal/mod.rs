@@ -1,0 +1,211 @@
+//! The engine driven a commit at a time: records are judged one by one, and a commit has one set of net deltas.
+
+mod codec;
+
+use std::collections::BTreeSet;
+use std::ops::{ControlFlow, Range};
+
+pub use codec::{decode_deltas, decode_rows, encode_deltas, encode_row};
+
+use crate::batch::{Batch, Layout, Op};
+use crate::feed::{Emit, Feed, FeedOptions, Sink, Taken};
+use crate::state::{Effect, State};
+use crate::{Config, Delta, Error, Outcome, Reason, Refusal, Row, Text, Time, outcome};
+
+/// How a commit finds its deltas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// It gives only the rows that became final, as inserts.
+    Finals,
+    /// It folds the rows near each record, which suits a few records.
+    ByRecord,
+    /// It compares all live rows before and after, which suits many.
+    ByComparison,
+}
+
+/// A feed that can be stored and restored between commits.
+pub struct Journal {
+    feed: Feed,
+    detail: Detail,
+    gathered: Gathered,
+}
+
+#[derive(Default)]
+struct Gathered {
+    deltas: Vec<Delta>,
+    refusals: Vec<(usize, Refusal)>,
+}
+
+impl Sink for Gathered {
+    fn row(&mut self, row: Row) -> ControlFlow<()> {
+        self.deltas.push(Delta { before: None, after: Some(row) });
+        ControlFlow::Continue(())
+    }
+
+    fn outcome(&mut self, outcome: Outcome) -> ControlFlow<()> {
+        self.deltas.extend(outcome.deltas);
+        ControlFlow::Continue(())
+    }
+
+    fn refused(&mut self, index: usize, refusal: Refusal) -> ControlFlow<()> {
+        self.refusals.push((index, refusal));
+        ControlFlow::Continue(())
+    }
+
+    fn leapt(&mut self, _: usize, _: Time, _: Time) {}
+}
+
+/// What a snapshot has after the state's own: the highest time, and the tracker's watermark and sources.
+type Trailer = (Option<Time>, Option<(Option<Time>, Vec<(Text, Time)>)>);
+
+impl Journal {
+    /// One that has seen nothing, or that goes on from a snapshot.
+    pub fn new(mut config: Config, mut options: FeedOptions, snapshot: Option<&[u8]>) -> Result<Self, Error> {
+        config.settings.lean = true;
+        let (state, highest) = match snapshot {
+            None => (State::new(config, true)?, None),
+            Some(bytes) => {
+                let corrupt = || Error::new("snapshot-corrupt", "the snapshot is corrupt (its end is malformed)");
+                let (rest, len) = bytes.split_last_chunk().ok_or_else(corrupt)?;
+                let (state, trailer) = rest.split_at_checked(u64::from_le_bytes(*len) as usize).ok_or_else(corrupt)?;
+                let (highest, tracked): Trailer = postcard::from_bytes(trailer).map_err(|_| corrupt())?;
+                options.tracker.iter_mut().zip(tracked).for_each(|(tracker, tracked)| tracker.resume(tracked));
+                (State::restore(config, true, state)?, highest)
+            }
+        };
+        let mut feed = Feed::on(state, options);
+        (feed.highest, feed.stops_ahead) = (highest, false);
+        Ok(Self { feed, detail: Detail::Finals, gathered: Gathered::default() })
+    }
+
+    /// The state's snapshot, then the trailer, then the length of the former in 8 bytes.
+    pub fn snapshot(&self) -> Result<Vec<u8>, Error> {
+        let trailer: Trailer =
+            (self.feed.highest, self.feed.options.tracker.as_ref().map(|tracker| tracker.progress()));
+        let mut bytes = self.feed.state.snapshot()?;
+        let len = bytes.len() as u64;
+        codec::put(&trailer, &mut bytes);
+        bytes.extend(len.to_le_bytes());
+        Ok(bytes)
+    }
+
+    /// What its batches must hold.
+    pub fn layout(&self) -> Layout {
+        let layout = self.feed.layout();
+        Layout { id_text: layout.ids, ..layout }
+    }
+
+    /// Starts a commit.
+    pub fn begin(&mut self, detail: Detail) {
+        self.feed.options.emit = if detail == Detail::ByRecord { Emit::Changes } else { Emit::Final };
+        self.detail = detail;
+        if detail == Detail::ByComparison {
+            let deltas = &mut self.gathered.deltas;
+            self.feed.state.each_live_row(|row| deltas.push(Delta { before: Some(row), after: None }));
+        }
+    }
+
+    /// Applies some records, each alone, and gives those that were refused.
+    pub fn process(&mut self, batch: &Batch, records: Range<usize>, latest: Time) -> Vec<(usize, Refusal)> {
+        let _ = self.feed.process_range(batch, records, latest, &mut self.gathered);
+        std::mem::take(&mut self.gathered.refusals)
+    }
+
+    /// Applies all the records as one transaction, or none, and gives those that changed an event.
+    /// A refusal comes with its record, if it has one.
+    pub fn transact(&mut self, batch: &Batch, latest: Time) -> Result<Vec<usize>, (Option<usize>, Refusal)> {
+        let Feed { state, options, highest, taken, .. } = &mut self.feed;
+        let (mut ids, mut edits, mut top) = (BTreeSet::new(), Vec::new(), *highest);
+        for (index, record) in batch.records.iter().enumerate() {
+            let (edit, time) = (batch.edit(index), batch.time(index));
+            let limit = top.zip(options.max_jump).map_or(Time::MAX, |(top, most)| top.saturating_add_unsigned(most));
+            let reason = match time {
+                Some(time) if time > latest => Some(Reason::Future),
+                Some(time) if time > limit => Some(Reason::Jump),
+                _ => (!edit.id.is_empty() && !ids.insert(edit.digest)).then_some(Reason::RepeatedId),
+            };
+            reason.map_or(Ok(()), |reason| Err((Some(index), Refusal::from(reason).of(edit.id))))?;
+            top = top.max(time.filter(|time| state.is_valid_time(*time)));
+            if matches!(record.op, Op::Put | Op::Remove) || state.can_remove(&edit) {
+                edits.push((index, edit));
+            }
+        }
+        let (indexes, edits): (Vec<_>, Vec<_>) = edits.into_iter().unzip();
+        let deltas = (self.detail == Detail::ByRecord).then_some(&mut self.gathered.deltas);
+        let culprit = |refusal: Refusal| ((0..batch.len()).find(|at| Some(batch.id(*at)) == refusal.id()), refusal);
+        let mut applied = Vec::new();
+        for (effect, index) in state.transact(&edits, deltas).map_err(culprit)?.into_iter().zip(indexes) {
+            applied.extend((effect == Effect::Applied).then_some(index));
+            *match effect {
+                _ if !matches!(batch.records[index].op, Op::Put | Op::Remove) => continue,
+                Effect::Applied => &mut taken.applied,
+                Effect::Unchanged => &mut taken.unchanged,
+                Effect::Stale => &mut taken.stale,
+            } += 1;
+        }
+        taken.filtered += batch.records.iter().filter(|record| matches!(record.op, Op::Filtered { .. })).count() as u64;
+        *highest = top;
+        let timed = (0..batch.len()).filter_map(|at| Some((batch.source(at), batch.time(at)?)));
+        let watermark = timed.filter(|(_, time)| state.is_valid_time(*time)).filter_map(|(source, time)| {
+            let tracker = options.tracker.as_mut()?;
+            Some(if options.sources { tracker.observe_from(source, time) } else { tracker.observe(time) })
+        });
+        if let Some(watermark) = watermark.max() {
+            let _ = self.feed.advance(watermark, &mut self.gathered);
+        }
+        Ok(applied)
+    }
+
+    /// Raises the watermark. A jump is then measured from there.
+    pub fn advance(&mut self, to: Time) {
+        self.feed.highest = self.feed.highest.max(Some(to));
+        let _ = self.feed.advance(to, &mut self.gathered);
+    }
+
+    /// Whether the last record changed an event, in a commit that goes [`Detail::ByRecord`].
+    pub fn has_changed(&self) -> bool {
+        self.feed.has_changed
+    }
+
+    /// What became of the records since this was last asked.
+    pub fn take_counts(&mut self) -> Taken {
+        std::mem::take(&mut self.feed.taken)
+    }
+
+    /// Ends a commit, and gives its net deltas.
+    pub fn end(&mut self) -> Vec<Delta> {
+        let mut deltas = std::mem::take(&mut self.gathered.deltas);
+        if self.detail == Detail::ByComparison {
+            self.feed.state.each_live_row(|row| deltas.push(Delta { before: None, after: Some(row) }));
+        }
+        // The feed's own versions depend on the detail, and must not show in a snapshot.
+        self.feed.state.version = 0;
+        outcome::net(&mut deltas);
+        deltas
+    }
+
+    /// Gives each row that is not final, in no order.
+    pub fn each_live_row(&mut self, each: impl FnMut(Row)) {
+        self.feed.state.each_live_row(each);
+    }
+
+    /// The watermark, once there is one.
+    pub fn watermark(&self) -> Option<Time> {
+        self.feed.watermark()
+    }
+
+    /// The source that holds the watermark back.
+    pub fn held_by(&self) -> Option<&str> {
+        self.feed.options.tracker.as_ref()?.held_by()
+    }
+
+    /// The events that are not forgotten.
+    pub fn live_events(&self) -> u64 {
+        self.feed.state.live
+    }
+
+    /// About how many things a snapshot would hold.
+    pub fn weight(&self) -> u64 {
+        self.feed.state.weight() as u64
+    }
+}

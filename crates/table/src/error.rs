@@ -1,0 +1,60 @@
+//! The crate's error.
+
+use std::fmt;
+
+/// A result with this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A call that failed. The message has the place, the cause and the remedy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    code: &'static str,
+    message: String,
+}
+
+impl Error {
+    pub(crate) fn new(code: &'static str, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    /// A stable name for the kind of error. Messages may change, and codes may be added.
+    ///
+    /// Beside those of the store and of reading input, there are:
+    ///
+    /// | Code | Meaning |
+    /// |---|---|
+    /// | `not-found` | There is no such table, or version. |
+    /// | `exists` | A table of that name has another definition. |
+    /// | `restoring` | A restore of the table has not finished. |
+    /// | `idempotency-conflict` | An idempotency key came again with other content. |
+    /// | `backwards` | The watermark is already further. |
+    /// | `damaged` | A log entry, a block of rows or a backup fails its checksum. |
+    /// | `diverged` | A SQL table that is kept in sync was changed by another. |
+    pub fn code(&self) -> &'static str {
+        self.code
+    }
+
+    /// Whether the same call may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.code, "unavailable" | "timeout")
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+macro_rules! from_errors {
+    ($($source:ty),+) => {$(
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                Self::new(error.code(), error.to_string())
+            }
+        }
+    )+};
+}
+from_errors!(retide_core::Error, retide_formats::Error, retide_store::Error);

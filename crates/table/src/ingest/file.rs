@@ -1,0 +1,195 @@
+//! A file as a source.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::progress::{Progress, Seen, first_record, hold_back_open_end};
+use super::{Handful, InputOptions, Origin, POLL, Parser, Run, in_background};
+use crate::commit::NoteKey;
+use crate::{Result, Table, busy, envelope};
+
+/// What stays the same when a file is renamed, where the system has that.
+fn node(metadata: &Metadata) -> Option<[u64; 2]> {
+    #[cfg(unix)]
+    return Some([std::os::unix::fs::MetadataExt::dev(metadata), std::os::unix::fs::MetadataExt::ino(metadata)]);
+    #[cfg(not(unix))]
+    return metadata
+        .created()
+        .ok()?
+        .duration_since(std::time::UNIX_EPOCH)
+        .ok()
+        .map(|age| [age.as_secs(), age.subsec_nanos().into()]);
+}
+
+#[derive(Default)]
+struct Flags {
+    /// Until what was read before has been checked, the end of the file is an end.
+    waits: AtomicBool,
+    was_replaced: AtomicBool,
+    is_over: AtomicBool,
+}
+
+struct EndsWaiting(Arc<Flags>);
+
+impl Drop for EndsWaiting {
+    fn drop(&mut self) {
+        self.0.is_over.store(true, SeqCst);
+    }
+}
+
+/// A file that ends only once it is cut, or another has its name.
+struct Growing {
+    file: File,
+    path: PathBuf,
+    read: u64,
+    flags: Arc<Flags>,
+}
+
+impl Read for Growing {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let len = self.file.read(buffer)?;
+            self.read += len as u64;
+            if len > 0
+                || !self.flags.waits.load(SeqCst)
+                || self.flags.was_replaced.load(SeqCst)
+                || self.flags.is_over.load(SeqCst)
+            {
+                return Ok(len);
+            }
+            std::thread::sleep(POLL);
+            let own = self.file.metadata()?;
+            if own.len() < self.read {
+                return Ok(0);
+            }
+            self.flags.was_replaced.store(self.path.metadata().is_ok_and(|named| node(&named) != node(&own)), SeqCst);
+        }
+    }
+}
+
+/// One pass over a file, on its own thread.
+struct Pass {
+    table: Table,
+    options: InputOptions,
+    path: PathBuf,
+    /// Only if the file is followed.
+    flags: Option<Arc<Flags>>,
+    saved: Progress,
+    parser: Option<Parser>,
+    progress: Progress,
+    has_ended: bool,
+}
+
+impl Pass {
+    fn open(&self) -> Result<Parser> {
+        let origin = match self.flags.clone() {
+            None => Origin::File(self.path.clone()),
+            Some(flags) => {
+                let unreadable = |error| retide_formats::Error::reading(&self.path.display().to_string(), error);
+                let file = File::open(&self.path).map_err(unreadable)?;
+                Origin::Growing(self.path.clone(), Box::new(Growing { file, path: self.path.clone(), read: 0, flags }))
+            }
+        };
+        Parser::new(&self.table, &self.options, origin)
+    }
+
+    fn next(&mut self) -> Result<Option<Handful>> {
+        let (mut lost, mut warnings) = (Vec::new(), Vec::new());
+        while !self.has_ended {
+            self.flags.iter().for_each(|flags| flags.waits.store(self.progress.records >= self.saved.records, SeqCst));
+            let mut parser = self.parser.take().map_or_else(|| self.open(), Ok)?;
+            let mut piece = parser.next()?;
+            let seen = match &mut piece {
+                Some(piece) => self.progress.skip(piece, &self.saved),
+                None if self.progress.records < self.saved.records => Seen::Differs,
+                None => Seen::Same,
+            };
+            if seen == Seen::Differs {
+                warnings.push(format!(
+                    "{} is not as it was when it was last read, so all of it is new",
+                    self.path.display()
+                ));
+                (self.saved, self.progress) = Default::default();
+                continue;
+            }
+            if let Some(piece) = &mut piece {
+                if let Seen::Completed(place) = seen {
+                    let cause = "this line was taken while it was still being written; send its correction";
+                    lost.push(piece.reject(place, "cut-short", cause.into()));
+                }
+                let may_take = self.flags.as_ref().is_none_or(|flags| flags.was_replaced.load(SeqCst));
+                if let Some(place) = hold_back_open_end(piece, may_take).filter(|_| may_take) {
+                    let cause = "the last line has no line break and cannot be read, so it is left for the next ingest";
+                    warnings.push(piece.reject(place, "unfinished", cause.into()).to_string());
+                }
+                self.progress.pass(piece);
+            }
+            let (bytes_read, is_old) = (parser.bytes_read(), piece.as_ref().is_some_and(|piece| piece.len() == 0));
+            warnings.extend(parser.warnings.drain(..).filter(|_| !is_old && self.progress != self.saved));
+            (self.parser, self.has_ended) = (Some(parser), piece.is_none());
+            if !(is_old && lost.is_empty() && warnings.is_empty()) {
+                let (piece, note) = (piece.map(|piece| piece.encoded()), envelope::encode(&self.progress));
+                return Ok(Some(Handful { piece, lost, note, warnings, bytes_read }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Run<'_> {
+    /// A file is known by its first record, together with its path or its node. `None` if it has no record yet.
+    fn identify(&self, path: &Path, metadata: &Metadata) -> Result<Option<Vec<NoteKey>>> {
+        let mut parser = Parser::new(&self.table, &self.options, Origin::File(path.into()))?;
+        let first =
+            std::iter::from_fn(|| parser.next().transpose()).find_map(|piece| piece.map(first_record).transpose());
+        let Some(first) = first.transpose()? else { return Ok(None) };
+        let name = path.canonicalize().unwrap_or_else(|_| path.into()).into_os_string().into_encoded_bytes();
+        let places =
+            [Some([b"path", &name[..]].concat()), node(metadata).map(|node| envelope::encode(&("node", node)))];
+        Ok(Some(
+            places
+                .into_iter()
+                .flatten()
+                .map(|place| xxh3_128(&[&place, &b"\0"[..], &first].concat()).to_le_bytes())
+                .collect(),
+        ))
+    }
+
+    async fn read_file(&self, path: &Path, metadata: &Metadata) -> Result<()> {
+        let Some(keys) = busy(true, || self.identify(path, metadata))? else { return Ok(()) };
+        let (follows, note) = self.table.note(&keys).await?.unzip();
+        let saved =
+            note.map(|note| postcard::from_bytes(&note).map_err(|_| self.table.malformed(follows.unwrap_or(0))));
+        let (saved, guard) = (saved.transpose()?.unwrap_or_default(), EndsWaiting(Arc::default()));
+        let (table, options, flags) =
+            (self.table.clone(), self.options.clone(), self.follows.then(|| Arc::clone(&guard.0)));
+        let (parser, progress, has_ended) = Default::default();
+        let mut pass = Pass { table, options, path: path.into(), flags, saved, parser, progress, has_ended };
+        self.drain(in_background(move || pass.next())?, &keys, follows, (!self.follows).then_some(metadata.len())).await
+    }
+
+    pub(super) async fn file(&self, path: &Path) -> Result<()> {
+        let mut last_read = None;
+        while !self.is_interrupted() {
+            let metadata = match path.metadata() {
+                // It is being rotated.
+                Err(_) if self.follows => None,
+                found => {
+                    Some(found.map_err(|error| retide_formats::Error::reading(&path.display().to_string(), error))?)
+                }
+            };
+            let look = metadata.as_ref().map(|metadata| (node(metadata), metadata.len(), metadata.modified().ok()));
+            match metadata.filter(|_| look != std::mem::replace(&mut last_read, look)) {
+                Some(metadata) if !self.follows => return self.read_file(path, &metadata).await,
+                Some(metadata) => self.read_file(path, &metadata).await?,
+                None => self.idle().await?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! Durable tables: a window [`Job`] that lives in a [`Store`], and counts each record once through any crash.
+//!
+//! The table's log is the truth. Each commit is one entry, whose seq is the table's version.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> retide_table::Result<()> {
+//! use retide_table::{Job, Post, Query, Store, Table};
+//!
+//! let mut job = Job::new("t");
+//! job.session = Some("10".into());
+//! let table = Table::create(&Store::open("memory:").await?, "visits", &job).await?;
+//! let first = table.post(Post::new("t\n0\n16\n")).await?;
+//! table.post(Post::new("t\n8\n")).await?;
+//! assert_eq!(table.rows(Query::new()).await?.collect().await?.len(), 1);
+//! assert_eq!(table.rows(Query::new().as_of(first.version)).await?.collect().await?.len(), 2);
+//! # Ok(()) }
+//! ```
+
+mod backup;
+mod checkpoint;
+mod commit;
+mod definition;
+mod envelope;
+mod error;
+mod ingest;
+mod json;
+mod post;
+mod read;
+mod retention;
+mod shelf;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod sync;
+mod table;
+mod writer;
+
+pub use commit::Reject;
+pub use error::{Error, Result};
+pub use ingest::{Ingest, InputOptions};
+pub use post::{Post, Receipt};
+pub use read::{Changes, Explanation, Member, Query, Rejects, Rows, Status, Step, Verdict};
+pub use retide_pipeline::{Job, Notice, Summary};
+pub use retide_store::Store;
+pub use retide_store::log::Keep;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use sync::Mirror;
+pub use table::Table;
+
+/// For retide's own crates, which pin this exact version. It is no part of the public API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::json::Json;
+    pub use crate::writer::WORK_DIVISOR;
+}
+
+/// Runs work that keeps the processor busy, without holding up the runtime's other tasks where that can be done.
+fn busy<T>(is_long: bool, work: impl FnOnce() -> T) -> T {
+    let is_shared = || tokio::runtime::Handle::current().runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread;
+    if is_long && is_shared() { tokio::task::block_in_place(work) } else { work() }
+}

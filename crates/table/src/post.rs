@@ -1,0 +1,128 @@
+//! Records that a program hands over. Posts that wait at the same time share a commit.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
+
+use crate::ingest::{Origin, Parser};
+use crate::writer::{Request, Submission};
+use crate::{Error, InputOptions, Reject, Result, Summary, Table, busy};
+
+const MAX_POST_BYTES: usize = 64 << 20;
+const MAX_POST_RECORDS: usize = 1_000_000;
+/// Posts stop joining a commit once it has this many records.
+const COMMIT_RECORDS: usize = 200_000;
+
+/// Records in any format that `retide window` reads: at most 64 MiB and 1,000,000 of them.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Post {
+    body: Arc<[u8]>,
+    name: String,
+    idempotency_key: Option<Vec<u8>>,
+    is_atomic: bool,
+    input: InputOptions,
+}
+
+/// What became of a [`Post`]. It is given only once that is durable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The commit that has it.
+    pub version: u64,
+    /// Whether it had been posted before. The rest is then as it was the first time.
+    pub duplicate: bool,
+    /// What became of each record.
+    pub summary: Summary,
+    /// The first 100 refusals, with the first 200 characters of their records. The table keeps them all.
+    pub rejects: Vec<Reject>,
+}
+
+pub(crate) type Waiting = (Submission, oneshot::Sender<Result<Receipt>>);
+
+impl Post {
+    /// Each of its records is judged alone.
+    pub fn new(body: impl AsRef<[u8]>) -> Self {
+        let (idempotency_key, is_atomic, input) = Default::default();
+        Self { body: body.as_ref().into(), name: "post".into(), idempotency_key, is_atomic, input }
+    }
+
+    /// Makes a retry a duplicate, and other content under the same key an error. Keys are kept for good.
+    pub fn idempotency_key(mut self, key: impl AsRef<[u8]>) -> Self {
+        self.name = format!("post {}", String::from_utf8_lossy(key.as_ref()).chars().take(200).collect::<String>());
+        Self { idempotency_key: Some(key.as_ref().into()), ..self }
+    }
+
+    /// Makes its records one transaction: if any is refused, all are.
+    pub fn atomic(self, is_atomic: bool) -> Self {
+        Self { is_atomic, ..self }
+    }
+
+    /// How to read it.
+    pub fn input(self, input: InputOptions) -> Self {
+        Self { input, ..self }
+    }
+
+    fn parse(self, table: &Table) -> Result<Submission> {
+        let too_large =
+            || Error::new("too-large", "a post is at most 64 MiB and 1,000,000 records, unpacked; split it");
+        let content = xxh3_128_with_seed(&self.body, self.is_atomic.into()).to_le_bytes();
+        let identity =
+            self.idempotency_key.map(|key| (xxh3_128(&[b"post\0", &key[..]].concat()).to_le_bytes(), content));
+        let mut submission = Submission { is_atomic: self.is_atomic, identity, ..Submission::default() };
+        let (mut parser, mut bytes) = (Parser::new(table, &self.input, Origin::Bytes(self.name, self.body))?, 0);
+        while let Some(piece) = parser.next()? {
+            bytes += piece.chunk.text_bytes();
+            submission.pieces.push(piece.encoded());
+            if bytes > MAX_POST_BYTES || submission.len() > MAX_POST_RECORDS {
+                return Err(too_large());
+            }
+        }
+        Ok(submission)
+    }
+}
+
+impl Table {
+    /// Commits some records. Refused records are no error: they are in the receipt, and in the table's rejects.
+    ///
+    /// After an error, or if the call is cancelled, they may have been committed. Give an idempotency key to
+    /// make a retry safe.
+    pub async fn post(&self, post: Post) -> Result<Receipt> {
+        let (sender, receipt) = oneshot::channel();
+        let submission = busy(post.body.len() > 1 << 16, || post.parse(self))?;
+        let is_first = {
+            let mut posts = self.0.posts.lock();
+            posts.push((submission, sender));
+            posts.len() == 1
+        };
+        // In a task of its own, so that a caller who leaves takes no other's post along.
+        if is_first {
+            tokio::spawn(self.clone().commit_posts());
+        }
+        receipt
+            .await
+            .unwrap_or_else(|_| Err(Error::new("unavailable", "the runtime stopped; the post may have been committed")))
+    }
+
+    async fn commit_posts(self) {
+        let mut turn = self.0.turn.lock().await;
+        let mut posts = std::mem::take(&mut *self.0.posts.lock()).into_iter().peekable();
+        while posts.peek().is_some() {
+            let (mut submissions, mut senders, mut records) = (Vec::new(), Vec::new(), 0);
+            while let Some((submission, sender)) = posts.next_if(|_| records < COMMIT_RECORDS) {
+                records +=
+                    submission.len().max(submission.pieces.iter().map(|piece| piece.chunk.text_bytes() / 100).sum());
+                submissions.push(submission);
+                senders.push(sender);
+            }
+            let request = Request { submissions: &submissions, is_hurried: records > 1000, ..Request::default() };
+            match self.commit_in(&mut turn, &request).await {
+                Ok((_, receipts)) => {
+                    senders.into_iter().zip(receipts).for_each(|(sender, receipt)| drop(sender.send(receipt)))
+                }
+                Err(error) => senders.into_iter().for_each(|sender| drop(sender.send(Err(error.clone())))),
+            }
+        }
+    }
+}

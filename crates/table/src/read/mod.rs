@@ -1,0 +1,85 @@
+//! Reading a table. None of it takes the writers' turn, or loads their engine.
+
+mod changes;
+mod explain;
+mod rejects;
+mod rows;
+mod verify;
+
+pub use changes::Changes;
+pub use explain::{Explanation, Member, Step};
+pub use rejects::Rejects;
+use retide_core::Time;
+pub use rows::{Query, Rows};
+pub use verify::Verdict;
+
+use crate::shelf::Image;
+use crate::{Error, Result, Summary, Table};
+
+/// How a table stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// Of the last commit.
+    pub version: u64,
+    /// When that was, in microseconds since 1970.
+    pub committed_at: i64,
+    /// `None` before there is one.
+    pub watermark: Option<Time>,
+    /// The slowest source, if the job names sources.
+    pub held_by: Option<String>,
+    /// What became of all the records so far.
+    pub records: Summary,
+    /// The events that are not in final rows alone.
+    pub live_events: u64,
+    /// The rows that may still change.
+    pub live_rows: u64,
+    /// The rows that never will.
+    pub final_rows: u64,
+    /// The size of all commits ever made.
+    pub log_bytes: u64,
+    /// The version of the newest snapshot.
+    pub snapshot: Option<u64>,
+    /// Where old commits are, and the last version there.
+    pub archive: Option<(String, u64)>,
+    /// The history through this version is gone.
+    pub trimmed_through: u64,
+}
+
+impl Table {
+    /// How the table stands.
+    pub async fn status(&self) -> Result<Status> {
+        let (info, snapshots) = (self.info().await?, self.0.shelf.versions(Image::Engine).await?);
+        let standing = self.commit_at(info.last_seq).await?.standing;
+        Ok(Status {
+            version: standing.version,
+            committed_at: standing.committed_at,
+            watermark: standing.watermark,
+            held_by: standing.held_by,
+            records: standing.counts.summary(),
+            live_events: standing.live_events,
+            live_rows: standing.live_rows,
+            final_rows: standing.final_rows,
+            log_bytes: info.appended_bytes,
+            snapshot: snapshots.first().copied(),
+            trimmed_through: info.earliest_cursor(),
+            archive: info.archive.map(|archive| (archive.location, archive.through)),
+        })
+    }
+
+    /// The last version that was committed at or before `time`, in microseconds since 1970. It is 0 before the first.
+    pub async fn version_at(&self, time: i64) -> Result<u64> {
+        let info = self.info().await?;
+        let (mut low, mut high) = (info.earliest_cursor(), info.last_seq);
+        while low < high {
+            let middle = (low + high).div_ceil(2);
+            if self.commit_at(middle).await?.standing.committed_at <= time { low = middle } else { high = middle - 1 }
+        }
+        match low > 0 && low == info.earliest_cursor() {
+            true => {
+                Err(Error::new("trimmed", format!("the history of table {:?} at that time was trimmed", self.name())))
+            }
+            false => Ok(low),
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! The handle of a table: creating, opening and dropping, and reading its commits.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use retide_core::{Outcome, Time};
+use retide_formats::internal::{Schema, TimeReader};
+use retide_pipeline::internal::wall_clock;
+use retide_store::log::{Entry, Topic, TopicInfo};
+
+use crate::commit::{Commit, Standing};
+use crate::definition::{Compiled, Definition, essence, job_json};
+use crate::envelope::{self, Fault, Kind};
+use crate::shelf::{DEFINITION, Shelf};
+use crate::writer::Turn;
+use crate::{Error, Job, Result, Store};
+
+/// Of the names of a table's topic, records and lease.
+pub(crate) const PREFIX: &str = "table:";
+/// The key, among a table's records, of the uid that is being restored.
+pub(crate) const RESTORING: &[u8] = b"r";
+const MAX_NAME_BYTES: usize = 200;
+
+/// A table. Clones are cheap, and share one engine, which is loaded by the first write.
+///
+/// Any number of handles and processes may write to one table. Each commit names the version that it follows,
+/// and a writer that loses the race catches up and tries again.
+#[derive(Clone)]
+pub struct Table(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub name: String,
+    pub store: Store,
+    pub topic: Topic,
+    pub shelf: Shelf,
+    pub compiled: Compiled,
+    pub turn: tokio::sync::Mutex<Turn>,
+    pub posts: parking_lot::Mutex<Vec<crate::post::Waiting>>,
+}
+
+pub(crate) fn topic_name(name: &str) -> Result<String> {
+    let is_plain = |c: char| c.is_alphanumeric() || "_-.".contains(c);
+    match name.starts_with(|c: char| c.is_alphanumeric() || c == '_')
+        && name.chars().all(is_plain)
+        && name.len() <= MAX_NAME_BYTES
+    {
+        true => Ok(format!("{PREFIX}{name}")),
+        false => Err(Error::new(
+            "invalid",
+            format!(
+                "a table's name is up to 200 bytes of letters, digits, _ and, after the first, - and .; {name:?} is not"
+            ),
+        )),
+    }
+}
+
+fn open_entry(name: &str, entry: &Entry) -> Result<Commit> {
+    let commit = envelope::open::<Commit>(Kind::Commit, &entry.payload);
+    let in_place = |commit: Commit| if commit.standing.version == entry.seq { Ok(commit) } else { Err(Fault::Damaged) };
+    commit.and_then(in_place).map_err(|fault| entry_fault(name, entry.seq, fault))
+}
+
+fn entry_fault(name: &str, version: u64, fault: Fault) -> Error {
+    fault.of(format_args!("version {version} in the log of table {name:?}"), "restore the table from a backup")
+}
+
+impl Table {
+    /// Creates a table, or opens it if it has the same job. The job's `emit` and `output_format` are left out.
+    pub async fn create(store: &Store, name: &str, job: &Job) -> Result<Self> {
+        let (topic, job) = (store.topic(&topic_name(name)?), essence(job));
+        let standing = Standing { version: 1, committed_at: wall_clock(), ..Standing::default() };
+        let first = Commit { standing, definition: Some(Definition::new(&job)?), ..Commit::default() };
+        if topic.info().await?.is_none() {
+            // A restore may have stopped before it appended anything.
+            store.records(topic.name()).delete(RESTORING, Some(&[RESTORING, &[0]].concat())).await?;
+            let appended = topic.append_after(0, &[envelope::seal(Kind::Commit, &first)]).await;
+            appended.map(drop).or_else(|error| if error.code() == "conflict" { Ok(()) } else { Err(error) })?;
+        }
+        let table = Self::open(store, name).await?;
+        if *table.job() != job {
+            let held = job_json(table.job());
+            return Err(Error::new(
+                "exists",
+                format!("table {name:?} exists with other flags, {held}; drop it, or use another name"),
+            ));
+        }
+        Ok(table)
+    }
+
+    /// Opens a table. It reads only the definition.
+    pub async fn open(store: &Store, name: &str) -> Result<Self> {
+        let topic = store.topic(&topic_name(name)?);
+        let missing = || Error::new("not-found", format!("there is no table {name:?}; retide table create makes one"));
+        let id = topic.info().await?.ok_or_else(missing)?.id;
+        let shelf = Shelf { records: store.records(topic.name()), topic_id: id, table: name.into() };
+        let definition = match shelf.intact(DEFINITION, &[]).await? {
+            Some(definition) => definition,
+            None if shelf.records.get(RESTORING).await?.is_some() => {
+                return Err(Error::new(
+                    "restoring",
+                    format!("table {name:?} is not all restored; restore it again, or drop it"),
+                ));
+            }
+            None => {
+                let first = topic.read(0, 1).await?.pop().ok_or_else(missing)?;
+                let definition =
+                    open_entry(name, &first)?.definition.ok_or_else(|| entry_fault(name, 1, Fault::Damaged))?;
+                // Only a copy, which spares the next reader the archive.
+                let _ = shelf.put(&[shelf.block(DEFINITION, &[], &definition)]).await;
+                definition
+            }
+        };
+        Self::on(store, shelf, definition)
+    }
+
+    pub(crate) fn on(store: &Store, shelf: Shelf, definition: Definition) -> Result<Self> {
+        let (name, (turn, posts)) = (shelf.table.clone(), Default::default());
+        let (topic, compiled) = (store.topic(&topic_name(&name)?).pinned(shelf.topic_id), definition.compile(&name)?);
+        Ok(Self(Arc::new(Inner { name, store: store.clone(), topic, shelf, compiled, turn, posts })))
+    }
+
+    /// The names of the store's tables, in order.
+    pub async fn list(store: &Store) -> Result<Vec<String>> {
+        Ok(store.topics().await?.iter().filter_map(|topic| topic.strip_prefix(PREFIX)).map(Into::into).collect())
+    }
+
+    /// Deletes a table, however damaged, and says whether it existed. Its archived segments stay where they are.
+    pub async fn drop(store: &Store, name: &str) -> Result<bool> {
+        let topic = store.topic(&topic_name(name)?);
+        let (records, info) = (store.records(topic.name()), topic.info().await?);
+        let existed = topic.drop().await?;
+        match info {
+            Some(info) => Shelf { records, topic_id: info.id, table: name.into() }.clear().await?,
+            // What an earlier drop left when it was cut off.
+            None => records.delete(&[], None).await?,
+        }
+        Ok(existed)
+    }
+
+    /// The table's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// What it computes.
+    pub fn job(&self) -> &Job {
+        &self.0.compiled.job
+    }
+
+    /// Reads a time as the table's records have them: a timestamp, in its zone if it names none, or ticks.
+    /// `name` is for the message.
+    pub fn parse_time(&self, name: &str, text: &str) -> Result<Time> {
+        Ok(TimeReader::argument(name, text, self.schema().clock.zone())?)
+    }
+
+    #[doc(hidden)]
+    pub fn schema(&self) -> &Schema {
+        &self.0.compiled.plan.schema
+    }
+
+    /// The version of the last commit. The first, which creates the table, is 1.
+    pub async fn version(&self) -> Result<u64> {
+        Ok(self.info().await?.last_seq)
+    }
+
+    pub(crate) async fn info(&self) -> Result<TopicInfo> {
+        Ok(self.0.topic.info().await.map_err(|error| self.log_error(error))?.unwrap_or_default())
+    }
+
+    pub(crate) fn log_error(&self, error: retide_store::Error) -> Error {
+        match (error.code(), error.floor()) {
+            ("dropped", _) => {
+                Error::new("dropped", format!("table {:?} was dropped, or its store lost it", self.name()))
+            }
+            (_, Some(floor)) => Error::new(
+                "trimmed",
+                format!("the history of table {:?} through version {floor} was trimmed", self.name()),
+            ),
+            _ => error.into(),
+        }
+    }
+
+    pub(crate) fn open_entry(&self, entry: &Entry) -> Result<Commit> {
+        open_entry(self.name(), entry)
+    }
+
+    pub(crate) fn malformed(&self, version: u64) -> Error {
+        entry_fault(self.name(), version, Fault::Damaged)
+    }
+
+    pub(crate) fn outcome(&self, commit: &Commit) -> Result<Outcome> {
+        commit.outcome().ok_or_else(|| self.malformed(commit.standing.version))
+    }
+
+    /// The commits after a version, and through another.
+    pub(crate) fn commits(&self, after: u64, through: u64) -> Commits {
+        Commits { table: self.clone(), after, through, ready: VecDeque::new() }
+    }
+
+    pub(crate) async fn commit_at(&self, version: u64) -> Result<Commit> {
+        self.commits(version - 1, version).next().await?.ok_or_else(|| self.malformed(version))
+    }
+}
+
+pub(crate) struct Commits {
+    table: Table,
+    after: u64,
+    through: u64,
+    ready: VecDeque<Entry>,
+}
+
+impl Commits {
+    pub async fn next_entry(&mut self) -> Result<Option<Entry>> {
+        if self.ready.is_empty() && self.after < self.through {
+            let page = self.table.0.topic.read_some(self.after, (self.through - self.after).min(1024) as usize).await;
+            self.ready = page.map_err(|error| self.table.log_error(error))?.into();
+            self.after += self.ready.len() as u64;
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Commit>> {
+        self.next_entry().await?.map(|entry| self.table.open_entry(&entry)).transpose()
+    }
+}
+
+impl std::fmt::Debug for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Table").field(&self.0.store).field(&self.0.name).finish()
+    }
+}

@@ -1,0 +1,284 @@
+//! Turns what was submitted into a commit.
+
+use std::ops::Range;
+
+use retide_core::internal::{Batch, Detail, Op, encode_deltas, encode_row};
+use retide_core::{Delta, Phase, Refusal, Row, Time};
+use retide_formats::internal::{Chunk, Parsed, Place, Rejected};
+use retide_pipeline::internal::{cause, count};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::{Advance, Request, State};
+use crate::checkpoint::fitted;
+use crate::commit::{Commit, Counts, NoteKey, Part, Reject, Standing};
+use crate::{Error, Receipt, Result, Summary, Table, envelope};
+
+/// What a commit costs beyond its records and deltas, in records.
+const COMMIT_WORK: u64 = 50;
+/// How many of its rejects a receipt lists.
+const LISTED: usize = 100;
+
+/// Some records of a parsed chunk, in a row.
+pub(crate) struct Piece {
+    pub chunk: Chunk,
+    pub parsed: Parsed,
+    /// The lines of the input before the chunk.
+    pub lines_before: u64,
+    /// Of those that could be read, and of those that could not.
+    pub records: Range<usize>,
+    pub rejected: Range<usize>,
+    /// The records, encoded.
+    pub run: Vec<u8>,
+    /// A name for each line, where the input is no file.
+    pub line_names: Vec<String>,
+}
+
+/// Records that are answered together.
+#[derive(Default)]
+pub(crate) struct Submission {
+    pub pieces: Vec<Piece>,
+    /// Refusals of what is not among the pieces. They come first.
+    pub lost: Vec<Reject>,
+    pub is_atomic: bool,
+    /// The digests of the idempotency key and of the content.
+    pub identity: Option<(NoteKey, [u8; 16])>,
+    pub position: Option<Position>,
+}
+
+/// How far a source has been read.
+pub(crate) struct Position {
+    pub keys: Vec<NoteKey>,
+    /// The version of the note that this one follows. If there is a newer one, another has read on.
+    pub follows: Option<u64>,
+    pub note: Vec<u8>,
+}
+
+/// The note under an idempotency key.
+#[derive(Serialize, Deserialize)]
+struct Answered {
+    content: [u8; 16],
+    counts: Counts,
+    rejects: Vec<Reject>,
+}
+
+pub(super) struct Admitted {
+    /// `None` for a submission that is to be applied.
+    pub receipts: Vec<Option<Result<Receipt>>>,
+    pub advance: Option<Time>,
+}
+
+impl Submission {
+    pub fn len(&self) -> usize {
+        self.pieces.iter().map(Piece::len).sum()
+    }
+}
+
+impl Piece {
+    pub fn len(&self) -> usize {
+        self.records.len() + self.rejected.len()
+    }
+
+    pub fn reject(&self, place: Place, reason: &str, message: String) -> Reject {
+        let (source, line) = match self.line_names.get(place.line as usize) {
+            Some(name) => (name.clone(), 0),
+            None => (self.chunk.input.name.clone(), self.lines_before + u64::from(place.line) + 1),
+        };
+        Reject {
+            source,
+            line,
+            reason: reason.into(),
+            message,
+            record: fitted(self.chunk.raw(place)),
+            ..Reject::default()
+        }
+    }
+
+    /// The refusals in the order of their lines. `None` stands for a record that went down with its transaction.
+    fn rejects(&self, table: &Table, refused: Vec<(usize, Option<Refusal>)>, counts: &mut Summary) -> Vec<Reject> {
+        let unreadable = |Rejected { after, place, fault }: &Rejected| {
+            (*after, self.reject(*place, fault.reason, fault.message.clone()))
+        };
+        let mut rejects: Vec<_> = self.parsed.rejected[self.rejected.clone()].iter().map(unreadable).collect();
+        counts.invalid += rejects.len() as u64;
+        for (index, refusal) in refused {
+            let place = self.parsed.places[index];
+            let Some(refusal) = refusal else {
+                counts.invalid += 1;
+                rejects.push((
+                    index,
+                    self.reject(place, "atomic", "another record of its transaction was refused".into()),
+                ));
+                continue;
+            };
+            count(refusal.reason(), counts);
+            let message = cause(&table.schema().clock, self.parsed.batch.time(index), &refusal);
+            let mut reject = self.reject(place, refusal.reason().code(), message);
+            refusal
+                .row()
+                .into_iter()
+                .for_each(|id| encode_row(&Row::new(id.clone(), Phase::Final, []), &mut reject.row));
+            rejects.push((index, reject));
+        }
+        rejects.sort_by_key(|(index, _)| *index);
+        rejects.into_iter().map(|(_, reject)| reject).collect()
+    }
+}
+
+fn repeated(version: u64, note: &[u8], content: &[u8; 16]) -> Result<Receipt> {
+    match postcard::from_bytes::<Answered>(note).ok().filter(|answered| answered.content == *content) {
+        Some(Answered { counts, rejects, .. }) => {
+            Ok(Receipt { version, duplicate: true, summary: counts.summary(), rejects })
+        }
+        None => Err(Error::new(
+            "idempotency-conflict",
+            format!("this idempotency key came with other content in version {version}; give each post its own"),
+        )),
+    }
+}
+
+impl State {
+    /// Answers what needs no commit. It changes nothing.
+    pub(super) async fn admit(&self, table: &Table, request: &Request<'_>, now: Time) -> Result<Admitted> {
+        let known = async |submission: &Submission| -> Result<_> {
+            if let Some(Position { keys, follows, .. }) = &submission.position
+                && self.note(table, keys).await?.map(|(version, _)| version) != *follows
+            {
+                return Err(Error::new("overtaken", "another has read on in the source"));
+            }
+            let Some((key, content)) = &submission.identity else { return Ok(None) };
+            Ok(self.note(table, &[*key]).await?.map(|(version, note)| repeated(version, &note, content)))
+        };
+        let mut lookups = Vec::new();
+        for submission in request.submissions {
+            lookups.push(known(submission));
+        }
+        let receipts = futures_util::future::try_join_all(lookups).await?;
+        let Standing { watermark, heard, committed_at, live_rows, .. } = self.standing;
+        let advance = match (request.advance, watermark) {
+            (Some(Advance::To(to)), Some(held)) if to < held => {
+                let held = if held == Time::MAX { "the end".into() } else { table.schema().clock.spell(held) };
+                return Err(Error::new(
+                    "backwards",
+                    format!("the watermark is at {held} already, and never moves back"),
+                ));
+            }
+            (Some(Advance::To(to)), _) => Some(to),
+            (Some(Advance::IfQuiet), _) => {
+                let pause = table.0.compiled.plan.quiet_after.map_or(Time::MAX, |pause| pause.as_micros() as Time);
+                let is_due = live_rows > 0 && now - committed_at >= pause;
+                heard.filter(|_| is_due).map(|(at, watermark)| watermark.saturating_add(now - at))
+            }
+            (None, _) => None,
+        };
+        Ok(Admitted { receipts, advance: advance.filter(|to| *to > watermark.unwrap_or(Time::MIN)) })
+    }
+
+    /// Gives each piece's refusals, or `None` if the transaction was applied.
+    fn transact(
+        &mut self,
+        table: &Table,
+        pieces: &[Piece],
+        latest: Time,
+    ) -> Option<Vec<Vec<(usize, Option<Refusal>)>>> {
+        let mut batch = Batch::new(&table.0.compiled.layout);
+        pieces.iter().for_each(|piece| _ = batch.decode(&piece.run));
+        let is_readable = pieces.iter().all(|piece| piece.rejected.is_empty());
+        let (culprit, refusal) =
+            if is_readable { Some(self.journal.transact(&batch, latest).err()?) } else { None }.unzip();
+        let mut nth = 0..;
+        let mut judge = |index| (index, refusal.clone().filter(|_| [nth.next(), None].contains(&culprit.flatten())));
+        let counted = |piece: &Piece| {
+            piece
+                .records
+                .clone()
+                .map(&mut judge)
+                .filter(|(index, _)| !piece.parsed.batch.is(*index, Op::Rename))
+                .collect()
+        };
+        Some(pieces.iter().map(counted).collect())
+    }
+
+    fn apply_one(&mut self, table: &Table, submission: &Submission, commit: &mut Commit) -> Receipt {
+        let (version, pieces, mut summary) = (commit.standing.version, &submission.pieces, Summary::default());
+        let (refused, is_applied) = match submission.is_atomic {
+            true => self.transact(table, pieces, commit.latest).map_or((Vec::new(), true), |refused| (refused, false)),
+            false => {
+                let mut process =
+                    |piece: &Piece| self.journal.process(&piece.parsed.batch, piece.records.clone(), commit.latest);
+                (
+                    pieces
+                        .iter()
+                        .map(|piece| process(piece).into_iter().map(|(at, why)| (at, Some(why))).collect())
+                        .collect(),
+                    true,
+                )
+            }
+        };
+        if is_applied {
+            let runs = pieces.iter().map(|piece| piece.run.clone().into()).collect();
+            commit.parts.push(Part { is_atomic: submission.is_atomic, runs });
+        }
+        let taken = self.journal.take_counts();
+        (summary.applied, summary.unchanged, summary.stale) = (taken.applied, taken.unchanged, taken.stale);
+        (summary.filtered, summary.invalid) = (taken.filtered, submission.lost.len() as u64);
+        let first = commit.rejects.len();
+        commit.rejects.extend(submission.lost.iter().cloned());
+        commit.rejects.extend(
+            pieces.iter().zip(refused).flat_map(|(piece, refused)| piece.rejects(table, refused, &mut summary)),
+        );
+        commit.rejects[first..].iter_mut().for_each(|reject| reject.version = version);
+        commit.standing.counts.add(&summary);
+
+        let (culprits, others): (Vec<_>, Vec<_>) =
+            commit.rejects[first..].iter().partition(|reject| reject.reason != "atomic");
+        let brief = |reject: &Reject| Reject { record: reject.record.chars().take(200).collect(), ..reject.clone() };
+        let rejects: Vec<_> = culprits.into_iter().chain(others).take(LISTED).map(brief).collect();
+        if let Some((key, content)) = submission.identity {
+            let mut answered = Answered { content, counts: Counts::default(), rejects: rejects.clone() };
+            answered.counts.add(&summary);
+            commit.notes.push((key, envelope::encode(&answered).into()));
+        }
+        for Position { keys, note, .. } in submission.position.iter() {
+            commit.notes.extend(keys.iter().map(|key| (*key, ByteBuf::from(note.clone()))));
+        }
+        Receipt { version, duplicate: false, summary, rejects }
+    }
+
+    /// Runs the engine ahead of the log, and fills in the receipts that are missing.
+    pub(super) fn apply(
+        &mut self,
+        table: &Table,
+        request: &Request<'_>,
+        advance: Option<Time>,
+        now: Time,
+        receipts: &mut [Option<Result<Receipt>>],
+    ) -> (Commit, Vec<Delta>) {
+        let standing = Standing { version: self.standing.version + 1, committed_at: now, ..self.standing.clone() };
+        let latest = table.0.compiled.plan.max_future.map_or(Time::MAX, |most| now.saturating_add_unsigned(most));
+        let mut commit = Commit { standing, latest, advance, ..Commit::default() };
+        let records = request.submissions.iter().map(Submission::len).sum::<usize>() as u64;
+        self.journal.begin(if records * 2 > self.standing.live_rows { Detail::ByComparison } else { Detail::ByRecord });
+        for (submission, receipt) in request.submissions.iter().zip(receipts).filter(|(_, receipt)| receipt.is_none()) {
+            // A retry may share a commit with its original.
+            let twin = submission
+                .identity
+                .and_then(|(key, content)| Some((commit.notes.iter().find(|note| note.0 == key)?, content)));
+            *receipt = Some(match twin {
+                Some(((_, note), content)) => repeated(commit.standing.version, note, &content),
+                None => Ok(self.apply_one(table, submission, &mut commit)),
+            });
+        }
+        advance.into_iter().for_each(|to| self.journal.advance(to));
+        let (deltas, standing) = (self.journal.end(), &mut commit.standing);
+        standing.count_rows(&deltas);
+        (standing.watermark, standing.held_by) = (self.journal.watermark(), self.journal.held_by().map(Into::into));
+        standing.heard =
+            standing.watermark.filter(|_| records > 0).map(|watermark| (now, watermark)).or(standing.heard);
+        standing.live_events = self.journal.live_events();
+        standing.work += records + deltas.len() as u64 + COMMIT_WORK;
+        (commit.is_checkpoint, commit.deltas) =
+            (self.wants_checkpoint(&commit.standing, request), encode_deltas(&deltas).into());
+        (commit, deltas)
+    }
+}

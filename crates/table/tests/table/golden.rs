@@ -1,0 +1,73 @@
+//! What format 1 stored still opens. The files in `golden/` are never written again.
+
+use retide_table::{Ingest, Keep, Post, Query, Result, Table};
+
+use crate::{everything, job, open, rows};
+
+const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden");
+const FLAGS: &str = "session=30m cut=1d timezone=Europe/Paris id=id op=op revision=r key=k,j source=s max_delay=1h \
+    remember=9d where=j!=no members=true agg=count,sum:v,last:k";
+
+fn body(day: u8) -> String {
+    let line =
+        |id, op, time, j, v| format!("{id}{day},{op},1,a key that is long,{j},s,2026-03-{day:02}T{time}:00Z,{v}\n");
+    let lines = [
+        line("a", "", "10:00", "x", "0.5"),
+        line("b", "", "10:20", "x", "99999999999999999999.9"),
+        line("c", "", "10:30", "no", ""),
+    ];
+    format!(
+        "id,op,r,k,j,s,t,v\n{}{}{}",
+        lines.concat(),
+        line("d", "delete", "10:00", "", ""),
+        line("e", "", "01:00", "x", "1")
+    )
+}
+
+/// Writes `whole` and `trimmed` into `$GOLDEN_FOLDER`, from which the files of a new format are made.
+#[tokio::test]
+async fn the_files_hold_what_is_written_today() -> Result<()> {
+    let scratch = tempfile::tempdir().unwrap();
+    let folder = std::env::var("GOLDEN_FOLDER").unwrap_or_else(|_| scratch.path().display().to_string());
+    let store = open(&format!("{folder}/tables-v1.db")).await;
+    for name in ["whole", "trimmed"] {
+        let table = Table::create(&store, name, &job(FLAGS)).await?;
+        for day in 1..8 {
+            table.post(Post::new(body(day)).idempotency_key([day])).await?;
+        }
+        table.post(Post::new("id,r,k,j,s,t,v\nz,1,k,j,s,2026-03-09T00:00:00Z,1\n").atomic(true)).await?;
+        table.advance(table.parse_time("", "2026-03-09")?).await?;
+        table.trim(Keep::Last(if name == "whole" { 99 } else { 2 })).await?;
+        table.backup(format!("{folder}/{name}-v1.backup")).await?;
+        std::fs::write(format!("{folder}/{name}-v1.txt"), everything(&table).await.join("\n")).unwrap();
+        check(&table).await?;
+    }
+    Ok(())
+}
+
+async fn check(table: &Table) -> Result<()> {
+    assert!(table.post(Post::new(body(1)).idempotency_key([1])).await?.duplicate);
+    assert_eq!(rows(table, Query::new().key(retide_core::Key::tuple(["a key that is long", "x"]))).await?.len(), 7);
+    Ok(())
+}
+
+#[tokio::test]
+async fn tables_and_backups_open() -> Result<()> {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("tables.db");
+    std::fs::copy(format!("{GOLDEN}/tables-v1.db"), &path).unwrap();
+    let store = open(path.to_str().unwrap()).await;
+    for name in ["whole", "trimmed"] {
+        let expected = std::fs::read_to_string(format!("{GOLDEN}/{name}-v1.txt")).unwrap();
+        let restored = Table::restore(&open("memory:").await, format!("{GOLDEN}/{name}-v1.backup"), None).await?;
+        assert!(everything(&restored).await.iter().all(|line| expected.lines().any(|known| known == line)));
+        let table = Table::open(&store, name).await?;
+        assert_eq!(everything(&table).await.join("\n"), expected);
+        for table in [table, restored] {
+            check(&table).await?;
+            assert_eq!(table.ingest(Ingest::new().stream("more", std::io::Cursor::new(body(10)))).await?.applied, 2);
+            assert_eq!(table.verify().await?.fault, None);
+        }
+    }
+    Ok(())
+}
