@@ -7,6 +7,7 @@ mod latest;
 mod log;
 mod progress;
 mod protocol;
+mod serve;
 mod store;
 mod table;
 mod verify;
@@ -49,6 +50,8 @@ enum Command {
     Stream(protocol::Lines),
     /// Keep windows in a store: exactly once through any crash, with time travel.
     Table(Box<store::Args<table::Command>>),
+    /// Serve tables and stores over HTTP, with a laboratory for the browser.
+    Serve(Box<serve::Args>),
     /// Keep the newest value of each key, whatever order its changes arrive in.
     Latest(store::Args<latest::Command>),
     /// Append to, read, trim and archive the event log.
@@ -81,6 +84,7 @@ fn execute(command: Command) -> Result<Ending, Error> {
         Command::Window(args) => return window::execute(*args),
         Command::Verify(args) => return verify::execute(&args),
         Command::Table(args) => return store::block_on(table::execute(args.command, &args.store)),
+        Command::Serve(args) => return store::block_on(serve::execute(*args)),
         Command::Latest(args) => return store::block_on(latest::execute(args.command, &args.store)),
         Command::Log(args) => return store::block_on(log::execute(args.command, &args.store)),
         Command::Run(request) => return request.run(),

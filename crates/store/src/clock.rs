@@ -26,8 +26,8 @@ impl Clock {
     pub fn now(&self) -> i64 {
         match &self.0 {
             Some(manual) => manual.load(Ordering::SeqCst),
-            None => SystemTime::UNIX_EPOCH
-                .elapsed()
+            None => SystemTime::now()
+                .duration_since(SystemTime::UNIX_EPOCH)
                 .map_or(0, |since| since.as_secs() as i64 * 1000 + i64::from(since.subsec_millis())),
         }
     }

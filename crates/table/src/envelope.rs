@@ -43,7 +43,9 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
 
 /// `RT`, the kind, the format, the value in postcard's wire format, and the XXH3-128 of all that.
 pub(crate) fn seal(kind: Kind, value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = postcard::to_io(value, vec![b'R', b'T', kind as u8, FORMAT]).unwrap_or_default();
+    let mut bytes = Vec::with_capacity(HEAD + postcard::experimental::serialized_size(value).unwrap_or(0) + 16);
+    bytes.extend([b'R', b'T', kind as u8, FORMAT]);
+    let _ = postcard::to_io(value, &mut bytes);
     bytes.extend(xxh3_128(&bytes).to_le_bytes());
     bytes
 }

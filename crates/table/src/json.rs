@@ -51,6 +51,10 @@ impl Json {
         }
     }
 
+    pub fn row(&self, row: Row) -> String {
+        written(|out| self.encoder.encode_rows(&mut vec![row], out))
+    }
+
     pub fn rows(&self, rows: &[Row]) -> String {
         format!("[{}]", written(|out| self.encoder.encode_rows(&mut rows.into(), out)).replace('\n', ","))
     }
@@ -81,7 +85,7 @@ impl Json {
         array(rejects, |reject| self.reject(reject))
     }
 
-    pub fn receipt(&self, Receipt { version, duplicate, summary, rejects }: &Receipt) -> String {
+    pub fn receipt(&self, Receipt { version, duplicate, summary, rejects, .. }: &Receipt) -> String {
         format!(
             r#"{{"version":{version},"duplicate":{duplicate},"records":{},"rejects":{}}}"#,
             counts(summary),

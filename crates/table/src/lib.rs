@@ -49,6 +49,7 @@ pub use table::Table;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::json::Json;
+    pub use crate::table::PREFIX;
     pub use crate::writer::WORK_DIVISOR;
 }
 

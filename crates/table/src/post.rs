@@ -37,6 +37,9 @@ pub struct Receipt {
     pub summary: Summary,
     /// The first 100 refusals, with the first 200 characters of their records. The table keeps them all.
     pub rejects: Vec<Reject>,
+    /// For metrics: how many were refused for each reason. A duplicate has none.
+    #[doc(hidden)]
+    pub reasons: std::collections::BTreeMap<String, u64>,
 }
 
 pub(crate) type Waiting = (Submission, oneshot::Sender<Result<Receipt>>);

@@ -118,8 +118,14 @@ impl Shelf {
     /// Its parts go under the capital letter, and then its head, so an image with a head is whole.
     pub async fn put_image(&self, image: Image, standing: &Standing, bytes: &[u8]) -> Result<()> {
         let (version, parts) = (standing.version, (image as u8).to_ascii_uppercase());
-        for (nth, part) in (0..).zip(bytes.chunks(PART_BYTES)) {
-            self.put(&[self.block(parts, &[version, nth], &Bytes::new(part))]).await?;
+        let blocks = |(first, some): (u64, &[u8])| -> Vec<_> {
+            (first..)
+                .zip(some.chunks(PART_BYTES))
+                .map(|(nth, part)| self.block(parts, &[version, nth], &Bytes::new(part)))
+                .collect()
+        };
+        for some in (0..).step_by(PUT_BYTES / PART_BYTES).zip(bytes.chunks(PUT_BYTES)) {
+            self.put(&blocks(some)).await?;
         }
         self.put(&[self.block(image as u8, &[!version], &(standing, bytes.len()))]).await?;
         if let [_, kept, _, ..] = self.versions(image).await?[..] {

@@ -16,7 +16,7 @@ use crate::writer::Turn;
 use crate::{Error, Job, Result, Store};
 
 /// Of the names of a table's topic, records and lease.
-pub(crate) const PREFIX: &str = "table:";
+pub const PREFIX: &str = "table:";
 /// The key, among a table's records, of the uid that is being restored.
 pub(crate) const RESTORING: &[u8] = b"r";
 const MAX_NAME_BYTES: usize = 200;
@@ -172,12 +172,13 @@ impl Table {
             ("dropped", _) => {
                 Error::new("dropped", format!("table {:?} was dropped, or its store lost it", self.name()))
             }
-            (_, Some(floor)) => Error::new(
-                "trimmed",
-                format!("the history of table {:?} through version {floor} was trimmed", self.name()),
-            ),
+            (_, Some(floor)) => self.trimmed(floor),
             _ => error.into(),
         }
+    }
+
+    pub(crate) fn trimmed(&self, floor: u64) -> Error {
+        Error::new("trimmed", format!("the history of table {:?} through version {floor} was trimmed", self.name()))
     }
 
     pub(crate) fn open_entry(&self, entry: &Entry) -> Result<Commit> {

@@ -1,10 +1,12 @@
 //! The `retide` binary, as a user runs it.
 
+mod failover;
 mod formats;
 mod kills;
 mod live;
 mod messy;
 mod protocol;
+mod serve;
 mod stores;
 mod table;
 mod verify;
@@ -56,7 +58,12 @@ impl Desk {
 
     fn spawn(&self, program: &str, args: &[String]) -> Child {
         let mut command = Command::new(program);
-        command.args(args).current_dir(&self.0).env("RETIDE", env!("CARGO_BIN_EXE_retide")).env_remove("RETIDE_STORE");
+        command
+            .args(args)
+            .current_dir(&self.0)
+            .env("RETIDE", env!("CARGO_BIN_EXE_retide"))
+            .env_remove("RETIDE_STORE")
+            .env_remove("RETIDE_TOKEN");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
@@ -88,6 +95,11 @@ fn finish(mut child: Child, input: &[u8]) -> Ran {
 
 fn retide(args: &str, input: impl AsRef<[u8]>) -> Ran {
     Desk::new().run(args, input)
+}
+
+#[cfg(unix)]
+fn signal(child: &Child, name: &str) {
+    assert!(Command::new("bash").args(["-c", &format!("kill -{name} {}", child.id())]).status().unwrap().success());
 }
 
 fn json_lines(text: &str) -> Vec<Value> {
@@ -140,9 +152,7 @@ impl Live {
 
     #[cfg(unix)]
     fn interrupt(&self) {
-        assert!(
-            Command::new("bash").args(["-c", &format!("kill -INT {}", self.child.id())]).status().unwrap().success()
-        );
+        signal(&self.child, "INT");
     }
 
     /// Ends the input, and gives what is written from here on.

@@ -42,7 +42,8 @@ impl<'a> Packed<'a> {
     }
 }
 
-struct Append<'a>(&'a mut Vec<u8>);
+/// Serializes onto the end of a vector.
+pub(crate) struct Append<'a>(pub &'a mut Vec<u8>);
 
 impl Flavor for Append<'_> {
     type Output = ();

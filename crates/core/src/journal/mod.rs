@@ -5,12 +5,13 @@ mod codec;
 use std::collections::BTreeSet;
 use std::ops::{ControlFlow, Range};
 
+pub(crate) use codec::Append;
 pub use codec::{decode_deltas, decode_rows, encode_deltas, encode_row};
 
 use crate::batch::{Batch, Layout, Op};
 use crate::feed::{Emit, Feed, FeedOptions, Sink, Taken};
 use crate::state::{Effect, State};
-use crate::{Config, Delta, Error, Outcome, Reason, Refusal, Row, Text, Time, outcome};
+use crate::{Config, Delta, Error, Outcome, Phase, Reason, Refusal, Row, Text, Time, outcome};
 
 /// How a commit finds its deltas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,17 +29,20 @@ pub struct Journal {
     feed: Feed,
     detail: Detail,
     gathered: Gathered,
+    /// The live rows by identity, if the last commit compared them. The next then need not fold them again.
+    compared: Option<Vec<Row>>,
 }
 
 #[derive(Default)]
 struct Gathered {
     deltas: Vec<Delta>,
+    finals: Vec<Row>,
     refusals: Vec<(usize, Refusal)>,
 }
 
 impl Sink for Gathered {
     fn row(&mut self, row: Row) -> ControlFlow<()> {
-        self.deltas.push(Delta { before: None, after: Some(row) });
+        self.finals.push(row);
         ControlFlow::Continue(())
     }
 
@@ -58,6 +62,23 @@ impl Sink for Gathered {
 /// What a snapshot has after the state's own: the highest time, and the tracker's watermark and sources.
 type Trailer = (Option<Time>, Option<(Option<Time>, Vec<(Text, Time)>)>);
 
+/// The net deltas between two lists of rows, each by identity.
+fn difference(before: Vec<Row>, after: Vec<Row>) -> Vec<Delta> {
+    let (mut deletes, mut upserts, mut before) =
+        (Vec::new(), Vec::with_capacity(after.len()), before.into_iter().peekable());
+    let delete = |row| Delta { before: Some(row), after: None };
+    for row in after {
+        deletes.extend(std::iter::from_fn(|| before.next_if(|old| old.identity() < row.identity())).map(delete));
+        let old = before.next_if(|old| old.identity() == row.identity());
+        if old.as_ref() != Some(&row) {
+            upserts.push(Delta { before: old, after: Some(row) });
+        }
+    }
+    deletes.extend(before.map(delete));
+    upserts.splice(0..0, deletes);
+    upserts
+}
+
 impl Journal {
     /// One that has seen nothing, or that goes on from a snapshot.
     pub fn new(mut config: Config, mut options: FeedOptions, snapshot: Option<&[u8]>) -> Result<Self, Error> {
@@ -75,7 +96,7 @@ impl Journal {
         };
         let mut feed = Feed::on(state, options);
         (feed.highest, feed.stops_ahead) = (highest, false);
-        Ok(Self { feed, detail: Detail::Finals, gathered: Gathered::default() })
+        Ok(Self { feed, detail: Detail::Finals, gathered: Gathered::default(), compared: None })
     }
 
     /// The state's snapshot, then the trailer, then the length of the former in 8 bytes.
@@ -99,10 +120,15 @@ impl Journal {
     pub fn begin(&mut self, detail: Detail) {
         self.feed.options.emit = if detail == Detail::ByRecord { Emit::Changes } else { Emit::Final };
         self.detail = detail;
-        if detail == Detail::ByComparison {
-            let deltas = &mut self.gathered.deltas;
-            self.feed.state.each_live_row(|row| deltas.push(Delta { before: Some(row), after: None }));
-        }
+        let known = self.compared.take();
+        self.compared = (detail == Detail::ByComparison).then(|| known.unwrap_or_else(|| self.sorted_rows(Vec::new())));
+    }
+
+    /// The live rows and `others`, by identity.
+    fn sorted_rows(&mut self, mut rows: Vec<Row>) -> Vec<Row> {
+        self.feed.state.each_live_row(|row| rows.push(row));
+        rows.sort_by_cached_key(|row| (row.key.clone(), row.start, row.end));
+        rows
     }
 
     /// Applies some records, each alone, and gives those that were refused.
@@ -174,14 +200,18 @@ impl Journal {
 
     /// Ends a commit, and gives its net deltas.
     pub fn end(&mut self) -> Vec<Delta> {
-        let mut deltas = std::mem::take(&mut self.gathered.deltas);
-        if self.detail == Detail::ByComparison {
-            self.feed.state.each_live_row(|row| deltas.push(Delta { before: None, after: Some(row) }));
-        }
         // The feed's own versions depend on the detail, and must not show in a snapshot.
         self.feed.state.version = 0;
-        outcome::net(&mut deltas);
-        deltas
+        let (mut deltas, finals) =
+            (std::mem::take(&mut self.gathered.deltas), std::mem::take(&mut self.gathered.finals));
+        let Some(before) = self.compared.take() else {
+            deltas.extend(finals.into_iter().map(|row| Delta { before: None, after: Some(row) }));
+            outcome::net(&mut deltas);
+            return deltas;
+        };
+        let after = self.sorted_rows(finals);
+        self.compared = Some(after.iter().filter(|row| row.phase != Phase::Final).cloned().collect());
+        difference(before, after)
     }
 
     /// Gives each row that is not final, in no order.

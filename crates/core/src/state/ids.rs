@@ -25,6 +25,12 @@ impl Digest {
         Self(u128::from(number).to_le_bytes())
     }
 
+    /// It sorts as the digest does, and is quicker to compare.
+    #[inline(always)]
+    pub(super) fn rank(self) -> u128 {
+        u128::from_be_bytes(self.0)
+    }
+
     #[inline(always)]
     fn number(self) -> u32 {
         u128::from_le_bytes(self.0) as u32

@@ -12,6 +12,7 @@ use super::timeline::{Entry, Holds};
 use super::{Digest, Frontier, State};
 use crate::aggregate::StoredSummary;
 use crate::config::Settings;
+use crate::journal::Append;
 use crate::window::Shape;
 use crate::{Agg, Config, Decimal, Error, Key, Text, Time, Value};
 
@@ -85,10 +86,9 @@ fn ensure(holds: bool, what: &str) -> Result<(), Error> {
 
 impl State {
     pub fn snapshot(&self) -> Result<Vec<u8>, Error> {
-        let header = [&MAGIC[..], &FORMAT.to_le_bytes()].concat();
-        let mut bytes = self
-            .image()
-            .and_then(|image| postcard::to_extend(&image, header))
+        let mut bytes = [&MAGIC[..], &FORMAT.to_le_bytes()].concat();
+        self.image()
+            .and_then(|image| postcard::serialize_with_flavor(&image, Append(&mut bytes)))
             .map_err(|error| Error::new("snapshot-state", format!("an aggregate's state cannot be stored: {error}")))?;
         bytes.extend(xxh3_128(&bytes).to_le_bytes());
         Ok(bytes)
@@ -130,7 +130,7 @@ impl State {
             revision: self.ids.revision(record),
         };
         let mut marks: Vec<Mark> = self.ids.marks().into_iter().map(mark).collect();
-        marks.sort_unstable();
+        marks.sort_unstable_by_key(|mark| (mark.date, mark.digest.rank()));
         Ok(Image {
             settings: self.config.settings.clone(),
             aggregates: self.config.aggregates.iter().map(Agg::stored_name).collect(),

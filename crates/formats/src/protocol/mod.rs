@@ -59,30 +59,43 @@ impl Report {
 
 /// Validates a whole request, then runs its commands.
 pub fn run(request: impl AsRef<[u8]>) -> Result<Report, Error> {
-    let (ledger, commands) = json::decode(json::utf8(request.as_ref(), 1)?, 1, |request| {
-        if request.get("checkpoint").or(request.get("format")).is_some() {
-            return Err(request.flaw("this has a checkpoint; give it to resume"));
-        }
-        check_version(request.only(&["schema_version", "config", "commands"])?.field("schema_version")?)?;
-        let ledger = Ledger::new(request.field("config")?)?;
-        let commands = commands(request.field("commands")?, ledger.settings())?;
-        Ok((ledger, commands))
-    })?;
-    Ok(report(ledger, commands))
+    report(json::decode(json::utf8(request.as_ref(), 1)?, 1, begin)?, usize::MAX)
 }
 
 /// Replays a checkpoint, then runs the commands that come with it, if any.
 pub fn resume(request: impl AsRef<[u8]>) -> Result<Report, Error> {
-    let (ledger, commands) = json::decode(json::utf8(request.as_ref(), 1)?, 1, |request| {
-        if request.get("format").is_some() {
-            return Ok((restore(request)?, Vec::new()));
-        }
-        check_version(request.only(&["schema_version", "checkpoint", "commands"])?.field("schema_version")?)?;
-        let ledger = restore(request.field("checkpoint")?)?;
-        let commands = commands(request.field("commands")?, ledger.settings())?;
-        Ok((ledger, commands))
-    })?;
-    Ok(report(ledger, commands))
+    report(json::decode(json::utf8(request.as_ref(), 1)?, 1, go_on)?, usize::MAX)
+}
+
+/// [`run`] or [`resume`], as the request calls for. It stops once the steps have `max_bytes`.
+#[doc(hidden)]
+pub fn replay_within(request: &[u8], max_bytes: usize) -> Result<Report, Error> {
+    let either = |request: &Node<'_>| if has_checkpoint(request) { go_on(request) } else { begin(request) };
+    report(json::decode(json::utf8(request, 1)?, 1, either)?, max_bytes)
+}
+
+fn has_checkpoint(request: &Node<'_>) -> bool {
+    request.get("checkpoint").or(request.get("format")).is_some()
+}
+
+fn begin(request: &Node<'_>) -> Result<(Ledger, Vec<Command>), Flaw> {
+    if has_checkpoint(request) {
+        return Err(request.flaw("this has a checkpoint; give it to resume"));
+    }
+    check_version(request.only(&["schema_version", "config", "commands"])?.field("schema_version")?)?;
+    let ledger = Ledger::new(request.field("config")?)?;
+    let commands = commands(request.field("commands")?, ledger.settings())?;
+    Ok((ledger, commands))
+}
+
+fn go_on(request: &Node<'_>) -> Result<(Ledger, Vec<Command>), Flaw> {
+    if request.get("format").is_some() {
+        return Ok((restore(request)?, Vec::new()));
+    }
+    check_version(request.only(&["schema_version", "checkpoint", "commands"])?.field("schema_version")?)?;
+    let ledger = restore(request.field("checkpoint")?)?;
+    let commands = commands(request.field("commands")?, ledger.settings())?;
+    Ok((ledger, commands))
 }
 
 fn check_version(version: &Node<'_>) -> Result<(), Flaw> {
@@ -116,13 +129,23 @@ fn restore(checkpoint: &Node<'_>) -> Result<Ledger, Flaw> {
     Ok(ledger)
 }
 
-fn report(mut ledger: Ledger, commands: Vec<Command>) -> Report {
+fn report((mut ledger, commands): (Ledger, Vec<Command>), max_bytes: usize) -> Result<Report, Error> {
     let mut json = b"{\"schema_version\":1,\"config\":".to_vec();
     json.extend_from_slice(ledger.settings().json.as_bytes());
     json.extend_from_slice(b",\"steps\":");
-    write_json_array(commands, &mut json, |command, json| ledger.answer(&command, json));
+    write_json_array(commands, &mut json, |command, json| {
+        if json.len() <= max_bytes {
+            ledger.answer(&command, json);
+        }
+    });
+    if json.len() > max_bytes {
+        return Err(Error::new(
+            "too-large",
+            format!("the report would pass {} MiB; retide run has no such limit", max_bytes >> 20),
+        ));
+    }
     let checkpoint = ledger.write_state(&mut json);
-    Report { json: into_text(json), checkpoint, is_clean: ledger.is_clean }
+    Ok(Report { json: into_text(json), checkpoint, is_clean: ledger.is_clean })
 }
 
 fn into_text(json: Vec<u8>) -> String {

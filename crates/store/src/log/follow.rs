@@ -10,7 +10,9 @@ use crate::backend::Inbox;
 /// A wake-up can be lost, so a follower also looks this often.
 const POLL: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
-const PAGE: usize = 1024;
+const PAGE: u64 = 1024;
+/// About how much a follower holds, since a server may have many.
+const PAGE_BYTES: u64 = 1 << 20;
 
 /// Every entry of a topic after a cursor, once and in order.
 pub struct Follower {
@@ -19,12 +21,20 @@ pub struct Follower {
     ready: VecDeque<Entry>,
     wake_ups: Option<Box<dyn Inbox>>,
     has_failed: bool,
+    page: usize,
 }
 
 impl Topic {
     /// Follows the topic from the cursor `after`. It need not exist yet.
     pub fn follow(&self, after: u64) -> Follower {
-        Follower { topic: self.clone(), cursor: after, ready: VecDeque::new(), wake_ups: None, has_failed: false }
+        Follower {
+            topic: self.clone(),
+            cursor: after,
+            ready: VecDeque::new(),
+            wake_ups: None,
+            has_failed: false,
+            page: 1,
+        }
     }
 }
 
@@ -59,7 +69,8 @@ impl Follower {
     }
 
     async fn fetch_or_wait(&mut self) -> Result<()> {
-        let (info, entries) = self.topic.page(self.cursor, PAGE).await?;
+        let (info, entries) = self.topic.page(self.cursor, self.page).await?;
+        self.page = info.as_ref().map_or(1, |info| (PAGE_BYTES / (info.largest_entry + 1)).clamp(1, PAGE)) as usize;
         (self.topic.pin, self.ready) = (info.map(|info| info.id), entries.into());
         match &mut self.wake_ups {
             _ if !self.ready.is_empty() => {}

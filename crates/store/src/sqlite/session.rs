@@ -78,7 +78,9 @@ impl File {
         connection.set_prepared_statement_cache_capacity(64);
         let file = Self { connection: connection.into(), path, patience, rung: Mutex::default() };
         file.with(|connection| connection.busy_handler(Some(wait_briefly)))?;
-        let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+        // Large pages halve the cost of large entries. A file keeps the size that it was made with.
+        let settings =
+            "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
             PRAGMA journal_size_limit = 67108864";
         file.patiently(|| true, || file.with(|connection| connection.execute_batch(settings))).map(|()| file)
     }

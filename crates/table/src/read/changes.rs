@@ -16,8 +16,10 @@ pub struct Changes {
 impl Table {
     /// The changelog after a version. After 0 it is whole.
     pub async fn changes(&self, after: u64) -> Result<Changes> {
-        let last = self.version().await?;
+        let info = self.info().await?;
+        let last = info.last_seq;
         match after <= last {
+            true if after < info.earliest_cursor() => Err(self.trimmed(info.earliest_cursor())),
             true => Ok(Changes { table: self.clone(), follower: self.0.topic.follow(after), last }),
             false => Err(self.no_version(after, last)),
         }

@@ -128,7 +128,7 @@ impl Piece {
 fn repeated(version: u64, note: &[u8], content: &[u8; 16]) -> Result<Receipt> {
     match postcard::from_bytes::<Answered>(note).ok().filter(|answered| answered.content == *content) {
         Some(Answered { counts, rejects, .. }) => {
-            Ok(Receipt { version, duplicate: true, summary: counts.summary(), rejects })
+            Ok(Receipt { version, duplicate: true, summary: counts.summary(), rejects, reasons: Default::default() })
         }
         None => Err(Error::new(
             "idempotency-conflict",
@@ -242,7 +242,9 @@ impl State {
         for Position { keys, note, .. } in submission.position.iter() {
             commit.notes.extend(keys.iter().map(|key| (*key, ByteBuf::from(note.clone()))));
         }
-        Receipt { version, duplicate: false, summary, rejects }
+        let mut reasons = std::collections::BTreeMap::new();
+        commit.rejects[first..].iter().for_each(|reject| *reasons.entry(reject.reason.clone()).or_default() += 1);
+        Receipt { version, duplicate: false, summary, rejects, reasons }
     }
 
     /// Runs the engine ahead of the log, and fills in the receipts that are missing.

@@ -1,0 +1,88 @@
+//! `retide serve`.
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use retide_formats::Error;
+use retide_pipeline::internal::wall_duration;
+use retide_server::Settings;
+
+use crate::store::{Failure, Place, Retention, print};
+use crate::{Ending, console, interrupt};
+
+const MIN_TOKEN_BYTES: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to listen. Beyond loopback it needs a token. Port 0 takes any that is free.
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7878")]
+    listen: String,
+    #[command(flatten)]
+    store: Place,
+    /// The bearer token that clients must send. Others on this machine can see a flag, so prefer the variable or a file.
+    #[arg(long, value_name = "TOKEN", env = "RETIDE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// A file that has the token.
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// How long a client may take to send a request, or to read on.
+    #[arg(long, value_name = "D", default_value = "30s")]
+    client_timeout: String,
+    /// Log every request, and not only failures.
+    #[arg(long)]
+    log_requests: bool,
+    /// Print the OpenAPI document, and exit.
+    #[arg(long)]
+    openapi: bool,
+    /// Move what is not kept, of every table and topic, to a directory or s3://. Without it, that is deleted.
+    #[arg(long, value_name = "URL", help_heading = "Retention")]
+    archive_to: Option<String>,
+    #[command(flatten, next_help_heading = "Retention")]
+    retention: Retention,
+    /// How often.
+    #[arg(long, value_name = "D", default_value = "1m", help_heading = "Retention")]
+    every: String,
+}
+
+fn token(args: &Args) -> Result<Option<String>, Error> {
+    let filed = args.token_file.as_deref().map(console::read_document).transpose()?;
+    let token =
+        filed.map(|(_, bytes)| String::from_utf8_lossy(&bytes).trim().to_owned()).or_else(|| args.token.clone());
+    match token
+        .as_ref()
+        .is_none_or(|token| token.len() >= MIN_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic()))
+    {
+        true => Ok(token),
+        false => Err(Error::new(
+            "usage",
+            "a token has at least 8 characters of ASCII, and no spaces; openssl rand -hex 32 makes one",
+        )),
+    }
+}
+
+pub async fn execute(args: Args) -> Result<Ending, Failure> {
+    if args.openapi {
+        return print(retide_server::openapi());
+    }
+    let span = |flag, text| {
+        wall_duration(flag, text).map(|span| span.clamp(Duration::from_millis(10), Duration::from_secs(1 << 30)))
+    };
+    let settings = Settings {
+        token: token(&args)?,
+        logs_requests: args.log_requests,
+        client_timeout: span("--client-timeout", &args.client_timeout)?,
+        keep: if args.archive_to.is_some() { Some(args.retention.required()?) } else { args.retention.keep()? },
+        archive_to: args.archive_to,
+        every: span("--every", &args.every)?,
+    };
+    let listener = retide_server::bind(&args.listen, &settings).await?;
+    let (store, is_interrupted) = (args.store.open_to_write().await?, interrupt::flag());
+    let stop = async {
+        while !is_interrupted.load(Ordering::SeqCst) {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    retide_server::serve(listener, store, settings, stop).await;
+    Ok(Ending::Clean)
+}

@@ -1,0 +1,110 @@
+//! What all requests share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use retide_table::{Store, Table};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+
+use crate::Settings;
+use crate::metrics::Metrics;
+use crate::problem::{Problem, Result};
+
+const MAX_REQUESTS: usize = 1024;
+const MAX_BODIES_BYTES: usize = 128 << 20;
+const MAX_SUBSCRIBERS: usize = 256;
+const MAX_REPLAYS: usize = 8;
+
+pub(crate) type Shared = axum::extract::State<Arc<App>>;
+
+pub(crate) struct App {
+    pub store: Store,
+    pub settings: Settings,
+    pub metrics: Metrics,
+    pub requests: Quota,
+    pub body_bytes: Quota,
+    pub subscribers: Quota,
+    /// Replays and explanations, which keep a core busy.
+    pub replays: Quota,
+    pub is_stopping: watch::Sender<bool>,
+    /// Each holds its engine, once it has been written to.
+    tables: Mutex<HashMap<String, Table>>,
+}
+
+/// Something of which only so much may be in use at once. Nobody waits for it.
+pub(crate) struct Quota(Arc<Semaphore>, &'static str);
+
+impl Quota {
+    pub fn take(&self, amount: usize) -> Result<OwnedSemaphorePermit> {
+        let permit = Arc::clone(&self.0).try_acquire_many_owned(amount as u32);
+        permit.map_err(|_| Problem::new("overloaded", format!("the server has too many {}; try again shortly", self.1)))
+    }
+}
+
+impl App {
+    pub fn new(store: Store, settings: Settings) -> Self {
+        let quota = |most, what| Quota(Arc::new(Semaphore::new(most)), what);
+        Self {
+            store,
+            settings,
+            metrics: Metrics::new(),
+            requests: quota(MAX_REQUESTS, "requests under way"),
+            body_bytes: quota(MAX_BODIES_BYTES, "bytes of requests under way"),
+            subscribers: quota(MAX_SUBSCRIBERS, "subscribers"),
+            replays: quota(MAX_REPLAYS, "replays under way"),
+            is_stopping: watch::Sender::new(false),
+            tables: Mutex::default(),
+        }
+    }
+
+    async fn table(&self, name: &str) -> Result<Table> {
+        if let Some(known) = self.tables.lock().get(name) {
+            return Ok(known.clone());
+        }
+        let table = Table::open(&self.store, name).await?;
+        Ok(self.tables.lock().entry(name.into()).or_insert(table).clone())
+    }
+
+    pub fn known_tables(&self) -> Vec<Table> {
+        self.tables.lock().values().cloned().collect()
+    }
+
+    pub fn forget(&self, name: &str) {
+        self.tables.lock().remove(name);
+    }
+
+    /// Runs `work` on a table, and again if another has dropped it and made a new one of its name.
+    pub async fn on_table<T, F>(&self, name: &str, work: impl Fn(Table) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let table = self.table(name).await?;
+        match work(table.clone()).await {
+            Err(problem) if problem.code == "dropped" => {}
+            // The request may be right for the new definition.
+            Err(problem)
+                if problem.status == 400 && table.version().await.is_err_and(|error| error.code() == "dropped") => {}
+            result => return result,
+        }
+        self.forget(name);
+        work(self.table(name).await?).await
+    }
+
+    /// Runs `work` on each table that is there and whole.
+    pub async fn on_tables<T, F>(&self, work: impl Fn(Table) -> F) -> Result<Vec<T>>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let (names, mut results) = (Table::list(&self.store).await?, Vec::new());
+        self.tables.lock().retain(|name, _| names.binary_search(name).is_ok());
+        for name in names {
+            match self.on_table(&name, &work).await {
+                Ok(result) => results.push(result),
+                Err(problem) if problem.status == 503 => return Err(problem),
+                Err(problem) => crate::log::problem("table-skipped", &problem),
+            }
+        }
+        Ok(results)
+    }
+}

@@ -1,0 +1,54 @@
+//! Server-sent events. Each is fetched only once the last was written, so a slow reader piles nothing up.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::http::{HeaderMap, header};
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+
+use crate::app::App;
+use crate::problem::{Problem, Result};
+
+pub(crate) const MEDIA_TYPE: &str = "text/event-stream";
+
+pub(crate) trait Feed: Send + 'static {
+    fn next(&mut self) -> impl Future<Output = Result<Event>> + Send;
+}
+
+pub(crate) fn is_wanted(headers: &HeaderMap) -> bool {
+    headers
+        .get(header::ACCEPT)
+        .and_then(|accept| accept.to_str().ok())
+        .is_some_and(|accept| accept.contains(MEDIA_TYPE))
+}
+
+pub(crate) fn last_id(headers: &HeaderMap) -> Result<Option<u64>> {
+    let id = headers
+        .get("last-event-id")
+        .filter(|id| !id.is_empty())
+        .map(|id| id.to_str().ok().and_then(|id| id.parse().ok()));
+    id.map(|id| id.ok_or_else(|| Problem::invalid("Last-Event-ID must be the id of an event"))).transpose()
+}
+
+pub(crate) fn numbered(id: u64, json: String) -> Event {
+    Event::default().id(id.to_string()).data(json)
+}
+
+/// It waits out an outage of the store. Any other error is its last event.
+pub(crate) fn respond(app: &App, feed: impl Feed) -> Result<Response> {
+    let (permit, mut is_stopping) = (app.subscribers.take(1)?, app.is_stopping.subscribe());
+    let events = stream::unfold(Some((feed, permit, app.metrics.subscriber())), |state| async move {
+        let mut state = state?;
+        loop {
+            match state.0.next().await {
+                Ok(event) => return Some((event, Some(state))),
+                Err(problem) if problem.status == 503 => tokio::time::sleep(Duration::from_millis(200)).await,
+                Err(problem) => return Some((Event::default().event("problem").data(problem.json()), None)),
+            }
+        }
+    });
+    let events = events.map(Ok::<_, Infallible>).take_until(async move { drop(is_stopping.wait_for(|is| *is).await) });
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
+}

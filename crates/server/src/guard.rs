@@ -1,0 +1,119 @@
+//! What every request passes: who may ask, how much, and the record of it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderMap, HeaderValue, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
+use serde_json::json;
+use subtle::ConstantTimeEq;
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::app::{App, Shared};
+use crate::problem::{Problem, Result};
+
+pub(crate) const MAX_BODY_BYTES: usize = 16 << 20;
+
+fn is_loopback(host: &str) -> bool {
+    let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
+    name.eq_ignore_ascii_case("localhost")
+        || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+fn admit(app: &App, headers: &HeaderMap, route: &str) -> Result<()> {
+    let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
+    let Some(token) = &app.settings.token else {
+        // A page elsewhere can make a browser send requests here, even under its own name.
+        let host = text(header::HOST).filter(|host| is_loopback(host));
+        return match host.is_some() && text(header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == host)
+        {
+            true => Ok(()),
+            false => Err(Problem::new(
+                "forbidden",
+                "the Host or Origin is foreign; start the server with a token to serve others",
+            )),
+        };
+    };
+    let given = text(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+    let is_right = |(scheme, given): (&str, &str)| {
+        scheme.eq_ignore_ascii_case("bearer") && given.trim().as_bytes().ct_eq(token.as_bytes()).into()
+    };
+    match crate::site::is_public(route) || given.is_some_and(is_right) {
+        true => Ok(()),
+        false => Err(Problem::new("unauthorized", "send the server's token, as Authorization: Bearer TOKEN")),
+    }
+}
+
+/// Bytes count against the quota as they arrive, so a length that lies holds none of it.
+async fn receive(app: &App, body: Body) -> Result<(Vec<u8>, OwnedSemaphorePermit)> {
+    let too_large = || Problem::new("too-large", "a body is at most 16 MiB; split it");
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    let (mut frames, mut bytes, mut held) = (body.into_data_stream(), Vec::new(), app.body_bytes.take(0)?);
+    while let Some(frame) = frames.next().await {
+        let frame = frame.map_err(|_| Problem::new("malformed", "the body was cut off"))?;
+        if bytes.len() + frame.len() > MAX_BODY_BYTES {
+            return Err(too_large());
+        }
+        held.merge(app.body_bytes.take(frame.len())?);
+        bytes.extend_from_slice(&frame);
+    }
+    Ok((bytes, held))
+}
+
+async fn answer(app: &Arc<App>, request: Request, next: Next, route: &str) -> Result<Response> {
+    admit(app, request.headers(), route)?;
+    let (_turn, (parts, body)) = (app.requests.take(usize::from(route != "/healthz"))?, request.into_parts());
+    let received = tokio::time::timeout(app.settings.client_timeout, receive(app, body)).await;
+    let (bytes, _held) = received.map_err(|_| Problem::new("slow-client", "the body did not arrive in time"))??;
+    let response = next.run(Request::from_parts(parts, bytes.into())).await;
+    // The router's own refusals are plain text.
+    let problem = match response.status().as_u16() {
+        _ if response.extensions().get::<Problem>().is_some() => return Ok(response),
+        400 => Problem::invalid("a part of the path is not UTF-8"),
+        404 => Problem::new("not-found", "there is no such route; /openapi.json lists them"),
+        405 => Problem::new("method-not-allowed", "this route does not take that method"),
+        _ => return Ok(response),
+    };
+    let mut refusal = problem.into_response();
+    refusal.headers_mut().extend(response.headers().get(header::ALLOW).map(|allowed| (header::ALLOW, allowed.clone())));
+    Ok(refusal)
+}
+
+pub(crate) async fn guard(State(app): Shared, request: Request, next: Next) -> Response {
+    let (began, method, matched) =
+        (Instant::now(), request.method().clone(), request.extensions().get::<MatchedPath>().cloned());
+    let route = matched.as_ref().map_or("", MatchedPath::as_str);
+    let mut response = answer(&app, request, next, route).await.into_response();
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+
+    let (status, problem) = (response.status().as_u16(), response.extensions().get::<Problem>());
+    app.metrics.answered(route, status);
+    if app.settings.logs_requests
+        || problem.is_some_and(|problem| problem.status >= 500 || matches!(problem.status, 401 | 403))
+    {
+        // A client's mistake is described in its own words, which may be private.
+        let (code, detail) =
+            (problem.map(|problem| problem.code), problem.filter(|_| status >= 500).map(|problem| &problem.detail));
+        let (method, ms) = (method.as_str(), began.elapsed().as_micros() as f64 / 1000.0);
+        let level = if status >= 500 {
+            "error"
+        } else if status >= 400 {
+            "warn"
+        } else {
+            "info"
+        };
+        crate::log::write(
+            level,
+            "request",
+            json!({"method": method, "route": route, "status": status, "ms": ms, "code": code, "detail": detail}),
+        );
+    }
+    response
+}

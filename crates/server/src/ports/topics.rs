@@ -1,0 +1,219 @@
+//! The event log.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::sse::Event;
+use axum::response::{IntoResponse, Response};
+use retide_store::log::{self, Follower, Keep};
+use retide_table::internal::PREFIX;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::{answers, missing, requests};
+use crate::app::{App, Shared};
+use crate::events::{self, Feed};
+use crate::problem::{Problem, Result};
+use crate::wire::{self, Given, Payload, Query, timestamp, wall_time};
+
+requests! {
+    pub(crate) struct Append {
+        entries: Vec<Payload>,
+        /// Appends only if the topic ends at this seq.
+        after: Option<u64>,
+    }
+
+    /// One of the two.
+    pub(crate) struct Retention {
+        keep: Option<u64>,
+        older_than_ms: Option<u64>,
+    }
+
+    #[derive(serde::Serialize)]
+    pub(crate) struct Cursor {
+        seq: u64,
+    }
+}
+
+answers! {
+    pub(crate) struct Archive {
+        location: String,
+        through: u64,
+    }
+
+    pub(crate) struct Topic {
+        topic: String,
+        last_seq: u64,
+        /// Entries through this seq have left the live store.
+        floor: u64,
+        archive: Option<Archive>,
+    }
+
+    pub(crate) struct Topics {
+        topics: Vec<String>,
+    }
+
+    pub(crate) struct Appended {
+        last_seq: u64,
+    }
+
+    pub(crate) struct Entry {
+        seq: u64,
+        created_at: String,
+        payload: Payload,
+    }
+
+    pub(crate) struct Entries {
+        entries: Vec<Entry>,
+    }
+}
+
+impl From<log::Entry> for Entry {
+    fn from(entry: log::Entry) -> Self {
+        Self {
+            seq: entry.seq,
+            created_at: timestamp(entry.created_at.saturating_mul(1000)),
+            payload: Payload::of(entry.payload),
+        }
+    }
+}
+
+pub(crate) async fn users_topics(app: &App) -> Result<Vec<String>> {
+    Ok(app.store.topics().await?.into_iter().filter(|name| !name.starts_with(PREFIX)).collect())
+}
+
+fn open(app: &App, name: &str) -> Result<log::Topic> {
+    match name.starts_with(PREFIX) {
+        true => Err(Problem::invalid(format!("topics that start with {PREFIX:?} belong to tables; use /v1/tables"))),
+        false => Ok(app.store.topic(name)),
+    }
+}
+
+async fn describe(topic: log::Topic) -> Result<Json<Topic>> {
+    let info = topic.info().await?.ok_or_else(|| missing("topic", topic.name()))?;
+    let archive = info.archive.map(|archive| Archive { location: archive.location, through: archive.through });
+    Ok(Json(Topic { topic: topic.name().into(), last_seq: info.last_seq, floor: info.floor, archive }))
+}
+
+/// The names of the topics.
+#[utoipa::path(get, path = "/v1/topics", tag = "log", responses((status = 200, body = Topics)))]
+pub(crate) async fn list_topics(State(app): Shared) -> Result<Json<Topics>> {
+    Ok(Json(Topics { topics: users_topics(&app).await? }))
+}
+
+/// A topic's last seq, floor and archive.
+#[utoipa::path(get, path = "/v1/topics/{name}", tag = "log", responses((status = 200, body = Topic)))]
+pub(crate) async fn get_topic(State(app): Shared, Path(name): Path<String>) -> Result<Json<Topic>> {
+    describe(open(&app, &name)?).await
+}
+
+/// Deletes a topic and its cursors.
+#[utoipa::path(delete, path = "/v1/topics/{name}", tag = "log", responses((status = 204)))]
+pub(crate) async fn drop_topic(State(app): Shared, Path(name): Path<String>) -> Result<StatusCode> {
+    if open(&app, &name)?.drop().await? { Ok(StatusCode::NO_CONTENT) } else { Err(missing("topic", &name)) }
+}
+
+/// Appends all the entries or none. The first append creates the topic.
+#[utoipa::path(post, path = "/v1/topics/{name}/entries", tag = "log", request_body = Append, responses((status = 200, body = Appended)))]
+pub(crate) async fn append_entries(
+    State(app): Shared,
+    Path(name): Path<String>,
+    Given(append): Given<Append>,
+) -> Result<Json<Appended>> {
+    let (topic, entries) =
+        (open(&app, &name)?, append.entries.into_iter().map(Payload::bytes).collect::<Result<Vec<_>>>()?);
+    let last_seq = if let Some(after) = append.after {
+        topic.append_after(after, &entries).await
+    } else {
+        topic.append(&entries).await
+    };
+    Ok(Json(Appended { last_seq: last_seq? }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Reading {
+    /// Start after this seq. The default is 0.
+    after: Option<u64>,
+    /// Start at this time, which is included.
+    since: Option<String>,
+    /// For a page: stop at this time, which is included.
+    until: Option<String>,
+    /// For a page: from 1 to 10,000. The default is 1,000.
+    limit: Option<usize>,
+}
+
+/// With the earliest time wanted.
+impl Feed for (Follower, i64) {
+    async fn next(&mut self) -> Result<Event> {
+        loop {
+            let entry = self.0.next().await?;
+            if entry.created_at >= self.1 {
+                return Ok(events::numbered(entry.seq, serde_json::to_string(&Entry::from(entry)).unwrap_or_default()));
+            }
+        }
+    }
+}
+
+/// Entries: a page, which is empty at the end, or with `Accept: text/event-stream` an event for each.
+#[utoipa::path(
+    get, path = "/v1/topics/{name}/entries", tag = "log",
+    params(Reading, ("Last-Event-ID" = Option<u64>, Header, description = "Resumes after this seq.")),
+    responses((status = 200, content((Entries = "application/json"), (Entry = "text/event-stream")))),
+)]
+pub(crate) async fn read_entries(
+    State(app): Shared,
+    Path(name): Path<String>,
+    Query(reading): Query<Reading>,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let bound = |name, text: Option<String>| text.map(|text| wall_time(name, &text)).transpose();
+    let since = bound("since", reading.since)?.map(|micros| (micros + 999).div_euclid(1000));
+    let (topic, until) =
+        (open(&app, &name)?, bound("until", reading.until)?.map_or(i64::MAX, |micros| micros.div_euclid(1000)));
+    let after = match (events::last_id(&headers)?.or(reading.after), since) {
+        (None, Some(since)) => topic.seek(since).await?,
+        (after, _) => after.unwrap_or(0),
+    };
+    let (since, is_pushed) = (since.unwrap_or(i64::MIN), events::is_wanted(&headers));
+    // For events, this only refuses a bad cursor while a status can still say so.
+    let entries = topic.read_some(after, if is_pushed { 0 } else { wire::limit(reading.limit)? }).await?;
+    if is_pushed {
+        return events::respond(&app, (topic.follow(after), since));
+    }
+    let entries = entries.into_iter().filter(|entry| (since..=until).contains(&entry.created_at));
+    Ok(Json(Entries { entries: entries.map(Into::into).collect() }).into_response())
+}
+
+/// Deletes old entries. A topic that has an archive loses only what is archived.
+#[utoipa::path(post, path = "/v1/topics/{name}/trim", tag = "log", request_body = Retention, responses((status = 200, body = Topic)))]
+pub(crate) async fn trim_topic(
+    State(app): Shared,
+    Path(name): Path<String>,
+    Given(retention): Given<Retention>,
+) -> Result<Json<Topic>> {
+    let keep = retention.keep.map(Keep::Last).xor(wire::ttl(retention.older_than_ms).map(Keep::Within));
+    let topic = open(&app, &name)?;
+    topic.trim(keep.ok_or_else(|| Problem::invalid("give one of keep and older_than_ms"))?).await?;
+    describe(topic).await
+}
+
+/// The seq that was saved under a name, or 0.
+#[utoipa::path(get, path = "/v1/topics/{name}/cursors/{cursor}", tag = "log", responses((status = 200, body = Cursor)))]
+pub(crate) async fn get_cursor(
+    State(app): Shared,
+    Path((name, cursor)): Path<(String, String)>,
+) -> Result<Json<Cursor>> {
+    Ok(Json(Cursor { seq: open(&app, &name)?.cursor(&cursor).await? }))
+}
+
+/// Saves a seq under a name.
+#[utoipa::path(put, path = "/v1/topics/{name}/cursors/{cursor}", tag = "log", request_body = Cursor, responses((status = 204)))]
+pub(crate) async fn save_cursor(
+    State(app): Shared,
+    Path((name, cursor)): Path<(String, String)>,
+    Given(saved): Given<Cursor>,
+) -> Result<StatusCode> {
+    Ok(open(&app, &name)?.save_cursor(&cursor, saved.seq).await.map(|()| StatusCode::NO_CONTENT)?)
+}

@@ -1,0 +1,90 @@
+//! Errors, as RFC 9457 spells them.
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use crate::tables::shapes::Receipt;
+
+pub(crate) type Result<T, E = Problem> = std::result::Result<T, E>;
+
+pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
+
+/// A request that failed.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub(crate) struct Problem {
+    pub status: u16,
+    title: &'static str,
+    /// A stable name for the kind of error.
+    pub code: &'static str,
+    /// The place, the cause and the remedy.
+    pub detail: String,
+    /// Of a transaction that was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Receipt>)]
+    pub receipt: Option<Box<RawValue>>,
+}
+
+fn status(code: &str) -> u16 {
+    match code {
+        "unauthorized" => 401,
+        "forbidden" => 403,
+        "not-found" => 404,
+        "method-not-allowed" => 405,
+        "slow-client" => 408,
+        "conflict" | "exists" | "idempotency-conflict" | "operation-conflict" => 409,
+        "backwards" | "overflow" | "restoring" | "beyond-end" | "dropped" | "codec" => 409,
+        "trimmed" => 410,
+        "too-large" => 413,
+        "refused" => 422,
+        "overloaded" => 429,
+        "backend" | "denied" | "damaged" | "damaged-segment" | "corrupt-state" | "newer-format" | "internal" => 500,
+        "unsupported" => 501,
+        "unavailable" | "timeout" => 503,
+        _ => 400,
+    }
+}
+
+impl Problem {
+    pub fn new(code: &'static str, detail: impl Into<String>) -> Self {
+        let status = status(code);
+        let title = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or_default();
+        Self { status, title, code, detail: detail.into(), receipt: None }
+    }
+
+    pub fn invalid(detail: impl Into<String>) -> Self {
+        Self::new("invalid", detail)
+    }
+
+    pub fn json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], self.json()).into_response();
+        let advice = match self.status {
+            401 => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            429 | 503 => Some((header::RETRY_AFTER, "1")),
+            _ => None,
+        };
+        response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+macro_rules! from_errors {
+    ($($source:ty),+) => {$(
+        impl From<$source> for Problem {
+            fn from(error: $source) -> Self {
+                Self::new(error.code(), error.to_string())
+            }
+        }
+    )+};
+}
+from_errors!(retide_formats::Error, retide_store::Error, retide_table::Error);

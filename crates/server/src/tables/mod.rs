@@ -1,0 +1,138 @@
+//! The routes that define tables and write to them.
+
+pub(crate) mod reads;
+pub(crate) mod shapes;
+
+use std::time::Instant;
+
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::Response;
+use retide_pipeline::InputFormat;
+use retide_table::internal::Json;
+use retide_table::{InputOptions, Job, Post, Table};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::app::Shared;
+use crate::problem::{Problem, Result};
+use crate::wire::{Given, Query, spelled};
+
+async fn status(table: Table) -> Result<String> {
+    Ok(Json::new(&table).status(&table.status().await?))
+}
+
+/// The status of every table.
+#[utoipa::path(get, path = "/v1/tables", tag = "tables", responses((status = 200, body = shapes::Tables)))]
+pub(crate) async fn list_tables(State(app): Shared) -> Result<Response> {
+    Ok(spelled(format!(r#"{{"tables":[{}]}}"#, app.on_tables(status).await?.join(","))))
+}
+
+/// Creates a table. Again with the same job it does nothing, and with another it is a conflict.
+#[utoipa::path(put, path = "/v1/tables/{name}", tag = "tables", request_body = shapes::Job, responses((status = 200, body = shapes::Status)))]
+pub(crate) async fn create_table(
+    State(app): Shared,
+    Path(name): Path<String>,
+    Given(job): Given<Job>,
+) -> Result<Response> {
+    Table::create(&app.store, &name, &job).await?;
+    app.on_table(&name, status).await.map(spelled)
+}
+
+/// A table's definition and status.
+#[utoipa::path(get, path = "/v1/tables/{name}", tag = "tables", responses((status = 200, body = shapes::Status)))]
+pub(crate) async fn get_table(State(app): Shared, Path(name): Path<String>) -> Result<Response> {
+    app.on_table(&name, status).await.map(spelled)
+}
+
+/// Deletes a table. Its archived segments stay where they are.
+#[utoipa::path(delete, path = "/v1/tables/{name}", tag = "tables", responses((status = 204)))]
+pub(crate) async fn drop_table(State(app): Shared, Path(name): Path<String>) -> Result<StatusCode> {
+    let existed = Table::drop(&app.store, &name).await?;
+    app.forget(&name);
+    if existed {
+        Ok(StatusCode::NO_CONTENT)
+    } else {
+        Err(Problem::new("not-found", format!("there is no table {name:?}")))
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Posting {
+    /// Makes the body one transaction. If any record is refused, all are, with status 422.
+    atomic: Option<bool>,
+}
+
+/// The kind of JSON is told from the body, since clients call all of them `application/json`.
+fn format(headers: &HeaderMap) -> Option<InputFormat> {
+    match headers.get(header::CONTENT_TYPE)?.to_str().ok()?.split(';').next()?.trim() {
+        "text/csv" => Some(InputFormat::Csv),
+        "text/tab-separated-values" => Some(InputFormat::Tsv),
+        _ => None,
+    }
+}
+
+/// Commits records: NDJSON, a JSON array or CSV. The answer comes once they are durable.
+#[utoipa::path(
+    post, path = "/v1/tables/{name}/events", tag = "tables",
+    params(Posting, ("Idempotency-Key" = Option<String>, Header, description = "Makes a retry a duplicate, and other content a conflict.")),
+    request_body(content((Vec<shapes::Row> = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"))),
+    responses((status = 200, body = shapes::Receipt)),
+)]
+pub(crate) async fn post_events(
+    State(app): Shared,
+    Path(name): Path<String>,
+    Query(posting): Query<Posting>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Response> {
+    let (began, is_atomic, format) = (Instant::now(), posting.atomic.unwrap_or(false), format(&headers));
+    let key = headers.get("idempotency-key").filter(|key| !key.is_empty());
+    let mut input = InputOptions::default();
+    input.input_format = format;
+    let post = &key.into_iter().fold(Post::new(body).atomic(is_atomic).input(input), Post::idempotency_key);
+    let commit = |table: Table| async move { Ok((table.post(post.clone()).await?, table)) };
+    let (receipt, table) = app.on_table(&name, commit).await?;
+    if !receipt.duplicate {
+        app.metrics.committed(&name, &receipt, began.elapsed());
+    }
+    let json = Json::new(&table).receipt(&receipt);
+    let Some(culprit) = receipt.rejects.first().filter(|_| is_atomic) else { return Ok(spelled(json)) };
+    let mut problem = Problem::new("refused", format!("the transaction was refused: {culprit}"));
+    problem.receipt = serde_json::value::RawValue::from_string(json).ok();
+    Err(problem)
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Advance {
+    #[schema(value_type = shapes::Time)]
+    to: Value,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Version {
+    version: u64,
+}
+
+/// Moves the watermark, to close a period.
+#[utoipa::path(post, path = "/v1/tables/{name}/watermark", tag = "tables", request_body = Advance, responses((status = 200, body = Version)))]
+pub(crate) async fn advance_watermark(
+    State(app): Shared,
+    Path(name): Path<String>,
+    Given(advance): Given<Advance>,
+) -> Result<axum::Json<Version>> {
+    let to = &advance.to.as_str().map_or_else(|| advance.to.to_string(), Into::into);
+    let advance = |table: Table| async move {
+        let time = if to == "end" { retide_core::Time::MAX } else { table.parse_time("to", to)? };
+        // In a task of its own, so that a client that leaves does not cost the engine a recovery.
+        Ok(tokio::spawn(async move { table.advance(time).await })
+            .await
+            .map_err(|_| Problem::new("internal", "the commit failed"))??)
+    };
+    Ok(axum::Json(Version { version: app.on_table(&name, advance).await? }))
+}

@@ -1,0 +1,40 @@
+//! The lab's page, and the three things that it asks of the engine, whether that is on a server or in wasm.
+//! None of this crate is public API.
+
+mod import;
+
+pub use import::{Columns, import};
+use retide_formats::{Error, changelog};
+
+const MAX_REQUEST_BYTES: usize = 4 << 20;
+const MAX_REPORT_BYTES: usize = 64 << 20;
+
+macro_rules! files {
+    ($($media_type:literal: $($name:literal),+;)+) => {&[
+        ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
+        $($((concat!("/", $name), $media_type, include_str!(concat!("../page/", $name))),)+)+
+    ]};
+}
+
+/// Each file's path, media type and content.
+pub const FILES: &[(&str, &str, &str)] = files! {
+    "text/css; charset=utf-8": "lab.css";
+    "image/svg+xml": "icon.svg";
+    "application/json": "scenarios.json";
+    "text/javascript; charset=utf-8": "main.js", "backend.js", "dom.js", "files.js", "live.js", "panels.js", "timeline.js";
+};
+
+/// Runs a request of the command protocol, or resumes a checkpoint, within limits on its size and its report's.
+pub fn replay(request: &[u8]) -> Result<String, Error> {
+    if request.len() > MAX_REQUEST_BYTES {
+        return Err(Error::new("too-large", "a request here is at most 4 MiB; retide run takes more"));
+    }
+    retide_formats::protocol::replay_within(request, MAX_REPORT_BYTES).map(|report| report.json().into())
+}
+
+/// Folds steps, one a line, through a `View`.
+pub fn check(steps: &[u8]) -> Result<String, Error> {
+    let verdict = changelog::verify(steps, None)?;
+    let fault = verdict.fault.map(|fault| fault.to_string());
+    Ok(serde_json::json!({"fault": fault, "version": verdict.version, "rows": verdict.rows}).to_string())
+}
