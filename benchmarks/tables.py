@@ -20,7 +20,9 @@ JOB += " --lateness 2m"
 def run(command: str, stdin: str = "") -> tuple[float, float]:
     """The seconds that it took, and its peak memory in MB."""
     began = time.perf_counter()
-    process = subprocess.Popen(command.split(), stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    process = subprocess.Popen(
+        command.split(), stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
     assert process.stdin and process.stderr
     process.stdin.write(stdin.encode())
     process.stdin.close()
