@@ -19,7 +19,7 @@ enum Call {
     Check,
     Import { columns: retide_lab::Columns },
     Decide { stored: Option<(String, f64)>, incoming: (String, f64) },
-    NewEngine { settings: Settings, seed: u32, restores: bool },
+    NewEngine { settings: Box<Settings>, seed: u32, restores: bool },
     NewView,
     NewStream,
     Free { handle: u32 },

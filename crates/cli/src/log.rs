@@ -6,6 +6,7 @@ use base64::Engine;
 use retide_formats::Error;
 use retide_formats::internal::{Clock, write_json_string};
 use retide_store::log::{Entry, Topic};
+use retide_table::internal::PREFIX;
 
 use crate::store::{Failure, Outage, Place, Retention, print, string, utc, wall_time};
 use crate::{Ending, console};
@@ -162,6 +163,18 @@ async fn describe(topic: &Topic) -> Result<Ending, Failure> {
 }
 
 pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure> {
+    if let Command::Append { topic }
+    | Command::Archive { topic, .. }
+    | Command::Trim { topic, .. }
+    | Command::Drop { topic } = &command
+        && topic.starts_with(PREFIX)
+    {
+        return Err(Error::new(
+            "invalid",
+            format!("topics that start with {PREFIX:?} belong to tables; use retide table"),
+        )
+        .into());
+    }
     match command {
         Command::Append { topic } => {
             let mut appended = 0;
@@ -185,7 +198,7 @@ pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure>
         }
         Command::Topics => {
             let store = place.open_to_read(false).await?;
-            for name in store.topics().await? {
+            for name in store.topics().await?.into_iter().filter(|name| !name.starts_with(PREFIX)) {
                 describe(&store.topic(&name)).await.or_else(|failure| match failure.0.code() {
                     "not-found" => Ok(Ending::Clean),
                     _ => Err(failure),

@@ -5,7 +5,7 @@ use retide_formats::Error;
 use retide_formats::internal::{Clock, TimeReader};
 use retide_pipeline::internal::wall_duration;
 use retide_store::Store;
-use retide_store::internal::missing_file;
+use retide_store::internal::{file_of, missing_file};
 use retide_store::log::Keep;
 
 use crate::{Ending, console};
@@ -48,6 +48,17 @@ impl From<retide_table::Error> for Failure {
 }
 
 impl Place {
+    /// Refuses an output that would replace the store.
+    pub fn spare(&self, output: Option<&std::path::Path>) -> Result<(), Error> {
+        let file = file_of(&self.url).and_then(|file| std::fs::canonicalize(file).ok());
+        match output.filter(|output| file.is_some() && output.canonicalize().ok() == file) {
+            Some(output) => {
+                Err(Error::new("usage", format!("{} is the store itself; name another file", output.display())))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// It also frees what has expired, since no command stays long enough for the store to do so.
     pub async fn open_to_write(&self) -> Result<Store, Failure> {
         crate::interrupt::survive_file_size_limit();
@@ -68,8 +79,8 @@ pub fn block_on(command: impl Future<Output = Result<Ending, Failure>>) -> Resul
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Error::new("threads", format!("cannot start threads: {error}")))?;
     let result = runtime.block_on(command);
-    // A read of standard input may still be waiting.
-    runtime.shutdown_background();
+    // This closes a SQLite store, which moves its write-ahead log into its file.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(10));
     result.map_err(|Failure(error)| error)
 }
 

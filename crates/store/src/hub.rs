@@ -16,8 +16,10 @@ pub(crate) const BACKLOG: usize = 1024;
 /// The position of a message from a backend that does not number them.
 pub(crate) const UNNUMBERED: u64 = u64::MAX;
 
+type Channel = Sender<(u64, Received)>;
+
 #[derive(Default)]
-pub(crate) struct Hub(Mutex<HashMap<String, Sender<(u64, Received)>, RandomState>>);
+pub(crate) struct Hub(Mutex<HashMap<String, Channel, RandomState>>);
 
 pub(crate) struct Listener {
     hub: Arc<Hub>,

@@ -62,5 +62,5 @@ pub mod internal {
     pub use crate::redis::stream::*;
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub use crate::sql::{Database, Dialect, Param, Row, Transaction};
-    pub use crate::url::{missing_file, without_secrets};
+    pub use crate::url::{file_of, missing_file, without_secrets};
 }

@@ -87,9 +87,14 @@ pub fn without_secrets(text: &str) -> String {
     }
 }
 
+/// The SQLite file that `url` names.
+pub fn file_of(url: &str) -> Option<String> {
+    Url::parse(url).path()
+}
+
 /// The SQLite file that opening `url` would create.
 pub fn missing_file(url: &str) -> Option<String> {
-    Url::parse(url).path().filter(|path| !path.is_empty() && matches!(Path::new(path).try_exists(), Ok(false)))
+    file_of(url).filter(|path| !path.is_empty() && matches!(Path::new(path).try_exists(), Ok(false)))
 }
 
 #[cfg(test)]

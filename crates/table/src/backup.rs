@@ -22,11 +22,11 @@ const BATCH_ITEMS: usize = 5000;
 
 #[derive(Serialize, Deserialize)]
 enum Frame {
-    /// `base` is the version of the snapshot that stands for a trimmed history, or 0.
+    /// The history through the version `floor` was trimmed.
     Head {
         name: String,
         definition: Definition,
-        base: u64,
+        floor: u64,
     },
     /// Its key has no topic id.
     Record(ByteBuf, ByteBuf),
@@ -94,11 +94,10 @@ impl Table {
                 .and_then(|()| file.write_all(&bytes))
                 .map_err(unwritable)
         };
-        let state = State::earliest(self).await?;
-        let base = state.standing.version;
-        write(Frame::Head { name: self.name().into(), definition: self.0.compiled.definition.clone(), base })?;
+        let (floor, state) = (self.info().await?.earliest_cursor(), State::earliest(self).await?);
+        write(Frame::Head { name: self.name().into(), definition: self.0.compiled.definition.clone(), floor })?;
         // A whole log gives everything else again.
-        if base > 0 {
+        if floor > 0 {
             for letter in [BY_END, BY_KEY, NOTES, REJECTS] {
                 let (mut from, to) = (shelf.key(letter, &[]), shelf.key_after(letter, &[]));
                 while let page @ [_, ..] = &shelf.page(&mut from, &to, 64).await?[..] {
@@ -111,7 +110,7 @@ impl Table {
             write(Frame::Snapshot(state.standing.clone(), busy(true, || state.journal.snapshot())?.into()))?;
         }
         let last = self.version().await?;
-        let mut commits = self.commits(base.saturating_sub(1), last);
+        let mut commits = self.commits(floor, last);
         while let Some(entry) = commits.next_entry().await? {
             self.open_entry(&entry)?;
             write(Frame::Entry(entry.payload.into()))?;
@@ -133,11 +132,11 @@ impl Table {
             }
         })?;
         let mut frames = Frames::open(path.as_ref())?;
-        let Frame::Head { name: old_name, definition, base } = frames.next()? else {
+        let Frame::Head { name: old_name, definition, floor } = frames.next()? else {
             return Err(frames.fault(Fault::Damaged));
         };
         let name = name.unwrap_or(&old_name);
-        let (topic, marker) = (store.topic(&topic_name(name)?), envelope::encode(&(definition.uid, base, last)));
+        let (topic, marker) = (store.topic(&topic_name(name)?), envelope::encode(&(definition.uid, floor, last)));
         let records = store.records(topic.name());
         let mut held = match topic.info().await? {
             None => records.put(&[(RESTORING, &marker)]).await.map(|()| 0)?,
@@ -150,11 +149,10 @@ impl Table {
             }
         };
         // A topic starts at 1, so the versions that were trimmed are held open by empty entries.
-        while held + 1 < base {
-            held =
-                topic.append_after(held, &vec![b""; (base - 1 - held).min(10 * BATCH_ITEMS as u64) as usize]).await?;
+        while held < floor {
+            held = topic.append_after(held, &vec![b""; (floor - held).min(10 * BATCH_ITEMS as u64) as usize]).await?;
         }
-        let (mut version, mut entries, mut bytes) = (base.saturating_sub(1), Vec::new(), 0);
+        let (mut version, mut entries, mut bytes) = (floor, Vec::new(), 0);
         loop {
             let frame = frames.next()?;
             if let Frame::Entry(entry) = &frame {
@@ -171,7 +169,7 @@ impl Table {
                 break;
             }
         }
-        topic.trim(Keep::After(base.saturating_sub(1))).await?;
+        topic.trim(Keep::After(floor)).await?;
 
         let topic_id = topic.info().await?.unwrap_or_default().id;
         let table = Self::on(store, Shelf { records, topic_id, table: name.into() }, definition)?;
@@ -194,6 +192,7 @@ impl Table {
                 }
                 Frame::Snapshot(standing, bytes) => {
                     shelf.put(&records).await?;
+                    shelf.put_image(Image::Spare, &standing, &bytes).await?;
                     return shelf.put_image(Image::Engine, &standing, &bytes).await;
                 }
                 _ => return Ok(()),

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use retide_core::internal::encode_row;
+use retide_core::internal::{decode_rows, encode_row};
 use retide_core::{Delta, Phase, Row, Time};
 use retide_store::Record;
 use serde_bytes::{ByteBuf, Bytes};
 
 use crate::commit::{Commit, NoteKey, Reject};
+use crate::envelope::Fault;
 use crate::shelf::{BY_END, BY_KEY, NOTES, REJECTS, Shelf, bucket, halves, sortable};
 
 /// A block is closed once it has this many bytes.
 const BLOCK_BYTES: usize = 64 << 10;
-/// Leaves a reject that is nearly as large as a record may be room in its block.
-const MAX_REJECT_BYTES: usize = 15 << 20;
+/// A block that one huge row makes larger than this goes on in the next record.
+const PART_BYTES: usize = 4 << 20;
 
 /// Encoded rows, with the end of the last.
 type Blocks = Vec<(Time, Vec<u8>)>;
@@ -42,10 +43,22 @@ fn add(blocks: &mut Blocks, end: Time, row: &[u8]) {
     }
 }
 
-/// Cuts the record of a reject that would not fit a block.
-pub(crate) fn fitted(mut record: String) -> String {
-    record.truncate(record.floor_char_boundary(MAX_REJECT_BYTES));
-    record
+/// Reads the records of final rows, in order.
+#[derive(Default)]
+pub(crate) struct BlockReader(Vec<u8>);
+
+impl BlockReader {
+    /// It gives no rows until their block is whole.
+    pub fn read(&mut self, shelf: &Shelf, record: &Record) -> crate::Result<Vec<Row>> {
+        let (bytes, goes_on): (ByteBuf, bool) = shelf.open(record)?;
+        self.0.extend_from_slice(&bytes);
+        let whole = if goes_on { Vec::new() } else { std::mem::take(&mut self.0) };
+        decode_rows(&whole).ok_or_else(|| shelf.fault(Fault::Damaged, &record.0))
+    }
+
+    pub fn is_between_blocks(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 impl Pending {
@@ -70,12 +83,12 @@ impl Pending {
         let mut records = Vec::new();
         let by_bucket = self.by_bucket.into_iter().map(|(bucket, blocks)| (BY_KEY, vec![bucket], blocks));
         for (letter, prefix, blocks) in by_bucket.chain([(BY_END, Vec::new(), self.by_end)]) {
-            for (nth, (end, bytes)) in (0..).zip(blocks) {
-                records.push(shelf.block(
-                    letter,
-                    &[&prefix[..], &[sortable(end), version, nth]].concat(),
-                    &Bytes::new(&bytes),
-                ));
+            let mut numbers = 0..;
+            for (end, bytes) in blocks {
+                for (at, part) in (1..).zip(bytes.chunks(PART_BYTES)) {
+                    let place = [&prefix[..], &[sortable(end), version, numbers.next().unwrap_or_default()]].concat();
+                    records.push(shelf.block(letter, &place, &(Bytes::new(part), at * PART_BYTES < bytes.len())));
+                }
             }
         }
         for (key, (noted_at, note)) in self.notes {
@@ -84,7 +97,7 @@ impl Pending {
         }
         let mut bytes = 0;
         let closes_block = |reject: &Reject| {
-            bytes += reject.record.len() + reject.message.len();
+            bytes += reject.record.len() + reject.message.len() + reject.row.len();
             bytes >= BLOCK_BYTES && std::mem::take(&mut bytes) > 0
         };
         for (nth, rejects) in (0..).zip(self.rejects.split_inclusive(closes_block)) {

@@ -85,11 +85,12 @@ impl Json {
         array(rejects, |reject| self.reject(reject))
     }
 
-    pub fn receipt(&self, Receipt { version, duplicate, summary, rejects, .. }: &Receipt) -> String {
+    pub fn receipt(&self, Receipt { version, duplicate, summary, rejects, warnings, .. }: &Receipt) -> String {
         format!(
-            r#"{{"version":{version},"duplicate":{duplicate},"records":{},"rejects":{}}}"#,
+            r#"{{"version":{version},"duplicate":{duplicate},"records":{},"rejects":{},"warnings":{}}}"#,
             counts(summary),
-            self.rejects(rejects)
+            self.rejects(rejects),
+            array(warnings, |warning| string(warning))
         )
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use crate::ingest::{Origin, Parser};
@@ -11,6 +11,9 @@ use crate::{Error, InputOptions, Reject, Result, Summary, Table, busy};
 
 const MAX_POST_BYTES: usize = 64 << 20;
 const MAX_POST_RECORDS: usize = 1_000_000;
+/// What the posts of a process may take of its memory, from parsing to commit. A packed body says little of that.
+static MEMORY: Semaphore = Semaphore::const_new(512 << 20);
+const BYTES_PER_RECORD: usize = 200;
 /// Posts stop joining a commit once it has this many records.
 const COMMIT_RECORDS: usize = 200_000;
 
@@ -37,12 +40,15 @@ pub struct Receipt {
     pub summary: Summary,
     /// The first 100 refusals, with the first 200 characters of their records. The table keeps them all.
     pub rejects: Vec<Reject>,
+    /// What may not be as its author meant, such as a field that no record has.
+    pub warnings: Vec<String>,
     /// For metrics: how many were refused for each reason. A duplicate has none.
     #[doc(hidden)]
     pub reasons: std::collections::BTreeMap<String, u64>,
 }
 
-pub(crate) type Waiting = (Submission, oneshot::Sender<Result<Receipt>>);
+type Held = Vec<SemaphorePermit<'static>>;
+pub(crate) type Waiting = (Submission, Held, oneshot::Sender<Result<Receipt>>);
 
 impl Post {
     /// Each of its records is judged alone.
@@ -67,7 +73,7 @@ impl Post {
         Self { input, ..self }
     }
 
-    fn parse(self, table: &Table) -> Result<Submission> {
+    fn parse(self, table: &Table) -> Result<(Submission, Held, Vec<String>)> {
         let too_large =
             || Error::new("too-large", "a post is at most 64 MiB and 1,000,000 records, unpacked; split it");
         let content = xxh3_128_with_seed(&self.body, self.is_atomic.into()).to_le_bytes();
@@ -75,14 +81,20 @@ impl Post {
             self.idempotency_key.map(|key| (xxh3_128(&[b"post\0", &key[..]].concat()).to_le_bytes(), content));
         let mut submission = Submission { is_atomic: self.is_atomic, identity, ..Submission::default() };
         let (mut parser, mut bytes) = (Parser::new(table, &self.input, Origin::Bytes(self.name, self.body))?, 0);
+        let (mut held, overloaded) =
+            (Vec::new(), |_| Error::new("overloaded", "too many posted records are waiting; try again shortly"));
         while let Some(piece) = parser.next()? {
             bytes += piece.chunk.text_bytes();
+            let weight = (piece.chunk.text_bytes() + BYTES_PER_RECORD * piece.len()).min(u32::MAX as usize);
+            held.push(MEMORY.try_acquire_many(weight as u32).map_err(overloaded)?);
             submission.pieces.push(piece.encoded());
             if bytes > MAX_POST_BYTES || submission.len() > MAX_POST_RECORDS {
                 return Err(too_large());
             }
         }
-        Ok(submission)
+        let is_empty = submission.len() == 0 && !submission.pieces.is_empty();
+        parser.warnings.extend(is_empty.then(|| "there are no records; were its line breaks lost?".into()));
+        Ok((submission, held, parser.warnings))
     }
 }
 
@@ -93,31 +105,32 @@ impl Table {
     /// make a retry safe.
     pub async fn post(&self, post: Post) -> Result<Receipt> {
         let (sender, receipt) = oneshot::channel();
-        let submission = busy(post.body.len() > 1 << 16, || post.parse(self))?;
+        let is_small_text = post.body.len() < 1 << 16 && str::from_utf8(&post.body).is_ok();
+        let (submission, held, warnings) = busy(!is_small_text, || post.parse(self))?;
         let is_first = {
             let mut posts = self.0.posts.lock();
-            posts.push((submission, sender));
+            posts.push((submission, held, sender));
             posts.len() == 1
         };
         // In a task of its own, so that a caller who leaves takes no other's post along.
         if is_first {
             tokio::spawn(self.clone().commit_posts());
         }
-        receipt
-            .await
-            .unwrap_or_else(|_| Err(Error::new("unavailable", "the runtime stopped; the post may have been committed")))
+        let stopped = |_| Error::new("unavailable", "the runtime stopped; the post may have been committed");
+        Ok(Receipt { warnings, ..receipt.await.map_err(stopped)?? })
     }
 
     async fn commit_posts(self) {
         let mut turn = self.0.turn.lock().await;
         let mut posts = std::mem::take(&mut *self.0.posts.lock()).into_iter().peekable();
         while posts.peek().is_some() {
-            let (mut submissions, mut senders, mut records) = (Vec::new(), Vec::new(), 0);
-            while let Some((submission, sender)) = posts.next_if(|_| records < COMMIT_RECORDS) {
+            let (mut submissions, mut senders, mut memory, mut records) = (Vec::new(), Vec::new(), Vec::new(), 0);
+            while let Some((submission, held, sender)) = posts.next_if(|_| records < COMMIT_RECORDS) {
                 records +=
                     submission.len().max(submission.pieces.iter().map(|piece| piece.chunk.text_bytes() / 100).sum());
                 submissions.push(submission);
                 senders.push(sender);
+                memory.extend(held);
             }
             let request = Request { submissions: &submissions, is_hurried: records > 1000, ..Request::default() };
             match self.commit_in(&mut turn, &request).await {

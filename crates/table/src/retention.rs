@@ -6,7 +6,7 @@ use crate::{Error, Keep, Result, Table};
 
 impl Table {
     /// The last version that `keep` lets go and that recovery can do without. It takes a snapshot if that helps.
-    async fn dispensable(&self, keep: Keep) -> Result<u64> {
+    async fn dispensable(&self, keep: Keep, is_for_good: bool) -> Result<u64> {
         let (shelf, info) = (&self.0.shelf, self.info().await?);
         let wanted = match keep {
             Keep::Last(count) => info.last_seq.saturating_sub(count),
@@ -28,7 +28,12 @@ impl Table {
             self.commit(&Request { snapshots: true, ..Request::default() }).await?;
         }
         for version in shelf.versions(Image::Engine).await? {
-            if State::at_snapshot(self, version).await?.is_some() {
+            if let Some(state) = State::at_snapshot(self, version).await? {
+                if is_for_good && version - 1 > info.floor {
+                    shelf
+                        .put_image(Image::Spare, &state.standing, &crate::busy(true, || state.journal.snapshot())?)
+                        .await?;
+                }
                 // The commit of the snapshot itself stays, so that there is always a last one.
                 return Ok(wanted.min(version - 1));
             }
@@ -39,7 +44,7 @@ impl Table {
     /// Moves the commits that `keep` lets go to a directory or an `s3://` URL, and gives the last version there.
     /// They can still be read.
     pub async fn archive(&self, location: &str, keep: Keep) -> Result<u64> {
-        let archive = self.0.topic.archive(location, Keep::After(self.dispensable(keep).await?)).await;
+        let archive = self.0.topic.archive(location, Keep::After(self.dispensable(keep, false).await?)).await;
         Ok(archive.map_err(|error| self.log_error(error))?.map_or(0, |archive| archive.through))
     }
 
@@ -47,6 +52,6 @@ impl Table {
     ///
     /// Unless they are archived, their changelog, their rows as of then and all explanations are lost.
     pub async fn trim(&self, keep: Keep) -> Result<u64> {
-        self.0.topic.trim(Keep::After(self.dispensable(keep).await?)).await.map_err(|error| self.log_error(error))
+        self.0.topic.trim(Keep::After(self.dispensable(keep, true).await?)).await.map_err(|error| self.log_error(error))
     }
 }

@@ -29,6 +29,8 @@ pub(crate) enum Image {
     /// The live rows. It is written last in a checkpoint, so it vouches for the blocks.
     Rows = b'l' as isize,
     Engine = b's' as isize,
+    /// A copy of the engine's, once the log before it is trimmed.
+    Spare = b't' as isize,
 }
 
 #[derive(Clone)]

@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::time::Duration;
 
 use retide_core::internal::net;
 use retide_core::{Delta, Row, Value};
@@ -11,9 +12,14 @@ use crate::{Error, Query, Result, Table};
 
 /// A transaction takes whole versions until it has this many deltas.
 const BATCH_DELTAS: usize = 10_000;
+/// The version of a SQL table that must be filled anew. Below it, a refill is under way or was cut off.
+const STALE: i64 = -1;
+/// A refill that has stood still this long is taken over.
+const PATIENCE: Duration = Duration::from_secs(3);
 const LOCK: &str = "retide_sync";
 const PREPARE: &str = "CREATE TABLE IF NOT EXISTS retide_sync (
-    target TEXT PRIMARY KEY, source TEXT NOT NULL, source_id BIGINT NOT NULL, version BIGINT NOT NULL)";
+    target TEXT PRIMARY KEY, source TEXT NOT NULL, source_id BIGINT NOT NULL, log_id BIGINT NOT NULL,
+    version BIGINT NOT NULL)";
 
 /// A PostgreSQL or SQLite table that follows a [`Table`].
 pub struct Mirror {
@@ -91,11 +97,11 @@ impl Statements {
         }
     }
 
-    async fn saved(&self, tx: &Transaction) -> retide_store::Result<Option<(i64, i64)>> {
+    async fn saved(&self, tx: &Transaction) -> retide_store::Result<Option<(i64, i64, i64)>> {
         let row = tx
-            .row("SELECT source_id, version FROM retide_sync WHERE target = $1", &[Param::Text(&self.target)])
+            .row("SELECT source_id, log_id, version FROM retide_sync WHERE target = $1", &[Param::Text(&self.target)])
             .await?;
-        row.map(|mut row| Ok((row.integer()?, row.integer()?))).transpose()
+        row.map(|mut row| Ok((row.integer()?, row.integer()?, row.integer()?))).transpose()
     }
 
     fn diverged(&self, cause: &str) -> retide_store::Error {
@@ -114,7 +120,10 @@ impl Table {
             || into.contains('\0')
             || into.split('.').any(|part| part.len() > 63 || part.eq_ignore_ascii_case(LOCK))
         {
-            return Err(Error::new("invalid", format!("cannot sync into {into:?}; give a name of 1 to 63 bytes")));
+            return Err(Error::new(
+                "invalid",
+                format!("cannot sync into {into:?}; give a name of 1 to 63 bytes, other than {LOCK}"),
+            ));
         }
         let database = Database::open(url).await?;
         Ok(Mirror { table: self.clone(), sql: Statements::new(self, into, database.dialect()).into(), database })
@@ -135,10 +144,11 @@ impl Mirror {
         cells.push(Some(row.phase.name().into()));
     }
 
-    /// The version that the SQL table is at. One below zero is that of a load that has not finished.
+    /// The version that the SQL table is at.
     async fn prepare(&self) -> Result<i64> {
         let (sql, name, uid) =
             (Arc::clone(&self.sql), self.table.name().to_owned(), self.table.0.compiled.definition.uid as i64);
+        let log_id = self.table.0.shelf.topic_id as i64;
         let exists = match self.database.dialect() {
             Dialect::Sqlite => ("SELECT 1 FROM sqlite_schema WHERE name = $1 COLLATE NOCASE", sql.target.clone()),
             Dialect::Postgres => ("SELECT 1 WHERE to_regclass($1) IS NOT NULL", sql.quoted.clone()),
@@ -146,16 +156,19 @@ impl Mirror {
         let prepare = move |tx: Transaction| async move {
             let existed = tx.row(exists.0, &[Param::Text(&exists.1)]).await?.is_some();
             tx.script(&format!("{PREPARE}; {}", sql.create)).await?;
-            match sql.saved(&tx).await?.filter(|_| existed) {
-                Some((source, version)) if source == uid => return Ok(version),
+            let version = match sql.saved(&tx).await?.filter(|_| existed) {
+                Some((source, log, version)) if (source, log) == (uid, log_id) => return Ok(version),
+                // It was restored since, so a version may now stand for other rows.
+                Some((source, ..)) if source == uid => STALE,
                 _ if tx.row(&format!("SELECT 1 FROM {} LIMIT 1", sql.quoted), &[]).await?.is_some() => {
                     return Err(sql.diverged("has rows that are not from this table"));
                 }
-                _ => {}
-            }
-            let upsert = "INSERT INTO retide_sync VALUES ($1, $2, $3, 0)
-                ON CONFLICT (target) DO UPDATE SET source = $2, source_id = $3, version = 0";
-            tx.execute(upsert, &[Param::Text(&sql.target), Param::Text(&name), uid.into()]).await.map(|_| 0)
+                _ => 0,
+            };
+            let upsert = "INSERT INTO retide_sync VALUES ($1, $2, $3, $4, $5)
+                ON CONFLICT (target) DO UPDATE SET source = $2, source_id = $3, log_id = $4, version = $5";
+            let row = [Param::Text(&sql.target), Param::Text(&name), uid.into(), log_id.into(), version.into()];
+            tx.execute(upsert, &row).await.map(|_| version)
         };
         Ok(self.database.transact(LOCK, prepare).await?)
     }
@@ -187,12 +200,18 @@ impl Mirror {
 
     /// Fills the SQL table anew from the rows, where the changelog that it needs is gone.
     async fn reload(&self, from: i64) -> Result<()> {
-        let (mut rows, token) =
-            (self.table.rows(Query::new()).await?, -1 - (RandomState::new().hash_one(0) >> 2) as i64);
+        if from < STALE {
+            tokio::time::sleep(PATIENCE).await;
+        }
+        let mut token = STALE - 1 - (RandomState::new().hash_one(0) >> 2) as i64;
         self.apply(from, token, &[], true).await?;
+        let mut rows = self.table.rows(Query::new()).await?;
         while let Some(page) = rows.next_page().await? {
             let deltas: Vec<_> = page.into_iter().map(|row| Delta { before: None, after: Some(row) }).collect();
-            self.apply(token, token, &deltas, false).await?;
+            for some in deltas.chunks(BATCH_DELTAS) {
+                self.apply(token, token - 1, some, false).await?;
+                token -= 1;
+            }
         }
         self.apply(token, rows.version() as i64, &[], false).await
     }

@@ -32,7 +32,7 @@ pub struct Args {
     until: Option<String>,
     /// Also write the records that were refused meanwhile to this file, as NDJSON.
     #[arg(long, value_name = "FILE")]
-    rejects: Option<PathBuf>,
+    pub rejects: Option<PathBuf>,
     /// Commit after about this many records.
     #[arg(long, value_name = "N", default_value_t = 100_000)]
     commit_records: usize,

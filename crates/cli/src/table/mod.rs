@@ -168,6 +168,12 @@ async fn sync(table: Table, to: &str, into: &str, follows: bool) -> Result<Endin
 }
 
 pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure> {
+    place.spare(match &command {
+        Command::Ingest(args) => args.rejects.as_deref(),
+        Command::Rows(args) => args.output.as_deref(),
+        Command::Backup { to, .. } => Some(to),
+        _ => None,
+    })?;
     match command {
         Command::Create { table, job } => {
             Ok(Table::create(&place.open_to_write().await?, &table.name, &job).await.map(|_| Ending::Clean)?)

@@ -31,7 +31,7 @@ pub struct Rows {
     as_of: Option<String>,
     /// Write to this file, which appears whole or not at all.
     #[arg(long, short, value_name = "FILE")]
-    output: Option<PathBuf>,
+    pub output: Option<PathBuf>,
     /// The default goes by the file's extension, else is a table on a terminal and NDJSON in a pipe.
     #[arg(long, value_name = "FORMAT")]
     output_format: Option<OutputFormat>,

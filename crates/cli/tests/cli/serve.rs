@@ -171,6 +171,8 @@ fn a_table_is_defined_written_and_read() {
     assert_eq!(pushed.find(|event| event["code"].is_string()).unwrap()["code"], "dropped");
     desk.run("table create t --time t --tumbling 1d --max-delay 1h", "").exits(0);
     assert_eq!(client.ok("POST /v1/tables/t/events", "t\n2020-01-01\n")["version"], 2);
+    assert_eq!(client.refusal("POST /v1/tables/t/events", "t\n03/04/2020\n"), "400 ambiguous");
+    client.ok("POST /v1/tables/t/events?time_format=%25d/%25m/%25Y", "t\n03/04/2020\n");
     assert!(server.metric(r#"retide_watermark_lag_seconds{table="t"}"#).unwrap() > 1e8);
 }
 

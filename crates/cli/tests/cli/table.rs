@@ -21,6 +21,11 @@ fn mistakes_are_named() {
     desk.run("table rows t --as-of 2", "").exits(2).says("its last is 1");
     desk.run("table advance t --to soon", "").exits(2).says("whole number of ticks");
     desk.run("table restore a.csv", "").exits(2).says("not a backup");
+    desk.run("log append table:t", "x\n").exits(2).says("belong to tables");
+    for args in ["backup t --to ./retide.db", "rows t -o retide.db", "ingest t a.csv --rejects retide.db"] {
+        desk.run(&format!("table {args}"), "").exits(2).says("is the store itself");
+    }
+    assert_eq!(desk.files(), ["a.csv", "retide.db"], "all that is stored is in the one file");
     desk.run("table trim t", "").exits(2).says("--keep N");
 }
 

@@ -9,7 +9,7 @@ use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
-use retide_pipeline::InputFormat;
+use retide_pipeline::{DecimalMark, InputFormat, TimeUnit};
 use retide_table::internal::Json;
 use retide_table::{InputOptions, Job, Post, Table};
 use serde::{Deserialize, Serialize};
@@ -65,6 +65,16 @@ pub(crate) async fn drop_table(State(app): Shared, Path(name): Path<String>) -> 
 pub(crate) struct Posting {
     /// Makes the body one transaction. If any record is refused, all are, with status 422.
     atomic: Option<bool>,
+    /// A strptime pattern, or `excel`. This and the next three are flags of `retide window`, for this post alone.
+    time_format: Option<String>,
+    /// `s`, `ms`, `us` or `ns`.
+    #[param(value_type = Option<String>)]
+    time_unit: Option<TimeUnit>,
+    /// `point` or `comma`.
+    #[param(value_type = Option<String>)]
+    decimal: Option<DecimalMark>,
+    /// One character, or `tab`.
+    separator: Option<String>,
 }
 
 /// The kind of JSON is told from the body, since clients call all of them `application/json`.
@@ -93,7 +103,8 @@ pub(crate) async fn post_events(
     let (began, is_atomic, format) = (Instant::now(), posting.atomic.unwrap_or(false), format(&headers));
     let key = headers.get("idempotency-key").filter(|key| !key.is_empty());
     let mut input = InputOptions::default();
-    input.input_format = format;
+    (input.input_format, input.time_format, input.time_unit) = (format, posting.time_format, posting.time_unit);
+    (input.decimal, input.separator) = (posting.decimal, posting.separator);
     let post = &key.into_iter().fold(Post::new(body).atomic(is_atomic).input(input), Post::idempotency_key);
     let commit = |table: Table| async move { Ok((table.post(post.clone()).await?, table)) };
     let (receipt, table) = app.on_table(&name, commit).await?;

@@ -102,6 +102,7 @@ pub(crate) struct Receipt {
     records: Counts,
     /// The first 100.
     rejects: Vec<Reject>,
+    warnings: Vec<String>,
 }
 
 #[derive(ToSchema)]

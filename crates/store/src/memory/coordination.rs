@@ -38,10 +38,12 @@ impl Counter {
     }
 }
 
+/// Priority, time, arrival and payload. The greatest comes first.
+type Ranked = (i64, Reverse<i64>, Reverse<u64>, Vec<u8>);
+
 #[derive(Default)]
 pub(super) struct Items {
-    /// Priority, time, arrival and payload. The greatest comes first.
-    heap: BinaryHeap<(i64, Reverse<i64>, Reverse<u64>, Vec<u8>)>,
+    heap: BinaryHeap<Ranked>,
     arrivals: u64,
 }
 

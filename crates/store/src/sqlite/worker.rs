@@ -26,7 +26,9 @@ pub(super) enum Role {
     Writer,
 }
 
-pub(super) struct Worker(Option<(Sender<(Job, Answer)>, JoinHandle<()>)>);
+type Order = (Job, Answer);
+
+pub(super) struct Worker(Option<(Sender<Order>, JoinHandle<()>)>);
 
 struct Desk {
     file: Arc<File>,
@@ -148,7 +150,10 @@ impl Desk {
         for (job, answer) in jobs.into_iter().zip(answers) {
             // A caller that timed out was told that it may have written. Writing much later would be worse.
             if answer.is_closed() || is_alone {
-                results.push(Ok(if answer.is_closed() { () } else { self.run(job)? }));
+                if !answer.is_closed() {
+                    self.run(job)?;
+                }
+                results.push(Ok(()));
                 continue;
             }
             file.command("SAVEPOINT call")?;

@@ -1,76 +1,18 @@
 //! A file as a source.
 
-use std::fs::{File, Metadata};
-use std::io::{self, Read};
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::progress::{Progress, Seen, first_record, hold_back_open_end};
-use super::{Handful, InputOptions, Origin, POLL, Parser, Run, in_background};
+use super::run::{Handful, Run, in_background};
+use super::tail::{EndsWaiting, Flags, Growing, node};
+use super::{InputOptions, Origin, Parser};
 use crate::commit::NoteKey;
 use crate::{Result, Table, busy, envelope};
-
-/// What stays the same when a file is renamed, where the system has that.
-fn node(metadata: &Metadata) -> Option<[u64; 2]> {
-    #[cfg(unix)]
-    return Some([std::os::unix::fs::MetadataExt::dev(metadata), std::os::unix::fs::MetadataExt::ino(metadata)]);
-    #[cfg(not(unix))]
-    return metadata
-        .created()
-        .ok()?
-        .duration_since(std::time::UNIX_EPOCH)
-        .ok()
-        .map(|age| [age.as_secs(), age.subsec_nanos().into()]);
-}
-
-#[derive(Default)]
-struct Flags {
-    /// Until what was read before has been checked, the end of the file is an end.
-    waits: AtomicBool,
-    was_replaced: AtomicBool,
-    is_over: AtomicBool,
-}
-
-struct EndsWaiting(Arc<Flags>);
-
-impl Drop for EndsWaiting {
-    fn drop(&mut self) {
-        self.0.is_over.store(true, SeqCst);
-    }
-}
-
-/// A file that ends only once it is cut, or another has its name.
-struct Growing {
-    file: File,
-    path: PathBuf,
-    read: u64,
-    flags: Arc<Flags>,
-}
-
-impl Read for Growing {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let len = self.file.read(buffer)?;
-            self.read += len as u64;
-            if len > 0
-                || !self.flags.waits.load(SeqCst)
-                || self.flags.was_replaced.load(SeqCst)
-                || self.flags.is_over.load(SeqCst)
-            {
-                return Ok(len);
-            }
-            std::thread::sleep(POLL);
-            let own = self.file.metadata()?;
-            if own.len() < self.read {
-                return Ok(0);
-            }
-            self.flags.was_replaced.store(self.path.metadata().is_ok_and(|named| node(&named) != node(&own)), SeqCst);
-        }
-    }
-}
 
 /// One pass over a file, on its own thread.
 struct Pass {
@@ -91,8 +33,10 @@ impl Pass {
             None => Origin::File(self.path.clone()),
             Some(flags) => {
                 let unreadable = |error| retide_formats::Error::reading(&self.path.display().to_string(), error);
-                let file = File::open(&self.path).map_err(unreadable)?;
-                Origin::Growing(self.path.clone(), Box::new(Growing { file, path: self.path.clone(), read: 0, flags }))
+                Origin::Growing(
+                    self.path.clone(),
+                    Box::new(Growing::open(self.path.clone(), flags).map_err(unreadable)?),
+                )
             }
         };
         Parser::new(&self.table, &self.options, origin)
@@ -143,29 +87,30 @@ impl Pass {
 
 impl Run<'_> {
     /// A file is known by its first record, together with its path or its node. `None` if it has no record yet.
-    fn identify(&self, path: &Path, metadata: &Metadata) -> Result<Option<Vec<NoteKey>>> {
+    ///
+    /// A first record with no line break may grow, so it is also noted under the path alone. That key comes second.
+    fn identify(&self, path: &Path, metadata: &Metadata) -> Result<Option<(Vec<NoteKey>, NoteKey)>> {
         let mut parser = Parser::new(&self.table, &self.options, Origin::File(path.into()))?;
         let first =
             std::iter::from_fn(|| parser.next().transpose()).find_map(|piece| piece.map(first_record).transpose());
-        let Some(first) = first.transpose()? else { return Ok(None) };
+        let Some((first, is_open)) = first.transpose()? else { return Ok(None) };
         let name = path.canonicalize().unwrap_or_else(|_| path.into()).into_os_string().into_encoded_bytes();
-        let places =
-            [Some([b"path", &name[..]].concat()), node(metadata).map(|node| envelope::encode(&("node", node)))];
-        Ok(Some(
-            places
-                .into_iter()
-                .flatten()
-                .map(|place| xxh3_128(&[&place, &b"\0"[..], &first].concat()).to_le_bytes())
-                .collect(),
-        ))
+        let key = |parts: &[&[u8]]| xxh3_128(&parts.join(&0)).to_le_bytes();
+        let by_node = node(metadata).map(|node| key(&[b"node", &envelope::encode(&node), &first]));
+        let open_start = key(&[b"open", &name]);
+        let keys = [Some(key(&[b"path", &name, &first])), by_node, is_open.then_some(open_start)];
+        Ok(Some((keys.into_iter().flatten().collect(), open_start)))
     }
 
     async fn read_file(&self, path: &Path, metadata: &Metadata) -> Result<()> {
-        let Some(keys) = busy(true, || self.identify(path, metadata))? else { return Ok(()) };
+        let behind = Arc::clone(&self.behind);
+        let Some((keys, open_start)) = busy(true, || self.identify(path, metadata))? else { return Ok(()) };
         let (follows, note) = self.table.note(&keys).await?.unzip();
+        let note = if note.is_some() { note } else { self.table.note(&[open_start]).await?.map(|(_, note)| note) };
         let saved =
             note.map(|note| postcard::from_bytes(&note).map_err(|_| self.table.malformed(follows.unwrap_or(0))));
         let (saved, guard) = (saved.transpose()?.unwrap_or_default(), EndsWaiting(Arc::default()));
+        *guard.0.behind.lock() = Some(behind);
         let (table, options, flags) =
             (self.table.clone(), self.options.clone(), self.follows.then(|| Arc::clone(&guard.0)));
         let (parser, progress, has_ended) = Default::default();

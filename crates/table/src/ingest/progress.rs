@@ -1,7 +1,7 @@
 //! How far a file has been read, in a way that tells a file that grew from another in its place.
 
 use retide_core::internal::Op;
-use retide_formats::internal::Place;
+use retide_formats::internal::{Format, Place};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -13,8 +13,8 @@ pub(super) struct Progress {
     pub records: u64,
     /// Each record's text is hashed with the digest before it as the seed.
     digest: u64,
-    /// The digest before the last record, if no line break followed that.
-    before_open_end: Option<u64>,
+    /// The length of the last record, if no line break followed it.
+    open_end: Option<usize>,
 }
 
 /// What the records of a piece showed of a file.
@@ -38,14 +38,22 @@ fn pop_front(piece: &mut Piece) -> Option<Place> {
     records.find(|index| !parsed.batch.is(*index, Op::Rename)).map(|index| parsed.places[index])
 }
 
-pub(super) fn first_record(mut piece: Piece) -> Option<Vec<u8>> {
-    pop_front(&mut piece).map(|place| piece.chunk.raw_bytes(place).into())
+/// With whether the input ends in it.
+pub(super) fn first_record(mut piece: Piece) -> Option<(Vec<u8>, bool)> {
+    pop_front(&mut piece).map(|place| (piece.chunk.raw_bytes(place).into(), piece.chunk.ends_in(place)))
 }
 
 /// Leaves out a last line with no line break, unless it can be read and `may_take` it. Gives its place if so.
 pub(super) fn hold_back_open_end(piece: &mut Piece, may_take: bool) -> Option<Place> {
     let Piece { chunk, parsed, records, rejected, .. } = piece;
     if let Some(last) = parsed.rejected[rejected.clone()].last().filter(|last| chunk.ends_in(last.place)) {
+        // JSON that parses is whole, whatever else is wrong with it.
+        if may_take
+            && matches!(chunk.input.format, Format::Ndjson | Format::Debezium)
+            && last.fault.reason != "malformed"
+        {
+            return None;
+        }
         rejected.end -= 1;
         return Some(last.place);
     }
@@ -56,8 +64,9 @@ pub(super) fn hold_back_open_end(piece: &mut Piece, may_take: bool) -> Option<Pl
 
 impl Progress {
     fn add(&mut self, piece: &Piece, place: Place) {
-        self.before_open_end = piece.chunk.ends_in(place).then_some(self.digest);
-        (self.records, self.digest) = (self.records + 1, xxh3_64_with_seed(&piece.chunk.raw_bytes(place), self.digest));
+        let text = piece.chunk.raw_bytes(place);
+        self.open_end = piece.chunk.ends_in(place).then_some(text.len());
+        (self.records, self.digest) = (self.records + 1, xxh3_64_with_seed(&text, self.digest));
     }
 
     /// Drops the records of a piece that come before `saved`, and checks them against it.
@@ -68,7 +77,10 @@ impl Progress {
             let before = self.digest;
             self.add(piece, place);
             if self.records == saved.records && self.digest != saved.digest {
-                return if saved.before_open_end == Some(before) { Seen::Completed(place) } else { Seen::Differs };
+                let text = piece.chunk.raw_bytes(place);
+                let start =
+                    saved.open_end.and_then(|len| text.get(..len)).map(|start| xxh3_64_with_seed(start, before));
+                return if start == Some(saved.digest) { Seen::Completed(place) } else { Seen::Differs };
             }
         }
         Seen::Same

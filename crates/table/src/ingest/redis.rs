@@ -1,6 +1,6 @@
 //! A Redis stream that others write, as a source.
 
-use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use retide_formats::internal::{MAX_RECORD_BYTES, Spellings};
 use retide_pipeline::InputFormat;
@@ -8,7 +8,8 @@ use retide_store::internal::{Stream, StreamEntry, StreamId, StreamPage, without_
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{InputOptions, Origin, Parser, Run};
+use super::run::Run;
+use super::{InputOptions, Origin, Parser};
 use crate::writer::{Position, Submission};
 use crate::{Reject, Result, busy, envelope};
 
@@ -89,8 +90,8 @@ impl Run<'_> {
         Ok(submission)
     }
 
-    pub(super) async fn redis(&self, url: &str, range: &RangeInclusive<u64>) -> Result<()> {
-        let stream = Stream::open(url)?;
+    pub(super) async fn redis(&self, url: &str, since: Option<u64>, until: u64) -> Result<()> {
+        let (stream, mut behind) = (Stream::open(url)?, Some(Arc::clone(&self.behind)));
         let name =
             format!("{}/?stream={}", without_secrets(url).trim_end_matches("/0").trim_end_matches('/'), stream.key());
         let keys = vec![xxh3_128(format!("redis\0{name}").as_bytes()).to_le_bytes()];
@@ -99,16 +100,15 @@ impl Run<'_> {
             note.map(|note| postcard::from_bytes(&note).map_err(|_| self.table.malformed(follows.unwrap_or(0))));
         let (mut spans, mut spellings): (Vec<Span>, _) = (spans.transpose()?.unwrap_or_default(), None);
 
-        let start =
-            range.start().checked_sub(1).map(|before| (before, u64::MAX)).or(spans.last().map(|last| last.through));
-        let start = start.unwrap_or_default();
+        let start = since.map(|since| since.checked_sub(1).map_or((0, 0), |before| (before, u64::MAX)));
+        let start = start.or(spans.last().map(|last| last.through)).unwrap_or_default();
         let at = spans.partition_point(|span| span.through < start);
         if spans.get(at).is_none_or(|span| span.after > start) {
             spans.insert(at, Span { after: start, through: start, ordinal: (start == (0, 0)).then_some(0) });
         }
-        while !self.is_interrupted() && spans[at].through < (*range.end(), u64::MAX) {
+        while !self.is_interrupted() && spans[at].through < (until, u64::MAX) {
             let (span, next) = (spans[at], spans.get(at + 1).map(|next| next.after));
-            let page = stream.read(StreamId(span.through.0, span.through.1), *range.end(), PAGE).await?;
+            let page = stream.read(StreamId(span.through.0, span.through.1), until, PAGE).await?;
             let mut bytes = 0;
             let fits = |(id, fields): &&StreamEntry| {
                 let had_room = bytes < MAX_RECORD_BYTES;
@@ -124,7 +124,10 @@ impl Run<'_> {
             });
             let reaches_next = next.is_some() && entries.is_empty() && !page.entries.is_empty();
             if entries.is_empty() && !reaches_next && (lost.is_none() || page.first.is_some()) {
-                if !self.follows || page.last.0 > *range.end() {
+                if behind.take().is_some() && page.last == StreamId::default() {
+                    self.warn(&format!("there is no stream {name}"));
+                }
+                if !self.follows || page.last.0 > until {
                     break;
                 }
                 self.idle().await?;

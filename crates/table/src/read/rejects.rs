@@ -32,7 +32,8 @@ impl Rejects {
                 Some(block) => shelf.open(&block)?,
                 None => match self.tail.next().await? {
                     Some(commit) => commit.rejects,
-                    None => return Ok(None),
+                    // The blocks also run out if the table is dropped meanwhile.
+                    None => return self.table.info().await.map(|_| None),
                 },
             };
             page.retain(|reject| reject.version > self.after);

@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 
 use retide_core::internal::decode_rows;
 use retide_core::{Delta, Key, Phase, Row, Time};
-use serde_bytes::ByteBuf;
 
-use crate::checkpoint::by_end;
+use crate::checkpoint::{BlockReader, by_end};
 use crate::commit::Standing;
-use crate::envelope::Fault;
 use crate::shelf::{BY_END, BY_KEY, Image, bucket, number, sortable};
 use crate::table::Commits;
 use crate::writer::State;
@@ -65,6 +63,7 @@ pub struct Rows {
     base: Standing,
     /// The keys of the blocks that are left.
     blocks: (Vec<u8>, Vec<u8>),
+    reader: BlockReader,
     tail: Commits,
     live: BTreeMap<(Time, Key, Time), Row>,
 }
@@ -111,7 +110,7 @@ impl Table {
         let from = shelf.key(letter, &[&prefix[..], &[sortable(query.from.unwrap_or(Time::MIN))]].concat());
         let live = rows.into_iter().filter(|row| query.wants(row)).map(|row| (place(&row), row)).collect();
         let (blocks, tail) = ((from, shelf.key_after(letter, &prefix)), self.commits(base.version, version));
-        Ok(Rows { table: self.clone(), query, version, base, blocks, tail, live })
+        Ok(Rows { table: self.clone(), query, version, base, blocks, reader: BlockReader::default(), tail, live })
     }
 }
 
@@ -131,14 +130,17 @@ impl Rows {
             // A later checkpoint has only later ends.
             let is_later = number(&block.0, 1 + usize::from(by_key)) > self.base.version;
             if !is_later {
-                let found =
-                    decode_rows(&shelf.open::<ByteBuf>(block)?).ok_or_else(|| shelf.fault(Fault::Damaged, &block.0))?;
-                rows.extend(found.into_iter().filter(|row| self.query.wants(row)));
+                rows.extend(self.reader.read(shelf, block)?.into_iter().filter(|row| self.query.wants(row)));
             }
-            if is_later || number(&block.0, usize::from(by_key)) > sortable(last_end) {
+            let is_past = number(&block.0, usize::from(by_key)) > sortable(last_end);
+            if is_later || is_past && self.reader.is_between_blocks() {
                 self.blocks.1.clear();
                 break;
             }
+        }
+        // The blocks also run out if the table is dropped meanwhile.
+        if blocks.is_empty() && !std::mem::take(&mut self.blocks.1).is_empty() {
+            self.table.info().await?;
         }
         Ok((!blocks.is_empty()).then_some(rows))
     }

@@ -4,6 +4,7 @@ use retide_core::internal::{Detail, encode_row};
 use retide_core::{Delta, Outcome, Phase, Row, View};
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::checkpoint::BlockReader;
 use crate::shelf::{BY_KEY, DEFINITION, Image, number};
 use crate::writer::State;
 use crate::{Query, Result, Table, busy};
@@ -110,12 +111,11 @@ impl Table {
 
     /// How many rows the index by key has, through a checkpoint.
     async fn rows_by_key(&self, version: u64) -> Result<u64> {
-        let shelf = &self.0.shelf;
+        let (shelf, mut reader) = (&self.0.shelf, BlockReader::default());
         let (mut from, to, mut count) = (shelf.key(BY_KEY, &[]), shelf.key_after(BY_KEY, &[]), 0);
         while let page @ [_, ..] = &shelf.page(&mut from, &to, 256).await?[..] {
             for block in page.iter().filter(|(key, _)| number(key, 2) <= version) {
-                let bytes = shelf.open::<serde_bytes::ByteBuf>(block)?;
-                count += retide_core::internal::decode_rows(&bytes).map_or(0, |rows| rows.len() as u64);
+                count += reader.read(shelf, block)?.len() as u64;
             }
         }
         Ok(count)

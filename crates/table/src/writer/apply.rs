@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{Advance, Request, State};
-use crate::checkpoint::fitted;
 use crate::commit::{Commit, Counts, NoteKey, Part, Reject, Standing};
 use crate::{Error, Receipt, Result, Summary, Table, envelope};
 
@@ -18,6 +17,17 @@ use crate::{Error, Receipt, Result, Summary, Table, envelope};
 const COMMIT_WORK: u64 = 50;
 /// How many of its rejects a receipt lists.
 const LISTED: usize = 100;
+/// How much of its record a reject keeps, and of its message or its row's key, so that it fits a block.
+const MAX_RECORD_BYTES: usize = 15 << 20;
+const MAX_DETAIL_BYTES: usize = 16 << 10;
+
+fn cut(mut text: String, bytes: usize) -> String {
+    text.truncate(text.floor_char_boundary(bytes));
+    text
+}
+
+/// Records of a piece, each with its refusal, or `None` if it went down with its transaction.
+type Refused = Vec<(usize, Option<Refusal>)>;
 
 /// Some records of a parsed chunk, in a row.
 pub(crate) struct Piece {
@@ -88,14 +98,14 @@ impl Piece {
             source,
             line,
             reason: reason.into(),
-            message,
-            record: fitted(self.chunk.raw(place)),
+            message: cut(message, MAX_DETAIL_BYTES),
+            record: cut(self.chunk.raw(place), MAX_RECORD_BYTES),
             ..Reject::default()
         }
     }
 
-    /// The refusals in the order of their lines. `None` stands for a record that went down with its transaction.
-    fn rejects(&self, table: &Table, refused: Vec<(usize, Option<Refusal>)>, counts: &mut Summary) -> Vec<Reject> {
+    /// The refusals in the order of their lines.
+    fn rejects(&self, table: &Table, refused: Refused, counts: &mut Summary) -> Vec<Reject> {
         let unreadable = |Rejected { after, place, fault }: &Rejected| {
             (*after, self.reject(*place, fault.reason, fault.message.clone()))
         };
@@ -118,6 +128,8 @@ impl Piece {
                 .row()
                 .into_iter()
                 .for_each(|id| encode_row(&Row::new(id.clone(), Phase::Final, []), &mut reject.row));
+            let is_small = reject.row.len() <= MAX_DETAIL_BYTES;
+            reject.row.retain(|_| is_small);
             rejects.push((index, reject));
         }
         rejects.sort_by_key(|(index, _)| *index);
@@ -127,9 +139,14 @@ impl Piece {
 
 fn repeated(version: u64, note: &[u8], content: &[u8; 16]) -> Result<Receipt> {
     match postcard::from_bytes::<Answered>(note).ok().filter(|answered| answered.content == *content) {
-        Some(Answered { counts, rejects, .. }) => {
-            Ok(Receipt { version, duplicate: true, summary: counts.summary(), rejects, reasons: Default::default() })
-        }
+        Some(Answered { counts, rejects, .. }) => Ok(Receipt {
+            version,
+            duplicate: true,
+            summary: counts.summary(),
+            rejects,
+            warnings: Vec::new(),
+            reasons: Default::default(),
+        }),
         None => Err(Error::new(
             "idempotency-conflict",
             format!("this idempotency key came with other content in version {version}; give each post its own"),
@@ -175,12 +192,7 @@ impl State {
     }
 
     /// Gives each piece's refusals, or `None` if the transaction was applied.
-    fn transact(
-        &mut self,
-        table: &Table,
-        pieces: &[Piece],
-        latest: Time,
-    ) -> Option<Vec<Vec<(usize, Option<Refusal>)>>> {
+    fn transact(&mut self, table: &Table, pieces: &[Piece], latest: Time) -> Option<Vec<Refused>> {
         let mut batch = Batch::new(&table.0.compiled.layout);
         pieces.iter().for_each(|piece| _ = batch.decode(&piece.run));
         let is_readable = pieces.iter().all(|piece| piece.rejected.is_empty());
@@ -244,7 +256,7 @@ impl State {
         }
         let mut reasons = std::collections::BTreeMap::new();
         commit.rejects[first..].iter().for_each(|reject| *reasons.entry(reject.reason.clone()).or_default() += 1);
-        Receipt { version, duplicate: false, summary, rejects, reasons }
+        Receipt { version, duplicate: false, summary, rejects, warnings: Vec::new(), reasons }
     }
 
     /// Runs the engine ahead of the log, and fills in the receipts that are missing.

@@ -7,6 +7,7 @@ use serde_bytes::ByteBuf;
 use super::Request;
 use crate::checkpoint::Pending;
 use crate::commit::{Commit, NoteKey, Standing};
+use crate::envelope::Fault;
 use crate::shelf::Image;
 use crate::{Result, Table, busy};
 
@@ -53,11 +54,14 @@ impl State {
 
     /// `None` if the snapshot is damaged or gone.
     pub async fn at_snapshot(table: &Table, version: u64) -> Result<Option<Self>> {
-        let Some((standing, bytes)) = table.0.shelf.image(Image::Engine, version).await? else { return Ok(None) };
-        match busy(true, || table.0.compiled.journal(Some(&bytes))) {
-            Err(error) if error.code() == "snapshot-corrupt" => Ok(None),
-            journal => Ok(Some(Self::new(journal?, standing))),
+        for image in [Image::Engine, Image::Spare] {
+            let Some((standing, bytes)) = table.0.shelf.image(image, version).await? else { continue };
+            match busy(true, || table.0.compiled.journal(Some(&bytes))) {
+                Err(error) if error.code() == "snapshot-corrupt" => {}
+                journal => return Ok(Some(Self::new(journal?, standing))),
+            }
         }
+        Ok(None)
     }
 
     /// The earliest state from which the log that is left goes on.
@@ -88,6 +92,10 @@ impl State {
             match state.replay_tail(table).await {
                 // Another may have taken a newer snapshot, and trimmed up to it.
                 Err(error) if error.code() == "trimmed" && tried.as_ref() != Some(&versions) => tried = Some(versions),
+                Err(error) if error.code() == "trimmed" => {
+                    let remedy = format!("{error}, so restore it from a backup");
+                    return Err(Fault::Damaged.of("each snapshot that recovery could use", &remedy));
+                }
                 result => return result.map(|_| state),
             }
         }

@@ -104,3 +104,42 @@ async fn a_trim_keeps_the_rows_and_what_recovery_needs() -> Result<()> {
     assert_eq!(table.post(Post::new("id,k,t,v\na0,x,300,1\n")).await?.rejects[0].reason, "sealed");
     Ok(())
 }
+
+#[tokio::test]
+async fn after_a_trim_a_damaged_snapshot_has_a_spare() -> Result<()> {
+    let store = open("memory:").await;
+    filled(&store, "t").await.trim(Keep::Last(0)).await?;
+    damage(&store, b'S', 9).await;
+    assert_eq!(
+        Table::open(&store, "t").await?.post(Post::new("id,k,t,v\na0,x,300,1\n")).await?.rejects[0].reason,
+        "sealed"
+    );
+    for letter in [b'S', b'T'] {
+        store
+            .records("table:t")
+            .put(
+                &store
+                    .records("table:t")
+                    .scan(b"", None, 9999)
+                    .await?
+                    .into_iter()
+                    .filter(|(key, _)| key[8] == letter)
+                    .map(|(key, _)| (key, ""))
+                    .collect::<Vec<_>>(),
+            )
+            .await?;
+    }
+    assert_eq!(code(Table::open(&store, "t").await?.advance(999).await), "damaged");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_table_that_is_dropped_during_a_read_is_an_error() -> Result<()> {
+    let store = open("memory:").await;
+    let table = filled(&store, "t").await;
+    table.trim(Keep::Last(0)).await?;
+    let (rows, mut rejects) = (table.rows(Query::new()).await?, table.rejects(0).await?);
+    Table::drop(&store, "t").await?;
+    assert_eq!([code(rows.collect().await), code(rejects.next_page().await)], ["dropped"; 2]);
+    Ok(())
+}

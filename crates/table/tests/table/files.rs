@@ -88,7 +88,7 @@ async fn rivals_that_read_one_file_count_it_once() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_follower_waits_for_the_line_break_and_survives_rotation() -> Result<()> {
     let (table, directory, stop) =
-        (new_table("tumbling=100 agg=sum:t").await, tempfile::tempdir().unwrap(), Arc::new(AtomicBool::new(false)));
+        (new_table("tumbling=1000 agg=sum:t").await, tempfile::tempdir().unwrap(), Arc::new(AtomicBool::new(false)));
     let path = directory.path().join("a.csv");
     append(&path, "");
     let write = async {
@@ -101,16 +101,56 @@ async fn a_follower_waits_for_the_line_break_and_survives_rotation() -> Result<(
         append(&path, "0\n3");
         reaches(21).await;
         fs::rename(&path, directory.path().join("old")).unwrap();
+        append(&path, "");
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        append(&directory.path().join("old"), "\n100");
         append(&path, "t\n40\n10\n");
-        reaches(74).await;
-        fs::write(&path, "t\n5\n").unwrap();
-        reaches(79).await;
+        reaches(174).await;
+        for (content, sum) in [("t\n5\n", 179), ("t\n6\n7\n8\n", 200)] {
+            fs::write(&path, content).unwrap();
+            reaches(sum).await;
+        }
         stop.store(true, Ordering::SeqCst);
     };
     let both = async {
         tokio::join!(table.ingest(Ingest::new().file(&path).follow(true).interrupt_on(Arc::clone(&stop))), write)
     };
     let (summary, ()) = tokio::time::timeout(std::time::Duration::from_secs(90), both).await.unwrap();
-    assert_eq!(summary.map(|summary| (summary.applied, summary.refused(), summary.interrupted))?, (6, 0, true));
+    assert_eq!(summary.map(|summary| (summary.applied, summary.refused(), summary.interrupted))?, (10, 0, true));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_first_line_that_grows_is_told_from_another_file() {
+    let (table, file) = (new_table("tumbling=100").await, tempfile::NamedTempFile::new().unwrap());
+    for (content, expected) in [("t\n1", (1, 0)), ("t\n2", (1, 0)), ("t\n25\n3\n", (1, 1)), ("{\"t\":\"x\"}", (0, 1))] {
+        fs::write(&file, content).unwrap();
+        assert_eq!([read(&table, file.path()).await, read(&table, file.path()).await], [expected, (0, 0)], "{content}");
+    }
+}
+
+#[tokio::test]
+async fn a_followed_pipe_loses_and_repeats_nothing_through_an_outage() -> Result<()> {
+    for failing in [0..1, 1..2, 0..3] {
+        let (store, mut steps) = (open("memory:").await, 0..);
+        Table::create(&store, "t", &job("tumbling=10")).await?;
+        let table =
+            Table::open(&retide_testbed::faulty(&store, move || failing.contains(&steps.next().unwrap())), "t").await?;
+        table.ingest(Ingest::new().stream("pipe", &b"t\n1\n2\n"[..]).follow(true)).await?;
+        assert_eq!(rows(&table, Query::new()).await?, [r#""" [0, 10) open: 2"#]);
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backlog_is_no_silence() -> Result<()> {
+    let (table, file) =
+        (new_table("tumbling=1ms max_delay=0s quiet_after=1ms").await, tempfile::NamedTempFile::new().unwrap());
+    append(file.path(), &format!("t\n{}", "2026-01-01 00:00:00\n".repeat(600_000)));
+    read(&table, file.path()).await;
+    append(file.path(), "2026-01-01 00:00:00\n");
+    let stop = Arc::new(AtomicBool::new(false));
+    let ingest = Ingest::new().file(&file).follow(true).interrupt_on(Arc::clone(&stop));
+    assert_eq!(table.ingest(ingest.on_notice(|_| stop.store(true, Ordering::SeqCst))).await?.applied, 1);
     Ok(())
 }

@@ -60,7 +60,7 @@ async fn tables_and_backups_open() -> Result<()> {
     for name in ["whole", "trimmed"] {
         let expected = std::fs::read_to_string(format!("{GOLDEN}/{name}-v1.txt")).unwrap();
         let restored = Table::restore(&open("memory:").await, format!("{GOLDEN}/{name}-v1.backup"), None).await?;
-        assert!(everything(&restored).await.iter().all(|line| expected.lines().any(|known| known == line)));
+        assert_eq!(everything(&restored).await.join("\n"), expected);
         let table = Table::open(&store, name).await?;
         assert_eq!(everything(&table).await.join("\n"), expected);
         for table in [table, restored] {

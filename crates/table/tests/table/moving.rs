@@ -23,9 +23,7 @@ async fn a_backup_from_each_backend_restores_whole_into_another() -> Result<()> 
         };
         table.backup(&file).await?;
         let copy = Table::restore(&target, &file, Some("copy")).await?;
-        let (expected, found) = (everything(&table).await, everything(&copy).await);
-        // A trimmed history starts at its snapshot.
-        assert!(if nth % 2 == 0 { found == expected } else { found.iter().all(|line| expected.contains(line)) });
+        assert_eq!(everything(&copy).await, everything(&table).await);
         assert_eq!(crate::rows(&copy, Query::new().key("x")).await?, crate::rows(&table, Query::new().key("x")).await?);
         assert_eq!(code(copy.post(Post::new("id,k,t,v\n").idempotency_key("0")).await), "idempotency-conflict");
         assert_eq!(post(&copy, "id,k,t,v\nz,x,300,1\n").await, table.version().await? + 1);
@@ -118,5 +116,22 @@ async fn a_sql_table_is_kept_exactly_equal() -> Result<()> {
         sql(&url, r#"DROP TABLE "a ""b""; --""#).await;
         is_equal().await;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn sync_starts_over_after_a_restore_and_rivals_do_not_undo_each_other() -> Result<()> {
+    let (store, directory) = (open("memory:").await, tempfile::tempdir().unwrap());
+    let [url, file] = ["report.db", "backup"].map(|name| directory.path().join(name).display().to_string());
+    let table = Table::create(&store, "t", &crate::job("tumbling=10 key=k")).await?;
+    table.backup(&file).await?;
+    post(&table, "k,t\nlost,1\n").await;
+    table.mirror(&url, "x").await?.sync().await?;
+    Table::drop(&store, "t").await?;
+    let table = Table::restore(&store, &file, None).await?;
+    post(&table, "k,t\nkept,1\n").await;
+    let (ours, theirs) = (table.mirror(&url, "x").await?, table.mirror(&url, "x").await?);
+    assert_eq!(tokio::join!(ours.sync(), theirs.sync()), (Ok(2), Ok(2)));
+    assert_eq!(sql(&url, "SELECT k FROM x").await, ["kept"]);
     Ok(())
 }

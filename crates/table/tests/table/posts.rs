@@ -125,3 +125,28 @@ async fn a_quiet_table_moves_with_the_wall_clock() -> Result<()> {
     assert_eq!((status.version, status.final_rows), (3, 1));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_row_and_a_reject_may_be_larger_than_a_record_of_the_store() -> Result<()> {
+    let (table, key) = (new_table("tumbling=10 key=k,j agg=first:k").await, "x".repeat(9 << 20));
+    for _ in 0..2 {
+        post(&table, &format!("k,j,t\n{key},,1\nsmall,,1\n")).await;
+        table.advance(10).await?;
+    }
+    table.trim(Keep::Last(0)).await?;
+    let found = table.rows(Query::new().to(5)).await?.collect().await?;
+    assert!(found.len() == 2 && found[1].values() == [key.into()]);
+    assert_eq!((rejects(&table).await.len(), table.verify().await?.fault), (2, None));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_receipt_warns_of_what_looks_like_a_slip() -> Result<()> {
+    let table = new_table("tumbling=10 agg=sum:amount").await;
+    for (body, warning) in
+        [(r#"{"t":1,"amuont":2}"#, "no record has a field \"amount\""), ("t,amount,x1,2,y", "there are no records")]
+    {
+        assert!(table.post(Post::new(body)).await?.warnings[0].starts_with(warning));
+    }
+    Ok(())
+}
