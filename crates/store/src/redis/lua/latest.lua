@@ -54,9 +54,17 @@ elseif kind then
   answer = (lead == 0 and new[1] == 'upsert' and 'refreshed' or 'applied') .. previous
 end
 
-call('HSET', key, 'schema', '2', 'kind', new[1], 'event_time', new[2], 'received_at', new[3],
-  'operation_present', new[4] == '' and '0' or '1', 'operation_id', new[4], 'operation_fingerprint', new[5],
-  'value_present', new[6], 'value', new[7], 'reason_present', new[8], 'reason', new[9])
+local has_new_operation = new[4] == '' and '0' or '1'
+-- Usually the rest is as it was, and each field costs time.
+if kind == new[1] and has_operation == has_new_operation and held[8] == new[6] and held[10] == new[8]
+  and held[11] == new[9] then
+  call('HSET', key, 'event_time', new[2], 'received_at', new[3], 'operation_id', new[4],
+    'operation_fingerprint', new[5], 'value', new[7])
+else
+  call('HSET', key, 'schema', '2', 'kind', new[1], 'event_time', new[2], 'received_at', new[3],
+    'operation_present', has_new_operation, 'operation_id', new[4], 'operation_fingerprint', new[5],
+    'value_present', new[6], 'value', new[7], 'reason_present', new[8], 'reason', new[9])
+end
 if new[10] == '' then
   call('PERSIST', key)
 else
