@@ -240,6 +240,10 @@ impl State {
             pieces.iter().zip(refused).flat_map(|(piece, refused)| piece.rejects(table, refused, &mut summary)),
         );
         commit.rejects[first..].iter_mut().for_each(|reject| reject.version = version);
+        let is_closed = self.standing.watermark == Some(Time::MAX);
+        for reject in commit.rejects[first..].iter_mut().filter(|reject| is_closed && reject.reason == "final") {
+            reject.message = "the table was closed for good, when its watermark was moved to the end".into();
+        }
         commit.standing.counts.add(&summary);
 
         let (culprits, others): (Vec<_>, Vec<_>) =

@@ -18,6 +18,9 @@ async fn a_table_is_created_once_and_dropped_whole() -> Result<()> {
         (vec!["t".into()], "backwards", 3)
     );
 
+    table.advance(i64::MAX).await?;
+    assert!(table.post(Post::new("t\n50\n")).await?.rejects[0].message.contains("closed for good"));
+
     assert_eq!((Table::drop(&store, "t").await?, code(Table::open(&store, "t").await)), (true, "not-found"));
     assert_eq!(store.records("table:t").scan(b"", None, 9).await?, []);
     let namesake = Table::create(&store, "t", &job("tumbling=20")).await?;

@@ -10,11 +10,8 @@ local function clock()
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
--- A script that fails is not rolled back, so what it will write to is checked first.
-local function expect(key, wanted)
-  local found = call('TYPE', key).ok
-  if found ~= wanted and found ~= 'none' then
-    error(redis.error_reply('WRONGTYPE a key has the wrong type'))
-  end
+-- A script that fails is not rolled back, so a key that it writes second has its type checked first.
+local function expect_sorted_set(key)
+  call('ZCARD', key)
 end
 

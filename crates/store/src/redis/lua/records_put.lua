@@ -1,5 +1,5 @@
 -- KEYS: the values by key; the keys, all of score 0. ARGV: keys and values in turn.
-expect(KEYS[2], 'zset')
+expect_sorted_set(KEYS[2])
 for at = 1, #ARGV, 2 do
   if call('HSET', KEYS[1], ARGV[at], ARGV[at + 1]) == 1 then
     call('ZADD', KEYS[2], 0, ARGV[at])

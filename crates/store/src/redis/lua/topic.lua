@@ -21,7 +21,7 @@ if step == 'append' then
     or (not id and ARGV[5] == '') then
     return { info, 0 }
   end
-  expect(stamps, 'zset')
+  expect_sorted_set(stamps)
   local seq, bytes, largest = last_seq or 0, tonumber(info[6] or 0), tonumber(info[7] or 0)
   local first, created_at = text(seq + 1), text(math.max(clock(), tonumber(info[3] or 0)))
   for at = 6, #ARGV do
@@ -58,7 +58,7 @@ elseif step == 'seek' then
 elseif step == 'trim' then
   local through = math.min(tonumber(ARGV[3]), archived or last_seq)
   if id == ARGV[2] and through > floor then
-    expect(stamps, 'zset')
+    expect_sorted_set(stamps)
     local last = call('XREVRANGE', entries, text(through), '-', 'COUNT', 1)[1]
     local created_at = last and last[2][2] or info[5]
     call('XTRIM', entries, 'MINID', text(through + 1))
