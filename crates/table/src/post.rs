@@ -76,9 +76,10 @@ impl Post {
     fn parse(self, table: &Table) -> Result<(Submission, Held, Vec<String>)> {
         let too_large =
             || Error::new("too-large", "a post is at most 64 MiB and 1,000,000 records, unpacked; split it");
-        let content = xxh3_128_with_seed(&self.body, self.is_atomic.into()).to_le_bytes();
-        let identity =
-            self.idempotency_key.map(|key| (xxh3_128(&[b"post\0", &key[..]].concat()).to_le_bytes(), content));
+        let identity = self.idempotency_key.map(|key| {
+            let content = xxh3_128_with_seed(&self.body, self.is_atomic.into());
+            (xxh3_128(&[b"post\0", &key[..]].concat()).to_le_bytes(), content.to_le_bytes())
+        });
         let mut submission = Submission { is_atomic: self.is_atomic, identity, ..Submission::default() };
         let (mut parser, mut bytes) = (Parser::new(table, &self.input, Origin::Bytes(self.name, self.body))?, 0);
         let (mut held, overloaded) =

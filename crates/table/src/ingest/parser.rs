@@ -51,6 +51,9 @@ pub(crate) struct Parser {
 
 impl InputOptions {
     fn plan(&self, table: &Table) -> Result<Option<Plan>> {
+        if *self == Self::default() {
+            return Ok(None);
+        }
         let (mut job, given) = (table.job().clone(), self.clone());
         if given.time_unit.is_some() || given.time_format.is_some() {
             (job.time_unit, job.time_format) = (given.time_unit, given.time_format);

@@ -73,6 +73,11 @@ impl State {
                 return Ok(state);
             }
         }
+        Self::origin(table)
+    }
+
+    /// The state before the first commit.
+    fn origin(table: &Table) -> Result<Self> {
         Ok(Self::new(table.0.compiled.journal(None)?, Standing::default()))
     }
 
@@ -87,8 +92,7 @@ impl State {
                     break;
                 }
             }
-            let origin = || table.0.compiled.journal(None).map(|journal| Self::new(journal, Standing::default()));
-            let mut state = found.map_or_else(origin, Ok)?;
+            let mut state = found.map_or_else(|| Self::origin(table), Ok)?;
             match state.replay_tail(table).await {
                 // Another may have taken a newer snapshot, and trimmed up to it.
                 Err(error) if error.code() == "trimmed" && tried.as_ref() != Some(&versions) => tried = Some(versions),
