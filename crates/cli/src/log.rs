@@ -6,7 +6,7 @@ use base64::Engine;
 use retide_formats::Error;
 use retide_formats::internal::{Clock, write_json_string};
 use retide_store::log::{Entry, Topic};
-use retide_table::internal::PREFIX;
+use retide_table::internal::{users_topic, users_topics};
 
 use crate::store::{Failure, Outage, Place, Retention, print, string, utc, wall_time};
 use crate::{Ending, console};
@@ -163,22 +163,10 @@ async fn describe(topic: &Topic) -> Result<Ending, Failure> {
 }
 
 pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure> {
-    if let Command::Append { topic }
-    | Command::Archive { topic, .. }
-    | Command::Trim { topic, .. }
-    | Command::Drop { topic } = &command
-        && topic.starts_with(PREFIX)
-    {
-        return Err(Error::new(
-            "invalid",
-            format!("topics that start with {PREFIX:?} belong to tables; use retide table"),
-        )
-        .into());
-    }
     match command {
         Command::Append { topic } => {
             let mut appended = 0;
-            match append(&place.open_to_write().await?.topic(&topic), &mut appended).await {
+            match append(&users_topic(&place.open_to_write().await?, &topic)?, &mut appended).await {
                 Ok(last_seq) => print(format!(r#"{{"appended":{appended},"last_seq":{last_seq}}}"#)),
                 Err(Failure(error)) => {
                     Err(error.at(format_args!("stdin:{}, with the lines before it appended", appended + 1)).into())
@@ -187,18 +175,18 @@ pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure>
         }
         Command::Read(reading) => read(reading, place).await,
         Command::Archive { topic, to, retention } => {
-            let topic = place.open_to_read(false).await?.topic(&topic);
+            let topic = users_topic(&place.open_to_read(false).await?, &topic)?;
             topic.archive(&to, retention.required()?).await?;
             describe(&topic).await
         }
         Command::Trim { topic, retention } => {
-            let topic = place.open_to_read(false).await?.topic(&topic);
+            let topic = users_topic(&place.open_to_read(false).await?, &topic)?;
             topic.trim(retention.required()?).await?;
             describe(&topic).await
         }
         Command::Topics => {
             let store = place.open_to_read(false).await?;
-            for name in store.topics().await?.into_iter().filter(|name| !name.starts_with(PREFIX)) {
+            for name in users_topics(&store).await? {
                 describe(&store.topic(&name)).await.or_else(|failure| match failure.0.code() {
                     "not-found" => Ok(Ending::Clean),
                     _ => Err(failure),
@@ -207,7 +195,7 @@ pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure>
             Ok(Ending::Clean)
         }
         Command::Drop { topic } => {
-            print(format!(r#"{{"dropped":{}}}"#, place.open_to_read(false).await?.topic(&topic).drop().await?))
+            print(format!(r#"{{"dropped":{}}}"#, users_topic(&place.open_to_read(false).await?, &topic)?.drop().await?))
         }
     }
 }

@@ -95,7 +95,7 @@ impl Decimal {
 
     /// The nearest float.
     pub fn to_f64(self) -> f64 {
-        self.to_string().parse().unwrap_or_default()
+        self.to_i64().map_or_else(|| self.to_string().parse().unwrap_or_default(), |integer| integer as f64)
     }
 
     /// This decimal as an integer, if it is one and fits.

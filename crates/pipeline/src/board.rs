@@ -9,8 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use retide_core::internal::{Feed, Layout, Numbering};
-use retide_core::{Outcome, Row};
-use retide_formats::internal::{Chunk, Encoder, Parsed, Reader, RecordSpec, Spellings, Writer};
+use retide_formats::internal::{Chunk, Encoder, Load, Parsed, Reader, RecordSpec, Spellings, Writer};
 
 use crate::Error;
 
@@ -22,14 +21,6 @@ pub(crate) struct Work {
     pub chunk: Chunk,
     pub parsed: Parsed,
     pub assumed: Spellings,
-}
-
-/// A piece of output.
-#[derive(Default)]
-pub(crate) struct Load {
-    pub rows: Vec<Row>,
-    pub outcomes: Vec<Outcome>,
-    bytes: Vec<u8>,
 }
 
 pub(crate) enum Next {
@@ -174,10 +165,8 @@ impl Board {
         {
             let mut load = tasks.encoded.remove(&turn).unwrap_or_default();
             drop(tasks);
-            let result = writer.write(&load.bytes, &load.rows);
-            load.bytes.clear();
-            load.bytes.shrink_to(MAX_SPARE_BYTES);
-            load.rows.clear();
+            let result = writer.write(&load);
+            load.clear(MAX_SPARE_BYTES);
             tasks = self.lock();
             tasks.loads_written += 1;
             tasks.spare_loads.push(load);
@@ -187,8 +176,7 @@ impl Board {
             }
         } else if let Some((number, mut load)) = tasks.to_encode.pop_front() {
             drop(tasks);
-            self.encoder.encode_rows(&mut load.rows, &mut load.bytes);
-            load.outcomes.drain(..).for_each(|outcome| self.encoder.encode_outcome(&outcome, &mut load.bytes));
+            self.encoder.encode(&mut load);
             tasks = self.lock();
             tasks.encoded.insert(number, load);
         } else {

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use retide_core::internal::{Feed, MAX_AHEAD_IN_A_ROW, Sink, Stop};
 use retide_core::{Outcome, Reason, Refusal, Row, Time};
-use retide_formats::internal::{Format, Parsed, Source, Spellings, missing_field, nearest};
+use retide_formats::internal::{Format, Load, Parsed, Source, Spellings, missing_field, nearest};
 
-use crate::board::{Board, Load, Next, Work};
+use crate::board::{Board, Next, Work};
 use crate::look_ahead::LookAhead;
 use crate::plan::Plan;
 use crate::refusals::{Refusals, Spot};

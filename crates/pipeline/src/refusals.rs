@@ -1,14 +1,20 @@
 //! Accounts for refused records: counts them, shows the first few, and files them all.
 
 use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::path::PathBuf;
 
 use retide_core::{Reason, Refusal, RowId, Time};
-use retide_formats::internal::{Chunk, Clock, Encoder, Place, WholeFile, write_json_string};
+use retide_formats::internal::{Chunk, Clock, Encoder, Place, Target, WholeFile, write_json_string};
 
 use crate::{Error, Notice, Summary};
 
 const SHOWN: u64 = 5;
+
+/// Where refused records go.
+pub(crate) enum Rejects {
+    File(PathBuf),
+    Stream(Box<dyn Write + Send>),
+}
 
 /// A record's place in its input.
 #[derive(Clone, Copy)]
@@ -46,7 +52,7 @@ pub(crate) struct Refusals<'a> {
     pub counts: Summary,
     notify: &'a mut dyn FnMut(Notice<'_>),
     encoder: Encoder,
-    file: Option<(String, BufWriter<WholeFile>)>,
+    file: Option<(String, BufWriter<Target>)>,
     max_delay: u64,
     latest_leap: Leap,
     worst_leap: Leap,
@@ -59,10 +65,16 @@ impl<'a> Refusals<'a> {
     }
 
     /// Live input may never end, so its rejects are written in place, as they come.
-    pub fn file_to(&mut self, path: &Path, live: bool) -> Result<(), Error> {
-        let name = path.display().to_string();
-        let file = if live { WholeFile::in_place(path) } else { WholeFile::create(path) };
-        self.file = Some((name.clone(), BufWriter::new(file.map_err(|error| Error::writing(&name, &error))?)));
+    pub fn file_to(&mut self, rejects: Rejects, live: bool) -> Result<(), Error> {
+        let (name, target) = match rejects {
+            Rejects::Stream(stream) => ("the rejects".into(), Target::Stream(stream)),
+            Rejects::File(path) => {
+                let name = path.display().to_string();
+                let file = if live { WholeFile::in_place(&path) } else { WholeFile::create(&path) };
+                (name.clone(), Target::File(file.map_err(|error| Error::writing(&name, &error))?))
+            }
+        };
+        self.file = Some((name, BufWriter::new(target)));
         Ok(())
     }
 
@@ -158,7 +170,7 @@ impl<'a> Refusals<'a> {
             )));
         }
         let Some((name, file)) = self.file.take() else { return Ok(()) };
-        file.into_inner().map_err(Into::into).and_then(WholeFile::commit).map_err(|error| unwritable(&name, &error))
+        file.into_inner().map_err(Into::into).and_then(Target::finish).map_err(|error| unwritable(&name, &error))
     }
 }
 

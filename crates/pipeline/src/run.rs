@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use retide_formats::internal::{self as formats, Encoder, Reader, Schema, Source, Target, WholeFile, Writer};
+use retide_core::{Outcome, Row};
+use retide_formats::internal::{self as formats, Consumer, Encoder, Reader, Schema, Source, Target, WholeFile, Writer};
 
 use crate::board::{Board, Closer};
 use crate::driver::Driver;
 use crate::plan::Plan;
-use crate::refusals::Refusals;
+use crate::refusals::{Refusals, Rejects};
 use crate::{Emit, Error, Job, Notice, OutputFormat, Summary, paths, usage};
 
 /// One engine cannot keep more threads than this busy, and each costs memory.
@@ -20,6 +21,7 @@ enum Output {
     Stdout,
     File(PathBuf),
     Stream(Box<dyn Write + Send>),
+    Rows(Consumer),
 }
 
 /// A [`Job`] with its inputs and outputs. By default it reads standard input and writes standard output.
@@ -27,7 +29,7 @@ pub struct Run<'a> {
     job: Job,
     inputs: Vec<Source>,
     output: Output,
-    rejects: Option<PathBuf>,
+    rejects: Option<Rejects>,
     threads: Option<usize>,
     chunk_bytes: Option<usize>,
     notify: Box<dyn FnMut(Notice<'_>) + 'a>,
@@ -55,6 +57,26 @@ impl<'a> Run<'a> {
         self
     }
 
+    /// For the Python package: Arrow batches as an input.
+    #[cfg(feature = "parquet")]
+    #[doc(hidden)]
+    #[must_use]
+    pub fn input_batches(mut self, name: impl Into<String>, batches: formats::Batches) -> Self {
+        self.inputs.push(Source::Batches(name.into(), batches));
+        self
+    }
+
+    /// Hands the output to `consume`, in order and on any thread: some final rows at a time, or some versions
+    /// of a changelog.
+    #[must_use]
+    pub fn output_rows(
+        mut self,
+        consume: impl FnMut(&[Row], &[Outcome]) -> Result<(), Error> + Send + 'static,
+    ) -> Self {
+        self.output = Output::Rows(Box::new(consume));
+        self
+    }
+
     /// Writes to a file, which appears whole or not at all.
     #[must_use]
     pub fn output_file(mut self, path: impl AsRef<Path>) -> Self {
@@ -72,7 +94,14 @@ impl<'a> Run<'a> {
     /// Writes every refused record to a file, as NDJSON.
     #[must_use]
     pub fn rejects_file(mut self, path: impl AsRef<Path>) -> Self {
-        self.rejects = Some(path.as_ref().into());
+        self.rejects = Some(Rejects::File(path.as_ref().into()));
+        self
+    }
+
+    /// Writes every refused record to a stream, as NDJSON.
+    #[must_use]
+    pub fn rejects_stream(mut self, stream: impl Write + Send + 'static) -> Self {
+        self.rejects = Some(Rejects::Stream(Box::new(stream)));
         self
     }
 
@@ -113,7 +142,8 @@ impl<'a> Run<'a> {
         plan.warnings.iter().for_each(|warning| (self.notify)(Notice::Warning(warning)));
         let total_bytes = {
             let output = if let Output::File(path) = &self.output { Some(&**path) } else { None };
-            paths::check(&self.inputs, output, self.rejects.as_deref())?
+            let rejects = if let Some(Rejects::File(path)) = &self.rejects { Some(&**path) } else { None };
+            paths::check(&self.inputs, output, rejects)?
         };
         if self.inputs.is_empty() {
             self.inputs.push(Source::Stream("stdin".into(), Box::new(io::stdin())));
@@ -127,7 +157,7 @@ impl<'a> Run<'a> {
         );
         let writer = open_output(self.output, &encoder, live)?;
         let mut refusals = Refusals::new(&mut self.notify, encoder.clone(), plan.max_delay);
-        self.rejects.iter().try_for_each(|path| refusals.file_to(path, live))?;
+        self.rejects.into_iter().try_for_each(|rejects| refusals.file_to(rejects, live))?;
 
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let threads = self.threads.unwrap_or_else(cores).clamp(1, MAX_THREADS);
@@ -170,6 +200,7 @@ fn open_output(output: Output, encoder: &Encoder, live: bool) -> Result<Writer, 
     let (name, target) = match output {
         Output::Stdout => ("standard output".into(), Target::Stream(Box::new(io::stdout()))),
         Output::Stream(stream) => ("the output".into(), Target::Stream(stream)),
+        Output::Rows(consumer) => return Ok(Writer::to_consumer(consumer)),
         Output::File(path) => {
             let name = path.display().to_string();
             let file = WholeFile::create(&path).map_err(|error| Error::writing(&name, &error))?;
@@ -185,7 +216,11 @@ fn output_format(
     emit: Emit,
     terminal: bool,
 ) -> Result<formats::OutputFormat, Error> {
-    let extension = if let Output::File(path) = output { path.extension() } else { None };
+    let extension = match output {
+        Output::Rows(_) => return Ok(formats::OutputFormat::Rows),
+        Output::File(path) => path.extension(),
+        Output::Stdout | Output::Stream(_) => None,
+    };
     let by_extension = match extension.map(|extension| extension.to_string_lossy().to_ascii_lowercase()).as_deref() {
         _ if given.is_some() => given,
         Some("csv") => Some(OutputFormat::Csv),

@@ -23,7 +23,7 @@ async fn retain(app: Arc<App>) -> Result<()> {
     };
     app.on_tables(one).await?;
     let Some(keep) = keep else { return Ok(()) };
-    for topic in crate::ports::topics::users_topics(&app).await?.iter().map(|name| app.store.topic(name)) {
+    for topic in retide_table::internal::users_topics(&app.store).await?.iter().map(|name| app.store.topic(name)) {
         let result = if let Some(location) = archive_to {
             topic.archive(location, keep).await.map(drop)
         } else {

@@ -31,6 +31,7 @@ mod shelf;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sync;
 mod table;
+mod topics;
 mod writer;
 
 pub use commit::Reject;
@@ -49,7 +50,7 @@ pub use table::Table;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::json::Json;
-    pub use crate::table::PREFIX;
+    pub use crate::topics::{users_topic, users_topics};
     pub use crate::writer::WORK_DIVISOR;
 }
 

@@ -16,7 +16,7 @@ use crate::writer::Turn;
 use crate::{Error, Job, Result, Store};
 
 /// Of the names of a table's topic, records and lease.
-pub const PREFIX: &str = "table:";
+pub(crate) const PREFIX: &str = "table:";
 /// The key, among a table's records, of the uid that is being restored.
 pub(crate) const RESTORING: &[u8] = b"r";
 const MAX_NAME_BYTES: usize = 200;

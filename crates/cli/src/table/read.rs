@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use retide_core::Key;
 use retide_formats::Error;
+use retide_formats::internal::Load;
 use retide_pipeline::internal::open_rows;
 use retide_pipeline::{Emit, OutputFormat};
 use retide_table::internal::Json;
@@ -73,13 +74,12 @@ pub async fn rows(table: Table, args: Rows) -> Result<Ending, Failure> {
         Some((time, Err(_))) => query.as_of(table.version_at(wall_time("--as-of", time)?).await?),
         None => query,
     };
-    let (mut rows, mut bytes) = (table.rows(query).await?, Vec::new());
+    let mut rows = table.rows(query).await?;
     let (encoder, mut writer) =
         open_rows(table.schema().clone(), args.output.filter(|path| path != "-"), args.output_format)?;
-    while let Some(mut page) = rows.next_page().await? {
-        bytes.clear();
-        encoder.encode_rows(&mut page, &mut bytes);
-        writer.write(&bytes, &page)?;
+    while let Some(mut load) = rows.next_page().await?.map(Load::of) {
+        encoder.encode(&mut load);
+        writer.write(&load)?;
     }
     writer.finish()?;
     Ok(Ending::Clean)

@@ -176,6 +176,13 @@ impl Agg {
         matches!(self.function, Function::Count | Function::Distinct)
     }
 
+    /// Whether it gives an integer when its field holds integers.
+    #[doc(hidden)]
+    pub fn keeps_integers(&self) -> bool {
+        use Function::*;
+        matches!(self.function, Count | Distinct | Sum | Min | Max | First | Last)
+    }
+
     fn spelled(&self, separator: char) -> String {
         let function = match &self.function {
             Function::Percentile(percent) => format!("p{percent}"),

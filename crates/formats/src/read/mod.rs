@@ -5,6 +5,10 @@
 
 mod access_log;
 mod chunker;
+#[cfg(feature = "parquet")]
+mod column;
+#[cfg(feature = "parquet")]
+mod columns;
 mod csv;
 mod date_text;
 mod debezium;
@@ -25,11 +29,15 @@ use std::borrow::Cow;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
+#[cfg(feature = "parquet")]
+pub use columns::column_type;
 pub use number::{NumberStyle, is_missing, read_number};
 #[cfg(feature = "parquet")]
 pub use parquet::is_decoding_parquet;
 pub use reader::{ReadOptions, Reader};
 pub use record::{Ambiguity, Filter, Parsed, RecordSpec, Rejected, Spellings};
+#[cfg(feature = "parquet")]
+pub use source::Batches;
 pub use source::Source;
 pub use time::{TimeFault, TimeReader, TimeSpelling};
 
@@ -51,7 +59,7 @@ pub enum Format {
     Debezium,
     /// Apache's and nginx's common and combined logs.
     AccessLog,
-    /// Parquet.
+    /// Parquet, or Arrow batches.
     Parquet,
 }
 
@@ -222,7 +230,7 @@ enum Dialect {
     /// For each wanted field, its position among the log's.
     AccessLog(Vec<Option<usize>>),
     #[cfg(feature = "parquet")]
-    Parquet(parquet::Columns),
+    Columns(columns::Columns),
 }
 
 /// A run of whole records from one input.
@@ -269,7 +277,7 @@ impl Chunk {
     #[inline]
     pub fn raw_bytes(&self, place: Place) -> Cow<'_, [u8]> {
         #[cfg(feature = "parquet")]
-        if let (Body::Columns(batch), Dialect::Parquet(columns)) = (&self.body, &self.input.dialect) {
+        if let (Body::Columns(batch), Dialect::Columns(columns)) = (&self.body, &self.input.dialect) {
             return columns.describe(batch, place.line as usize).into_bytes().into();
         }
         let bytes = &self.buffer[place.start as usize..place.end as usize];
@@ -296,7 +304,7 @@ pub fn scan(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
             return *lines;
         }
         #[cfg(feature = "parquet")]
-        (Body::Columns(batch), Dialect::Parquet(columns)) => columns.scan(batch, &mut line, visitor),
+        (Body::Columns(batch), Dialect::Columns(columns)) => columns.scan(batch, &mut line, visitor),
         (_, Dialect::Csv(csv)) => csv.scan(bytes, wanted.names.len(), &mut line, visitor),
         (Body::Lines, Dialect::Json(paths)) => json_quick::scan(bytes, paths, &mut line, visitor),
         (Body::Elements(elements), dialect) => {

@@ -24,7 +24,7 @@ pub struct ReadOptions {
 enum Open {
     Text(Chunker),
     #[cfg(feature = "parquet")]
-    Parquet(super::parquet::Batches),
+    Columns(super::columns::Slicer),
 }
 
 /// Cuts inputs into chunks.
@@ -52,7 +52,7 @@ impl Reader {
                 let chunk = match open {
                     Open::Text(chunker) => chunker.next(input, std::mem::take(&mut buffer)),
                     #[cfg(feature = "parquet")]
-                    Open::Parquet(batches) => batches.next(input, &self.bytes_read),
+                    Open::Columns(batches) => batches.next(input, &self.bytes_read),
                 };
                 let empty = || Chunk {
                     input: Arc::clone(input),
@@ -96,7 +96,12 @@ impl Reader {
             Opened::Parquet(stream) => {
                 let (sniffed, batches) =
                     super::parquet::open(&name, file, stream, &self.wanted, self.options.chunk_bytes)?;
-                (sniffed, Open::Parquet(batches))
+                (sniffed, Open::Columns(batches))
+            }
+            #[cfg(feature = "parquet")]
+            Opened::Batches(batches) => {
+                let (sniffed, batches) = super::columns::open(batches, &self.wanted, self.options.chunk_bytes)?;
+                (sniffed, Open::Columns(batches))
             }
             #[cfg(not(feature = "parquet"))]
             Opened::Parquet(stream) => {

@@ -10,6 +10,9 @@ use encoding_rs::{UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 pub(super) type Stream = Box<dyn Read + Send>;
+/// A stream of Arrow batches.
+#[cfg(feature = "parquet")]
+pub type Batches = Box<dyn arrow_array::RecordBatchReader + Send>;
 
 /// Where input comes from.
 pub enum Source {
@@ -17,6 +20,9 @@ pub enum Source {
     Path(PathBuf),
     /// A stream, with its name for messages.
     Stream(String, Box<dyn Read + Send>),
+    /// Arrow batches, with their name for messages.
+    #[cfg(feature = "parquet")]
+    Batches(String, Batches),
 }
 
 impl Source {
@@ -25,6 +31,8 @@ impl Source {
         match self {
             Self::Path(path) => path.display().to_string(),
             Self::Stream(name, _) => name.clone(),
+            #[cfg(feature = "parquet")]
+            Self::Batches(name, _) => name.clone(),
         }
     }
 
@@ -38,6 +46,8 @@ pub(super) enum Opened {
     /// UTF-8 or a legacy encoding, without a byte order mark.
     Text(Stream),
     Parquet(Stream),
+    #[cfg(feature = "parquet")]
+    Batches(Batches),
 }
 
 struct Counted(Stream, Arc<AtomicU64>);
@@ -77,6 +87,8 @@ pub(super) fn open(source: Source, bytes_read: &Arc<AtomicU64>) -> io::Result<Op
     let raw: Stream = match source {
         Source::Path(path) => Box::new(File::open(path)?),
         Source::Stream(_, stream) => stream,
+        #[cfg(feature = "parquet")]
+        Source::Batches(_, batches) => return Ok(Opened::Batches(batches)),
     };
     let mut stream: Stream = Box::new(Counted(raw, Arc::clone(bytes_read)));
     let unsupported = |what: &str| Err(io::Error::other(what.to_owned()));

@@ -3,7 +3,7 @@
 use retide_core::internal::{encoded_bytes, read_decimal, write_decimal};
 use retide_core::{Delta, Outcome, Row, RowId, Time, Value};
 
-use super::{Clock, OutputFormat, Schema};
+use super::{Clock, Load, OutputFormat, Schema};
 use crate::changelog::{write_deltas, write_phase};
 use crate::text::{is_plain_in_json, printable, write_integer, write_json_array, write_json_string};
 
@@ -58,6 +58,14 @@ impl Encoder {
         header
     }
 
+    /// Turns what it can of `load` into bytes.
+    pub fn encode(&self, Load { rows, outcomes, bytes }: &mut Load) {
+        self.encode_rows(rows, bytes);
+        if self.format != OutputFormat::Rows {
+            outcomes.drain(..).for_each(|outcome| self.encode_outcome(&outcome, bytes));
+        }
+    }
+
     /// Moves `rows` into `out`, unless the format can only be written in order. Then it leaves them.
     pub fn encode_rows(&self, rows: &mut Vec<Row>, out: &mut Vec<u8>) {
         let mut clock = self.schema.clock.clone();
@@ -72,7 +80,7 @@ impl Encoder {
                 }
                 out.push(b'\n');
             }),
-            OutputFormat::Table | OutputFormat::Parquet => return,
+            OutputFormat::Table | OutputFormat::Parquet | OutputFormat::Rows => return,
         }
         rows.clear();
     }

@@ -1,5 +1,7 @@
 //! Rows to bytes.
 
+#[cfg(feature = "parquet")]
+mod arrow;
 mod clock;
 mod file;
 mod lines;
@@ -9,11 +11,13 @@ mod table;
 
 use std::io::{self, Write};
 
+#[cfg(feature = "parquet")]
+pub use arrow::ColumnTypes;
 pub use clock::Clock;
 pub use file::{WholeFile, names_a_descriptor};
 pub use lines::Encoder;
 pub(crate) use lines::write_members;
-use retide_core::{Agg, Row};
+use retide_core::{Agg, Outcome, Row};
 pub use table::align;
 
 use crate::Error;
@@ -29,6 +33,36 @@ pub enum OutputFormat {
     Ndjson,
     /// Parquet.
     Parquet,
+    /// Rows and outcomes as they are, for a [`Consumer`].
+    Rows,
+}
+
+/// Takes rows, or the outcomes of a changelog, in order.
+pub type Consumer = Box<dyn FnMut(&[Row], &[Outcome]) -> Result<(), Error> + Send>;
+
+/// A piece of output. An [`Encoder`] turns what it can of it into bytes, on any thread, and a [`Writer`] does the rest.
+#[derive(Default)]
+pub struct Load {
+    /// Final rows.
+    pub rows: Vec<Row>,
+    /// Versions of a changelog.
+    pub outcomes: Vec<Outcome>,
+    bytes: Vec<u8>,
+}
+
+impl Load {
+    /// Some rows.
+    pub fn of(rows: Vec<Row>) -> Self {
+        Self { rows, ..Self::default() }
+    }
+
+    /// Empties it, and keeps up to `spare_bytes` of its buffer.
+    pub fn clear(&mut self, spare_bytes: usize) {
+        self.rows.clear();
+        self.outcomes.clear();
+        self.bytes.clear();
+        self.bytes.shrink_to(spare_bytes);
+    }
 }
 
 /// The columns of the output.
@@ -102,6 +136,7 @@ enum Kind {
     Table(Target, Box<table::Table>),
     #[cfg(feature = "parquet")]
     Parquet(Box<parquet::Writer>),
+    Rows(Consumer),
 }
 
 /// The end of the output that must be written in order. Dropping it unfinished discards a file.
@@ -124,12 +159,18 @@ impl Writer {
             }
             #[cfg(not(feature = "parquet"))]
             OutputFormat::Parquet => return Err(Error::new("usage", "this build lacks the parquet feature")),
+            OutputFormat::Rows => return Err(Error::new("internal", "rows need a consumer")),
         };
         Ok(Self { name, kind })
     }
 
-    /// Writes what [`Encoder`] made of some rows: `bytes`, or the rows that it left.
-    pub fn write(&mut self, bytes: &[u8], rows: &[Row]) -> Result<(), Error> {
+    /// One for an encoder of [`OutputFormat::Rows`].
+    pub fn to_consumer(consumer: Consumer) -> Self {
+        Self { name: "the output".into(), kind: Kind::Rows(consumer) }
+    }
+
+    /// Writes a load that was encoded.
+    pub fn write(&mut self, Load { rows, outcomes, bytes }: &Load) -> Result<(), Error> {
         let result = match &mut self.kind {
             Kind::Lines(target, header) => target
                 .write_all(&std::mem::take(header))
@@ -138,6 +179,7 @@ impl Writer {
             Kind::Table(target, table) => table.write(rows, target),
             #[cfg(feature = "parquet")]
             Kind::Parquet(writer) => writer.write(rows),
+            Kind::Rows(consume) => return consume(rows, outcomes),
         };
         result.map_err(|error| Error::writing(&self.name, &error))
     }
@@ -149,6 +191,7 @@ impl Writer {
             Kind::Table(mut target, mut table) => table.flush(&mut target).map(|()| target),
             #[cfg(feature = "parquet")]
             Kind::Parquet(writer) => writer.finish(),
+            Kind::Rows(_) => return Ok(()),
         };
         target.and_then(Target::finish).map_err(|error| Error::writing(&self.name, &error))
     }

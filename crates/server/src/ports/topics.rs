@@ -6,12 +6,12 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response};
 use retide_store::log::{self, Follower, Keep};
-use retide_table::internal::PREFIX;
+use retide_table::internal::{users_topic, users_topics};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::{answers, missing, requests};
-use crate::app::{App, Shared};
+use crate::app::Shared;
 use crate::events::{self, Feed};
 use crate::problem::{Problem, Result};
 use crate::wire::{self, Given, Payload, Query, timestamp, wall_time};
@@ -78,17 +78,6 @@ impl From<log::Entry> for Entry {
     }
 }
 
-pub(crate) async fn users_topics(app: &App) -> Result<Vec<String>> {
-    Ok(app.store.topics().await?.into_iter().filter(|name| !name.starts_with(PREFIX)).collect())
-}
-
-fn open(app: &App, name: &str) -> Result<log::Topic> {
-    match name.starts_with(PREFIX) {
-        true => Err(Problem::invalid(format!("topics that start with {PREFIX:?} belong to tables; use /v1/tables"))),
-        false => Ok(app.store.topic(name)),
-    }
-}
-
 async fn describe(topic: log::Topic) -> Result<Json<Topic>> {
     let info = topic.info().await?.ok_or_else(|| missing("topic", topic.name()))?;
     let archive = info.archive.map(|archive| Archive { location: archive.location, through: archive.through });
@@ -98,19 +87,23 @@ async fn describe(topic: log::Topic) -> Result<Json<Topic>> {
 /// The names of the topics.
 #[utoipa::path(get, path = "/v1/topics", tag = "log", responses((status = 200, body = Topics)))]
 pub(crate) async fn list_topics(State(app): Shared) -> Result<Json<Topics>> {
-    Ok(Json(Topics { topics: users_topics(&app).await? }))
+    Ok(Json(Topics { topics: users_topics(&app.store).await? }))
 }
 
 /// A topic's last seq, floor and archive.
 #[utoipa::path(get, path = "/v1/topics/{name}", tag = "log", responses((status = 200, body = Topic)))]
 pub(crate) async fn get_topic(State(app): Shared, Path(name): Path<String>) -> Result<Json<Topic>> {
-    describe(open(&app, &name)?).await
+    describe(users_topic(&app.store, &name)?).await
 }
 
 /// Deletes a topic and its cursors.
 #[utoipa::path(delete, path = "/v1/topics/{name}", tag = "log", responses((status = 204)))]
 pub(crate) async fn drop_topic(State(app): Shared, Path(name): Path<String>) -> Result<StatusCode> {
-    if open(&app, &name)?.drop().await? { Ok(StatusCode::NO_CONTENT) } else { Err(missing("topic", &name)) }
+    if users_topic(&app.store, &name)?.drop().await? {
+        Ok(StatusCode::NO_CONTENT)
+    } else {
+        Err(missing("topic", &name))
+    }
 }
 
 /// Appends all the entries or none. The first append creates the topic.
@@ -121,7 +114,7 @@ pub(crate) async fn append_entries(
     Given(append): Given<Append>,
 ) -> Result<Json<Appended>> {
     let (topic, entries) =
-        (open(&app, &name)?, append.entries.into_iter().map(Payload::bytes).collect::<Result<Vec<_>>>()?);
+        (users_topic(&app.store, &name)?, append.entries.into_iter().map(Payload::bytes).collect::<Result<Vec<_>>>()?);
     let last_seq = if let Some(after) = append.after {
         topic.append_after(after, &entries).await
     } else {
@@ -170,8 +163,10 @@ pub(crate) async fn read_entries(
 ) -> Result<Response> {
     let bound = |name, text: Option<String>| text.map(|text| wall_time(name, &text)).transpose();
     let since = bound("since", reading.since)?.map(|micros| (micros + 999).div_euclid(1000));
-    let (topic, until) =
-        (open(&app, &name)?, bound("until", reading.until)?.map_or(i64::MAX, |micros| micros.div_euclid(1000)));
+    let (topic, until) = (
+        users_topic(&app.store, &name)?,
+        bound("until", reading.until)?.map_or(i64::MAX, |micros| micros.div_euclid(1000)),
+    );
     let after = match (events::last_id(&headers)?.or(reading.after), since) {
         (None, Some(since)) => topic.seek(since).await?,
         (after, _) => after.unwrap_or(0),
@@ -194,7 +189,7 @@ pub(crate) async fn trim_topic(
     Given(retention): Given<Retention>,
 ) -> Result<Json<Topic>> {
     let keep = retention.keep.map(Keep::Last).xor(wire::ttl(retention.older_than_ms).map(Keep::Within));
-    let topic = open(&app, &name)?;
+    let topic = users_topic(&app.store, &name)?;
     topic.trim(keep.ok_or_else(|| Problem::invalid("give one of keep and older_than_ms"))?).await?;
     describe(topic).await
 }
@@ -205,7 +200,7 @@ pub(crate) async fn get_cursor(
     State(app): Shared,
     Path((name, cursor)): Path<(String, String)>,
 ) -> Result<Json<Cursor>> {
-    Ok(Json(Cursor { seq: open(&app, &name)?.cursor(&cursor).await? }))
+    Ok(Json(Cursor { seq: users_topic(&app.store, &name)?.cursor(&cursor).await? }))
 }
 
 /// Saves a seq under a name.
@@ -215,5 +210,5 @@ pub(crate) async fn save_cursor(
     Path((name, cursor)): Path<(String, String)>,
     Given(saved): Given<Cursor>,
 ) -> Result<StatusCode> {
-    Ok(open(&app, &name)?.save_cursor(&cursor, saved.seq).await.map(|()| StatusCode::NO_CONTENT)?)
+    Ok(users_topic(&app.store, &name)?.save_cursor(&cursor, saved.seq).await.map(|()| StatusCode::NO_CONTENT)?)
 }

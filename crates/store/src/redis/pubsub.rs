@@ -1,6 +1,7 @@
 //! Channels on Redis. One connection carries all the subscriptions of a store.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -32,6 +33,8 @@ struct Shared {
     hub: Arc<Hub>,
     line: Mutex<Option<(Connection, BTreeSet<String>)>>,
     needs_care: Arc<Notify>,
+    /// Whether the server may still count a subscriber that has left.
+    has_left: Arc<AtomicBool>,
 }
 
 struct Subscription {
@@ -40,10 +43,11 @@ struct Subscription {
     _farewell: Farewell,
 }
 
-struct Farewell(Arc<Notify>);
+struct Farewell(Arc<Notify>, Arc<AtomicBool>);
 
 impl Drop for Farewell {
     fn drop(&mut self) {
+        self.1.store(true, Ordering::SeqCst);
         self.0.notify_one();
     }
 }
@@ -108,8 +112,9 @@ impl Shared {
 
 impl Subscriber {
     pub fn new(router: Arc<Router>, namespace: &str) -> Self {
-        let (prefix, (hub, line, needs_care)) = (format!("{namespace}:{}", router.database()), Default::default());
-        Self { shared: Arc::new(Shared { router, prefix, hub, line, needs_care }), keeper: OnceLock::new() }
+        let (prefix, (hub, line, needs_care, has_left)) =
+            (format!("{namespace}:{}", router.database()), Default::default());
+        Self { shared: Arc::new(Shared { router, prefix, hub, line, needs_care, has_left }), keeper: OnceLock::new() }
     }
 
     pub fn channel(&self, kind: &str, name: &str) -> String {
@@ -122,14 +127,23 @@ impl Subscriber {
         let mut line = shared.line.lock().await;
         shared.align(&mut line, Some(&channel)).await?;
         let listener = shared.hub.listen(&channel, backlog);
-        Ok(Box::new(Subscription { listener, _farewell: Farewell(Arc::clone(&shared.needs_care)) }))
+        Ok(Box::new(Subscription {
+            listener,
+            _farewell: Farewell(Arc::clone(&shared.needs_care), Arc::clone(&shared.has_left)),
+        }))
     }
 }
 
 impl PubSubBackend for Redis {
     fn publish<'a>(&'a self, channel: &'a str, message: &'a [u8]) -> Reply<'a, u64> {
-        let (place, channel) = (&self.subscriber.shared.prefix, self.subscriber.channel("channel", channel));
-        Reply::later(async move { self.send(place, cmd("PUBLISH").arg(channel).arg(message)).await?.unsigned() })
+        let (shared, channel) = (&self.subscriber.shared, self.subscriber.channel("channel", channel));
+        Reply::later(async move {
+            if shared.has_left.swap(false, Ordering::SeqCst) {
+                // If this fails it hangs up, and the server counts nobody.
+                let _ = shared.align(&mut *shared.line.lock().await, None).await;
+            }
+            self.send(&shared.prefix, cmd("PUBLISH").arg(channel).arg(message)).await?.unsigned()
+        })
     }
 
     fn subscribe<'a>(&'a self, channel: &'a str) -> Reply<'a, Box<dyn Inbox>> {

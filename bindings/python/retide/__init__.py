@@ -1,0 +1,42 @@
+"""Event-time windows that you can correct.
+
+`window` runs a job over a file or a frame, `Engine` takes one change at a time, and `Table` keeps windows in a store.
+`retide.store` has the stores themselves, for asyncio, and `retide.spark` runs jobs on Apache Spark.
+"""
+
+from retide._aggregate import Aggregate, CustomAgg, Sample
+from retide._engine import Engine, Event, Remove
+from retide._errors import Error, Refusal, RetideWarning, StoreError
+from retide._native import VERSION as __version__
+from retide._results import Frame, Reject, Result, Summary
+from retide._rows import Delta, Outcome, Row, RowId, View
+from retide._table import Receipt, Table
+from retide._window import window
+from retide.store import Store
+
+__all__ = [
+    "Aggregate",
+    "CustomAgg",
+    "Delta",
+    "Engine",
+    "Error",
+    "Event",
+    "Frame",
+    "Outcome",
+    "Receipt",
+    "Refusal",
+    "Reject",
+    "Remove",
+    "Result",
+    "RetideWarning",
+    "Row",
+    "RowId",
+    "Sample",
+    "Store",
+    "StoreError",
+    "Summary",
+    "Table",
+    "View",
+    "__version__",
+    "window",
+]

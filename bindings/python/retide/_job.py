@@ -1,0 +1,84 @@
+"""A job's options, which are the flags of `retide window`."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from datetime import date, timedelta, tzinfo
+from typing import Any, Literal, TypedDict
+
+from retide._errors import Error
+
+Duration = str | int | timedelta
+"""Text such as "30m", a timedelta, or a number of ticks."""
+
+
+class WindowOptions(TypedDict, total=False):
+    tumbling: Duration | None
+    sliding: Duration | None
+    slide: Duration | None
+    session: Duration | None
+    cut: Duration | None
+    offset: Duration | None
+    timezone: str | tzinfo | None
+    anchor: str | date | None
+    lateness: Duration | None
+    remember: Duration | None
+    trigger_count: int | None
+    members: bool
+
+
+class JobOptions(WindowOptions, total=False):
+    key: str | Sequence[str] | None
+    agg: str | Sequence[str] | None
+    where: str | Sequence[str] | None
+    id: str | None
+    op: str | None
+    revision: str | None
+    max_delay: Duration | None
+    max_jump: Duration | None
+    max_future: Duration | None
+    quiet_after: Duration | None
+    source: str | None
+    idle: Duration | None
+    emit: Literal["final", "changes", "triggered"] | None
+    input_format: Literal["csv", "tsv", "ndjson", "json", "parquet", "debezium", "access-log"] | None
+    time_unit: Literal["s", "ms", "us", "ns"] | None
+    time_format: str | None
+    decimal: Literal["point", "comma"] | None
+    separator: str | None
+
+
+Job = dict[str, Any]
+"""As JSON holds it."""
+
+
+def _spelled(name: str, value: object) -> object:
+    kind = JobOptions.__annotations__.get(name, str)
+    is_duration = kind == Duration | None
+    match value:
+        case str() if name in ("key", "agg"):
+            return value.split(",")
+        case str() if name == "where":
+            return [value]
+        case str() if name not in ("members", "trigger_count"):
+            return value
+        case bool() if name == "members":
+            return value
+        case int() if not isinstance(value, bool) and (is_duration or name == "trigger_count"):
+            return str(value) if is_duration else value
+        case timedelta() if is_duration:
+            return f"{value // timedelta(microseconds=1)}us"
+        case date() if name == "anchor":
+            return value.isoformat()
+        case tzinfo() if name == "timezone":
+            return str(value).removeprefix("UTC") or "UTC"
+        case Sequence() if name in ("key", "agg", "where") and all(isinstance(part, str) for part in value):
+            return list(value)
+    expected = 'text such as "30m", a timedelta, or a whole number of ticks' if is_duration else str(kind)
+    raise Error("usage", f"{name} is {value!r}; it must be {expected}")
+
+
+def job_of(time: str, options: Mapping[str, object], known: type = JobOptions) -> Job:
+    for name in options.keys() - known.__annotations__.keys():
+        nearest = difflib.get_close_matches(name, known.__annotations__, n=1)
+        raise Error("usage", f"there is no option {name!r}" + "".join(f"; did you mean {near}?" for near in nearest))
+    return {name: _spelled(name, value) for name, value in {"time": time, **options}.items() if value is not None}

@@ -1,0 +1,137 @@
+"""Durable tables."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self, Unpack
+
+from retide import _native
+from retide._data import Data, Path, native_data
+from retide._errors import Error
+from retide._job import JobOptions, job_of
+from retide._results import Frame, Reject, Summary, reject_of, warn
+from retide._rows import Decoder, GivenKey, Outcome, key_parts
+from retide._times import Clock, GivenTime
+from retide.store import Store
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What became of a post. It is given only once that is durable."""
+
+    version: int
+    duplicate: bool
+    """Whether it had been posted before. The rest is then as it was the first time."""
+    summary: Summary
+    rejects: list[Reject]
+    """The first 100. The table keeps them all."""
+
+
+def _native_store(store: Store | Path | None) -> _native.Store:
+    return (store if isinstance(store, Store) else Store(store or os.environ.get("RETIDE_STORE", "retide.db")))._link()
+
+
+class Table:
+    """A job that lives in a store, and counts each record once through any crash.
+
+    `store` is a URL or a `Store`. The default is $RETIDE_STORE, else the SQLite file retide.db.
+    Calls block, without the GIL. Threads, processes and the command may all use one table at once.
+    """
+
+    def __init__(self, name: str, native: _native.Table) -> None:
+        """Use `create` or `open`."""
+        self.name = name
+        self._handle: _native.Table | None = native
+        self._clock = Clock(native.clock())
+        self._decoder = Decoder(self._clock, native.columns())
+
+    @classmethod
+    def create(cls, name: str, *, time: str, store: Store | Path | None = None, **options: Unpack[JobOptions]) -> Self:
+        """Creates a table, or opens it if it has the same job. The options are those of `window`."""
+        return cls(name, _native.create_table(_native_store(store), name, json.dumps(job_of(time, options))))
+
+    @classmethod
+    def open(cls, name: str, *, store: Store | Path | None = None) -> Self:
+        return cls(name, _native.open_table(_native_store(store), name))
+
+    @staticmethod
+    def names(*, store: Store | Path | None = None) -> list[str]:
+        return _native.list_tables(_native_store(store))
+
+    @staticmethod
+    def drop(name: str, *, store: Store | Path | None = None) -> bool:
+        """Deletes a table, and says whether it existed."""
+        return _native.drop_table(_native_store(store), name)
+
+    def close(self) -> None:
+        self._handle = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def _native(self) -> _native.Table:
+        if self._handle is None:
+            raise Error("usage", f"table {self.name!r} is closed")
+        return self._handle
+
+    @property
+    def version(self) -> int:
+        """Of the last commit. The first, which creates the table, is 1."""
+        return self._native.version()
+
+    def post(self, data: Data, *, idempotency_key: str | None = None, atomic: bool = False) -> Receipt:
+        """Commits mappings, a frame or bytes: at most 64 MiB and 1,000,000 records.
+
+        With an `idempotency_key`, a retry is a duplicate. With `atomic`, all records are refused if one is.
+        """
+        receipt = json.loads(self._native.post(native_data(data), idempotency_key, atomic))
+        del receipt["records"]["read"]
+        warn(receipt["warnings"])
+        rejects = [reject_of(reject) for reject in receipt["rejects"]]
+        return Receipt(receipt["version"], receipt["duplicate"], Summary(**receipt["records"]), rejects)
+
+    def ingest(self, data: Data) -> Summary:
+        """Reads data of any size, in many commits. What the table has had of a file is skipped."""
+        counts, warnings = self._native.ingest(native_data(data))
+        summary = Summary(*counts)
+        if summary.refused:
+            warnings.append(f"{summary.refused} of {summary.read} records were refused, and are in table.rejects()")
+        warn(warnings)
+        return summary
+
+    def advance(self, to: GivenTime) -> int:
+        """Raises the watermark, for good, and gives the new version. "end" makes every row final."""
+        return self._native.advance(self._clock.read_watermark(to))
+
+    def rows(
+        self,
+        *,
+        key: GivenKey | None = None,
+        from_: GivenTime | None = None,
+        to: GivenTime | None = None,
+        as_of: int | datetime | str | None = None,
+    ) -> Frame:
+        """The rows that end after `from_` and start before `to`, as of a version or a time by the wall clock."""
+        if isinstance(as_of, datetime | str):
+            as_of = self._native.version_at(Clock().read("as_of", as_of))
+        start, end = [None if time is None else self._clock.read("a bound", time) for time in (from_, to)]
+        return Frame(self._native.rows(None if key is None else key_parts(key), start, end, as_of))
+
+    def changes(self, *, after: int = 0, follow: bool = False) -> Iterator[Outcome]:
+        """An outcome for every version after one, fit for a `View`. With `follow`, it waits for more."""
+        changes = self._native.changes(after)
+        return map(self._decoder.outcome, iter(lambda: changes.next(follow), None))
+
+    def rejects(self, *, after: int = 0) -> list[Reject]:
+        """What was refused after a version."""
+        return [reject_of(json.loads(line)) for line in self._native.rejects(after).split("\n") if line]
+
+    def status(self) -> dict[str, Any]:
+        """What `retide table status` prints."""
+        return dict(json.loads(self._native.status()))

@@ -1,0 +1,101 @@
+"""Channels, delivered to handlers."""
+
+import asyncio
+import contextlib
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+
+from retide import _native
+from retide._errors import Error
+from retide.store._link import Link, answer, text
+
+_LOG = logging.getLogger("retide")
+# How long a publisher waits for its own store's handlers, in seconds. Delivery is at most once, so it may never come.
+_ECHO_PATIENCE = 2.0
+
+
+class _Listener:
+    def __init__(self, channel: str, subscription: _native.Subscription, handler: Callable[[str], object]) -> None:
+        self.channel, self._handler = channel, handler
+        self.expected: list[tuple[bytes, asyncio.Future[None]]] = []
+        self._handling: set[asyncio.Future[object]] = set()
+        # Not in the task's frame, which a traceback would keep, and with it the subscription.
+        self._subscription: _native.Subscription | None = subscription
+        self.task = asyncio.create_task(self._listen())
+        self.task.add_done_callback(self._ended)
+
+    def _ended(self, _: object) -> None:
+        self._subscription = None
+        self._release(None)
+
+    async def _listen(self) -> None:
+        while self._subscription:
+            try:
+                message = await answer(self._subscription.receive())
+            except Error:
+                return _LOG.exception("the subscription to channel %r has ended", self.channel)
+            if message is None:
+                _LOG.warning("messages of channel %r may have been missed", self.channel)
+            else:
+                self._deliver(message)
+            self._release(message)
+            # A backlog is ready at once, and would keep every other task waiting.
+            await asyncio.sleep(0)
+
+    def _deliver(self, message: bytes) -> None:
+        try:
+            handled = self._handler(text(message))
+        except Exception:
+            return _LOG.exception("a handler of channel %r raised", self.channel)
+        if inspect.isawaitable(handled):
+            task = asyncio.ensure_future(handled)
+            self._handling.add(task)
+            task.add_done_callback(self._handling.discard)
+
+    def _release(self, message: bytes | None) -> None:
+        """Lets the first publisher of `message` go on, or all publishers."""
+        waiting = [echo for sent, echo in self.expected if message in (sent, None) and not echo.done()]
+        for echo in waiting if message is None else waiting[:1]:
+            echo.set_result(None)
+
+
+class PubSub:
+    """Channels that deliver in order, at most once, to whoever is subscribed."""
+
+    def __init__(self, link: Link) -> None:
+        self._call = link.call
+        self._listeners: list[_Listener] = []
+
+    async def publish(self, channel: str, message: str) -> int:
+        """Gives the number of subscribers known. This store's own handlers have had the message when it returns."""
+        loop = asyncio.get_running_loop()
+        own = [each for each in self._listeners if each.channel == channel and not each.task.done()]
+        sent = str.encode(message, errors="replace")
+        echoes = [(each, (sent, loop.create_future())) for each in own if each.task.get_loop() is loop]
+        for listener, echo in echoes:
+            listener.expected.append(echo)
+        try:
+            known = await self._call(_native.Store.publish, channel, message)
+            if echoes:
+                await asyncio.wait([future for _, (_, future) in echoes], timeout=_ECHO_PATIENCE)
+        finally:
+            for listener, echo in echoes:
+                listener.expected.remove(echo)
+        return max(known, len(own))
+
+    async def subscribe(self, channel: str, handler: Callable[[str], object]) -> Callable[[], Awaitable[None]]:
+        """Calls `handler` with each message from now on. It gives the function that unsubscribes."""
+        listener = _Listener(channel, await self._call(_native.Store.subscribe, channel), handler)
+        self._listeners.append(listener)
+        return lambda: self._end(listener)
+
+    async def _end(self, listener: _Listener) -> None:
+        with contextlib.suppress(ValueError):
+            self._listeners.remove(listener)
+        if listener.task.cancel():
+            await asyncio.wait([listener.task])
+
+    async def _close(self) -> None:
+        for listener in list(self._listeners):
+            await self._end(listener)

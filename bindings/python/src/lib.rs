@@ -1,0 +1,42 @@
+//! `retide._native`. It takes and gives plain values; the Python modules around it have the types that users see.
+
+mod aggregate;
+mod call;
+mod engine;
+mod error;
+mod frame;
+mod job;
+mod spark;
+mod store;
+mod table;
+mod values;
+mod window;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// Runs the `retide` command, and gives its exit status.
+#[pyfunction]
+fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| retide_cli::run(arguments))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        call::Call,
+        command,
+        engine::{Engine, View},
+        frame::Frame,
+        job::Clock,
+        spark::{Operator, survivors},
+        store::{Follower, Store, Subscription},
+        table::{Changes, Table, create_table, drop_table, list_tables, open_table},
+        window::window,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

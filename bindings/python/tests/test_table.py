@@ -1,0 +1,81 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import retide
+from retide import Table
+
+JOB = {"time": "ts", "key": "customer", "id": "id", "tumbling": "1mo", "agg": "sum:amount"}
+
+
+def usage(id, day, amount):
+    return {"id": id, "customer": "acme", "ts": datetime(2026, 1, day, tzinfo=UTC), "amount": amount}
+
+
+def totals(frame):
+    return frame.to_polars().select("sum_amount", "phase").rows()
+
+
+def test_a_month_is_corrected_closed_and_read_as_it_was(url):
+    store = retide.Store(url)
+    table = Table.create("usage", store=store, **JOB)
+    first = table.post([usage("u1", 15, 100), usage("u2", 20, 50)], idempotency_key="k")
+    assert table.post([usage("u1", 15, 100), usage("u2", 20, 50)], idempotency_key="k").duplicate
+    table.post(pl.DataFrame([usage("u2", 20, Decimal("20.5"))]))
+    assert table.advance("2026-02-01") == table.version
+    late = table.post([usage("u1", 15, 0)])
+    assert (late.summary.late, [reject.reason for reject in late.rejects]) == (1, ["sealed"])
+
+    again, view = Table.open("usage", store=store), retide.View()
+    assert totals(again.rows(key="acme", from_="2026-01-31")) == [(Decimal("120.5"), "final")]
+    assert totals(again.rows(as_of=first.version)) == [(150, "open")]
+    assert totals(again.rows(to="2026-01-01")) == []
+    for outcome in again.changes():
+        view.apply(outcome)
+    assert [(row.key, row.values) for row in view.rows()] == [("acme", {"sum_amount": Decimal("120.5")})]
+    assert [reject.version for reject in again.rejects()] == [late.version] == [again.status()["version"]]
+    assert (Table.names(store=store), Table.drop("usage", store=store)) == (["usage"], True)
+    with pytest.raises(retide.Error, match="not-found"):
+        Table.open("usage", store=store)
+
+
+def test_a_file_counts_once_and_the_command_sees_the_table(tmp_path):
+    (path := tmp_path / "usage.csv").write_text("ts,amount\n2026-01-15,1\n")
+    with Table.create("usage", store=tmp_path / "s.db", time="ts", tumbling="1d", agg="sum:amount") as table:
+        assert [table.ingest(path).applied, table.ingest(path).applied] == [1, 0]
+        seconds = pa.array([datetime(2026, 1, 15, 5)], pa.timestamp("s"))
+        assert table.ingest(pa.table({"ts": seconds, "amount": [2]})).applied == 1
+    command = [sys.executable, "-m", "retide", "table", "rows", "usage", "--store", tmp_path / "s.db"]
+    assert json.loads(subprocess.check_output(command))["sum_amount"] == 3
+
+
+def test_ctrl_c_stops_a_wait_for_changes():
+    changes = Table.create("usage", store="memory:", **JOB).changes(follow=True)
+    assert next(changes).version == 1
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        next(changes)
+
+
+def test_a_forked_child_must_open_its_own_store():
+    script = """
+import os, retide
+table = retide.Table.create("t", store="memory:", time="t", tumbling=5)
+if os.fork() == 0:
+    try:
+        table.version
+    except retide.Error as error:
+        print(error.code, retide.Table.create("t", store="memory:", time="t", tumbling=5).post([{"t": 1}]).version)
+else:
+    os.wait()
+"""
+    assert subprocess.check_output([sys.executable, "-W", "ignore", "-c", script], text=True) == "usage 2\n"

@@ -1,0 +1,168 @@
+//! An Arrow array of any type, as cells.
+
+use std::fmt::{Display, Write};
+
+use arrow_array::builder::LargeStringBuilder;
+use arrow_array::cast::AsArray;
+use arrow_array::types::*;
+use arrow_array::{Array, ArrayRef, LargeStringArray, StringArray, StringViewArray};
+use arrow_buffer::{NullBuffer, ScalarBuffer};
+use arrow_schema::{DataType, TimeUnit};
+
+use super::Cell;
+use crate::civil::DAY;
+
+/// Where a wanted field is.
+#[derive(Debug)]
+pub(super) struct Path {
+    /// The names that lead to a column through structs. Empty if the input lacks it.
+    pub names: Vec<String>,
+    pub kind: DataType,
+    /// Two things that its Arrow type does not show.
+    pub is_uuid: bool,
+    pub is_int96: bool,
+}
+
+pub(super) struct Column {
+    values: Values,
+    nulls: Option<NullBuffer>,
+}
+
+/// The few types that cells have.
+enum Values {
+    Text(StringArray),
+    LargeText(LargeStringArray),
+    TextView(StringViewArray),
+    Number(LargeStringArray),
+    Integer(ScalarBuffer<i64>),
+    Instant(ScalarBuffer<i64>),
+    Local(ScalarBuffer<i64>),
+    /// A dictionary, and each row's place in it.
+    Indexed(Box<Column>, Vec<usize>),
+    Constant(Cell<'static>),
+}
+
+fn widened<T: ArrowPrimitiveType<Native: Into<i64>>>(
+    array: &ArrayRef,
+    scale: impl Fn(i64) -> i64,
+) -> ScalarBuffer<i64> {
+    array.as_primitive::<T>().values().iter().map(|value| scale((*value).into())).collect()
+}
+
+fn spelled(values: impl Iterator<Item = impl Display>) -> LargeStringArray {
+    let mut texts = LargeStringBuilder::new();
+    for value in values {
+        let _ = write!(texts, "{value}");
+        texts.append_value("");
+    }
+    texts.finish()
+}
+
+fn numbers<T: ArrowPrimitiveType<Native: Display>>(array: &ArrayRef) -> Values {
+    Values::Number(spelled(array.as_primitive::<T>().values().iter()))
+}
+
+fn decimals<T: DecimalType<Native: Display>>(array: &ArrayRef, scale: i8) -> Values {
+    let digits = array.as_primitive::<T>().values().iter();
+    Values::Number(spelled(digits.map(|digits| T::format_decimal(*digits, T::MAX_PRECISION + 1, scale))))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn uuid(bytes: &[u8]) -> String {
+    [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex(&bytes[group])).join("-")
+}
+
+fn binary<'a>(values: impl Iterator<Item = Option<&'a [u8]>>, spell: fn(&[u8]) -> String) -> Values {
+    Values::LargeText(values.map(|bytes| bytes.map(spell)).collect())
+}
+
+impl Values {
+    fn of(array: &ArrayRef, path: &Path) -> Self {
+        let same = std::convert::identity;
+        let text_or_hex = |bytes: &[u8]| str::from_utf8(bytes).map_or_else(|_| hex(bytes), str::to_owned);
+        match *array.data_type() {
+            DataType::Utf8 => Self::Text(array.as_string().clone()),
+            DataType::LargeUtf8 => Self::LargeText(array.as_string().clone()),
+            DataType::Utf8View => Self::TextView(array.as_string_view().clone()),
+            DataType::Binary => binary(array.as_binary::<i32>().iter(), text_or_hex),
+            DataType::LargeBinary => binary(array.as_binary::<i64>().iter(), text_or_hex),
+            DataType::BinaryView => binary(array.as_binary_view().iter(), text_or_hex),
+            DataType::FixedSizeBinary(16) if path.is_uuid => binary(array.as_fixed_size_binary().iter(), uuid),
+            DataType::FixedSizeBinary(_) => binary(array.as_fixed_size_binary().iter(), text_or_hex),
+            DataType::Boolean => Self::LargeText(spelled(array.as_boolean().values().iter())),
+            DataType::Int64 => Self::Integer(array.as_primitive::<Int64Type>().values().clone()),
+            DataType::Int32 => Self::Integer(widened::<Int32Type>(array, same)),
+            DataType::Int16 => Self::Integer(widened::<Int16Type>(array, same)),
+            DataType::Int8 => Self::Integer(widened::<Int8Type>(array, same)),
+            DataType::UInt32 => Self::Integer(widened::<UInt32Type>(array, same)),
+            DataType::UInt16 => Self::Integer(widened::<UInt16Type>(array, same)),
+            DataType::UInt8 => Self::Integer(widened::<UInt8Type>(array, same)),
+            DataType::UInt64 => numbers::<UInt64Type>(array),
+            // The shortest digits that read back as the same float: what was written as 0.1 is 0.1.
+            DataType::Float64 => numbers::<Float64Type>(array),
+            DataType::Float32 => numbers::<Float32Type>(array),
+            DataType::Float16 => numbers::<Float16Type>(array),
+            DataType::Decimal32(_, scale) => decimals::<Decimal32Type>(array, scale),
+            DataType::Decimal64(_, scale) => decimals::<Decimal64Type>(array, scale),
+            DataType::Decimal128(_, scale) => decimals::<Decimal128Type>(array, scale),
+            DataType::Decimal256(_, scale) => decimals::<Decimal256Type>(array, scale),
+            DataType::Date32 => Self::Local(widened::<Date32Type>(array, |days| days.saturating_mul(DAY))),
+            DataType::Date64 => Self::Local(widened::<Date64Type>(array, |time| time.saturating_mul(1000))),
+            DataType::Timestamp(unit, ref zone) => {
+                let micros = match unit {
+                    TimeUnit::Second => widened::<TimestampSecondType>(array, |time| time.saturating_mul(1_000_000)),
+                    TimeUnit::Millisecond => {
+                        widened::<TimestampMillisecondType>(array, |time| time.saturating_mul(1000))
+                    }
+                    TimeUnit::Microsecond => array.as_primitive::<TimestampMicrosecondType>().values().clone(),
+                    TimeUnit::Nanosecond => widened::<TimestampNanosecondType>(array, |time| time.div_euclid(1000)),
+                };
+                // Spark and Hive write instants as INT96.
+                if zone.is_some() || path.is_int96 { Self::Instant(micros) } else { Self::Local(micros) }
+            }
+            DataType::Dictionary(..) => match array.as_any_dictionary() {
+                empty if empty.values().is_empty() => Self::Constant(Cell::Null),
+                dictionary => {
+                    Self::Indexed(Column::of(dictionary.values(), path, None).into(), dictionary.normalized_keys())
+                }
+            },
+            DataType::Null => Self::Constant(Cell::Null),
+            _ => Self::Constant(Cell::Nested),
+        }
+    }
+}
+
+impl Column {
+    pub const MISSING: Self = Self { values: Values::Constant(Cell::Missing), nulls: None };
+
+    /// `nulls` are those of the structs that it is in.
+    pub fn of(array: &ArrayRef, path: &Path, nulls: Option<&NullBuffer>) -> Self {
+        let nulls = NullBuffer::union(nulls, array.nulls()).filter(|nulls| nulls.null_count() > 0);
+        Self { values: Values::of(array, path), nulls }
+    }
+
+    #[inline(always)]
+    pub fn cell(&self, row: usize) -> Cell<'_> {
+        match &self.values {
+            _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => Cell::Null,
+            Values::Text(array) => Cell::Text(array.value(row)),
+            Values::LargeText(array) => Cell::Text(array.value(row)),
+            Values::TextView(array) => Cell::Text(array.value(row)),
+            Values::Number(array) => Cell::Number(array.value(row)),
+            Values::Integer(values) => Cell::Integer(values[row]),
+            Values::Instant(values) => Cell::Instant(values[row]),
+            Values::Local(values) => Cell::Local(values[row]),
+            Values::Indexed(dictionary, places) => dictionary.entry(places[row]),
+            Values::Constant(cell) => *cell,
+        }
+    }
+
+    /// [`Self::cell`] cannot be inlined into itself.
+    #[inline(never)]
+    fn entry(&self, place: usize) -> Cell<'_> {
+        self.cell(place)
+    }
+}

@@ -1,0 +1,146 @@
+//! Arrow batches as input: finds the wanted columns, and cuts batches into chunks.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch};
+use arrow_buffer::NullBuffer;
+use arrow_schema::{DataType, Field, Fields, Schema};
+
+use super::column::{Column, Path};
+use super::sniff::{Sniffed, find_columns};
+use super::{Batches, Body, Cell, Chunk, Dialect, Format, Hint, Input, Place, Visitor, Wanted};
+use crate::Error;
+use crate::text::write_json_string;
+
+/// One for each wanted field.
+#[derive(Debug)]
+pub(super) struct Columns(pub Vec<Path>);
+
+/// Every field that is not a struct, with the names that lead to it.
+fn leaves<'a>(fields: &'a Fields, above: &[String], found: &mut Vec<(Vec<String>, &'a Field)>) {
+    for field in fields {
+        let path = [above, &[field.name().clone()]].concat();
+        match field.data_type() {
+            DataType::Struct(inner) => leaves(inner, &path, found),
+            _ => found.push((path, field)),
+        }
+    }
+}
+
+/// The type of the values in the column that a job reads for the field `name`.
+pub fn column_type(schema: &Schema, name: &str) -> Option<DataType> {
+    let (columns, _) = Columns::find(schema, &Wanted { names: vec![name.into()], ..Wanted::default() }).ok()?;
+    match columns.0.into_iter().next()?.kind {
+        DataType::Dictionary(_, values) => Some(*values),
+        kind => Some(kind),
+    }
+}
+
+impl Columns {
+    /// Also gives the names of all columns.
+    pub fn find(schema: &Schema, wanted: &Wanted) -> Result<(Self, Vec<String>), Error> {
+        let mut all = Vec::new();
+        leaves(schema.fields(), &[], &mut all);
+        let fields: Vec<String> = all.iter().map(|(names, _)| names.join(".")).collect();
+        let path = |at: Option<usize>| match at.map(|at| &all[at]) {
+            Some((names, field)) => {
+                let is_uuid = field.extension_type_name() == Some("arrow.uuid");
+                Path { names: names.clone(), kind: field.data_type().clone(), is_uuid, is_int96: false }
+            }
+            None => Path { names: Vec::new(), kind: DataType::Null, is_uuid: false, is_int96: false },
+        };
+        Ok((Self(find_columns(wanted, &fields)?.into_iter().map(path).collect()), fields))
+    }
+
+    pub fn sniffed(self, fields: Vec<String>) -> Sniffed {
+        Sniffed { format: Format::Parquet, dialect: Dialect::Columns(self), fields, lines_skipped: 0 }
+    }
+
+    fn of(&self, batch: &RecordBatch) -> Vec<Column> {
+        let column = |path: &Path| {
+            let (mut array, mut nulls) = (batch.column_by_name(path.names.first()?)?, None);
+            // A field of a struct that is null may hold anything.
+            for name in &path.names[1..] {
+                nulls = NullBuffer::union(nulls.as_ref(), array.nulls());
+                array = array.as_struct_opt()?.column_by_name(name)?;
+            }
+            Some(Column::of(array, path, nulls.as_ref()))
+        };
+        self.0.iter().map(|path| column(path).unwrap_or(Column::MISSING)).collect()
+    }
+
+    #[inline(never)]
+    pub fn scan(&self, batch: &RecordBatch, line: &mut u32, visitor: &mut impl Visitor) -> ControlFlow<()> {
+        let columns = self.of(batch);
+        let mut cells = vec![Cell::Missing; columns.len()];
+        (0..batch.num_rows()).try_for_each(|row| {
+            cells.iter_mut().zip(&columns).for_each(|(cell, column)| *cell = column.cell(row));
+            *line += 1;
+            visitor.record(&cells, Hint::None, Place::new(row as u32, 0..0))
+        })
+    }
+
+    /// The wanted fields of a row, as JSON.
+    pub fn describe(&self, batch: &RecordBatch, row: usize) -> String {
+        let mut json = Vec::new();
+        for (path, column) in
+            self.0.iter().zip(self.of(&batch.slice(row, 1))).filter(|(path, _)| !path.names.is_empty())
+        {
+            json.push(if json.is_empty() { b'{' } else { b',' });
+            write_json_string(&path.names.join("."), &mut json);
+            json.push(b':');
+            match column.cell(0).text().filter(|_| column.cell(0) != Cell::Null) {
+                Some(text) => write_json_string(&text, &mut json),
+                None => json.extend_from_slice(b"null"),
+            }
+        }
+        String::from_utf8_lossy(&json).into_owned() + "}"
+    }
+}
+
+/// Cuts batches of any size into chunks.
+pub(super) struct Slicer {
+    batches: Box<dyn Iterator<Item = io::Result<RecordBatch>> + Send>,
+    /// The batch being cut, and how many of its rows are gone.
+    current: Option<(RecordBatch, usize)>,
+    rows: usize,
+    bytes_per_row: f64,
+}
+
+pub(super) fn open(batches: Batches, wanted: &Wanted, chunk_bytes: usize) -> Result<(Sniffed, Slicer), Error> {
+    let (columns, fields) = Columns::find(&batches.schema(), wanted)?;
+    let batches = batches.map(|batch| batch.map_err(io::Error::other));
+    Ok((columns.sniffed(fields), Slicer::new(batches, Slicer::rows_for(chunk_bytes), 0.0)))
+}
+
+impl Slicer {
+    /// As many rows as that much text would have.
+    pub fn rows_for(chunk_bytes: usize) -> usize {
+        chunk_bytes.div_ceil(32)
+    }
+
+    pub fn new(
+        batches: impl Iterator<Item = io::Result<RecordBatch>> + Send + 'static,
+        rows: usize,
+        bytes_per_row: f64,
+    ) -> Self {
+        Self { batches: Box::new(batches), current: None, rows, bytes_per_row }
+    }
+
+    pub fn next(&mut self, input: &Arc<Input>, bytes_read: &AtomicU64) -> io::Result<Option<Chunk>> {
+        let (batch, gone) = match self.current.take() {
+            Some(current) => current,
+            None if let Some(batch) = self.batches.next() => (batch?, 0),
+            None => return Ok(None),
+        };
+        let rows = self.rows.min(batch.num_rows() - gone);
+        let body = Body::Columns(batch.slice(gone, rows));
+        self.current = (gone + rows < batch.num_rows()).then_some((batch, gone + rows));
+        bytes_read.fetch_add((rows as f64 * self.bytes_per_row) as u64, Ordering::Relaxed);
+        Ok(Some(Chunk { input: Arc::clone(input), legacy_from: None, buffer: Vec::new(), len: 0, body }))
+    }
+}
