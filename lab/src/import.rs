@@ -46,16 +46,16 @@ fn read(file: &[u8], columns: &Columns, size: &str) -> Result<(Vec<Record>, Vec<
         (Some(size.into()), columns.key.iter().cloned().collect(), columns.id.is_some());
     (job.id, job.op, job.time_format) = (columns.id.clone(), columns.op.clone(), columns.time_format.clone());
     job.agg = columns.value.iter().map(|value| format!("sum:{value}")).collect();
-    let (plan, feed) = Plan::new(&job)?;
-    let (mut reader, layout) = (Reader::new(source(file), plan.spec.wanted.clone(), plan.read.clone()), feed.layout());
-    let (mut parsed, mut spellings) = (Parsed::new(&layout), plan.spellings.clone());
+    let plan = Plan::new(&job)?;
+    let (mut reader, layout) = (Reader::new(source(file), plan.spec.wanted.clone(), plan.read.clone()), &plan.layout);
+    let (mut parsed, mut spellings) = (Parsed::new(layout), plan.spellings.clone());
     let (mut records, mut faults, mut lines) = (Vec::new(), Vec::new(), 0);
     while records.len() + faults.len() <= MAX_RECORDS
         && let Some(chunk) = reader.next(Vec::new())?
     {
         let parse = |spellings: &Spellings, parsed: &mut Parsed| parsed.fill(&chunk, &plan.spec, spellings, None);
         parse(&spellings, &mut parsed);
-        LookAhead { plan: &plan, layout: &layout, interrupt: &AtomicBool::new(false) }.settle(
+        LookAhead { plan: &plan, layout, interrupt: &AtomicBool::new(false) }.settle(
             || source(file),
             &mut spellings,
             &mut parsed,

@@ -102,7 +102,7 @@ fn verdict(result: Result<Outcome, Refusal>) -> Verdict {
 impl Engine {
     #[new]
     fn new(py: Python<'_>, job: &str, aggregates: Vec<PlainAgg>, snapshot: Option<&[u8]>) -> Result<Self> {
-        let ((plan, _), raised) = (Plan::new(&job::parse(job)?)?, Raised::default());
+        let (plan, raised) = (Plan::new(&job::parse(job)?)?, Raised::default());
         let aggregate = |agg| match agg {
             PlainAgg::Named(name) => name.parse(),
             PlainAgg::Custom(name, field, adapter) => {

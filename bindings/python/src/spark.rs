@@ -53,7 +53,7 @@ struct Winner {
 /// The rows of the puts that no change to their id outranks, as little-endian 64-bit numbers, and the rejects.
 #[pyfunction]
 pub fn survivors(py: Python<'_>, job: &str, data: &Bound<'_, PyAny>) -> Result<(Vec<u8>, Vec<Reject>)> {
-    let ((plan, _), batches) = (Plan::new(&job::parse(job)?)?, frame::batches(data)?);
+    let (plan, batches) = (Plan::new(&job::parse(job)?)?, frame::batches(data)?);
     py.detach(|| {
         let layout = Journal::new(plan.config.clone(), plan.options.clone(), None)?.layout();
         let mut winners = HashMap::<retide_core::Text, Winner>::new();
@@ -100,7 +100,7 @@ impl Operator {
     #[new]
     fn new(py: Python<'_>, job: &str, snapshot: Option<&[u8]>) -> Result<Self> {
         let job = job::parse(job)?;
-        let (mut plan, _) = Plan::new(&job)?;
+        let mut plan = Plan::new(&job)?;
         // A micro-batch has no order, so the watermark moves only after all of it.
         (plan.options.tracker, plan.schema.phase) = (None, true);
         let journal = py.detach(|| Journal::new(plan.config.clone(), plan.options.clone(), snapshot))?;

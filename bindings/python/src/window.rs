@@ -57,7 +57,7 @@ impl Write for Shared<u8> {
 type Finished = (Frame, Counts, Vec<u8>, Vec<String>);
 
 fn execute(job: Job, data: Data, threads: Option<usize>, interrupt: Arc<AtomicBool>) -> Result<Finished> {
-    let (mut schema, is_changelog) = (Plan::new(&job)?.0.schema, job.emit != Emit::Final);
+    let (mut schema, is_changelog) = (Plan::new(&job)?.schema, job.emit != Emit::Final);
     schema.phase = is_changelog;
     let input = if let Data::Arrow(batches) = &data { Some(batches.schema()) } else { None };
     let shaper = Shaper::new(schema, &job.time, input);

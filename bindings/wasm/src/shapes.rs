@@ -73,7 +73,7 @@ impl Settings {
         (job.timezone, job.anchor, job.agg) = (self.timezone, self.anchor, self.agg.unwrap_or_default());
         (job.trigger_count, job.members) = (self.trigger_count, self.members == Some(true));
         job.id = (self.append_only != Some(true)).then(|| "id".into());
-        let (plan, _) = Plan::new(&job)?;
+        let plan = Plan::new(&job)?;
         Ok((plan.config, plan.schema.aggregates))
     }
 }

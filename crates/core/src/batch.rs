@@ -63,25 +63,66 @@ pub(crate) struct Record {
     pub op: Op,
 }
 
+impl Extent {
+    #[inline]
+    fn keep(text: &str, all: &mut String) -> Self {
+        let start = all.len() as u32;
+        all.push_str(text);
+        Self { start, end: all.len() as u32 }
+    }
+}
+
+impl Record {
+    #[inline(always)]
+    fn new(op: Op, time: Time, key: &str, seed: u64, text: &mut String) -> Self {
+        let head = Head::of(key.as_bytes());
+        let long_key = if head.is_whole() { Extent { start: 0, end: 0 } } else { Extent::keep(key, text) };
+        Self { head, hash: KeyRef::new(head, key, seed).hash, time, long_key, op }
+    }
+
+    /// Bits of its key's hash that a table of keys does not use.
+    #[inline(always)]
+    pub fn route(&self) -> usize {
+        (self.hash >> 40) as usize
+    }
+}
+
 /// A run of records, in columns. Its text must stay under 4 GiB.
 pub struct Batch {
     layout: Layout,
     pub(crate) records: Vec<Record>,
     /// Those of later records are left over from earlier use, so that a number can be overwritten in place.
-    values: Vec<Value>,
+    pub(crate) values: Vec<Value>,
     pub(crate) digests: Vec<Digest>,
     ids: Vec<Extent>,
     sources: Vec<Extent>,
     revisions: Vec<Decimal>,
     text: String,
     has_renames: bool,
+    /// The records whose ids a [`Numbering`](crate::state::Numbering) has yet to number.
+    pub(crate) unnumbered: Vec<u32>,
+    /// Whether it found a put to an id whose home is in another shard.
+    pub(crate) crosses_shards: bool,
 }
 
 impl Batch {
     /// An empty batch.
     pub fn new(layout: &Layout) -> Self {
         let (records, values, digests, ids, sources, revisions, text, has_renames) = Default::default();
-        Self { layout: layout.clone(), records, values, digests, ids, sources, revisions, text, has_renames }
+        let (layout, (unnumbered, crosses_shards)) = (layout.clone(), Default::default());
+        Self {
+            layout,
+            records,
+            values,
+            digests,
+            ids,
+            sources,
+            revisions,
+            text,
+            has_renames,
+            unnumbered,
+            crosses_shards,
+        }
     }
 
     /// Empties it, keeping its memory.
@@ -92,7 +133,8 @@ impl Batch {
         self.sources.clear();
         self.revisions.clear();
         self.text.clear();
-        self.has_renames = false;
+        self.unnumbered.clear();
+        (self.has_renames, self.crosses_shards) = (false, false);
     }
 
     /// How many records it has.
@@ -140,33 +182,54 @@ impl Batch {
         values.into_iter().enumerate().for_each(|(input, value)| self.set_value(input, value));
     }
 
-    #[inline]
-    fn keep(&mut self, text: &str) -> Extent {
-        let start = self.text.len() as u32;
-        self.text.push_str(text);
-        Extent { start, end: self.text.len() as u32 }
+    /// Adds puts with no revision or source, a column at a time. An absent key or id is empty.
+    #[inline(never)]
+    pub fn push_puts<'a>(
+        &mut self,
+        times: &[Time],
+        keys: &[Option<&str>],
+        ids: &[Option<&str>],
+        inputs: impl Iterator<Item = &'a [Option<Decimal>]>,
+    ) {
+        let (first, width, seed) = (self.len() * self.width(), self.width(), self.layout.seed);
+        if self.values.len() < first + times.len() * width {
+            self.values.resize(first + times.len() * width, Value::Null);
+        }
+        for (input, numbers) in inputs.enumerate() {
+            let values = &mut self.values[first + input..];
+            for (row, number) in numbers.iter().enumerate() {
+                match number {
+                    Some(number) => values[row * width].set_number(*number),
+                    None => values[row * width] = Value::Null,
+                }
+            }
+        }
+        let record =
+            |(time, key): (&Time, &Option<&str>)| Record::new(Op::Put, *time, key.unwrap_or(""), seed, &mut self.text);
+        self.records.extend(times.iter().zip(keys).map(record));
+        if self.layout.ids {
+            self.digests.extend(ids.iter().map(|id| Digest::of(id.unwrap_or(""))));
+        }
+        if self.layout.ids && self.layout.id_text {
+            self.ids.extend(ids.iter().map(|id| Extent::keep(id.unwrap_or(""), &mut self.text)));
+        }
     }
 
     /// Adds a record.
     #[inline(always)]
     pub fn push(&mut self, draft: Draft<'_>) {
-        let head = Head::of(draft.key.as_bytes());
-        let long_key = if head.is_whole() { Extent { start: 0, end: 0 } } else { self.keep(draft.key) };
-        let hash = KeyRef::new(head, draft.key, self.layout.seed).hash;
-        self.records.push(Record { head, hash, time: draft.time, long_key, op: draft.op });
+        self.records.push(Record::new(draft.op, draft.time, draft.key, self.layout.seed, &mut self.text));
         if self.layout.ids {
             self.digests.push(Digest::of(draft.id));
             if let Some(revision) = draft.revision {
                 self.revisions.push(revision);
             }
             if self.layout.id_text {
-                let id = self.keep(draft.id);
-                self.ids.push(id);
+                self.ids.push(Extent::keep(draft.id, &mut self.text));
             }
         }
         if self.layout.sources {
-            let source = self.keep(draft.source);
-            self.sources.push(source);
+            self.sources.push(Extent::keep(draft.source, &mut self.text));
         }
     }
 
@@ -181,9 +244,20 @@ impl Batch {
     /// Another core wrote the batch, so even reading it in order is slow without this.
     #[inline(always)]
     pub(crate) fn expect(&self, index: usize) {
-        self.records.get(index).into_iter().for_each(prefetch);
-        self.values.get(index * self.layout.inputs.len()).into_iter().for_each(prefetch);
+        // The start of the next record's values stands for the end of these, which may be in another cache line.
+        let first = index * self.width();
+        self.values.get(first).into_iter().chain(self.values.get(first + self.width())).for_each(prefetch);
         self.digests.get(index).into_iter().for_each(prefetch);
+    }
+
+    /// Whether one transaction may touch the keys of two shards.
+    pub fn may_cross_shards(&self) -> bool {
+        self.crosses_shards || self.has_renames
+    }
+
+    /// The rename that goes with a record.
+    pub(crate) fn renamed(&self, index: usize) -> Option<usize> {
+        index.checked_sub(1).filter(|&old| self.is(old, Op::Rename))
     }
 
     /// Whether each record stands alone, and has no revision.
@@ -207,6 +281,7 @@ impl Batch {
         self.text(self.sources.get(index))
     }
 
+    #[inline(always)]
     pub(crate) fn width(&self) -> usize {
         self.layout.inputs.len()
     }
@@ -232,20 +307,26 @@ impl Batch {
     }
 
     #[inline(always)]
-    pub(crate) fn put(&self, index: usize) -> Put<'_> {
-        let (record, width) = (&self.records[index], self.layout.inputs.len());
+    pub(crate) fn key(&self, index: usize) -> KeyRef<'_> {
+        let record = &self.records[index];
         let long = self.text(Some(&record.long_key).filter(|_| !record.head.is_whole()));
-        let key = KeyRef { head: record.head, long, hash: record.hash };
-        Put { key, time: record.time, values: &self.values[index * width..][..width], fields: &[] }
+        KeyRef { head: record.head, long, hash: record.hash }
+    }
+
+    #[inline(always)]
+    pub(crate) fn values(&self, index: usize) -> &[Value] {
+        &self.values[index * self.width()..][..self.width()]
     }
 
     #[inline]
     pub(crate) fn edit(&self, index: usize) -> Edit<'_> {
+        let put =
+            || Put { key: self.key(index), time: self.records[index].time, values: self.values(index), fields: &[] };
         Edit {
             digest: self.digest(index),
             id: self.id(index),
             revision: self.revisions.get(index).copied(),
-            put: (self.records[index].op == Op::Put).then(|| self.put(index)),
+            put: self.is(index, Op::Put).then(put),
         }
     }
 }

@@ -22,6 +22,14 @@ pub struct Config {
     pub(crate) hash_seed: u64,
     /// Whether ids come as the numbers that a [`Numbering`](crate::state::Numbering) gave them.
     pub(crate) numbered_ids: bool,
+    pub(crate) shard: Shard,
+}
+
+/// Which share of the keys an engine has: number `index` of `2^bits`.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Shard {
+    pub bits: u32,
+    pub index: u32,
 }
 
 /// The part of a config that gives state its meaning. A snapshot stores it, and opens only with the same.
@@ -49,6 +57,7 @@ impl Config {
             report_events: false,
             hash_seed: 0,
             numbered_ids: false,
+            shard: Shard::default(),
         }
     }
 

@@ -1,7 +1,6 @@
 //! The engine as a library: commands in, outcomes out.
 
 use std::fmt;
-use std::ops::ControlFlow;
 
 use crate::state::{Digest, Edit, Effect, Put, State};
 use crate::{Change, Config, Error, Event, EventDelta, Key, Outcome, Reason, Refusal, Row, Text, Time, Value, outcome};
@@ -218,9 +217,6 @@ pub fn rows(mut config: Config, events: impl IntoIterator<Item = Event>) -> Resu
         state.apply(&edit).map_err(|refusal| refusal.of(edit.id))?;
     }
     let mut rows = Vec::new();
-    let _ = state.advance(Time::MAX, false, |row| {
-        rows.push(row);
-        ControlFlow::Continue(())
-    });
+    state.harvest(Time::MAX, &mut rows, usize::MAX);
     Ok(rows)
 }

@@ -17,6 +17,8 @@ const INLINE_BYTES: usize = 15;
 pub struct Head([u8; 16]);
 
 impl Head {
+    pub(crate) const OF_NO_KEY: Self = Self([u8::MAX; 16]);
+
     #[inline(always)]
     pub(crate) fn of(encoded: &[u8]) -> Self {
         let len = encoded.len();

@@ -64,6 +64,18 @@ fn write_escaped(text: &str, out: &mut Vec<u8>) {
     }
 }
 
+/// Without a branch that depends on the length of a short key.
+#[inline(always)]
+pub(crate) fn has_nul(bytes: &[u8]) -> bool {
+    match (bytes.first_chunk(), bytes.last_chunk(), bytes.len()) {
+        (Some(first), Some(last), 4..=8) => {
+            let word = u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last));
+            word.wrapping_sub(0x0101_0101_0101_0101) & !word & 0x8080_8080_8080_8080 != 0
+        }
+        _ => bytes.contains(&0),
+    }
+}
+
 /// Appends a JSON array, with `write` appending each item.
 #[inline]
 pub(crate) fn write_json_array<T>(

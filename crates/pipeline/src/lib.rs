@@ -15,6 +15,7 @@
 mod board;
 mod driver;
 mod duration;
+mod fields;
 mod inspect;
 mod job;
 mod look_ahead;

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use retide_core::internal::{self as engine, Feed, FeedOptions};
+use retide_core::internal::{self as engine, FeedOptions, Layout, Sharded};
 use retide_core::{Agg, Config, Tracker, Window, Zone};
 use retide_formats::internal::{
     Clock, DAY, Filter, Format, NumberStyle, ReadOptions, RecordSpec, Schema, Spellings, TimeReader, TimeSpelling,
@@ -17,6 +17,7 @@ use crate::{DecimalMark, Emit, Error, InputFormat, Job, TimeUnit, usage};
 pub struct Plan {
     pub config: Config,
     pub options: FeedOptions,
+    pub layout: Layout,
     pub spec: RecordSpec,
     /// What the flags decide, before any input is read.
     pub spellings: Spellings,
@@ -193,8 +194,8 @@ fn check_names(schema: &Schema, emit: Emit) -> Result<(), Error> {
 }
 
 impl Plan {
-    /// Also gives a feed that has seen nothing.
-    pub fn new(job: &Job) -> Result<(Self, Feed), Error> {
+    /// Checks a job.
+    pub fn new(job: &Job) -> Result<Self, Error> {
         let warnings = check_pairs(job)?;
         let zone = job.timezone.as_deref().map_or_else(|| Ok(Zone::utc()), Zone::named)?;
         let mut durations = Durations::default();
@@ -222,6 +223,7 @@ impl Plan {
         let options = FeedOptions {
             tracker: max_delay.map(|delay| idle.into_iter().fold(Tracker::new(delay), Tracker::idle_after)),
             sources: job.source.is_some(),
+            revisions: job.revision.is_some(),
             max_jump: durations.elapsed("--max-jump", &job.max_jump)?,
             emit: match job.emit {
                 Emit::Final => engine::Emit::Final,
@@ -230,7 +232,7 @@ impl Plan {
             },
         };
         let config = job.trigger_count.into_iter().fold(config, Config::trigger_count);
-        let feed = Feed::new(config.clone(), options.clone())?;
+        let layout = Sharded::new(config.clone(), options.clone(), 1)?.layout;
 
         let mut wanted = Wanted::default();
         let mut slot = |name: &Option<String>| name.as_ref().map(|name| wanted.slot(name));
@@ -239,7 +241,7 @@ impl Plan {
         let keys: Vec<String> = job.key.iter().map(|key| key.trim().into()).collect();
         let spec = RecordSpec {
             keys: keys.iter().map(|key| wanted.slot(key)).collect(),
-            inputs: feed.layout().inputs.iter().map(|input| (wanted.slot(&input.field), input.numeric)).collect(),
+            inputs: layout.inputs.iter().map(|input| (wanted.slot(&input.field), input.numeric)).collect(),
             filters: job.filter.iter().map(|text| filter(text, &mut wanted)).collect::<Result<_, _>>()?,
             wanted: Wanted { time: time_slot, id, op, ..wanted },
             revision,
@@ -256,9 +258,18 @@ impl Plan {
         let schema = Schema { keys, aggregates, members: job.members, phase: false, clock };
         check_names(&schema, job.emit)?;
         let read = read_options(job.input_format, job.separator.as_deref())?;
-        Ok((
-            Self { config, options, spec, spellings, read, schema, max_delay, max_future, quiet_after, warnings },
-            feed,
-        ))
+        Ok(Self {
+            config,
+            options,
+            layout,
+            spec,
+            spellings,
+            read,
+            schema,
+            max_delay,
+            max_future,
+            quiet_after,
+            warnings,
+        })
     }
 }

@@ -3,9 +3,11 @@
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
+use retide_core::internal::{Course, Taken};
 use retide_core::{Reason, Refusal, RowId, Time};
-use retide_formats::internal::{Chunk, Clock, Encoder, Place, Target, WholeFile, write_json_string};
+use retide_formats::internal::{Chunk, Clock, Encoder, Place, Rejected, Target, WholeFile, write_json_string};
 
+use crate::board::{Report, Work};
 use crate::{Error, Notice, Summary};
 
 const SHOWN: u64 = 5;
@@ -82,13 +84,44 @@ impl<'a> Refusals<'a> {
         (self.notify)(notice);
     }
 
-    pub fn invalid(&mut self, spot: Spot<'_>, reason: &str, message: &str) -> Result<(), Error> {
-        self.counts.invalid += 1;
-        self.report(spot, reason, message, None)
+    /// Counts what became of a chunk's records, and reports the refused ones in the order of their lines.
+    pub fn account(
+        &mut self,
+        work: &Work,
+        course: &Course,
+        Report { mut refusals, taken }: Report,
+    ) -> Result<(), Error> {
+        let Work { chunk, parsed, lines_before, .. } = work;
+        let spot = |place| Spot { chunk, lines_before: *lines_before, place };
+        for Taken { applied, unchanged, stale, filtered } in taken {
+            self.counts.applied += applied;
+            self.counts.unchanged += unchanged;
+            self.counts.stale += stale;
+            self.counts.filtered += filtered;
+        }
+        refusals.extend(course.ahead.iter().map(|&(index, reason)| (index, reason.into())));
+        refusals.sort_unstable_by_key(|(index, _)| *index);
+        let (mut unreadable, mut leaps) = (parsed.rejected.iter().peekable(), course.leaps.iter().peekable());
+        let refusals = refusals.iter().map(|(index, refusal)| (*index, Some(refusal)));
+        for (index, refusal) in refusals.chain((!course.is_cut_short).then_some((usize::MAX, None))) {
+            while let Some(Rejected { place, fault, .. }) = unreadable.next_if(|rejected| rejected.after <= index) {
+                self.counts.invalid += 1;
+                self.report(spot(*place), fault.reason, &fault.message, None)?;
+            }
+            while let Some(&(at, from, to)) = leaps.next_if(|(at, ..)| *at < index) {
+                if to.abs_diff(from) > self.max_delay {
+                    self.leapt(spot(parsed.places[at]), from, to);
+                }
+            }
+            if let Some(refusal) = refusal {
+                self.refused(spot(parsed.places[index]), parsed.batch.time(index), refusal)?;
+            }
+        }
+        self.file.as_mut().map_or(Ok(()), |(name, file)| file.flush().map_err(|error| unwritable(name, &error)))
     }
 
     /// A record of this `time`, or a retraction, that the engine refused.
-    pub fn refused(&mut self, spot: Spot<'_>, time: Option<Time>, refusal: &Refusal) -> Result<(), Error> {
+    fn refused(&mut self, spot: Spot<'_>, time: Option<Time>, refusal: &Refusal) -> Result<(), Error> {
         let reason = refusal.reason();
         count(reason, &mut self.counts);
         let would_be_in_time = |time: Time| time >= self.latest_leap.from.saturating_sub_unsigned(self.max_delay);
@@ -131,24 +164,17 @@ impl<'a> Refusals<'a> {
         file.write_all(&json).map_err(|error| unwritable(name, &error))
     }
 
-    #[inline]
-    pub fn leapt(&mut self, spot: Spot<'_>, from: Time, to: Time) {
-        if to.abs_diff(from) > self.max_delay {
-            self.keep_worst_leap();
-            let leap = &mut self.latest_leap;
-            leap.input.clone_from(&spot.chunk.input.name);
-            (leap.line, leap.from, leap.to, leap.victims) = (spot.line(), from, to, 0);
-        }
+    fn leapt(&mut self, spot: Spot<'_>, from: Time, to: Time) {
+        self.keep_worst_leap();
+        let leap = &mut self.latest_leap;
+        leap.input.clone_from(&spot.chunk.input.name);
+        (leap.line, leap.from, leap.to, leap.victims) = (spot.line(), from, to, 0);
     }
 
     fn keep_worst_leap(&mut self) {
         if self.latest_leap.victims > self.worst_leap.victims {
             self.worst_leap = self.latest_leap.clone();
         }
-    }
-
-    pub fn flush(&mut self) -> Result<(), Error> {
-        self.file.as_mut().map_or(Ok(()), |(name, file)| file.flush().map_err(|error| unwritable(name, &error)))
     }
 
     /// Says what is left to say, and makes the file of rejects appear.

@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use retide_core::internal::Sharded;
 use retide_core::{Outcome, Row};
 use retide_formats::internal::{self as formats, Consumer, Encoder, Reader, Schema, Source, Target, WholeFile, Writer};
 
-use crate::board::{Board, Closer};
-use crate::driver::Driver;
+use crate::board::{Board, Closer, Parser};
+use crate::driver::{Driver, Position};
 use crate::plan::Plan;
 use crate::refusals::{Refusals, Rejects};
 use crate::{Emit, Error, Job, Notice, OutputFormat, Summary, paths, usage};
 
-/// One engine cannot keep more threads than this busy, and each costs memory.
-const MAX_THREADS: usize = 12;
+/// The work that must go in order cannot keep more threads than this busy, and each costs memory.
+const MAX_THREADS: usize = 16;
 
 enum Output {
     Stdout,
@@ -136,9 +137,8 @@ impl<'a> Run<'a> {
 
     /// Runs to the end of the input. Refused records are no error: they are in the [`Summary`].
     pub fn execute(mut self) -> Result<Summary, Error> {
-        let (mut plan, mut feed) = Plan::new(&self.job)?;
+        let mut plan = Plan::new(&self.job)?;
         plan.read.chunk_bytes = self.chunk_bytes.unwrap_or(plan.read.chunk_bytes);
-        feed.always_compacts = plan.read.chunk_bytes < 256;
         plan.warnings.iter().for_each(|warning| (self.notify)(Notice::Warning(warning)));
         let total_bytes = {
             let output = if let Output::File(path) = &self.output { Some(&**path) } else { None };
@@ -161,32 +161,38 @@ impl<'a> Run<'a> {
 
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let threads = self.threads.unwrap_or_else(cores).clamp(1, MAX_THREADS);
-        let board = Board::new(plan.spec.clone(), &feed, plan.spellings.clone(), encoder, writer, threads);
+        let Sharded { gate, mut feeds, layout, numbering } =
+            Sharded::new(plan.config.clone(), plan.options.clone(), threads)?;
+        feeds.iter_mut().for_each(|feed| feed.always_compacts = plan.read.chunk_bytes < 256);
+        let (shards, parser) =
+            (feeds.len(), Parser { spec: plan.spec.clone(), layout, numbering, spellings: plan.spellings.clone() });
+        let board = Board::new(parser, feeds, encoder, writer, threads);
         let files = self.inputs.iter().map(|input| input.file().map(Path::to_owned)).collect();
         let reader = Reader::new(self.inputs, plan.spec.wanted.clone(), plan.read.clone());
         let bytes_read = Arc::clone(&reader.bytes_read);
-        match live {
-            true => board.read_live(reader).map_err(|error| Error::reading("the input", error))?,
-            false => board.read_files(reader),
-        }
+        board.start(reader, live).map_err(|error| Error::reading("the input", error))?;
         let mut driver = Driver {
             plan: &plan,
             board: &board,
-            feed,
+            gate,
+            shards,
+            at: Position::default(),
             refusals,
             files,
             bytes_read,
             total_bytes,
             interrupt: &self.interrupt,
         };
-        let writer = std::thread::scope(|scope| {
-            let _closer = Closer(&board);
+        let (writer, written) = std::thread::scope(|scope| {
+            let (board, _closer) = (&*board, Closer(&board));
             // A helper that cannot be started only makes the run slower.
-            (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, || board.help())));
+            (1..threads)
+                .for_each(|worker| drop(std::thread::Builder::new().spawn_scoped(scope, move || board.help(worker))));
             // Rows that were final before a failure still reach a stream.
             let (result, writer) = (driver.run(), board.drain());
             result.and(writer)
         })?;
+        driver.refusals.counts.written = written;
         if !driver.refusals.counts.interrupted {
             // Rejects first: if they cannot be kept, an output file must not claim a finished run.
             driver.refusals.finish()?;

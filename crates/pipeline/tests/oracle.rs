@@ -9,6 +9,9 @@ use retide_oracle::{self as oracle, AGGREGATES, Change, Event, Model, Record, St
 use retide_pipeline::{Emit, Job, Run, Summary};
 use serde_json::{Value, json};
 
+/// A job with only these adds most puts in bulk.
+const STATS: [&str; 5] = ["count", "sum:v", "min:v", "max:v", "avg:v"];
+
 #[derive(Clone, Debug)]
 struct Case {
     job: Job,
@@ -42,21 +45,22 @@ fn cases() -> impl Strategy<Value = Case> {
     let limits = (
         option::weighted(0.8, 0..12_i64),
         0..10_i64,
-        option::of(0..20_i64),
+        option::weighted(0.35, 0..20_i64),
         option::weighted(0.3, 20..60_i64),
         option::of(1..25_i64),
     );
     let uses = (
-        prop::bool::weighted(0.7),
+        prop::bool::weighted(0.6),
         prop::bool::weighted(0.4),
         prop::bool::weighted(0.3),
         prop::bool::weighted(0.3),
         prop::bool::weighted(0.2),
+        prop::bool::weighted(0.4),
     );
     let output = (
         sample::select(&[Emit::Final, Emit::Final, Emit::Changes, Emit::Triggered][..]),
         option::of(1..4_usize),
-        sample::subsequence(&AGGREGATES[..], 1..5),
+        prop_oneof![sample::subsequence(&AGGREGATES[..], 1..5), sample::subsequence(&STATS[..], 1..4)],
     );
     let time = prop_oneof![30 => -18..6_i64, 1 => 50..90_i64];
     let record = (
@@ -71,7 +75,7 @@ fn cases() -> impl Strategy<Value = Case> {
         |(
             (mut job, windows),
             (delay, lateness, remember, jump, idle),
-            (ids, revised, sourced, filtered, members),
+            (ids, revised, sourced, filtered, members, moves),
             (emit, trigger, aggregates),
             records,
         )| {
@@ -93,11 +97,15 @@ fn cases() -> impl Strategy<Value = Case> {
             (model.lateness, model.remember, model.trigger, model.members) = (lateness, remember, trigger, members);
             let mut stream = Stream::new(model);
             (stream.max_delay, stream.max_jump, stream.idle) = (delay, jump, idle);
+            // An escape takes a line off the quickest way.
+            let long_part =
+                if lateness % 2 == 0 { "a key, \"quoted\", that is\nlong" } else { "a plain key that is long" };
             let records = records.into_iter().enumerate().map(|(nth, record)| {
                 let (id, removes, (key, ahead, value), revision, source, passes) = record?;
+                // The first event that moves to a key of another shard unites the shards.
+                let key = if ids && !(moves && nth > 20) { (id + nth / 4) % 3 } else { key };
                 let id = if ids { format!("e{}", id + nth / 4) } else { String::new() };
-                let key =
-                    [["a", "x"], ["a", "a key, \"quoted\", that is\nlong"], ["é", ""]][key].map(String::from).into();
+                let key = [["a", "x"], ["a", long_part], ["é", ""]][key].map(String::from).into();
                 let event = Event {
                     id: id.clone(),
                     key,
@@ -214,7 +222,7 @@ fn run(job: &Job, input: &str, threads: usize, chunk_bytes: usize, piped: bool) 
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(2026), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(2026), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn rows_deltas_and_refusals_agree_with_the_oracle(

@@ -40,7 +40,7 @@ pub(crate) fn plan(job: &Job) -> Result<Plan> {
     let mut job = job.clone();
     // Rows have a column `phase`, as those of a changelog do.
     job.emit = Emit::Changes;
-    let (mut plan, _) = Plan::new(&job)?;
+    let mut plan = Plan::new(&job)?;
     plan.schema.phase = true;
     Ok(plan)
 }

@@ -52,11 +52,11 @@ impl Json {
     }
 
     pub fn row(&self, row: Row) -> String {
-        written(|out| self.encoder.encode_rows(&mut vec![row], out))
+        written(|out| self.encoder.encode_rows([&row], out))
     }
 
     pub fn rows(&self, rows: &[Row]) -> String {
-        format!("[{}]", written(|out| self.encoder.encode_rows(&mut rows.into(), out)).replace('\n', ","))
+        format!("[{}]", written(|out| self.encoder.encode_rows(rows, out)).replace('\n', ","))
     }
 
     /// The rows that a version made final, a line each.
@@ -65,7 +65,7 @@ impl Json {
             (outcome.deltas.into_iter().filter_map(|delta| delta.after).collect(), Vec::new());
         rows.retain(|row| row.phase == retide_core::Phase::Final);
         rows.sort_unstable_by(crate::checkpoint::by_end);
-        self.encoder.encode_rows(&mut rows, &mut out);
+        self.encoder.encode_rows(&rows, &mut out);
         out
     }
 

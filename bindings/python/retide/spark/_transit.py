@@ -66,4 +66,9 @@ def from_pandas(frame: pd.DataFrame, schema: pa.Schema) -> pa.Table:
 def to_pandas(columns: list[pa.ChunkedArray]) -> pd.DataFrame:
     """Columns as their carriers, named by position."""
     carried = [column.cast(carrier(column.type)) for column in columns]
-    return pa.table(carried, names=[f"c{at}" for at in range(len(carried))]).to_pandas(types_mapper=pd.ArrowDtype)
+    return pa.table(carried, names=[f"c{at}" for at in range(len(carried))]).to_pandas(types_mapper=_pandas_type)
+
+
+def _pandas_type(kind: pa.DataType) -> pd.ArrowDtype | None:
+    # Spark takes only None for a list that is null.
+    return None if pa.types.is_list(kind) else pd.ArrowDtype(kind)

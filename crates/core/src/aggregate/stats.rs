@@ -30,14 +30,12 @@ impl Stats {
 
     #[inline]
     pub fn add(&mut self, value: &Value) {
-        match *value {
-            Value::Number(number) => {
-                self.count += 1;
-                self.sum.add(number.scaled());
-                self.widen(number, number);
-            }
-            Value::Null => {}
-            _ => self.count += 1,
+        if let Value::Number(number) = *value {
+            self.count += 1;
+            self.sum.add(number.scaled());
+            self.widen(number, number);
+        } else {
+            self.count += u64::from(!value.is_null());
         }
     }
 

@@ -6,6 +6,7 @@ use super::builtin::{Distinct, Edge, Percentile, Spread};
 use super::column::{Column, States};
 use super::stats::{Stat, Stats};
 use super::{Agg, Function, Sample};
+use crate::batch::Batch;
 use crate::row::Values;
 use crate::state::{Events, prefetch};
 use crate::{Decimal, Time, Value};
@@ -156,8 +157,14 @@ impl Summaries {
 
     #[inline(always)]
     pub fn expect(&self, slot: u32) {
-        prefetch(&self.extents[slot as usize]);
+        self.extents.get(slot as usize).into_iter().for_each(prefetch);
         self.stats.get(slot as usize * self.stat_inputs.len()).into_iter().for_each(prefetch);
+    }
+
+    /// Prefetches the slots that the next so many allocations will take.
+    #[inline(always)]
+    pub fn expect_allocations(&self, slots: usize) {
+        self.free.iter().rev().take(slots).for_each(|&slot| self.expect(slot));
     }
 
     #[inline]
@@ -183,6 +190,30 @@ impl Summaries {
                 column.add(slot as usize, Sample { value: &values[*input], time, id, arrival });
             }
         }
+    }
+
+    pub fn has_only_stats(&self) -> bool {
+        self.columns.is_empty()
+    }
+
+    /// Adds each record of `batch` to its slot, where there are only stats. It gives their highest time.
+    #[inline(never)]
+    pub fn add_all(&mut self, batch: &Batch, records: &[(u32, u32)]) -> Time {
+        let (extents, stats, mut highest) = (&mut self.extents[..], &mut self.stats[..], Time::MIN);
+        for &(index, slot) in records {
+            let (extent, time) = (&mut extents[slot as usize], batch.records[index as usize].time);
+            *extent = Extent { count: extent.count + 1, last: extent.last.max(time) };
+            highest = highest.max(time);
+        }
+        let (width, inputs) = (self.stat_inputs.len(), self.inputs.len());
+        for (nth, &input) in self.stat_inputs.iter().enumerate() {
+            let (stats, values) =
+                (stats.get_mut(nth..).unwrap_or_default(), batch.values.get(input..).unwrap_or_default());
+            records
+                .iter()
+                .for_each(|&(index, slot)| stats[slot as usize * width].add(&values[index as usize * inputs]));
+        }
+        highest
     }
 
     /// Merges two slots, and gives the one that remains: the larger, so that merging stays cheap.

@@ -3,15 +3,15 @@
 mod codec;
 
 use std::collections::BTreeSet;
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 
 pub(crate) use codec::Append;
 pub use codec::{decode_deltas, decode_rows, encode_deltas, encode_row};
 
 use crate::batch::{Batch, Layout, Op};
-use crate::feed::{Emit, Feed, FeedOptions, Sink, Taken};
+use crate::feed::{Course, Emit, Feed, FeedOptions, Gate, Harvest, Taken};
 use crate::state::{Effect, State};
-use crate::{Config, Delta, Error, Outcome, Phase, Reason, Refusal, Row, Text, Time, outcome};
+use crate::{Config, Delta, Error, Phase, Reason, Refusal, Row, Text, Time, outcome};
 
 /// How a commit finds its deltas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,37 +26,15 @@ pub enum Detail {
 
 /// A feed that can be stored and restored between commits.
 pub struct Journal {
+    gate: Gate,
     feed: Feed,
+    layout: Layout,
+    course: Course,
     detail: Detail,
-    gathered: Gathered,
+    harvest: Harvest,
+    deltas: Vec<Delta>,
     /// The live rows by identity, if the last commit compared them. The next then need not fold them again.
     compared: Option<Vec<Row>>,
-}
-
-#[derive(Default)]
-struct Gathered {
-    deltas: Vec<Delta>,
-    finals: Vec<Row>,
-    refusals: Vec<(usize, Refusal)>,
-}
-
-impl Sink for Gathered {
-    fn row(&mut self, row: Row) -> ControlFlow<()> {
-        self.finals.push(row);
-        ControlFlow::Continue(())
-    }
-
-    fn outcome(&mut self, outcome: Outcome) -> ControlFlow<()> {
-        self.deltas.extend(outcome.deltas);
-        ControlFlow::Continue(())
-    }
-
-    fn refused(&mut self, index: usize, refusal: Refusal) -> ControlFlow<()> {
-        self.refusals.push((index, refusal));
-        ControlFlow::Continue(())
-    }
-
-    fn leapt(&mut self, _: usize, _: Time, _: Time) {}
 }
 
 /// What a snapshot has after the state's own: the highest time, and the tracker's watermark and sources.
@@ -94,15 +72,15 @@ impl Journal {
                 (State::restore(config, true, state)?, highest)
             }
         };
-        let mut feed = Feed::on(state, options);
-        (feed.highest, feed.stops_ahead) = (highest, false);
-        Ok(Self { feed, detail: Detail::Finals, gathered: Gathered::default(), compared: None })
+        let (feed, (course, harvest, deltas, compared)) = (Feed::on(state, Emit::Final), Default::default());
+        let (mut layout, mut gate) = (feed.layout(&options), feed.gate(options));
+        (layout.id_text, gate.highest, gate.stops_ahead) = (layout.ids, highest, false);
+        Ok(Self { gate, feed, layout, course, detail: Detail::Finals, harvest, deltas, compared })
     }
 
     /// The state's snapshot, then the trailer, then the length of the former in 8 bytes.
     pub fn snapshot(&self) -> Result<Vec<u8>, Error> {
-        let trailer: Trailer =
-            (self.feed.highest, self.feed.options.tracker.as_ref().map(|tracker| tracker.progress()));
+        let trailer: Trailer = (self.gate.highest, self.gate.tracker.as_ref().map(|tracker| tracker.progress()));
         let mut bytes = self.feed.state.snapshot()?;
         let len = bytes.len() as u64;
         codec::put(&trailer, &mut bytes);
@@ -112,13 +90,12 @@ impl Journal {
 
     /// What its batches must hold.
     pub fn layout(&self) -> Layout {
-        let layout = self.feed.layout();
-        Layout { id_text: layout.ids, ..layout }
+        self.layout.clone()
     }
 
     /// Starts a commit.
     pub fn begin(&mut self, detail: Detail) {
-        self.feed.options.emit = if detail == Detail::ByRecord { Emit::Changes } else { Emit::Final };
+        self.feed.emit = if detail == Detail::ByRecord { Emit::Changes } else { Emit::Final };
         self.detail = detail;
         let known = self.compared.take();
         self.compared = (detail == Detail::ByComparison).then(|| known.unwrap_or_else(|| self.sorted_rows(Vec::new())));
@@ -133,23 +110,29 @@ impl Journal {
 
     /// Applies some records, each alone, and gives those that were refused.
     pub fn process(&mut self, batch: &Batch, records: Range<usize>, latest: Time) -> Vec<(usize, Refusal)> {
-        let _ = self.feed.process_range(batch, records, latest, &mut self.gathered);
-        std::mem::take(&mut self.gathered.refusals)
+        self.gate.admit(batch, records, latest, 1, &mut self.course);
+        self.follow(batch);
+        let mut refusals = std::mem::take(&mut self.harvest.refusals);
+        refusals.extend(self.course.ahead.iter().map(|&(index, reason)| (index, reason.into())));
+        refusals.sort_by_key(|(index, _)| *index);
+        refusals
+    }
+
+    fn follow(&mut self, batch: &Batch) {
+        self.feed.follow(batch, &self.course, &mut self.harvest, usize::MAX);
+        self.deltas.extend(self.harvest.outcomes.drain(..).flat_map(|outcome| outcome.deltas));
     }
 
     /// Applies all the records as one transaction, or none, and gives those that changed an event.
     /// A refusal comes with its record, if it has one.
     pub fn transact(&mut self, batch: &Batch, latest: Time) -> Result<Vec<usize>, (Option<usize>, Refusal)> {
-        let Feed { state, options, highest, taken, .. } = &mut self.feed;
-        let (mut ids, mut edits, mut top) = (BTreeSet::new(), Vec::new(), *highest);
+        let (state, taken) = (&mut self.feed.state, &mut self.harvest.taken);
+        let (mut ids, mut edits, mut top) = (BTreeSet::new(), Vec::new(), self.gate.highest);
         for (index, record) in batch.records.iter().enumerate() {
             let (edit, time) = (batch.edit(index), batch.time(index));
-            let limit = top.zip(options.max_jump).map_or(Time::MAX, |(top, most)| top.saturating_add_unsigned(most));
-            let reason = match time {
-                Some(time) if time > latest => Some(Reason::Future),
-                Some(time) if time > limit => Some(Reason::Jump),
-                _ => (!edit.id.is_empty() && !ids.insert(edit.digest)).then_some(Reason::RepeatedId),
-            };
+            let reason = time.and_then(|time| self.gate.is_ahead(time, top, latest));
+            let reason =
+                reason.or_else(|| (!edit.id.is_empty() && !ids.insert(edit.digest)).then_some(Reason::RepeatedId));
             reason.map_or(Ok(()), |reason| Err((Some(index), Refusal::from(reason).of(edit.id))))?;
             top = top.max(time.filter(|time| state.is_valid_time(*time)));
             if matches!(record.op, Op::Put | Op::Remove) || state.can_remove(&edit) {
@@ -157,7 +140,7 @@ impl Journal {
             }
         }
         let (indexes, edits): (Vec<_>, Vec<_>) = edits.into_iter().unzip();
-        let deltas = (self.detail == Detail::ByRecord).then_some(&mut self.gathered.deltas);
+        let deltas = (self.detail == Detail::ByRecord).then_some(&mut self.deltas);
         let culprit = |refusal: Refusal| ((0..batch.len()).find(|at| Some(batch.id(*at)) == refusal.id()), refusal);
         let mut applied = Vec::new();
         for (effect, index) in state.transact(&edits, deltas).map_err(culprit)?.into_iter().zip(indexes) {
@@ -170,22 +153,18 @@ impl Journal {
             } += 1;
         }
         taken.filtered += batch.records.iter().filter(|record| matches!(record.op, Op::Filtered { .. })).count() as u64;
-        *highest = top;
         let timed = (0..batch.len()).filter_map(|at| Some((batch.source(at), batch.time(at)?)));
-        let watermark = timed.filter(|(_, time)| state.is_valid_time(*time)).filter_map(|(source, time)| {
-            let tracker = options.tracker.as_mut()?;
-            Some(if options.sources { tracker.observe_from(source, time) } else { tracker.observe(time) })
-        });
-        if let Some(watermark) = watermark.max() {
-            let _ = self.feed.advance(watermark, &mut self.gathered);
-        }
+        timed.filter(|(_, time)| state.is_valid_time(*time)).for_each(|(source, time)| self.gate.track(source, time));
+        self.gate.advance(Time::MIN, 1, &mut self.course);
+        self.follow(batch);
         Ok(applied)
     }
 
     /// Raises the watermark. A jump is then measured from there.
     pub fn advance(&mut self, to: Time) {
-        self.feed.highest = self.feed.highest.max(Some(to));
-        let _ = self.feed.advance(to, &mut self.gathered);
+        self.gate.highest = self.gate.highest.max(Some(to));
+        self.gate.advance(to, 1, &mut self.course);
+        self.follow(&Batch::new(&self.layout));
     }
 
     /// Whether the last record changed an event, in a commit that goes [`Detail::ByRecord`].
@@ -195,15 +174,14 @@ impl Journal {
 
     /// What became of the records since this was last asked.
     pub fn take_counts(&mut self) -> Taken {
-        std::mem::take(&mut self.feed.taken)
+        std::mem::take(&mut self.harvest.taken)
     }
 
     /// Ends a commit, and gives its net deltas.
     pub fn end(&mut self) -> Vec<Delta> {
         // The feed's own versions depend on the detail, and must not show in a snapshot.
         self.feed.state.version = 0;
-        let (mut deltas, finals) =
-            (std::mem::take(&mut self.gathered.deltas), std::mem::take(&mut self.gathered.finals));
+        let (mut deltas, finals) = (std::mem::take(&mut self.deltas), std::mem::take(&mut self.harvest.rows));
         let Some(before) = self.compared.take() else {
             deltas.extend(finals.into_iter().map(|row| Delta { before: None, after: Some(row) }));
             outcome::net(&mut deltas);
@@ -221,12 +199,12 @@ impl Journal {
 
     /// The watermark, once there is one.
     pub fn watermark(&self) -> Option<Time> {
-        self.feed.watermark()
+        self.gate.watermark()
     }
 
     /// The source that holds the watermark back.
     pub fn held_by(&self) -> Option<&str> {
-        self.feed.options.tracker.as_ref()?.held_by()
+        self.gate.tracker.as_ref()?.held_by()
     }
 
     /// The events that are not forgotten.

@@ -61,6 +61,12 @@ impl Events {
         self.values.get(first).into_iter().chain(self.values.get(first + self.width)).for_each(prefetch);
     }
 
+    /// Prefetches the slots that the next so many events will take.
+    #[inline(always)]
+    pub fn expect_insertions(&self, events: usize) {
+        self.free.iter().rev().take(events).for_each(|&slot| self.expect(slot));
+    }
+
     #[inline(always)]
     pub fn insert(&mut self, stored: Stored, values: &[Value], id: &str, fields: &[(Text, Value)]) {
         let detail =

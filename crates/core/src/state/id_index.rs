@@ -18,8 +18,6 @@ struct Segment {
     used: usize,
     /// Its position, by which its sizes differ from the others'. Growing all at once would stall the run.
     stagger: usize,
-    /// By how many quarters of its size it grows.
-    quarters: usize,
 }
 
 pub(super) struct IdIndex {
@@ -62,10 +60,10 @@ impl Segment {
     fn grow(&mut self, scratch: &mut Vec<u64>) {
         let size = match self.slots.len() {
             0 => 8,
-            64 => 128 + 32 * self.quarters * self.stagger / SEGMENTS,
+            64 => 128 + 32 * self.stagger / SEGMENTS,
             // While it is small, room to spare costs little and keeps searches short.
             len @ ..SMALL => len * 2,
-            len => len + len / 4 * self.quarters,
+            len => len + len / 4,
         };
         // Closing up the gaps needs no branch, which the processor could not predict.
         let mut kept = 0;
@@ -87,15 +85,10 @@ impl Segment {
 }
 
 impl IdIndex {
-    /// It grows by a quarter, or doubles, which is quicker and takes 3 more bytes per id.
-    pub fn new(doubles: bool) -> Self {
+    pub fn new() -> Self {
         Self {
             scratch: Vec::new(),
-            segments: Box::new(std::array::from_fn(|stagger| Segment {
-                stagger,
-                quarters: if doubles { 4 } else { 1 },
-                ..Segment::default()
-            })),
+            segments: Box::new(std::array::from_fn(|stagger| Segment { stagger, ..Segment::default() })),
         }
     }
 
@@ -181,7 +174,7 @@ mod tests {
     fn finds_exactly_what_is_left_when_hashes_crowd_the_end() {
         // Few distinct hashes, all near the top of one segment, make long runs that wrap around.
         let hash = |record: u32| (mix(u64::from(record % 23), 0, 0) | 7 << 61) << 6 >> 6 << 6 | 3 << 62;
-        let mut index = IdIndex::new(false);
+        let mut index = IdIndex::new();
         (0..200).for_each(|record| index.insert(hash(record), record));
         for removed in 0..200 {
             index.remove(hash(removed * 77 % 200), removed * 77 % 200);

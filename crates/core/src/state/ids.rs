@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::id_index::IdIndex;
 use super::prefetch::prefetch;
+use crate::config::Shard;
 use crate::key::mix;
 use crate::{Config, Decimal, Time};
 
@@ -32,7 +33,7 @@ impl Digest {
     }
 
     #[inline(always)]
-    fn number(self) -> u32 {
+    pub fn number(self) -> u32 {
         u128::from_le_bytes(self.0) as u32
     }
 
@@ -59,6 +60,8 @@ const RETIRED: u32 = u32::MAX - 2;
 pub(super) struct Ids {
     /// If ids come numbered, each is its own record, and `index` and `digests` stay empty.
     numbered: bool,
+    /// The lowest bits of a number are its shard, and the rest its record.
+    shard: Shard,
     index: IdIndex,
     digests: Vec<Digest>,
     /// By record: an event's slot, or one of the constants above.
@@ -84,7 +87,8 @@ impl Ids {
         let (numbered, marks) = (config.numbered_ids, config.settings.remember.map(|_| Marks::default()));
         Self {
             numbered,
-            index: IdIndex::new(false),
+            shard: config.shard,
+            index: IdIndex::new(),
             digests,
             standings,
             revisions,
@@ -102,9 +106,15 @@ impl Ids {
 
     #[inline(always)]
     pub fn expect(&self, digest: Digest) {
-        if !self.numbered {
-            self.index.expect(digest.hash(self.seed));
+        match self.numbered {
+            true => self.standings.get(self.record_of(digest) as usize).into_iter().for_each(prefetch),
+            false => self.index.expect(digest.hash(self.seed)),
         }
+    }
+
+    #[inline(always)]
+    fn record_of(&self, numbered: Digest) -> u32 {
+        numbered.number() >> self.shard.bits
     }
 
     #[inline(always)]
@@ -116,7 +126,7 @@ impl Ids {
     #[inline(always)]
     pub fn add_if_new(&mut self, digest: Digest, slot: u32) -> Option<u32> {
         let record = match self.numbered {
-            true if self.standing(digest.number()).is_some() => return None,
+            true if self.standing(self.record_of(digest)).is_some() => return None,
             true => self.create(digest),
             false => {
                 self.index.insert_if_new(digest.hash(self.seed), self.next_record()).then(|| self.allocate(digest))?
@@ -129,7 +139,7 @@ impl Ids {
     #[inline]
     pub fn find(&self, digest: Digest) -> Option<(u32, Standing)> {
         let record = match self.numbered {
-            true => digest.number(),
+            true => self.record_of(digest),
             false => self.index.find(digest.hash(self.seed), |record| self.digests[record as usize] == digest)?,
         };
         Some((record, self.standing(record)?))
@@ -146,7 +156,11 @@ impl Ids {
     }
 
     pub fn digest(&self, record: u32) -> Digest {
-        if self.numbered { Digest::numbered(record) } else { self.digests[record as usize] }
+        if self.numbered {
+            Digest::numbered(record << self.shard.bits | self.shard.index)
+        } else {
+            self.digests[record as usize]
+        }
     }
 
     pub fn revision(&self, record: u32) -> Option<Decimal> {
@@ -222,10 +236,10 @@ impl Ids {
             self.index.insert(digest.hash(self.seed), self.next_record());
             return self.allocate(digest);
         }
-        if self.standings.len() <= digest.number() as usize {
-            self.standings.resize(digest.number() as usize + 256, RETIRED);
+        if self.standings.len() <= self.record_of(digest) as usize {
+            self.standings.resize(self.record_of(digest) as usize + 256, RETIRED);
         }
-        digest.number()
+        self.record_of(digest)
     }
 
     fn retire(&mut self, record: u32) {

@@ -192,7 +192,7 @@ impl State {
 
     /// Whether the id has a live event that is in no final row.
     pub fn is_correctable(&self, digest: Digest) -> bool {
-        let Some((_, Standing::Live(slot))) = self.ids.find(digest) else { return false };
+        let Some(slot) = self.live_slot(digest) else { return false };
         let stored = self.events[slot];
         match &self.shape {
             Shape::Grid(grid) => grid.cell(stored.time).first_end > self.horizon,

@@ -11,7 +11,7 @@ use super::timers::NEVER;
 use crate::key::KeyRef;
 use crate::{Key, Text, Time};
 
-#[repr(align(128))]
+#[repr(C, align(128))]
 pub(super) struct KeyState {
     pub key: Key,
     pub timeline: Timeline,
@@ -37,7 +37,6 @@ impl KeyState {
     #[inline(always)]
     pub fn expect(&self) {
         prefetch(&self.key);
-        prefetch(&self.timeline);
         prefetch(&self.armed);
     }
 
@@ -72,12 +71,6 @@ impl Keys {
         (self.table.len(), self.slots.len())
     }
 
-    /// Prefetches the state of the key that most likely has this hash, and gives its slot.
-    #[inline(always)]
-    pub fn expect(&self, hash: u64) -> Option<u32> {
-        self.table.find(hash, |_| true).copied().inspect(|&slot| self[slot].expect())
-    }
-
     #[inline(always)]
     pub fn find(&self, key: KeyRef<'_>) -> Option<u32> {
         self.table.find(key.hash, |&slot| key.is(&self[slot].key)).copied()
@@ -110,6 +103,19 @@ impl Keys {
             self[slot] = KeyState::new(Key::default());
             self.free.push(slot);
         }
+    }
+
+    /// Removes every key that is `idle`.
+    pub fn remove_all(&mut self, idle: impl Fn(&KeyState) -> bool) {
+        self.table.retain(|&mut slot| {
+            let state = &mut self.slots[slot as usize];
+            let stays = !idle(state);
+            if !stays {
+                *state = KeyState::new(Key::default());
+                self.free.push(slot);
+            }
+            stays
+        });
     }
 
     /// The slots in use, in an order that must not show.

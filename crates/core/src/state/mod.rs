@@ -2,15 +2,19 @@
 //!
 //! A change is first judged without touching anything (`judge`), then written (`write`). Rows are
 //! not stored: `rows` folds them from a key's timeline when they are needed. `sweep` moves the
-//! watermark, and forgets.
+//! watermark, and forgets. `bulk` and `harvest` do the same for many records and rows at once.
 
+mod bulk;
 mod events;
+mod harvest;
 mod id_index;
 mod ids;
 mod judge;
 mod keys;
+mod number_index;
 mod numbering;
 mod prefetch;
+mod recents;
 mod rows;
 mod snapshot;
 mod sweep;
@@ -25,7 +29,8 @@ pub(crate) use ids::Digest;
 use ids::{Ids, Standing};
 use keys::Keys;
 pub use numbering::Numbering;
-pub(crate) use prefetch::{Ahead, FAR, prefetch};
+pub(crate) use prefetch::prefetch;
+use recents::Recents;
 use timeline::Holds;
 use timers::Timers;
 
@@ -84,6 +89,8 @@ pub(crate) struct State {
     horizon: Time,
     /// The horizon at the last forgetting. A sliding window that ended by then may have lost some of its events.
     forgotten_through: Time,
+    /// Whether a harvest has paused with rows still due.
+    is_harvesting: bool,
     /// The highest time of any event that was written.
     highest: Time,
     /// Events written so far, in an append-only state.
@@ -103,17 +110,23 @@ pub(crate) struct State {
     tracks_deltas: bool,
     /// Whether rows are folded often enough for cached summaries to pay.
     caches: bool,
+    /// Whether a put into an existing pane or session only adds to its stats, and moves its end by the gap.
+    keeps_recents: bool,
 
     keys: Keys,
+    recents: Recents,
     events: Events,
     ids: Ids,
     summaries: Summaries,
     timers: [Timers; 2],
     /// Keys with final entries that are not yet forgotten.
     unswept: Vec<u32>,
+    /// The keys that it left, and the records since.
+    last_reaping: (usize, usize),
     recent_cells: [Cell; 2],
     parts: Parts,
     due_keys: Vec<(u128, u32)>,
+    ripe: Vec<harvest::Ripe>,
     drained: Vec<u32>,
 }
 
@@ -148,15 +161,25 @@ impl State {
             },
             tracks_deltas,
             caches: refolds && !summaries.holistic && !settings.members,
+            keeps_recents: settings.lean
+                && summaries.has_only_stats()
+                && match &shape {
+                    Shape::Grid(_) => true,
+                    Shape::Session(session) => session.cut.is_none() && !(tracks_deltas && settings.lateness > 0),
+                },
+            recents: Recents::new(),
             keys: Keys::new(config.hash_seed),
             events: Events::new(summaries.inputs.len(), !settings.lean || settings.members || summaries.reads_ids),
             ids: Ids::new(&config),
             timers: [Timers::new(), Timers::new()],
             unswept: Vec::new(),
+            last_reaping: (0, 0),
             recent_cells: Default::default(),
             parts: Parts::default(),
             due_keys: Vec::new(),
+            ripe: Vec::new(),
             drained: Vec::new(),
+            is_harvesting: false,
             shape,
             summaries,
             config,
@@ -203,6 +226,15 @@ impl State {
         self.config.settings.remember.map_or(Time::MIN, |remember| self.horizon.saturating_sub_unsigned(remember))
     }
 
+    /// Whether it matters at which watermark an id was sealed or removed.
+    pub fn dates_marks(&self) -> bool {
+        self.holds == Holds::Events && self.config.settings.remember.is_some()
+    }
+
+    pub fn valid_times(&self) -> RangeInclusive<Time> {
+        self.valid_times.clone()
+    }
+
     #[inline]
     pub fn is_valid_time(&self, time: Time) -> bool {
         (*self.valid_times.start() <= time) & (time <= *self.valid_times.end())
@@ -214,9 +246,12 @@ impl State {
         Event { id, key: self.keys[stored.key].key.clone(), time: stored.time, fields }
     }
 
+    fn live_slot(&self, digest: Digest) -> Option<u32> {
+        if let (_, Standing::Live(slot)) = self.ids.find(digest)? { Some(slot) } else { None }
+    }
+
     pub fn event(&self, digest: Digest) -> Option<Event> {
-        let (_, Standing::Live(slot)) = self.ids.find(digest)? else { return None };
-        Some(self.event_in(slot))
+        self.live_slot(digest).map(|slot| self.event_in(slot))
     }
 
     pub fn events(&self) -> Vec<Event> {

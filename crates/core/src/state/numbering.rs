@@ -1,47 +1,112 @@
-//! Gives ids consecutive numbers, away from the engine's thread.
+//! Gives ids small numbers, and each a home in one shard, on the threads that parse.
 //!
 //! Where marks never lapse, the index of ids outgrows every cache, and looking in it is half of the
 //! engine's work. But an id's number then never changes and never shows, so any thread can look it
 //! up, in any order. The engine keeps what it knows of each id in a plain array.
+//!
+//! From its lowest bits up, a number is the shard, the part of the index, and a count within the two.
 
-use super::id_index::IdIndex;
-use super::{Digest, FAR};
-use crate::batch::Batch;
+use std::sync::{Mutex, PoisonError};
+
+use super::number_index::NumberIndex;
+use super::{Digest, MAX_SLOTS};
+use crate::Error;
+use crate::batch::{Batch, Op};
+
+/// Each has its own lock, so that threads seldom wait.
+const PARTS: usize = 8;
+/// How many searches ahead the index is prefetched.
+const AHEAD: usize = 24;
+/// No put ever gets it.
+const UNKNOWN: u32 = 0;
+
+struct Part {
+    index: NumberIndex,
+    /// For each shard, its ids by their count.
+    digests: Vec<Vec<Digest>>,
+}
 
 /// The numbers of all ids so far.
 pub struct Numbering {
-    index: IdIndex,
-    digests: Vec<Digest>,
+    parts: [Mutex<Part>; PARTS],
     seed: u64,
+    shard_bits: u32,
+}
+
+impl Part {
+    #[inline(always)]
+    fn find_or_add(&mut self, digest: Digest, hash: u64, shard_bits: u32, new: Option<u32>) -> Option<u32> {
+        let shard = |number: u32| number as usize & (self.digests.len() - 1);
+        let is_it = |number| self.digests[shard(number)][(number >> shard_bits) as usize / PARTS] == digest;
+        self.index.find_or_add(hash, is_it, new)
+    }
 }
 
 impl Numbering {
-    pub(crate) fn new(seed: u64) -> Self {
-        Self { index: IdIndex::new(true), digests: Vec::new(), seed }
+    pub(crate) fn new(seed: u64, shard_bits: u32) -> Self {
+        let part = |nth| {
+            // The counts start at 1, to leave room for `UNKNOWN`.
+            let digests = vec![vec![Digest::default()]; 1 << shard_bits];
+            Mutex::new(Part { index: NumberIndex::new(PARTS + nth), digests })
+        };
+        Self { parts: std::array::from_fn(part), seed, shard_bits }
     }
 
-    /// Replaces each id of a newly filled batch with its number.
-    pub fn assign(&mut self, batch: &mut Batch) {
-        for group in batch.digests.chunks_mut(4 * FAR) {
-            // In a burst, so that the processor also looks up their pages side by side.
-            group.iter().for_each(|digest| self.index.expect(digest.hash(self.seed)));
-            group.iter_mut().for_each(|digest| *digest = Digest::numbered(self.number(*digest)));
+    /// Replaces each id of a newly filled batch with its number. An id's home is with the key of a put to it, so a
+    /// retraction of one that is not yet known is left for [`Self::finish`].
+    pub fn assign(&self, batch: &mut Batch) {
+        let mut searches: [Vec<(u64, u32)>; PARTS] = std::array::from_fn(|_| Vec::with_capacity(batch.len() / 6));
+        for (digest, index) in batch.digests.iter().zip(0..) {
+            let hash = digest.hash(self.seed);
+            searches[hash as usize % PARTS].push((hash, index));
+        }
+        let mut left: Vec<usize> = (0..PARTS).collect();
+        while !left.is_empty() {
+            let free = left.iter().enumerate().find_map(|(at, &nth)| Some((at, self.parts[nth].try_lock().ok()?)));
+            let (at, mut part) =
+                free.unwrap_or_else(|| (0, self.parts[left[0]].lock().unwrap_or_else(PoisonError::into_inner)));
+            let nth = left.swap_remove(at);
+            self.assign_in(&mut part, nth, &searches[nth], batch);
         }
     }
 
-    #[inline(always)]
-    fn number(&mut self, digest: Digest) -> u32 {
-        let (hash, next) = (digest.hash(self.seed), self.digests.len() as u32);
-        // Once numbers run out, all new ids get the last, which the engine refuses as over capacity.
-        let is_full = u64::from(next) >= super::MAX_SLOTS;
-        if is_full || !self.index.insert_if_new(hash, next) {
-            match self.index.find(hash, |number| self.digests[number as usize] == digest) {
-                Some(number) => return number,
-                None if is_full => return next,
-                None => self.index.insert(hash, next),
+    fn assign_in(&self, part: &mut Part, nth: usize, searches: &[(u64, u32)], batch: &mut Batch) {
+        let last_shard = part.digests.len() - 1;
+        part.index.reserve(searches.len());
+        searches.iter().take(AHEAD).for_each(|(hash, _)| part.index.expect(*hash));
+        for (at, &(hash, index)) in searches.iter().enumerate() {
+            searches.get(at + AHEAD).into_iter().for_each(|(hash, _)| part.index.expect(*hash));
+            let (digest, record) = (batch.digests[index as usize], &batch.records[index as usize]);
+            let (shard, is_put) = (record.route() & last_shard, record.op == Op::Put);
+            let next = ((part.digests[shard].len() * PARTS + nth) as u64) << self.shard_bits | shard as u64;
+            let may_add = (is_put | (last_shard == 0)) & (next < MAX_SLOTS);
+            let number = match part.find_or_add(digest, hash, self.shard_bits, may_add.then_some(next as u32)) {
+                Some(number) => number,
+                None if may_add => {
+                    part.digests[shard].push(digest);
+                    next as u32
+                }
+                None => {
+                    batch.unnumbered.push(index);
+                    continue;
+                }
+            };
+            batch.crosses_shards |= is_put & (number as usize & last_shard != shard);
+            batch.digests[index as usize] = Digest::numbered(number);
+        }
+    }
+
+    /// Numbers the rest of a batch, once all batches before it have been assigned.
+    pub fn finish(&self, batch: &mut Batch) -> Result<(), Error> {
+        for index in batch.unnumbered.drain(..).map(|index| index as usize) {
+            if batch.records[index].op == Op::Put || self.shard_bits == 0 {
+                return Err(Error::new("capacity", "there are too many ids to remember them all; pass --remember"));
             }
+            let (digest, hash) = (batch.digests[index], batch.digests[index].hash(self.seed));
+            let mut part = self.parts[hash as usize % PARTS].lock().unwrap_or_else(PoisonError::into_inner);
+            batch.digests[index] =
+                Digest::numbered(part.find_or_add(digest, hash, self.shard_bits, None).unwrap_or(UNKNOWN));
         }
-        self.digests.push(digest);
-        next
+        Ok(())
     }
 }

@@ -1,18 +1,19 @@
 //! Asks the processor for memory ahead of its use.
 //!
-//! With ids, the engine spends most of its time waiting for memory: an id's place in the index, and
+//! The engine would spend most of its time waiting for memory: an id's place in the index, and
 //! the events of a row that was last touched long ago. Asking early overlaps those waits.
 
+use std::ops::Range;
+
 use super::State;
-use super::timeline::Holds;
-use super::{Digest, Frontier};
+use super::timeline::{Entry, Holds};
 use crate::Time;
 
 /// A hint that `item` is about to be used. It never waits, unlike reading it.
 #[inline(always)]
 pub(crate) fn prefetch<T>(item: &T) {
     #[cfg(target_arch = "x86_64")]
-    #[allow(unsafe_code, reason = "measured in docs/architecture.md")]
+    #[allow(unsafe_code, reason = "measured in docs/performance.md")]
     // SAFETY: every x86-64 processor has SSE, and a prefetch neither reads nor writes for the program.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
@@ -22,48 +23,40 @@ pub(crate) fn prefetch<T>(item: &T) {
     let _ = item;
 }
 
-/// Prefetching is a chain, each link found from the one before. These are how many items ahead each is fetched.
-pub(crate) const FAR: usize = 12;
-const NEARER: usize = 8;
-const NEAR: usize = 4;
-
-/// The likely keys of the records ahead.
-#[derive(Default)]
-pub(crate) struct Ahead([Option<u32>; 16]);
-
 impl State {
-    /// Called at each record `index`, with the id and the key of the record [`FAR`] ahead.
+    /// The leaf that the key's first live row starts in.
     #[inline(always)]
-    pub fn expect(&self, ahead: &mut Ahead, index: usize, digest: Option<&Digest>, key_hash: u64) {
-        if let Some(&digest) = digest {
-            self.ids.expect(digest);
-        }
-        ahead.0[(index + FAR) % 16] = self.keys.expect(key_hash);
-        if let Some(key) = ahead.0[(index + NEARER) % 16] {
-            self.keys[key].timeline.expect_last();
-        }
-        if self.holds == Holds::Summaries
-            && let Some(last) = ahead.0[(index + NEAR) % 16].and_then(|key| self.keys[key].timeline.last())
-        {
-            self.summaries.expect(last.slot);
+    fn live_entries(&self, key: u32) -> &[Entry] {
+        self.keys[key].timeline.leaf_from(self.keys[key].final_until)
+    }
+
+    #[inline(always)]
+    pub(super) fn expect_live_entries(&self, key: u32) {
+        let entries = self.live_entries(key);
+        entries.iter().step_by(5).chain(entries.last()).for_each(prefetch);
+    }
+
+    #[inline(always)]
+    pub(super) fn expect_first_session(&self, key: u32) {
+        if self.holds == Holds::Summaries {
+            let first = self.live_entries(key).iter().find(|entry| entry.time >= self.keys[key].final_until);
+            first.into_iter().for_each(|entry| self.summaries.expect(entry.slot));
         }
     }
 
     #[inline(always)]
-    fn expect_oldest_entries(&self, key: u32) {
-        let entries = self.keys[key].timeline.oldest();
-        let mut at = 0;
-        while let Some(entry) = entries.get(at) {
-            prefetch(entry);
-            at += 4;
+    pub(super) fn expect_events(&self, key: u32, times: Range<Time>) {
+        if self.holds == Holds::Events {
+            self.expect_row(key, times);
         }
     }
 
     #[inline(always)]
-    fn expect_oldest_row(&self, key: u32, end: Time) {
-        for entry in self.keys[key].timeline.oldest() {
+    fn expect_row(&self, key: u32, times: Range<Time>) {
+        for entry in self.keys[key].timeline.leaf_from(times.start) {
             match self.holds {
-                _ if entry.time >= end => break,
+                _ if entry.time >= times.end => break,
+                _ if entry.time < times.start => {}
                 Holds::Events => self.events.expect(entry.slot),
                 Holds::Summaries => self.summaries.expect(entry.slot),
             }
@@ -71,20 +64,13 @@ impl State {
     }
 
     /// Called at each of many keys that are `due` together, with those that are left.
+    /// It is a chain, each link found from the one before.
     #[inline(always)]
     pub(super) fn expect_rows(&self, keys: &[(u128, u32)], due: Time) {
-        if let Some((_, key)) = keys.get(FAR) {
-            self.keys[*key].expect();
-            self.expect_oldest_entries(keys[NEARER].1);
-            self.expect_oldest_row(keys[NEAR].1, due);
+        if let Some((_, far)) = keys.get(12) {
+            self.keys[*far].expect();
+            self.expect_live_entries(keys[8].1);
+            self.expect_row(keys[4].1, self.keys[keys[4].1].final_until..due);
         }
-    }
-
-    /// Sessions come due one at a time, so theirs are fetched when a few are found to be close.
-    pub(super) fn expect_nearly_due(&self, frontier: Frontier) {
-        let timers = self.timers[frontier as usize].nearly_due();
-        timers.iter().for_each(|&(_, key)| self.keys[key].expect());
-        timers.iter().for_each(|&(_, key)| self.expect_oldest_entries(key));
-        timers.iter().for_each(|&(due, key)| self.expect_oldest_row(key, due));
     }
 }

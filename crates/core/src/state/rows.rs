@@ -142,7 +142,9 @@ impl State {
     #[inline(always)]
     pub(super) fn row(&mut self, key: u32, span: Span) -> (Row, u64) {
         let mut parts = std::mem::take(&mut self.parts);
-        if self.caches {
+        if self.caches && matches!(self.keys[key].timeline, Timeline::Inner(_)) {
+            // The next event must find its pane the long way, which marks the caches over it as stale.
+            self.recents.at(self.keys[key].key.hashed(self.config.hash_seed).hash).until = Time::MIN;
             let times = span.start..span.end;
             self.keys[key].timeline.refresh(&times, self.holds, &mut self.summaries, &self.events, &mut parts);
         }

@@ -11,7 +11,7 @@ use super::ids::Standing;
 use super::timeline::{Entry, Holds};
 use super::{Digest, Frontier, State};
 use crate::aggregate::StoredSummary;
-use crate::config::Settings;
+use crate::config::{Settings, Shard};
 use crate::journal::Append;
 use crate::window::Shape;
 use crate::{Agg, Config, Decimal, Error, Key, Text, Time, Value};
@@ -80,6 +80,10 @@ fn corrupt(what: &str) -> Error {
     )
 }
 
+fn unstorable(error: postcard::Error) -> Error {
+    Error::new("snapshot-state", format!("an aggregate's state cannot be stored: {error}"))
+}
+
 fn ensure(holds: bool, what: &str) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(corrupt(what)) }
 }
@@ -89,7 +93,7 @@ impl State {
         let mut bytes = [&MAGIC[..], &FORMAT.to_le_bytes()].concat();
         self.image()
             .and_then(|image| postcard::serialize_with_flavor(&image, Append(&mut bytes)))
-            .map_err(|error| Error::new("snapshot-state", format!("an aggregate's state cannot be stored: {error}")))?;
+            .map_err(unstorable)?;
         bytes.extend(xxh3_128(&bytes).to_le_bytes());
         Ok(bytes)
     }
@@ -118,6 +122,25 @@ impl State {
         if let Ok(Ok(state)) = rebuilt {
             *self = state;
         }
+    }
+
+    /// One state with the keys of all these shards, which have one watermark.
+    pub fn unite(shards: impl Iterator<Item = Self>) -> Result<Self, Error> {
+        let mut united: Option<(Config, Image)> = None;
+        for shard in shards {
+            let mut image = shard.image().map_err(unstorable)?;
+            match &mut united {
+                None => united = Some((Config { shard: Shard::default(), ..shard.config }, image)),
+                Some((_, all)) => {
+                    all.keys.append(&mut image.keys);
+                    all.marks.append(&mut image.marks);
+                    (all.highest, all.sealed) = (all.highest.max(image.highest), all.sealed + image.sealed);
+                }
+            }
+        }
+        let (config, mut image) = united.ok_or_else(|| Error::config("there is no shard"))?;
+        image.marks.sort();
+        Self::from_image(config, false, image)
     }
 
     fn image(&self) -> postcard::Result<Image> {

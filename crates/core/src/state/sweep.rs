@@ -3,14 +3,15 @@
 //! Each key has one timer per frontier, due no later than the end of its next row. A session that
 //! grows leaves its timer alone; when that fires early, it is set again.
 
-use std::ops::ControlFlow;
-
 use super::rows::{Span, grid_span};
 use super::timeline::Holds;
 use super::timers::{NEVER, Timers};
 use super::{Frontier, State};
 use crate::window::Shape;
 use crate::{Delta, Phase, Row, Time};
+
+/// A feed keeps this many keys without looking for idle ones.
+const LINGERING_KEYS: usize = 16_384;
 
 impl State {
     #[inline]
@@ -41,18 +42,6 @@ impl State {
         self.timers[frontier as usize] = timers;
     }
 
-    /// Raises the watermark, and hands out each row that becomes final, in the order `(end, key, start)`.
-    /// After a break the state is fit only to be dropped.
-    #[inline]
-    pub fn advance(&mut self, to: Time, forget: bool, mut each: impl FnMut(Row) -> ControlFlow<()>) -> ControlFlow<()> {
-        self.set_watermark(to);
-        if self.timers[Frontier::Final as usize].is_due(self.horizon) {
-            self.sweep(Frontier::Final, forget, &mut |_, row, _| each(row))?;
-        }
-        self.settle(forget);
-        ControlFlow::Continue(())
-    }
-
     /// Raises the watermark, and appends a delta for each row whose phase changes.
     pub fn advance_with_deltas(&mut self, to: Time, forget: bool, deltas: &mut Vec<Delta>) {
         let previous = self.watermark;
@@ -62,19 +51,23 @@ impl State {
             if phase != row.phase {
                 deltas.push(Delta { before: Some(Row { phase, ..row.clone() }), after: Some(row) });
             }
-            ControlFlow::Continue(())
         };
-        let _ = self.sweep(Frontier::Final, forget, &mut each);
-        // A row that passed both frontiers in this step has its delta already.
-        let _ = self.sweep(Frontier::Closing, false, &mut |state, row, count| match row.phase {
-            Phase::Final => ControlFlow::Continue(()),
-            _ => each(state, row, count),
-        });
+        while self.timers[Frontier::Final as usize].is_due(self.horizon) {
+            self.sweep_next(Frontier::Final, forget, &mut each);
+        }
+        while self.timers[Frontier::Closing as usize].is_due(self.watermark) {
+            // A row that passed both frontiers in this step has its delta already.
+            self.sweep_next(Frontier::Closing, false, &mut |state, row, count| {
+                if row.phase != Phase::Final {
+                    each(state, row, count);
+                }
+            });
+        }
         self.settle(forget);
     }
 
     #[inline]
-    fn settle(&mut self, forget: bool) {
+    pub(super) fn settle(&mut self, forget: bool) {
         if forget {
             while let Some(key) = self.unswept.pop() {
                 self.keys[key].unswept = false;
@@ -99,22 +92,17 @@ impl State {
         }
     }
 
-    fn sweep(
-        &mut self,
-        frontier: Frontier,
-        forget: bool,
-        each: &mut impl FnMut(&Self, Row, u64) -> ControlFlow<()>,
-    ) -> ControlFlow<()> {
+    /// Gives the rows of the timers that are due first, by key, each with its number of events.
+    pub(super) fn sweep_next(&mut self, frontier: Frontier, forget: bool, each: &mut impl FnMut(&Self, Row, u64)) {
         let reached = if frontier == Frontier::Final { self.horizon } else { self.watermark };
         let mut due_keys = std::mem::take(&mut self.due_keys);
-        while let Some(due) = self.timers[frontier as usize].pop(reached, |due, key| {
+        if let Some(due) = self.timers[frontier as usize].pop(reached, 0, |due, key| {
             let state = &mut self.keys[key];
             if state.armed[frontier as usize] == due {
                 state.armed[frontier as usize] = NEVER;
                 due_keys.push((state.key.head().rank(), key));
             }
         }) {
-            self.expect_nearly_due(frontier);
             if due_keys.len() > 1 {
                 due_keys.sort_by_key(|(rank, _)| *rank);
                 for same_head in due_keys.chunk_by_mut(|a, b| a.0 == b.0).filter(|keys| keys.len() > 1) {
@@ -130,7 +118,7 @@ impl State {
                 let mut window = first_window;
                 while let Some(span) = self.span_due(frontier, key, due, window) {
                     let (row, count) = self.row(key, span);
-                    each(self, row, count)?;
+                    each(self, row, count);
                     if frontier == Frontier::Final {
                         self.note_final(key, span, forget);
                     }
@@ -143,7 +131,6 @@ impl State {
             due_keys.clear();
         }
         self.due_keys = due_keys;
-        ControlFlow::Continue(())
     }
 
     /// The key's next row if it ends at `due`. If it ends later, sets the timer for it.
@@ -173,7 +160,7 @@ impl State {
     }
 
     #[inline]
-    fn note_final(&mut self, key: u32, span: Span, forget: bool) {
+    pub(super) fn note_final(&mut self, key: u32, span: Span, forget: bool) {
         let state = &mut self.keys[key];
         (state.final_start, state.final_until) = match &self.shape {
             Shape::Grid(grid) => (Time::MIN, grid.start(span.index + 1)),
@@ -212,11 +199,25 @@ impl State {
         matches!(self.shape, Shape::Session(_)) && self.keys[key].final_until > self.remembered_from()
     }
 
-    /// Frees a key that has no entries, now or when its mark lapses.
+    /// Frees the idle keys of a feed, once they may be many or enough `records` have come to pay for looking.
+    pub fn reap(&mut self, records: usize, at_once: bool) {
+        let (keys, (keys_left, records_since)) = (self.keys.occupancy().0, self.last_reaping);
+        self.last_reaping.1 += records;
+        if at_once || (keys > LINGERING_KEYS && (keys > 2 * keys_left || records_since > 16 * keys)) {
+            let marked_after = if matches!(self.shape, Shape::Session(_)) { self.remembered_from() } else { Time::MAX };
+            self.keys
+                .remove_all(|key| key.timeline.first().is_none() && !key.unswept && key.final_until <= marked_after);
+            self.recents.clear();
+            self.last_reaping = (self.keys.occupancy().0, 0);
+        }
+    }
+
+    /// Frees a key that has no entries, now or when its mark lapses. Those of a feed often come back soon, so they
+    /// wait for [`Self::reap`].
     #[inline]
     pub(super) fn drop_if_idle(&mut self, key: u32) {
         let state = &self.keys[key];
-        if state.timeline.first().is_some() || state.unswept {
+        if self.config.settings.lean || state.timeline.first().is_some() || state.unswept {
             return;
         }
         if !self.has_mark(key) {

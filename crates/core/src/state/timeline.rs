@@ -179,14 +179,20 @@ impl Timeline {
         }
     }
 
-    /// The entries of the first leaf.
+    /// The first leaf that has entries from `time` on, or else the last.
     #[inline(always)]
-    pub fn oldest(&self) -> &[Entry] {
+    pub fn leaf_from(&self, time: Time) -> &[Entry] {
         let mut node = self;
         loop {
             match node {
                 Self::Leaf(entries) => return entries,
-                Self::Inner(children) => node = &children[0].node,
+                Self::Inner(children) => {
+                    node = &children
+                        .iter()
+                        .find(|child| child.last.time >= time)
+                        .unwrap_or(&children[children.len() - 1])
+                        .node;
+                }
             }
         }
     }

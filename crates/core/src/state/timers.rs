@@ -24,28 +24,20 @@ pub(super) struct Timers {
     now: Time,
     earliest: Time,
     len: usize,
-    nearly_due: Vec<(Time, u32)>,
 }
 
 impl Timers {
     pub fn new() -> Self {
-        Self {
-            buckets: Vec::new(),
-            occupied: [0; LEVELS],
-            now: Time::MIN,
-            earliest: NEVER,
-            len: 0,
-            nearly_due: Vec::new(),
-        }
+        Self { buckets: Vec::new(), occupied: [0; LEVELS], now: Time::MIN, earliest: NEVER, len: 0 }
     }
 
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Timers that the last pop passed by, and that are due soon. It is only a hint.
-    pub fn nearly_due(&self) -> &[(Time, u32)] {
-        &self.nearly_due
+    /// No timer is due by this time.
+    pub fn clear_through(&self) -> Time {
+        if self.len == 0 { Time::MAX } else { self.earliest.saturating_sub(1) }
     }
 
     #[inline]
@@ -80,20 +72,18 @@ impl Timers {
         Some(level * 64 + self.occupied[level].trailing_zeros() as usize)
     }
 
-    /// If any timers are due by `time`, takes those that are due first, hands out their keys and gives that due time.
+    /// If any timers are due by `time`, hands out those that are due first, and gives the last of their times.
+    /// They are all due at that one time, unless no more than `several` were looked at.
     #[inline]
-    pub fn pop(&mut self, time: Time, mut each: impl FnMut(Time, u32)) -> Option<Time> {
+    pub fn pop(&mut self, time: Time, several: usize, mut each: impl FnMut(Time, u32)) -> Option<Time> {
         let at = self.is_due(time).then(|| self.first_bucket())??;
-        self.now = self.earliest;
         self.occupied[at / 64] &= !(1 << (at % 64));
         self.buckets[at].earliest = NEVER;
         let mut timers = std::mem::take(&mut self.buckets[at].timers);
-        self.nearly_due.clear();
-        if (3..64).contains(&timers.len()) {
-            self.nearly_due.extend_from_slice(&timers);
-        }
+        let dues = timers.iter().map(|(due, _)| *due).filter(|due| *due <= time);
+        self.now = if timers.len() <= several { dues.fold(self.earliest, Time::max) } else { self.earliest };
         for (due, key) in timers.drain(..) {
-            if due == self.now {
+            if due <= self.now {
                 self.len -= 1;
                 each(due, key);
             } else {

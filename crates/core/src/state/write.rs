@@ -5,10 +5,11 @@ use std::ops::Range;
 use super::events::Stored;
 use super::ids::Standing;
 use super::judge::{Plan, Touch};
+use super::recents::Recent;
 use super::timeline::{Entry, Holds};
-use super::{Digest, Edit, Effect, Frontier, Put, State};
+use super::{Edit, Effect, Frontier, State};
 use crate::window::{Cell, Shape};
-use crate::{Delta, Reason, Refusal, Row, Time};
+use crate::{Delta, Reason, Refusal, Row, Text, Time, Value};
 
 impl State {
     /// Applies a transaction, whole or not at all. Its ids must differ. Deltas are appended, not netted.
@@ -55,23 +56,6 @@ impl State {
         Ok(plan.effect)
     }
 
-    /// Takes the usual put, which has no revision and needs no judging: it is clear of the horizon, and its
-    /// id is new or there are none. False if it is not such a put. Its time must be valid.
-    #[inline(always)]
-    pub fn put_plainly(&mut self, put: &Put<'_>, digest: Digest, id: &str) -> bool {
-        if put.time < self.horizon || !self.has_room(1, 0) {
-            return false;
-        }
-        match self.holds {
-            Holds::Summaries => self.append(put, id),
-            Holds::Events => match self.ids.add_if_new(digest, self.events.next_slot()) {
-                Some(record) => self.add_event(put, id, record),
-                None => return false,
-            },
-        }
-        true
-    }
-
     fn rows_near(&mut self, touches: &[Touch<'_>], mut each: impl FnMut(Row)) {
         let mut spans = Vec::with_capacity(2);
         for touches in touches.chunk_by(|a, b| a.key == b.key) {
@@ -85,7 +69,8 @@ impl State {
 
     fn write(&mut self, edit: &Edit<'_>, plan: &Plan) {
         if let (Holds::Summaries, Some(put)) = (self.holds, &edit.put) {
-            return self.append(put, edit.id);
+            let key = self.keys.find_or_insert(put.key);
+            return self.append((key, put.key.hash), put.time, put.values, edit.id);
         }
         let held = plan.known.and_then(|(record, _)| self.ids.revision(record));
         let revision = edit.revision.or(held);
@@ -101,7 +86,8 @@ impl State {
                 let standing = put.map_or(Standing::Removed, |_| Standing::Live(self.events.next_slot()));
                 let record = self.ids.set(edit.digest, known, standing, self.mark_date());
                 if let Some(put) = put {
-                    self.add_event(put, edit.id, record);
+                    let key = self.keys.find_or_insert(put.key);
+                    self.add_event(key, put.time, (put.values, put.fields), edit.id, record);
                 }
                 record
             }
@@ -110,9 +96,16 @@ impl State {
     }
 
     #[inline(always)]
-    fn add_event(&mut self, put: &Put<'_>, id: &str, record: u32) {
-        let (key, time, slot) = (self.keys.find_or_insert(put.key), put.time, self.events.next_slot());
-        self.events.insert(Stored { time, key, record }, put.values, id, put.fields);
+    pub(super) fn add_event(
+        &mut self,
+        key: u32,
+        time: Time,
+        content: (&[Value], &[(Text, Value)]),
+        id: &str,
+        record: u32,
+    ) {
+        let slot = self.events.next_slot();
+        self.events.insert(Stored { time, key, record }, content.0, id, content.1);
         self.keys[key].timeline.insert(Entry { time, slot }, self.walk_gap);
         self.keys[key].listed = None;
         self.live += 1;
@@ -151,14 +144,28 @@ impl State {
     }
 
     /// Adds an event to its pane or session, in an append-only state.
-    #[inline(always)]
-    fn append(&mut self, put: &Put<'_>, id: &str) {
-        let key = self.keys.find_or_insert(put.key);
-        let slot = self.summary_for(key, put.time);
-        self.summaries.add(slot, put.time, put.values, id, self.arrivals);
+    #[inline(never)]
+    pub(super) fn append(&mut self, (key, hash): (u32, u64), time: Time, values: &[Value], id: &str) {
+        let summary = self.summary_for(key, time);
+        self.summaries.add(summary, time, values, id, self.arrivals);
         self.arrivals += 1;
         self.live += 1;
-        self.highest = self.highest.max(put.time);
+        self.highest = self.highest.max(time);
+        if !self.keeps_recents {
+            return;
+        }
+        let (from, until) = match (&self.shape, self.keys[key].timeline.last()) {
+            (Shape::Grid(_), _) => {
+                let cell = self.cell(time);
+                (cell.from, cell.until)
+            }
+            (Shape::Session(session), Some(last)) if last.slot == summary => {
+                (last.time, session.reach(self.summaries.last(summary)))
+            }
+            // An earlier session could grow into the next.
+            (Shape::Session(_), _) => return,
+        };
+        *self.recents.at(hash) = Recent { head: self.keys[key].key.head(), key, summary, from, until };
     }
 
     #[inline(always)]
@@ -214,7 +221,7 @@ impl State {
 
     /// Notes that `key` may have a row that ends at `end` or later.
     #[inline(always)]
-    fn arm_both(&mut self, key: u32, end: Time) {
+    pub(super) fn arm_both(&mut self, key: u32, end: Time) {
         self.arm(Frontier::Final, key, end.max(self.horizon.saturating_add(1)));
         if self.tracks_closing() {
             self.arm(Frontier::Closing, key, end.max(self.watermark.saturating_add(1)));

@@ -1,6 +1,7 @@
 //! An Arrow array of any type, as cells.
 
 use std::fmt::{Display, Write};
+use std::ops::Range;
 
 use arrow_array::builder::LargeStringBuilder;
 use arrow_array::cast::AsArray;
@@ -10,7 +11,9 @@ use arrow_buffer::{NullBuffer, ScalarBuffer};
 use arrow_schema::{DataType, TimeUnit};
 
 use super::Cell;
+use super::run::NO_INTEGER;
 use crate::civil::DAY;
+use crate::text::has_nul;
 
 /// Where a wanted field is.
 #[derive(Debug)]
@@ -157,6 +160,26 @@ impl Column {
             Values::Local(values) => Cell::Local(values[row]),
             Values::Indexed(dictionary, places) => dictionary.entry(places[row]),
             Values::Constant(cell) => *cell,
+        }
+    }
+
+    pub fn integers(&self, rows: Range<usize>, integers: &mut [i64]) {
+        if let (Values::Integer(values), None) = (&self.values, &self.nulls) {
+            return integers.copy_from_slice(&values[rows]);
+        }
+        integers
+            .iter_mut()
+            .zip(rows)
+            .for_each(|(integer, row)| *integer = self.cell(row).integer().unwrap_or(NO_INTEGER));
+    }
+
+    pub fn texts<'a>(&'a self, rows: Range<usize>, texts: &mut [Option<&'a str>]) {
+        for (text, row) in texts.iter_mut().zip(rows) {
+            *text = match self.cell(row) {
+                Cell::Text(text) | Cell::Number(text) => Some(text).filter(|text| !has_nul(text.as_bytes())),
+                Cell::Missing | Cell::Null => Some(""),
+                _ => None,
+            };
         }
     }
 

@@ -1,7 +1,7 @@
 //! Arrow batches as input: finds the wanted columns, and cuts batches into chunks.
 
 use std::io;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,8 +11,9 @@ use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, Fields, Schema};
 
 use super::column::{Column, Path};
+use super::run::{RUN, Run};
 use super::sniff::{Sniffed, find_columns};
-use super::{Batches, Body, Cell, Chunk, Dialect, Format, Hint, Input, Place, Visitor, Wanted};
+use super::{Batches, Body, Cell, Chunk, Dialect, Format, Input, Place, Visitor, Wanted};
 use crate::Error;
 use crate::text::write_json_string;
 
@@ -76,11 +77,10 @@ impl Columns {
     #[inline(never)]
     pub fn scan(&self, batch: &RecordBatch, line: &mut u32, visitor: &mut impl Visitor) -> ControlFlow<()> {
         let columns = self.of(batch);
-        let mut cells = vec![Cell::Missing; columns.len()];
-        (0..batch.num_rows()).try_for_each(|row| {
-            cells.iter_mut().zip(&columns).for_each(|(cell, column)| *cell = column.cell(row));
-            *line += 1;
-            visitor.record(&cells, Hint::None, Place::new(row as u32, 0..0))
+        (0..batch.num_rows()).step_by(RUN).try_for_each(|first| {
+            let rows = first..batch.num_rows().min(first + RUN);
+            *line = rows.end as u32;
+            visitor.run(&Rows { columns: &columns, rows }, columns.len())
         })
     }
 
@@ -99,6 +99,35 @@ impl Columns {
             }
         }
         String::from_utf8_lossy(&json).into_owned() + "}"
+    }
+}
+
+struct Rows<'a> {
+    columns: &'a [Column],
+    rows: Range<usize>,
+}
+
+impl Run for Rows<'_> {
+    fn rows(&self) -> usize {
+        self.rows.len()
+    }
+
+    #[inline(always)]
+    fn place(&self, row: usize) -> Place {
+        Place::new((self.rows.start + row) as u32, 0..0)
+    }
+
+    #[inline(always)]
+    fn cell(&self, slot: usize, row: usize) -> Cell<'_> {
+        self.columns[slot].cell(self.rows.start + row)
+    }
+
+    fn integers(&self, slot: usize, integers: &mut [i64]) {
+        self.columns[slot].integers(self.rows.clone(), integers);
+    }
+
+    fn texts<'a>(&'a self, slot: usize, texts: &mut [Option<&'a str>]) {
+        self.columns[slot].texts(self.rows.clone(), texts);
     }
 }
 

@@ -4,11 +4,12 @@
 //! record ends without parsing from the start of the file.
 
 use std::borrow::Cow;
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
 
 use memchr::{memchr, memchr2, memrchr};
 use wide::u8x16;
 
+use super::run::{Kind, Lines, RUN, Span, first_stop};
 use super::{Cell, Fault, Hint, MAX_RECORD_BYTES, Place, Visitor, checked_text, count_lines};
 
 /// The rows that were held up behind an unclosed quote are handed out in chunks of about this size.
@@ -114,65 +115,39 @@ impl Csv {
         // An empty text makes the quick way decline every line.
         let is_simple = |text: &&str| text.len() <= MAX_RECORD_BYTES && !self.padded;
         let text = simdutf8::basic::from_utf8(bytes).ok().filter(is_simple).unwrap_or_default();
-        let (mut cells, mut starts) = (vec![Cell::Missing; wanted], vec![0; self.header.len() + 1]);
-        let mut start = 0;
+        let slot_of = |column| self.columns.iter().position(|wanted| *wanted == Some(column)).unwrap_or(wanted);
+        let slots: Vec<usize> = (0..self.header.len()).map(slot_of).collect();
+        // Two names may find one column, which the quick way gives to just one.
+        let text = if slots.iter().filter(|slot| **slot < wanted).count() == self.columns.iter().flatten().count() {
+            text
+        } else {
+            ""
+        };
+        let (mut lines, mut start) = (Lines::new(text, wanted), 0);
         while start < bytes.len() {
-            if let Some(end) = self.plain_line(text, start, &mut starts, &mut cells) {
-                *line += 1;
-                visitor.record(&cells, Hint::None, Place::new(*line - 1, start..end))?;
-                start = end;
-            } else {
-                start = self.any_record(bytes, start, line, visitor)?;
-            }
+            start = lines.take(start, line, visitor, |bytes, at, columns, row| {
+                self.plain_line(bytes, at, &slots, columns, row)
+            })?;
+            start = self.any_record(bytes, start, line, visitor)?;
         }
         ControlFlow::Continue(())
     }
 
-    /// Fills `cells` from an ordinary line, and gives the start of the next.
+    /// Fills a row of `columns` from an ordinary line, and gives the start of the next. `slots` has each field's column.
     #[inline(always)]
-    fn plain_line<'t>(
+    fn plain_line(
         &self,
-        text: &'t str,
+        bytes: &[u8],
         start: usize,
-        starts: &mut [usize],
-        cells: &mut [Cell<'t>],
+        slots: &[usize],
+        columns: &mut [[Span; RUN]],
+        row: usize,
     ) -> Option<usize> {
-        let (bytes, width) = (text.as_bytes(), self.header.len());
-        let (mut at, mut column, mut quotes) = (start, 0, 0);
-        starts[0] = start;
-        let end = 'line: loop {
-            let block = u8x16::from_array(bytes.get(at..at + 16)?.try_into().ok()?);
-            let bits = |byte| block.simd_eq(u8x16::splat(byte)).to_bitmask();
-            let breaks = bits(b'\n');
-            let in_line = breaks.wrapping_sub(1) ^ breaks;
-            let mut stops = (bits(self.separator) | breaks) & in_line;
-            if bits(b'"') & in_line != 0 {
-                quotes += (bits(b'"') & in_line).count_ones();
-            }
-            while stops != 0 {
-                column += 1;
-                *starts.get_mut(column)? = at + stops.trailing_zeros() as usize + 1;
-                stops &= stops - 1;
-            }
-            if breaks != 0 {
-                break 'line starts[column];
-            }
-            at += 16;
-        };
-        if column != width {
-            return None;
-        }
-        while starts[width] > starts[width - 1] + 1 && bytes[starts[width] - 2] == b'\r' {
-            starts[width] -= 1;
-        }
-        let field = |column: usize| starts[column]..starts[column + 1] - 1;
-        let is_quoted = |field: &Range<usize>| matches!(bytes[field.clone()], [b'"', .., b'"']);
-        // Quotes are simple if they only ever wrap a whole field.
-        if quotes != 0 && (0..width).map(field).filter(is_quoted).count() * 2 != quotes as usize {
-            return None;
-        }
         // It may be blank, or a second header.
-        let first = bytes[start + usize::from(bytes[start] == b'"')];
+        let first = match *bytes.get(start..)? {
+            [b'"', first, ..] | [first, ..] => first,
+            [] => return None,
+        };
         if first <= b' '
             || first == self.separator
             || matches!(first, b'"' | 0xef)
@@ -180,12 +155,28 @@ impl Csv {
         {
             return None;
         }
-        for (cell, column) in cells.iter_mut().zip(&self.columns) {
-            let Some(field) = column.map(field) else { continue };
-            let inner = if quotes != 0 && is_quoted(&field) { field.start + 1..field.end - 1 } else { field };
-            *cell = Cell::Loose(text.get(inner)?);
+        let separators = u8x16::splat(self.separator);
+        // Line breaks and NUL are among the controls up to CR. A tab in a field just takes the general way.
+        let specials = |block: u8x16| block.min(u8x16::splat(b'\r')).simd_eq(block) | block.simd_eq(u8x16::splat(b'"'));
+        let field = |at: usize| {
+            let stop = first_stop(bytes, at, |block| (specials(block) | block.simd_eq(separators)).to_bitmask())?;
+            if bytes[stop] != b'"' {
+                return Some((Span::new(Kind::Loose, at..stop), stop));
+            }
+            let close = first_stop(bytes, at + 1, |block| specials(block).to_bitmask())?;
+            (stop == at && bytes[close] == b'"').then_some((Span::new(Kind::Loose, at + 1..close), close + 1))
+        };
+        let ((&last, others), mut at) = (slots.split_last()?, start);
+        for &slot in others {
+            let (span, end) = field(at).filter(|(_, end)| bytes.get(*end) == Some(&self.separator))?;
+            (columns[slot][row], at) = (span, end + 1);
         }
-        Some(end)
+        (columns[last][row], at) = field(at)?;
+        match bytes.get(at..)? {
+            [b'\n', ..] => Some(at + 1),
+            [b'\r', b'\n', ..] => Some(at + 2),
+            _ => None,
+        }
     }
 
     #[inline(always)]
@@ -195,6 +186,7 @@ impl Csv {
     }
 
     /// Reads the record at `start`, whatever it is like, and gives the start of the next.
+    #[inline(never)]
     fn any_record(
         &self,
         bytes: &[u8],

@@ -1,6 +1,6 @@
-//! A scanner for NDJSON that expects each line to be shaped like the one before.
+//! A scanner for NDJSON that expects each line to be like the one before.
 //!
-//! Between two values comes a "lead" such as `,"key":`. If it is the lead that the last line had
+//! It first tries the whole [`Shape`] of an earlier line. Failing that it goes field by field. Between two values comes a "lead" such as `,"key":`. If it is the lead that the last line had
 //! there, one comparison passes it. Whatever the scanner is not sure of, it leaves to the full parser.
 
 use std::ops::ControlFlow;
@@ -9,8 +9,13 @@ use jiter::Jiter;
 use wide::u8x16;
 
 use super::json_full::{Paths, nests_deeper_than};
+use super::json_shape::Shape;
+use super::json_token::{digit_bits, number_end, string_stop, string_stops};
+use super::run::{Lines, Span, block};
 use super::{Cell, Hint, MAX_NESTING, MAX_RECORD_BYTES, Place, Visitor, checked_text};
 
+/// After this many, the shape is not tried until it is learned again.
+const MAX_MISFITS: u32 = 4;
 const UNWANTED: u32 = u32::MAX;
 /// The lead that closes the line.
 const END: u32 = u32::MAX - 1;
@@ -35,6 +40,9 @@ struct Scanner<'a> {
     likely: [u64; 32],
     /// Set for a line now and then, so that a new shape that lasts is learned whole.
     is_learning: bool,
+    shape: Shape,
+    /// How many lines in a row the shape did not fit.
+    misfits: u32,
 }
 
 #[inline(never)]
@@ -43,11 +51,21 @@ pub(super) fn scan(bytes: &[u8], paths: &Paths, line: &mut u32, visitor: &mut im
     let text = simdutf8::basic::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_RECORD_BYTES).unwrap_or_default();
     let mut scanner = Scanner::new(paths);
     let mut cells = vec![Cell::Missing; paths.names.len()];
-    let mut start = 0;
+    let (mut lines, mut start) = (Lines::new(text, cells.len()), 0);
     while start < bytes.len() {
+        if scanner.misfits < MAX_MISFITS {
+            let before = start;
+            start = lines
+                .take(start, line, visitor, |bytes, at, columns, row| scanner.shape.fit(bytes, at, columns, row))?;
+            scanner.misfits = if start == before { scanner.misfits + 1 } else { 1 };
+        }
         scanner.is_learning = line.is_multiple_of(32);
         *line += 1;
         if let Some(end) = scanner.line(text, start, &mut cells) {
+            if scanner.is_learning && scanner.misfits >= MAX_MISFITS {
+                scanner.learn(bytes, start);
+                lines.columns.iter_mut().for_each(|column| column.fill(Span::default()));
+            }
             visitor.record(&cells, Hint::None, Place::new(*line - 1, start..end))?;
             start = end;
             continue;
@@ -60,61 +78,6 @@ pub(super) fn scan(bytes: &[u8], paths: &Paths, line: &mut u32, visitor: &mut im
         start = end;
     }
     ControlFlow::Continue(())
-}
-
-#[inline(always)]
-fn block(bytes: &[u8], at: usize) -> Option<u8x16> {
-    bytes.get(at..at + 16)?.try_into().ok().map(u8x16::from_array)
-}
-
-#[inline(always)]
-fn string_stops(block: u8x16) -> u32 {
-    let controls = block.min(u8x16::splat(0x1f)).simd_eq(block);
-    (block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | controls).to_bitmask()
-}
-
-#[inline(always)]
-fn digit_bits(block: u8x16) -> u32 {
-    let digits = block - u8x16::splat(b'0');
-    digits.min(u8x16::splat(9)).simd_eq(digits).to_bitmask()
-}
-
-/// The first quote, backslash or control character from `at` on.
-#[inline(always)]
-fn string_stop(bytes: &[u8], mut at: usize) -> Option<usize> {
-    loop {
-        match string_stops(block(bytes, at)?) {
-            0 => at += 16,
-            stops => return Some(at + stops.trailing_zeros() as usize),
-        }
-    }
-}
-
-/// The end of the run of digits at `at`, which must not be empty.
-#[inline(always)]
-fn digits_end(bytes: &[u8], at: usize) -> Option<usize> {
-    let mut end = at;
-    loop {
-        let run = digit_bits(block(bytes, end)?).trailing_ones() as usize;
-        end += run;
-        if run < 16 {
-            return (end > at).then_some(end);
-        }
-    }
-}
-
-#[inline(always)]
-fn number_end(bytes: &[u8], at: usize) -> Option<usize> {
-    let first = at + usize::from(bytes[at] == b'-');
-    let mut end = digits_end(bytes, first)?;
-    if (bytes[first] == b'0') & (end > first + 1) {
-        return None;
-    }
-    if bytes[end] == b'.' {
-        end = digits_end(bytes, end + 1)?;
-    }
-    // An exponent fails as the next lead. jiter limits the length of a number.
-    (end - at < 100).then_some(end)
 }
 
 #[inline(always)]
@@ -151,7 +114,18 @@ impl<'a> Scanner<'a> {
                 likely[len % 32] |= 1 << (name[..len].first().unwrap_or(&b'"') % 64);
             }
         }
-        Self { paths, leads: [NO_LEAD; 64], likely, is_learning: true }
+        Self { paths, leads: [NO_LEAD; 64], likely, is_learning: true, shape: Shape::default(), misfits: MAX_MISFITS }
+    }
+
+    /// Takes the shape of a line that [`Self::line`] has passed.
+    fn learn(&mut self, bytes: &[u8], start: usize) {
+        let mut shape = std::mem::take(&mut self.shape);
+        let lead = |at| match self.read_lead(bytes, at, at == start)? {
+            (_, NESTED) => None,
+            (end, slot) => Some((end, (slot != END).then_some(slot))),
+        };
+        shape.learn(bytes, start, self.paths.names.len(), lead);
+        (self.shape, self.misfits) = (shape, 0);
     }
 
     /// Fills `cells` from the line at `at`, and gives the start of the next.
@@ -359,7 +333,7 @@ mod tests {
         );
         let damage =
             prop::option::weighted(0.3, (any::<Index>(), select(&['"', '\\', ',', '}', ' ', '0', '\n', '\r'][..])));
-        (prop::collection::vec(field, 0..7), select(&[",", ", "][..]), prop::collection::vec(damage, 1..5)).prop_map(
+        (prop::collection::vec(field, 0..7), select(&[",", ", "][..]), prop::collection::vec(damage, 1..12)).prop_map(
             |(fields, comma, damages)| {
                 let fields: Vec<String> =
                     fields.iter().map(|(key, colon, value)| format!("\"{key}\"{colon}{value}")).collect();

@@ -15,12 +15,15 @@ mod debezium;
 mod json_frame;
 mod json_full;
 mod json_quick;
+mod json_shape;
+mod json_token;
 mod legacy;
 mod number;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod reader;
 mod record;
+mod run;
 mod sniff;
 mod source;
 mod time;
@@ -36,6 +39,7 @@ pub use number::{NumberStyle, is_missing, read_number};
 pub use parquet::is_decoding_parquet;
 pub use reader::{ReadOptions, Reader};
 pub use record::{Ambiguity, Filter, Parsed, RecordSpec, Rejected, Spellings};
+pub use run::Run;
 #[cfg(feature = "parquet")]
 pub use source::Batches;
 pub use source::Source;
@@ -193,6 +197,14 @@ pub enum Hint<'a> {
 pub trait Visitor {
     /// A record. A break ends the scan.
     fn record(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, place: Place) -> ControlFlow<()>;
+    /// Some records, each of so many `fields`.
+    fn run(&mut self, run: &impl Run, fields: usize) -> ControlFlow<()>
+    where
+        Self: Sized,
+    {
+        let mut cells = vec![Cell::Missing; fields];
+        (0..run.rows()).try_for_each(|row| run::visit_row(run, row, &mut cells, self))
+    }
     /// Something that is not a record.
     fn fault(&mut self, place: Place, fault: Fault);
     /// A record that was read, but perhaps not as its author meant.

@@ -54,7 +54,7 @@ pub(super) fn read_integer(text: &[u8]) -> Option<i64> {
     if let (Some(last), 9..=16) = (digits.last_chunk(), digits.len()) {
         // Timestamps are this long. The first few digits are moved to the end of a word, behind zeros.
         let (first, spare) = (u64::from_le_bytes(*digits.first_chunk()?), 8 * (16 - digits.len()));
-        let first = first << spare | (0x3030_3030_3030_3030 & !(u64::MAX << spare));
+        let first = first << spare | (ZEROS & !(u64::MAX << spare));
         return Some(sign * (eight_digits(first)? * 100_000_000 + eight_digits(u64::from_le_bytes(*last))?));
     }
     for digit in digits.iter().map(|byte| byte.wrapping_sub(b'0')) {
@@ -63,17 +63,32 @@ pub(super) fn read_integer(text: &[u8]) -> Option<i64> {
     Some(sign * value)
 }
 
+/// Reads 1 to 16 digits. It looks at up to 8 bytes from their start, so that no branch depends on their number.
+#[inline(always)]
+pub(super) fn read_digits(bytes: &[u8], digits: std::ops::Range<usize>) -> Option<i64> {
+    let word = |at: usize| bytes.get(at..at + 8)?.try_into().ok().map(u64::from_le_bytes);
+    // The digits are moved to the end of the word, behind zeros.
+    let first = |len: usize| eight_digits(((word(digits.start)? ^ ZEROS) << (8 * (8 - len))) ^ ZEROS);
+    match digits.end.wrapping_sub(digits.start) {
+        len @ 1..=8 => first(len),
+        len @ 9..=16 => Some(first(len - 8)? * 100_000_000 + eight_digits(word(digits.end - 8)?)?),
+        _ => None,
+    }
+}
+
+const ZEROS: u64 = 0x3030_3030_3030_3030;
+
 /// Reads eight digits at once, by joining neighbours into twos, fours and then the whole.
 #[inline(always)]
 fn eight_digits(bytes: u64) -> Option<i64> {
     const ONES: u64 = 0x0101_0101_0101_0101;
-    let digits = bytes ^ (ONES * 0x30);
+    let digits = bytes ^ ZEROS;
     if (digits | digits.wrapping_add(ONES * 6)) & (ONES * 0xf0) != 0 {
         return None;
     }
-    let twos = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
-    let fours = (twos * 100 + (twos >> 16)) & 0x0000_ffff_0000_ffff;
-    Some(((fours & 0xffff_ffff) * 10_000 + (fours >> 32)) as i64)
+    let twos = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = (twos.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64)
 }
 
 #[cfg(test)]

@@ -90,8 +90,17 @@ impl TimeReader {
     /// Reads a value, and decides `spelling` if it is open and the value is usable.
     #[inline(always)]
     pub fn read(&self, cell: &Cell<'_>, spelling: &mut Option<TimeSpelling>) -> Result<Time, TimeFault> {
-        let quick = match (*spelling, cell) {
-            (_, &Cell::Instant(time)) if *spelling != Some(TimeSpelling::Ticks) => Some(time).filter(is_civil),
+        if let Some(time) = self.read_quickly(cell, *spelling) { Ok(time) } else { self.read_any(cell, spelling) }
+    }
+
+    /// A value that is plainly in the column's spelling.
+    #[inline(always)]
+    pub(super) fn read_quickly(&self, cell: &Cell<'_>, spelling: Option<TimeSpelling>) -> Option<Time> {
+        match (spelling, cell) {
+            (_, &Cell::Local(local)) if spelling != Some(TimeSpelling::Ticks) && self.zone.is_utc() => {
+                Some(local).filter(is_civil)
+            }
+            (_, &Cell::Instant(time)) if spelling != Some(TimeSpelling::Ticks) => Some(time).filter(is_civil),
             (Some(TimeSpelling::Epoch(nanos @ 1000..)), _) => {
                 cell.integer().and_then(|count| count.checked_mul(nanos / 1000)).filter(is_civil)
             }
@@ -100,8 +109,7 @@ impl TimeReader {
                 date_text::read_usual(text.as_bytes()).map(|stamp| self.instant(stamp)).filter(is_civil)
             }
             _ => None,
-        };
-        if let Some(time) = quick { Ok(time) } else { self.read_any(cell, spelling) }
+        }
     }
 
     #[inline]

@@ -58,31 +58,43 @@ impl Encoder {
         header
     }
 
-    /// Turns what it can of `load` into bytes.
-    pub fn encode(&self, Load { rows, outcomes, bytes }: &mut Load) {
-        self.encode_rows(rows, bytes);
+    /// Merges the runs of `load`, and turns what it can into bytes. It gives the runs back, empty.
+    pub fn encode(&self, Load { runs, outcomes, bytes, rows }: &mut Load) -> Vec<Vec<Row>> {
+        let mut merged: Vec<&Row> = Vec::with_capacity(runs.iter().map(Vec::len).sum());
+        runs.iter().for_each(|run| merged.extend(run));
+        if runs.len() > 1 {
+            // This sort finds the runs, and only merges them.
+            merged.sort_by(|a, b| a.end.cmp(&b.end).then_with(|| a.key.cmp(&b.key)));
+        }
+        match self.format {
+            OutputFormat::Csv | OutputFormat::Ndjson => self.encode_rows(merged, bytes),
+            OutputFormat::Table | OutputFormat::Parquet | OutputFormat::Rows => {
+                rows.extend(merged.into_iter().cloned())
+            }
+        }
         if self.format != OutputFormat::Rows {
             outcomes.drain(..).for_each(|outcome| self.encode_outcome(&outcome, bytes));
         }
+        runs.iter_mut().for_each(Vec::clear);
+        std::mem::take(runs)
     }
 
-    /// Moves `rows` into `out`, unless the format can only be written in order. Then it leaves them.
-    pub fn encode_rows(&self, rows: &mut Vec<Row>, out: &mut Vec<u8>) {
+    /// Appends rows as lines: of CSV if that is the format, and else of JSON.
+    pub fn encode_rows<'a>(&self, rows: impl IntoIterator<Item = &'a Row>, out: &mut Vec<u8>) {
         let mut clock = self.schema.clock.clone();
-        match self.format {
-            OutputFormat::Csv => rows.iter().for_each(|row| self.csv_row(row, &mut clock, out)),
-            OutputFormat::Ndjson => rows.iter().for_each(|row| {
-                self.json_fields(row, &mut clock, out);
-                if self.schema.phase {
-                    write_phase(row, out)
-                } else {
-                    out.push(b'}')
-                }
-                out.push(b'\n');
-            }),
-            OutputFormat::Table | OutputFormat::Parquet | OutputFormat::Rows => return,
+        for row in rows {
+            if self.format == OutputFormat::Csv {
+                self.csv_row(row, &mut clock, out);
+                continue;
+            }
+            self.json_fields(row, &mut clock, out);
+            if self.schema.phase {
+                write_phase(row, out)
+            } else {
+                out.push(b'}')
+            }
+            out.push(b'\n');
         }
-        rows.clear();
     }
 
     /// Appends one version of the changelog.

@@ -43,17 +43,19 @@ pub type Consumer = Box<dyn FnMut(&[Row], &[Outcome]) -> Result<(), Error> + Sen
 /// A piece of output. An [`Encoder`] turns what it can of it into bytes, on any thread, and a [`Writer`] does the rest.
 #[derive(Default)]
 pub struct Load {
-    /// Final rows.
-    pub rows: Vec<Row>,
+    /// Final rows, in runs that are each in the order `(end, key, start)`.
+    pub runs: Vec<Vec<Row>>,
     /// Versions of a changelog.
     pub outcomes: Vec<Outcome>,
+    /// What the encoder made of them.
     bytes: Vec<u8>,
+    rows: Vec<Row>,
 }
 
 impl Load {
     /// Some rows.
     pub fn of(rows: Vec<Row>) -> Self {
-        Self { rows, ..Self::default() }
+        Self { runs: vec![rows], ..Self::default() }
     }
 
     /// Empties it, and keeps up to `spare_bytes` of its buffer.
@@ -170,7 +172,7 @@ impl Writer {
     }
 
     /// Writes a load that was encoded.
-    pub fn write(&mut self, Load { rows, outcomes, bytes }: &Load) -> Result<(), Error> {
+    pub fn write(&mut self, Load { rows, outcomes, bytes, .. }: &Load) -> Result<(), Error> {
         let result = match &mut self.kind {
             Kind::Lines(target, header) => target
                 .write_all(&std::mem::take(header))

@@ -128,12 +128,7 @@ impl Parser {
         let lines_before = self.lines.unwrap_or(chunk.input.lines_skipped);
         let at = |line: u32| format!("{}:{}", chunk.input.name, lines_before + u64::from(line) + 1);
         self.lines = Some(lines_before + u64::from(parsed.lines));
-        self.warnings.extend(
-            chunk.legacy_from.map(|line| format!("{}: this is not UTF-8, so it is read as Windows-1252", at(line))),
-        );
-        for (_, place, message) in parsed.warnings.iter().filter(|(kind, ..)| self.warned.insert(kind)) {
-            self.warnings.push(format!("{}: {message}", at(place.line)));
-        }
+        self.warnings.extend(parsed.warnings_of(&chunk, lines_before, &mut self.warned));
         if parsed.has_puts {
             self.unseen.get_or_insert_with(|| (0..parsed.seen.len()).collect()).retain(|slot| !parsed.seen[*slot]);
         }

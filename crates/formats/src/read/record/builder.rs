@@ -6,9 +6,10 @@ use std::ops::ControlFlow;
 use retide_core::internal::{Draft, Op, encode_part, read_decimal};
 use retide_core::{Decimal, Time};
 
+use super::usual::Scratch;
 use super::{Ambiguity, Column, Filter, Parsed, RecordSpec, Rejected, Spellings};
-use crate::read::{Cell, Chunk, Fault, Hint, NumberStyle, Place, TimeFault, TimeSpelling, Visitor};
-use crate::text::quoted;
+use crate::read::{Cell, Chunk, Fault, Hint, NumberStyle, Place, Run, TimeFault, TimeSpelling, Visitor};
+use crate::text::{has_nul, quoted};
 
 pub(super) enum Problem {
     Invalid(Fault),
@@ -20,10 +21,12 @@ pub(super) enum Problem {
 pub(super) type Attempt<T> = Result<T, Box<Problem>>;
 
 pub(super) struct Builder<'a> {
-    spec: &'a RecordSpec,
+    pub spec: &'a RecordSpec,
     pub out: &'a mut Parsed,
     key: String,
-    all_seen: bool,
+    pub all_seen: bool,
+    /// Absent if the job needs more of a put than [`Self::take_run`] reads.
+    pub scratch: Option<Box<Scratch>>,
     /// Where semicolons separate fields, commas are likely to be decimal.
     pub commas_likely: bool,
     /// Where tabs or bars do, they may be.
@@ -36,8 +39,7 @@ impl Visitor for Builder<'_> {
     #[inline(always)]
     fn record(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, place: Place) -> ControlFlow<()> {
         if !self.all_seen {
-            self.out.seen.iter_mut().zip(cells).for_each(|(seen, cell)| *seen |= !matches!(cell, Cell::Missing));
-            self.all_seen = self.out.seen.iter().all(|seen| *seen);
+            self.note_seen(cells.iter().map(|cell| !matches!(cell, Cell::Missing)));
         }
         self.place = place;
         let result = self.build(cells, hint);
@@ -67,6 +69,10 @@ impl Visitor for Builder<'_> {
         ControlFlow::Continue(())
     }
 
+    fn run(&mut self, run: &impl Run, fields: usize) -> ControlFlow<()> {
+        self.take_run(run, fields)
+    }
+
     fn fault(&mut self, place: Place, fault: Fault) {
         self.out.rejected.push(Rejected { after: self.out.batch.len(), place, fault });
     }
@@ -82,16 +88,35 @@ impl<'a> Builder<'a> {
         let (commas_likely, settling) =
             (chunk.input.separator() == Some(b';'), settling.map(|ambiguity| ambiguity.column));
         let commas_possible = chunk.input.separator().is_some_and(|separator| separator != b',');
+        let is_plain = spec.filters.is_empty()
+            && spec.revision.or(spec.source).is_none()
+            && spec.inputs.iter().all(|(_, numeric)| *numeric);
         Self {
             spec,
             out,
             commas_possible,
             key: String::new(),
             all_seen: false,
+            scratch: (is_plain && settling.is_none()).then(|| Box::new(Scratch::new(spec.inputs.len()))),
             commas_likely,
             settling,
             place: Place::default(),
         }
+    }
+
+    #[inline(never)]
+    pub fn note_seen(&mut self, present: impl Iterator<Item = bool>) {
+        self.out.seen.iter_mut().zip(present).for_each(|(seen, is_present)| *seen |= is_present);
+        self.all_seen = self.out.seen.iter().all(|seen| *seen);
+    }
+
+    #[inline(always)]
+    fn set_input(&mut self, input: usize, slot: usize, cell: &Cell<'_>, numeric: bool) -> Attempt<()> {
+        let Some(integer) = cell.integer().filter(|_| numeric) else {
+            return self.set_value(input, slot, cell, numeric);
+        };
+        self.out.batch.set_number(input, integer.into());
+        Ok(())
     }
 
     #[cold]
@@ -152,10 +177,7 @@ impl<'a> Builder<'a> {
         } else if spec.filters.iter().all(|filter| filter.holds(&cells[filter.slot])) {
             (draft.op, draft.time) = (Op::Put, self.time(cells)?);
             for (input, &(slot, numeric)) in spec.inputs.iter().enumerate() {
-                match cells[slot].integer().filter(|_| numeric) {
-                    Some(integer) => self.out.batch.set_number(input, integer.into()),
-                    None => self.set_value(input, slot, &cells[slot], numeric)?,
-                }
+                self.set_input(input, slot, &cells[slot], numeric)?;
             }
             single_key = self.single_key(cells)?;
             draft.key = single_key.unwrap_or(&self.key);
@@ -292,18 +314,6 @@ impl<'a> Builder<'a> {
             }
         };
         Err(self.time_problem(Column::Revision, "bad-revision", slot, cell, fault))
-    }
-}
-
-/// Without a branch that depends on the length of a short key.
-#[inline(always)]
-fn has_nul(bytes: &[u8]) -> bool {
-    match (bytes.first_chunk(), bytes.last_chunk(), bytes.len()) {
-        (Some(first), Some(last), 4..=8) => {
-            let word = u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last));
-            word.wrapping_sub(0x0101_0101_0101_0101) & !word & 0x8080_8080_8080_8080 != 0
-        }
-        _ => bytes.contains(&0),
     }
 }
 

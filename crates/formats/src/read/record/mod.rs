@@ -2,6 +2,9 @@
 
 mod builder;
 mod measure;
+mod usual;
+
+use std::collections::BTreeSet;
 
 use builder::Builder;
 use retide_core::internal::{Batch, Layout};
@@ -119,6 +122,15 @@ impl Parsed {
     pub fn new(layout: &Layout) -> Self {
         let (places, rejected, warnings, ambiguity, spellings, seen, has_puts, lines) = Default::default();
         Self { batch: Batch::new(layout), places, rejected, warnings, ambiguity, spellings, seen, has_puts, lines }
+    }
+
+    /// Its warnings with their places, but for those of a kind that is in `warned`, which it adds to.
+    pub fn warnings_of(&self, chunk: &Chunk, lines_before: u64, warned: &mut BTreeSet<&'static str>) -> Vec<String> {
+        let legacy = chunk.legacy_from.map(|line| (line, "this is not UTF-8, so it is read as Windows-1252"));
+        let new = self.warnings.iter().filter(|(kind, ..)| warned.insert(kind));
+        let placed =
+            |(line, message)| format!("{}:{}: {message}", chunk.input.name, lines_before + u64::from(line) + 1);
+        legacy.into_iter().chain(new.map(|(_, place, message)| (place.line, &**message))).map(placed).collect()
     }
 
     /// Parses `chunk`, starting from `spellings`. It stops at an ambiguous value, unless it is `settling` one.

@@ -1,0 +1,99 @@
+//! Hands out final rows in bulk, for callers that take no deltas.
+
+use super::rows::Span;
+use super::timers::NEVER;
+use super::{Frontier, State};
+use crate::window::Shape;
+use crate::{Row, Time};
+
+/// About how many keys are harvested together: enough to overlap their cache misses, and few enough to stay cached.
+const KEYS_AT_ONCE: usize = if cfg!(test) { 2 } else { 512 };
+
+/// A session that has become final.
+pub(super) struct Ripe {
+    end: Time,
+    start: Time,
+    key: u32,
+}
+
+impl State {
+    /// Raises the watermark, appends the rows that become final in the order `(end, key, start)`, and forgets them.
+    /// It pauses and gives false once `rows` has `budget`, and must then be called again before anything else.
+    #[inline(always)]
+    pub fn harvest(&mut self, watermark: Time, rows: &mut Vec<Row>, budget: usize) -> bool {
+        (watermark <= self.watermark && !self.is_harvesting) || self.harvest_due(watermark, rows, budget)
+    }
+
+    fn harvest_due(&mut self, watermark: Time, rows: &mut Vec<Row>, budget: usize) -> bool {
+        self.set_watermark(watermark.max(self.watermark));
+        // At the end everything is about to be dropped anyway.
+        let forget = self.watermark != Time::MAX;
+        self.is_harvesting = true;
+        while self.timers[Frontier::Final as usize].is_due(self.horizon) {
+            match self.shape {
+                _ if rows.len() >= budget => return false,
+                Shape::Grid(_) => self.sweep_next(Frontier::Final, forget, &mut |_, row, _| rows.push(row)),
+                Shape::Session(_) => self.harvest_sessions(forget, rows),
+            }
+        }
+        self.is_harvesting = false;
+        self.settle(forget);
+        true
+    }
+
+    pub fn is_harvesting(&self) -> bool {
+        self.is_harvesting
+    }
+
+    /// Every final row that ends by this time has been handed out.
+    pub fn harvested_through(&self) -> Time {
+        self.timers[Frontier::Final as usize].clear_through().min(self.horizon)
+    }
+
+    /// Sessions come due one at a time, so many timers are taken at once, and their rows sorted afterwards.
+    fn harvest_sessions(&mut self, forget: bool, rows: &mut Vec<Row>) {
+        let (mut keys, mut ripe) = (std::mem::take(&mut self.due_keys), std::mem::take(&mut self.ripe));
+        let timers = &mut self.timers[Frontier::Final as usize];
+        while keys.len() < KEYS_AT_ONCE && timers.is_due(self.horizon) {
+            timers.pop(self.horizon, KEYS_AT_ONCE, |due, key| keys.push((due as u128, key)));
+        }
+        let through = self.harvested_through();
+        keys.iter().for_each(|&(_, key)| self.keys[key].expect());
+        keys.retain(|&(due, key)| {
+            let armed = &mut self.keys[key].armed[Frontier::Final as usize];
+            let is_current = *armed == due as Time;
+            *armed = if is_current { NEVER } else { *armed };
+            is_current
+        });
+        keys.iter().for_each(|&(_, key)| self.expect_live_entries(key));
+        keys.iter().for_each(|&(_, key)| self.expect_first_session(key));
+        keys.drain(..).for_each(|(_, key)| self.find_ripe(key, through, &mut ripe));
+
+        ripe.sort_unstable_by_key(|session| session.end);
+        for tied in ripe.chunk_by_mut(|a, b| a.end == b.end).filter(|tied| tied.len() > 1) {
+            tied.sort_unstable_by_key(|session| &self.keys[session.key].key);
+        }
+        for (nth, &Ripe { end, start, key }) in ripe.iter().enumerate() {
+            ripe.get(nth + 4).into_iter().for_each(|ahead| self.expect_events(ahead.key, ahead.start..ahead.end));
+            let span = Span { start, end, index: 0 };
+            rows.push(self.row(key, span).0);
+            self.note_final(key, span, forget);
+        }
+        ripe.clear();
+        (self.due_keys, self.ripe) = (keys, ripe);
+    }
+
+    /// Appends the key's sessions that end by `through`, and sets its timer for the next.
+    #[inline]
+    fn find_ripe(&mut self, key: u32, through: Time, ripe: &mut Vec<Ripe>) {
+        let (Shape::Session(session), state) = (&self.shape, &self.keys[key]) else { return };
+        let mut from = state.final_until;
+        while let Some(entry) = state.timeline.ceiling(from) {
+            from = self.session_end(session, &state.timeline, entry);
+            if from > through {
+                return self.arm(Frontier::Final, key, from);
+            }
+            ripe.push(Ripe { end: from, start: entry.time, key });
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Notices a field that was asked for and that no record has.
+
+use retide_formats::internal::{Chunk, Format, Parsed, Wanted, missing_field, nearest};
+
+use crate::Error;
+
+const SAMPLED_LINES: usize = 2000;
+
+/// What the records so far have shown of the fields that were asked for.
+#[derive(Default)]
+pub(crate) struct Fields {
+    seen: Vec<bool>,
+    /// The names in the first few records, to suggest.
+    known: Vec<String>,
+    sampled: usize,
+    has_puts: bool,
+    has_header: bool,
+}
+
+impl Fields {
+    pub fn note(&mut self, chunk: &Chunk, parsed: &Parsed) {
+        self.has_puts |= parsed.has_puts;
+        self.has_header |= matches!(chunk.input.format, Format::Csv | Format::Parquet | Format::AccessLog);
+        self.seen.resize(parsed.seen.len(), false);
+        self.seen.iter_mut().zip(&parsed.seen).for_each(|(seen, here)| *seen |= here);
+        if self.sampled < SAMPLED_LINES && self.known.len() < 1000 && self.seen.contains(&false) {
+            let mut budget = SAMPLED_LINES - self.sampled;
+            for name in chunk.field_names(&mut budget) {
+                self.known.extend((!self.known.contains(&name)).then_some(name));
+            }
+            self.sampled = SAMPLED_LINES - budget;
+        }
+    }
+
+    /// Where each record has its own fields, a misspelled name shows only once all are read. It gives the warnings.
+    pub fn check(&self, wanted: &Wanted) -> Result<Vec<String>, Error> {
+        let unseen = wanted.names.iter().enumerate().filter(|(slot, _)| self.has_puts && !self.seen[*slot]);
+        unseen
+            .map(|(slot, name)| {
+                // An absent op is a put, so a batch of JSON with no retraction in it may never name the field.
+                if wanted.op != Some(slot) || self.has_header || nearest(name, &self.known).is_some() {
+                    return Err(Error::new("missing-field", missing_field(name, &self.known)));
+                }
+                Ok(format!("{}, so all are puts", missing_field(name, &[])))
+            })
+            .collect()
+    }
+}
