@@ -1,10 +1,12 @@
 #!/usr/bin/env python3
-"""Runs the `console` blocks of Markdown files, and checks what they print: check_docs.py FILE...
+"""Runs the `console` and `pycon` blocks of Markdown files, and checks what they print: check_docs.py FILE...
 
 Each file's commands run in order, in a scratch copy of the examples, with `retide` from the PATH.
 """
 
+import contextlib
 import difflib
+import doctest
 import re
 import shutil
 import subprocess
@@ -33,10 +35,13 @@ def failures(page: Path) -> Iterator[str]:
             if ran.stdout != expected:
                 difference = difflib.ndiff(expected.splitlines(), ran.stdout.splitlines())
                 yield "\n".join([f"{page}: $ {command}", *difference])
+        with contextlib.chdir(folder):
+            if doctest.testfile(str(page), module_relative=False, encoding="utf-8").failed:
+                yield f"{page}: its Python examples differ"
 
 
 if __name__ == "__main__":
-    pages = [Path(name) for name in sys.argv[1:]]
+    pages = [Path(name).resolve() for name in sys.argv[1:]]
     found = [failure for page in pages for failure in failures(page)]
     print(*found, f"{sum(1 for page in pages for _ in commands(page))} commands, {len(found)} differ", sep="\n\n")
     sys.exit(bool(found))

@@ -1,5 +1,6 @@
 """Durable tables."""
 
+import builtins
 import json
 import os
 from collections.abc import Iterator
@@ -57,7 +58,7 @@ class Table:
         return cls(name, _native.open_table(_native_store(store), name))
 
     @staticmethod
-    def names(*, store: Store | Path | None = None) -> list[str]:
+    def list(*, store: Store | Path | None = None) -> builtins.list[str]:
         return _native.list_tables(_native_store(store))
 
     @staticmethod
@@ -128,7 +129,7 @@ class Table:
         changes = self._native.changes(after)
         return map(self._decoder.outcome, iter(lambda: changes.next(follow), None))
 
-    def rejects(self, *, after: int = 0) -> list[Reject]:
+    def rejects(self, *, after: int = 0) -> builtins.list[Reject]:
         """What was refused after a version."""
         return [reject_of(json.loads(line)) for line in self._native.rejects(after).split("\n") if line]
 

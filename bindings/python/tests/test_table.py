@@ -43,7 +43,7 @@ def test_a_month_is_corrected_closed_and_read_as_it_was(url):
         view.apply(outcome)
     assert [(row.key, row.values) for row in view.rows()] == [("acme", {"sum_amount": Decimal("120.5")})]
     assert [reject.version for reject in again.rejects()] == [late.version] == [again.status()["version"]]
-    assert (Table.names(store=store), Table.drop("usage", store=store)) == (["usage"], True)
+    assert (Table.list(store=store), Table.drop("usage", store=store)) == (["usage"], True)
     with pytest.raises(retide.Error, match="not-found"):
         Table.open("usage", store=store)
 
