@@ -42,6 +42,7 @@ struct Extent {
     last: Time,
 }
 
+const ZERO: Value = Value::Number(Decimal::ZERO);
 const NO_EVENTS: Extent = Extent { count: 0, last: Time::MIN };
 
 #[derive(Serialize, Deserialize)]
@@ -256,11 +257,15 @@ impl Summaries {
         self.columns.iter_mut().for_each(|(input, column)| column.rebuild(slot as usize, parts, events, *input));
     }
 
+    /// For [`Self::finish`] to fill in.
+    #[inline(always)]
+    pub fn blank_values(&self) -> Values {
+        Values::from_buf_and_len([ZERO; 4], self.outputs.len().min(4))
+    }
+
     /// Fills in the values of the row that `parts`, with `count` events, make up.
     #[inline(always)]
     pub fn finish(&self, parts: &Parts, count: u64, events: &Events, values: &mut Values) {
-        const ZERO: Value = Value::Number(Decimal::ZERO);
-        *values = Values::from_buf_and_len([ZERO; 4], self.outputs.len().min(4));
         if self.outputs.len() > 4 {
             values.resize(self.outputs.len(), ZERO);
         }

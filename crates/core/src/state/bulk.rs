@@ -109,6 +109,9 @@ impl State {
         self.highest = self.highest.max(self.summaries.add_all(batch, hits));
         (self.arrivals, self.live) = (self.arrivals + hit as u64, self.live + hit as u64);
         misses.iter().for_each(|&(_, key)| self.keys[key].timeline.expect_last());
+        if missed > RUN / 2 {
+            self.expect_places(misses.iter().map(|&(index, key)| (key, batch.records[index as usize].time)));
+        }
         for (index, key) in misses.iter().map(|&(index, key)| (index as usize, key)) {
             let record = &batch.records[index];
             self.append((key, record.hash), record.time, batch.values(index), "");

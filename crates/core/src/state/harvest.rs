@@ -32,7 +32,7 @@ impl State {
         while self.timers[Frontier::Final as usize].is_due(self.horizon) {
             match self.shape {
                 _ if rows.len() >= budget => return false,
-                Shape::Grid(_) => self.sweep_next(Frontier::Final, forget, &mut |_, row, _| rows.push(row)),
+                Shape::Grid(_) => self.sweep_next(Frontier::Final, forget, rows, |_, _, _| {}),
                 Shape::Session(_) => self.harvest_sessions(forget, rows),
             }
         }
@@ -73,14 +73,15 @@ impl State {
         for tied in ripe.chunk_by_mut(|a, b| a.end == b.end).filter(|tied| tied.len() > 1) {
             tied.sort_unstable_by_key(|session| &self.keys[session.key].key);
         }
+        let mut parts = std::mem::take(&mut self.parts);
         for (nth, &Ripe { end, start, key }) in ripe.iter().enumerate() {
             ripe.get(nth + 4).into_iter().for_each(|ahead| self.expect_events(ahead.key, ahead.start..ahead.end));
             let span = Span { start, end, index: 0 };
-            rows.push(self.row(key, span).0);
+            self.push_row(key, span, &mut parts, rows);
             self.note_final(key, span, forget);
         }
         ripe.clear();
-        (self.due_keys, self.ripe) = (keys, ripe);
+        (self.due_keys, self.ripe, self.parts) = (keys, ripe, parts);
     }
 
     /// Appends the key's sessions that end by `through`, and sets its timer for the next.

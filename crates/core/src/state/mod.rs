@@ -37,7 +37,7 @@ use timers::Timers;
 use crate::aggregate::{Input, Parts, Summaries};
 use crate::key::KeyRef;
 use crate::window::{Cell, Shape};
-use crate::{Config, Decimal, Error, Event, Reason, Text, Time, Value};
+use crate::{Config, Decimal, Error, Event, Reason, Row, Text, Time, Value};
 
 /// Slots are numbered with 32 bits, less a few reserved values.
 const MAX_SLOTS: u64 = 4_000_000_000;
@@ -125,6 +125,7 @@ pub(crate) struct State {
     last_reaping: (usize, usize),
     recent_cells: [Cell; 2],
     parts: Parts,
+    folded: Vec<Row>,
     due_keys: Vec<(u128, u32)>,
     ripe: Vec<harvest::Ripe>,
     drained: Vec<u32>,
@@ -176,6 +177,7 @@ impl State {
             last_reaping: (0, 0),
             recent_cells: Default::default(),
             parts: Parts::default(),
+            folded: Vec::new(),
             due_keys: Vec::new(),
             ripe: Vec::new(),
             drained: Vec::new(),

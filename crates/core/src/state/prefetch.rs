@@ -23,6 +23,16 @@ pub(crate) fn prefetch<T>(item: &T) {
     let _ = item;
 }
 
+#[inline(always)]
+fn expect_all(entries: &[Entry]) {
+    let mut at = 0;
+    while let Some(entry) = entries.get(at) {
+        prefetch(entry);
+        at += 5;
+    }
+    entries.last().into_iter().for_each(prefetch);
+}
+
 impl State {
     /// The leaf that the key's first live row starts in.
     #[inline(always)]
@@ -32,8 +42,17 @@ impl State {
 
     #[inline(always)]
     pub(super) fn expect_live_entries(&self, key: u32) {
-        let entries = self.live_entries(key);
-        entries.iter().step_by(5).chain(entries.last()).for_each(prefetch);
+        expect_all(self.live_entries(key));
+    }
+
+    /// For puts far out of order, each with its key: the whole way down to its pane or session.
+    pub(super) fn expect_places(&self, puts: impl Iterator<Item = (u32, Time)> + Clone) {
+        let timelines = puts.map(|(key, time)| (&self.keys[key].timeline, time));
+        timelines.clone().for_each(|(timeline, _)| timeline.expect_children());
+        timelines.clone().for_each(|(timeline, time)| expect_all(timeline.leaf_from(time)));
+        timelines
+            .filter_map(|(timeline, time)| timeline.floor(time))
+            .for_each(|entry| self.summaries.expect(entry.slot));
     }
 
     #[inline(always)]

@@ -6,7 +6,6 @@ use super::State;
 use super::keys::Listed;
 use super::timeline::{Entry, Holds, Timeline};
 use crate::aggregate::Parts;
-use crate::row::Values;
 use crate::window::{Grid, Session, Shape};
 use crate::{Phase, Row, Time};
 
@@ -20,7 +19,7 @@ pub(super) struct Span {
 }
 
 /// The first window, from number `index` on, that has events.
-#[inline]
+#[inline(always)]
 pub(super) fn grid_span(grid: &Grid, timeline: &Timeline, mut index: i64) -> Option<Span> {
     let time = timeline.ceiling(grid.start(index))?.time;
     if time >= grid.end(index) {
@@ -118,16 +117,24 @@ impl State {
         if end <= watermark || triggered { Phase::Closing } else { Phase::Open }
     }
 
-    /// The row, and its number of events.
+    /// Appends the row, and gives its number of events. A row is large, so it is built where it stays.
     #[inline(always)]
-    fn fold(&self, key: u32, span: Span, parts: &mut Parts) -> (Row, u64) {
-        let Span { start, end, .. } = span;
+    fn fold(&self, key: u32, Span { start, end, .. }: Span, parts: &mut Parts, rows: &mut Vec<Row>) -> u64 {
+        let state = &self.keys[key];
         parts.clear();
-        self.keys[key].timeline.gather(&(start..end), self.holds, parts);
+        state.timeline.gather(&(start..end), self.holds, parts);
         let count = self.summaries.total_count(parts);
         let phase = if end <= self.horizon { Phase::Final } else { self.live_phase(end, count, self.watermark) };
-        let state = &self.keys[key];
-        let mut row = Row { key: state.key.clone(), start, end, phase, values: Values::new(), members: None };
+        let values = || self.summaries.blank_values();
+        rows.extend(std::iter::once_with(|| Row {
+            key: state.key.clone(),
+            start,
+            end,
+            phase,
+            values: values(),
+            members: None,
+        }));
+        let Some(row) = rows.last_mut() else { return count };
         self.summaries.finish(parts, count, &self.events, &mut row.values);
         if self.config.settings.members {
             row.members = Some(match &state.listed {
@@ -135,25 +142,34 @@ impl State {
                 _ => self.events.sorted_ids(&parts.events),
             });
         }
-        (row, count)
+        count
     }
 
-    /// The row and its number of events, leaving caches behind that make the next fold of it cheap.
+    /// [`Self::fold`], leaving caches behind that make the next fold of this row cheap.
     #[inline(always)]
-    pub(super) fn row(&mut self, key: u32, span: Span) -> (Row, u64) {
-        let mut parts = std::mem::take(&mut self.parts);
+    pub(super) fn push_row(&mut self, key: u32, span: Span, parts: &mut Parts, rows: &mut Vec<Row>) -> u64 {
         if self.caches && matches!(self.keys[key].timeline, Timeline::Inner(_)) {
             // The next event must find its pane the long way, which marks the caches over it as stale.
             self.recents.at(self.keys[key].key.hashed(self.config.hash_seed).hash).until = Time::MIN;
             let times = span.start..span.end;
-            self.keys[key].timeline.refresh(&times, self.holds, &mut self.summaries, &self.events, &mut parts);
+            self.keys[key].timeline.refresh(&times, self.holds, &mut self.summaries, &self.events, parts);
         }
-        let row = self.fold(key, span, &mut parts);
-        self.parts = parts;
-        if let Some(members) = row.0.members.clone().filter(|_| self.tracks_deltas && row.0.phase != Phase::Final) {
+        let count = self.fold(key, span, parts, rows);
+        let live = rows.last().filter(|row| self.tracks_deltas && row.phase != Phase::Final);
+        if let Some(members) = live.and_then(|row| row.members.clone()) {
             self.keys[key].listed = Some(Box::new(Listed { times: span.start..span.end, members }));
         }
-        row
+        count
+    }
+
+    /// Gives the rows of these keys and spans.
+    pub(super) fn each_row(&mut self, spans: impl IntoIterator<Item = (u32, Span)>, each: &mut impl FnMut(Row)) {
+        let (mut parts, mut rows) = (std::mem::take(&mut self.parts), std::mem::take(&mut self.folded));
+        for (key, span) in spans {
+            self.push_row(key, span, &mut parts, &mut rows);
+            rows.pop().into_iter().for_each(&mut *each);
+        }
+        (self.parts, self.folded) = (parts, rows);
     }
 
     /// Gives each row that is not final, in no order.
@@ -162,7 +178,7 @@ impl State {
         for key in keys {
             let mut next = self.span_ending_after(&self.keys[key].timeline, self.horizon);
             while let Some(span) = next {
-                each(self.row(key, span).0);
+                self.each_row([(key, span)], &mut each);
                 next = self.span_following(&self.keys[key].timeline, span);
             }
         }
@@ -175,7 +191,7 @@ impl State {
             let timeline = &self.keys[key].timeline;
             let first = self.span_ending_after(timeline, self.forgotten_through);
             let spans = std::iter::successors(first, |span| self.span_following(timeline, *span));
-            rows.extend(spans.map(|span| self.fold(key, span, &mut parts).0));
+            spans.for_each(|span| _ = self.fold(key, span, &mut parts, &mut rows));
         }
         rows
     }

@@ -46,23 +46,23 @@ impl State {
     pub fn advance_with_deltas(&mut self, to: Time, forget: bool, deltas: &mut Vec<Delta>) {
         let previous = self.watermark;
         self.set_watermark(to);
-        let mut each = |state: &Self, row: Row, count: u64| {
-            let phase = state.live_phase(row.end, count, previous);
-            if phase != row.phase {
-                deltas.push(Delta { before: Some(Row { phase, ..row.clone() }), after: Some(row) });
+        let mut rows = std::mem::take(&mut self.folded);
+        for (frontier, reached) in [(Frontier::Final, self.horizon), (Frontier::Closing, self.watermark)] {
+            while self.timers[frontier as usize].is_due(reached) {
+                self.sweep_next(frontier, forget, &mut rows, |state, rows, count| {
+                    // A row that passed both frontiers in this step has its delta already.
+                    let Some(row) = rows.pop().filter(|row| frontier == Frontier::Final || row.phase != Phase::Final)
+                    else {
+                        return;
+                    };
+                    let phase = state.live_phase(row.end, count, previous);
+                    if phase != row.phase {
+                        deltas.push(Delta { before: Some(Row { phase, ..row.clone() }), after: Some(row) });
+                    }
+                });
             }
-        };
-        while self.timers[Frontier::Final as usize].is_due(self.horizon) {
-            self.sweep_next(Frontier::Final, forget, &mut each);
         }
-        while self.timers[Frontier::Closing as usize].is_due(self.watermark) {
-            // A row that passed both frontiers in this step has its delta already.
-            self.sweep_next(Frontier::Closing, false, &mut |state, row, count| {
-                if row.phase != Phase::Final {
-                    each(state, row, count);
-                }
-            });
-        }
+        self.folded = rows;
         self.settle(forget);
     }
 
@@ -92,50 +92,63 @@ impl State {
         }
     }
 
-    /// Gives the rows of the timers that are due first, by key, each with its number of events.
-    pub(super) fn sweep_next(&mut self, frontier: Frontier, forget: bool, each: &mut impl FnMut(&Self, Row, u64)) {
-        let reached = if frontier == Frontier::Final { self.horizon } else { self.watermark };
-        let mut due_keys = std::mem::take(&mut self.due_keys);
-        if let Some(due) = self.timers[frontier as usize].pop(reached, 0, |due, key| {
-            let state = &mut self.keys[key];
+    /// Appends the rows of the timers that are due first, by key, and calls `each` after one with its number of events.
+    pub(super) fn sweep_next(
+        &mut self,
+        frontier: Frontier,
+        forget: bool,
+        rows: &mut Vec<Row>,
+        mut each: impl FnMut(&Self, &mut Vec<Row>, u64),
+    ) {
+        let (mut keys, mut parts) = (std::mem::take(&mut self.due_keys), std::mem::take(&mut self.parts));
+        let due = self.take_due_keys(frontier, &mut keys);
+        let first_window = match &self.shape {
+            Shape::Grid(grid) if !keys.is_empty() => grid.first_unended(self.last_end.min(due - 1)),
+            _ => 0,
+        };
+        for (nth, &(_, key)) in keys.iter().enumerate() {
+            self.expect_rows(&keys[nth..], due);
+            let mut window = first_window;
+            while let Some(span) = self.span_due(frontier, key, due, window) {
+                let count = self.push_row(key, span, &mut parts, rows);
+                each(self, rows, count);
+                if frontier == Frontier::Final {
+                    self.note_final(key, span, forget);
+                }
+                window = span.index + 1;
+            }
+            if self.keys[key].armed[frontier as usize] == NEVER {
+                self.drop_if_idle(key);
+            }
+        }
+        keys.clear();
+        (self.due_keys, self.parts) = (keys, parts);
+    }
+
+    /// Fills `keys` with those that are due first, in order, and gives that time. Some timer must be due.
+    #[inline(never)]
+    fn take_due_keys(&mut self, frontier: Frontier, keys: &mut Vec<(u128, u32)>) -> Time {
+        let due = self.timers[frontier as usize].pop(Time::MAX, 0, |_, key| keys.push((0, key))).unwrap_or(NEVER);
+        let mut kept = 0;
+        for nth in 0..keys.len() {
+            keys.get(nth + 16).into_iter().for_each(|(_, ahead)| self.keys[*ahead].expect());
+            let state = &mut self.keys[keys[nth].1];
             if state.armed[frontier as usize] == due {
                 state.armed[frontier as usize] = NEVER;
-                due_keys.push((state.key.head().rank(), key));
+                (keys[kept], kept) = ((state.key.head().rank(), keys[nth].1), kept + 1);
             }
-        }) {
-            if due_keys.len() > 1 {
-                due_keys.sort_by_key(|(rank, _)| *rank);
-                for same_head in due_keys.chunk_by_mut(|a, b| a.0 == b.0).filter(|keys| keys.len() > 1) {
-                    same_head.sort_by_key(|(_, key)| &self.keys[*key].key);
-                }
-            }
-            let first_window = match &self.shape {
-                Shape::Grid(grid) if !due_keys.is_empty() => grid.first_unended(self.last_end.min(due - 1)),
-                _ => 0,
-            };
-            for (nth, &(_, key)) in due_keys.iter().enumerate() {
-                self.expect_rows(&due_keys[nth..], due);
-                let mut window = first_window;
-                while let Some(span) = self.span_due(frontier, key, due, window) {
-                    let (row, count) = self.row(key, span);
-                    each(self, row, count);
-                    if frontier == Frontier::Final {
-                        self.note_final(key, span, forget);
-                    }
-                    window = span.index + 1;
-                }
-                if self.keys[key].armed[frontier as usize] == NEVER {
-                    self.drop_if_idle(key);
-                }
-            }
-            due_keys.clear();
         }
-        self.due_keys = due_keys;
+        keys.truncate(kept);
+        keys.sort_by_key(|(rank, _)| *rank);
+        for same_head in keys.chunk_by_mut(|a, b| a.0 == b.0).filter(|keys| keys.len() > 1) {
+            same_head.sort_by_key(|(_, key)| &self.keys[*key].key);
+        }
+        due
     }
 
     /// The key's next row if it ends at `due`. If it ends later, sets the timer for it.
     /// On a grid, `window` is the first number to consider. For sessions it is 1 once that row has been given.
-    #[inline]
+    #[inline(always)]
     fn span_due(&mut self, frontier: Frontier, key: u32, due: Time, window: i64) -> Option<Span> {
         let state = &self.keys[key];
         let timeline = &state.timeline;

@@ -108,6 +108,18 @@ fn insert_in_order(entries: &mut SmallVec<[Entry; 2]>, entry: Entry) {
     entries[at] = entry;
 }
 
+#[inline(always)]
+fn drain_leaf(entries: &mut SmallVec<[Entry; 2]>, time: Time, slots: &mut Vec<u32>) {
+    let all = entries.as_mut_slice();
+    let drained = all.iter().take_while(|entry| entry.time < time).count();
+    slots.extend(all[..drained].iter().map(|entry| entry.slot));
+    let left = all.len() - drained;
+    if drained > 0 && left > 0 {
+        all.copy_within(drained.., 0);
+    }
+    entries.truncate(left);
+}
+
 impl Default for Timeline {
     fn default() -> Self {
         Self::Leaf(SmallVec::new())
@@ -194,6 +206,13 @@ impl Timeline {
                         .node;
                 }
             }
+        }
+    }
+
+    #[inline(always)]
+    pub fn expect_children(&self) {
+        if let Self::Inner(children) = self {
+            children.iter().for_each(|child| prefetch(&child.last));
         }
     }
 
@@ -306,19 +325,16 @@ impl Timeline {
     /// Takes out every entry before `time`, and appends their slots to `slots`.
     #[inline]
     pub fn drain_before(&mut self, time: Time, gap: i64, summaries: &mut Summaries, slots: &mut Vec<u32>) {
+        if let Self::Leaf(entries) = self {
+            return drain_leaf(entries, time, slots);
+        }
         self.drain_below(time, gap, summaries, slots);
         self.shorten(summaries);
     }
 
     fn drain_below(&mut self, time: Time, gap: i64, summaries: &mut Summaries, slots: &mut Vec<u32>) {
         match self {
-            Self::Leaf(entries) => {
-                let before = slots.len();
-                slots.extend(entries.iter().take_while(|entry| entry.time < time).map(|entry| entry.slot));
-                let drained = slots.len() - before;
-                entries.copy_within(drained.., 0);
-                entries.truncate(entries.len() - drained);
-            }
+            Self::Leaf(entries) => drain_leaf(entries, time, slots),
             Self::Inner(children) => children.retain_mut(|child| {
                 if child.first.time >= time {
                     return true;

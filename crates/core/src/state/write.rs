@@ -64,7 +64,7 @@ impl State {
         }
         spans.sort_unstable();
         spans.dedup();
-        spans.into_iter().for_each(|(key, span)| each(self.row(key, span).0));
+        self.each_row(spans, &mut each);
     }
 
     fn write(&mut self, edit: &Edit<'_>, plan: &Plan) {

@@ -119,7 +119,7 @@ impl Grid {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start(&self, index: i64) -> Time {
         match self {
             Self::Fixed { slide, offset, .. } => index * slide + offset,
@@ -128,7 +128,7 @@ impl Grid {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end(&self, index: i64) -> Time {
         match self {
             Self::Fixed { size, .. } => self.start(index) + size,

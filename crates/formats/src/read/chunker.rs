@@ -1,12 +1,14 @@
 //! Cuts a stream of text into runs of whole records, in bounded memory.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
+use super::block::Positioned;
 use super::json_frame::Framer;
 use super::legacy::Encoding;
-use super::source::Stream;
-use super::{Body, Chunk, Fault, Input, MAX_RECORD_BYTES, count_lines, csv};
+use super::source::Text;
+use super::{Block, Body, Chunk, Claim, Fault, Input, MAX_RECORD_BYTES, count_lines, csv};
 
 /// How much of a record that is too long is kept, to show which one it was.
 pub(super) const KEPT_OF_OVERSIZE: usize = 1024;
@@ -18,7 +20,7 @@ pub(super) enum Framing {
 }
 
 pub(super) struct Chunker {
-    stream: Stream,
+    text: Text,
     chunk_bytes: usize,
     /// Read, but not yet handed out.
     pub carry: Vec<u8>,
@@ -32,10 +34,10 @@ pub(super) struct Chunker {
 }
 
 impl Chunker {
-    pub fn new(stream: Stream, chunk_bytes: usize) -> Self {
+    pub fn new(text: Text, chunk_bytes: usize) -> Self {
         let (encoding, framing) = (Encoding::Utf8, Framing::Lines);
         Self {
-            stream,
+            text,
             chunk_bytes,
             carry: Vec::new(),
             carry_unseen: true,
@@ -54,7 +56,11 @@ impl Chunker {
             buffer.resize(end, 0);
         }
         let read = loop {
-            match self.stream.read(&mut buffer[len..end]) {
+            let read = match &mut self.text {
+                Text::Stream(stream) => stream.read(&mut buffer[len..end]),
+                Text::File(file) => file.read(&mut buffer[len..end]),
+            };
+            match read {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 result => break result?,
             }
@@ -76,8 +82,26 @@ impl Chunker {
         Ok(())
     }
 
-    pub fn next(&mut self, input: &Arc<Input>, mut buffer: Vec<u8>) -> io::Result<Option<Chunk>> {
-        let mut len = self.carry.len();
+    /// The file, if its blocks can be cut as they are.
+    fn plain_file(&self) -> Option<&Positioned> {
+        let can_be_cut = !self.lone_cr && !self.ended && !matches!(self.framing, Framing::Elements(_));
+        if let Text::File(file) = &self.text { Some(file).filter(|_| can_be_cut) } else { None }
+    }
+
+    pub fn claim(&self, ahead: u64) -> Option<Claim> {
+        self.plain_file()?.claim(ahead, self.chunk_bytes, self.carry.len())
+    }
+
+    pub fn next(&mut self, input: &Arc<Input>, block: Block) -> io::Result<Option<Chunk>> {
+        if let Some(sequel) = self.plain_file().and_then(|file| file.sequel(&block, self.carry.len()))
+            && let (cut @ 1.., body) = self.cut(&block.buffer[sequel.clone()])
+            && let Text::File(file) = &mut self.text
+        {
+            file.pass(sequel.len() - self.carry.len());
+            self.carry.clear();
+            return Ok(Some(self.chunk(input, block.buffer, sequel, cut, body)));
+        }
+        let (mut buffer, mut len) = (block.buffer, self.carry.len());
         if buffer.len() < len {
             buffer.resize(len, 0);
         }
@@ -96,14 +120,19 @@ impl Chunker {
                 found => break found,
             }
         };
-        self.carry.extend_from_slice(&buffer[cut..len]);
+        Ok(Some(self.chunk(input, buffer, 0..len, cut, body)))
+    }
+
+    /// The first `cut` of the bytes that were `read`. The rest is carried over.
+    fn chunk(&mut self, input: &Arc<Input>, buffer: Vec<u8>, read: Range<usize>, cut: usize, body: Body) -> Chunk {
+        self.carry.extend_from_slice(&buffer[read.start + cut..read.end]);
         self.carry_unseen = cut >= csv::ENOUGH_BYTES;
-        let mut chunk = Chunk { input: Arc::clone(input), legacy_from: None, buffer, len: cut, body };
+        let mut chunk = Chunk { buffer, text: read.start..read.start + cut, ..Chunk::of(input, body) };
         let was_legacy = self.encoding == Encoding::Legacy;
-        if let Some((decoded, line)) = self.encoding.decode(&chunk.buffer[..cut]) {
-            (chunk.len, chunk.buffer, chunk.legacy_from) = (decoded.len(), decoded, (!was_legacy).then_some(line));
+        if let Some((decoded, line)) = self.encoding.decode(chunk.bytes()) {
+            (chunk.text, chunk.buffer, chunk.legacy_from) = (0..decoded.len(), decoded, (!was_legacy).then_some(line));
         }
-        Ok(Some(chunk))
+        chunk
     }
 
     /// How many of `bytes` are whole records.
@@ -129,7 +158,7 @@ impl Chunker {
                 self.carry.extend_from_slice(&buffer[end.unwrap_or(len)..len]);
                 self.carry_unseen = true;
                 let body = Body::Refused(Fault::too_long(), lines);
-                return Ok(Chunk { input: Arc::clone(input), legacy_from: None, len: kept.len(), buffer: kept, body });
+                return Ok(Chunk { text: 0..kept.len(), buffer: kept, ..Chunk::of(input, body) });
             }
             len = self.read(&mut buffer, 0)?;
         }

@@ -170,6 +170,6 @@ impl Slicer {
         let body = Body::Columns(batch.slice(gone, rows));
         self.current = (gone + rows < batch.num_rows()).then_some((batch, gone + rows));
         bytes_read.fetch_add((rows as f64 * self.bytes_per_row) as u64, Ordering::Relaxed);
-        Ok(Some(Chunk { input: Arc::clone(input), legacy_from: None, buffer: Vec::new(), len: 0, body }))
+        Ok(Some(Chunk::of(input, body)))
     }
 }

@@ -4,6 +4,7 @@
 //! chunk into the [`Cell`]s of the wanted fields, which a [`Visitor`] such as `record`'s turns into a batch.
 
 mod access_log;
+mod block;
 mod chunker;
 #[cfg(feature = "parquet")]
 mod column;
@@ -32,6 +33,7 @@ use std::borrow::Cow;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
+pub use block::{Block, Claim};
 #[cfg(feature = "parquet")]
 pub use columns::column_type;
 pub use number::{NumberStyle, is_missing, read_number};
@@ -252,9 +254,9 @@ pub struct Chunk {
     pub input: Arc<Input>,
     /// The line, in the chunk, at which the input was first read as Windows-1252.
     pub legacy_from: Option<u32>,
-    /// Only the first `len` bytes count. The rest is kept so that the buffer can be filled again without clearing.
+    /// Only the bytes in `text` count. The rest is kept so that the buffer can be filled again without clearing.
     buffer: Vec<u8>,
-    len: usize,
+    text: Range<usize>,
     body: Body,
 }
 
@@ -270,6 +272,16 @@ enum Body {
 }
 
 impl Chunk {
+    /// One with no text.
+    fn of(input: &Arc<Input>, body: Body) -> Self {
+        Self { input: Arc::clone(input), legacy_from: None, buffer: Vec::new(), text: 0..0, body }
+    }
+
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        &self.buffer[self.text.clone()]
+    }
+
     /// Its buffer, to read into again.
     pub fn into_buffer(self) -> Vec<u8> {
         self.buffer
@@ -277,7 +289,7 @@ impl Chunk {
 
     /// The size of its text. A chunk of Parquet has none.
     pub fn text_bytes(&self) -> usize {
-        self.len
+        self.text.len()
     }
 
     /// A record as it was written.
@@ -292,7 +304,7 @@ impl Chunk {
         if let (Body::Columns(batch), Dialect::Columns(columns)) = (&self.body, &self.input.dialect) {
             return columns.describe(batch, place.line as usize).into_bytes().into();
         }
-        let bytes = &self.buffer[place.start as usize..place.end as usize];
+        let bytes = &self.bytes()[place.start as usize..place.end as usize];
         let bytes = if bytes.len() > MAX_RECORD_BYTES { &bytes[..chunker::KEPT_OF_OVERSIZE] } else { bytes };
         let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
         bytes.strip_suffix(b"\r").unwrap_or(bytes).into()
@@ -300,14 +312,14 @@ impl Chunk {
 
     /// Whether the input ended in this record with no line break, so that more of it may yet be written.
     pub fn ends_in(&self, place: Place) -> bool {
-        let is_open = matches!(self.body, Body::Lines) && !self.buffer[..self.len].ends_with(b"\n");
-        is_open && place.end as usize >= self.len
+        let is_open = matches!(self.body, Body::Lines) && !self.bytes().ends_with(b"\n");
+        is_open && place.end as usize >= self.text.len()
     }
 }
 
 /// Gives each record of `chunk` to `visitor`, and returns how many lines it went through.
 pub fn scan(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
-    let bytes = &chunk.buffer[..chunk.len];
+    let bytes = chunk.bytes();
     let mut line = 0;
     let _ = match (&chunk.body, &chunk.input.dialect) {
         (Body::Refused(fault, lines), _) => {

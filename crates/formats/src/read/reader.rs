@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use super::chunker::Chunker;
 use super::sniff::{Sniffed, Sniffer};
 use super::source::{self, Opened};
-use super::{Body, Chunk, Dialect, Format, Input, Source, Wanted, debezium, json_full};
+use super::{Block, Body, Chunk, Claim, Dialect, Format, Input, Source, Wanted, debezium, json_full};
 use crate::Error;
 
 /// How to read.
@@ -44,23 +44,22 @@ impl Reader {
         Self { waiting: sources.into(), opened: 0, current: None, wanted, options, bytes_read: Arc::default() }
     }
 
-    /// The next chunk, in `buffer` if that is of use. Every input with a header gives at least one.
-    pub fn next(&mut self, mut buffer: Vec<u8>) -> Result<Option<Chunk>, Error> {
-        let mut is_new = false;
+    /// What the call of [`Self::next`] after `ahead` others is likely to read, if any thread can fetch that.
+    pub fn claim(&self, ahead: u64) -> Option<Claim> {
+        if let Some((_, Open::Text(chunker))) = &self.current { chunker.claim(ahead) } else { None }
+    }
+
+    /// The next chunk, in `block` if that is of use. Every input with a header gives at least one.
+    pub fn next(&mut self, block: impl Into<Block>) -> Result<Option<Chunk>, Error> {
+        let (mut block, mut is_new) = (block.into(), false);
         loop {
             if let Some((input, open)) = &mut self.current {
                 let chunk = match open {
-                    Open::Text(chunker) => chunker.next(input, std::mem::take(&mut buffer)),
+                    Open::Text(chunker) => chunker.next(input, std::mem::take(&mut block)),
                     #[cfg(feature = "parquet")]
                     Open::Columns(batches) => batches.next(input, &self.bytes_read),
                 };
-                let empty = || Chunk {
-                    input: Arc::clone(input),
-                    legacy_from: None,
-                    buffer: Vec::new(),
-                    len: 0,
-                    body: Body::Lines,
-                };
+                let empty = || Chunk::of(input, Body::Lines);
                 match chunk.map_err(|error| Error::reading(&input.name, error))?.or_else(|| is_new.then(empty)) {
                     Some(chunk) => return Ok(Some(chunk)),
                     None => self.current = None,
@@ -117,7 +116,7 @@ impl Reader {
 impl Chunk {
     /// The input's fields. Where each record has its own, also those of up to `budget` lines, which it reduces.
     pub fn field_names(&self, budget: &mut usize) -> Vec<String> {
-        let (bytes, mut names) = (&self.buffer[..self.len], self.input.fields.clone());
+        let (bytes, mut names) = (self.bytes(), self.input.fields.clone());
         let records: Vec<&[u8]> = match (&self.input.dialect, &self.body) {
             (Dialect::Json(_) | Dialect::Debezium(_), Body::Lines) => {
                 bytes.split_inclusive(|byte| *byte == b'\n').take(*budget).collect()

@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use encoding_rs::{UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use super::block::Positioned;
+
 pub(super) type Stream = Box<dyn Read + Send>;
 /// A stream of Arrow batches.
 #[cfg(feature = "parquet")]
@@ -42,9 +44,15 @@ impl Source {
     }
 }
 
+pub(super) enum Text {
+    Stream(Stream),
+    /// A plain file that needs no decoding.
+    File(Positioned),
+}
+
 pub(super) enum Opened {
     /// UTF-8 or a legacy encoding, without a byte order mark.
-    Text(Stream),
+    Text(Text),
     Parquet(Stream),
     #[cfg(feature = "parquet")]
     Batches(Batches),
@@ -84,8 +92,13 @@ fn unpacked(_: Stream, _: bool) -> io::Result<Stream> {
 }
 
 pub(super) fn open(source: Source, bytes_read: &Arc<AtomicU64>) -> io::Result<Opened> {
+    let mut plain_file = None;
     let raw: Stream = match source {
-        Source::Path(path) => Box::new(File::open(path)?),
+        Source::Path(path) => {
+            let file = Arc::new(File::open(path)?);
+            plain_file = file.metadata()?.is_file().then(|| Arc::clone(&file));
+            Box::new(file)
+        }
         Source::Stream(_, stream) => stream,
         #[cfg(feature = "parquet")]
         Source::Batches(_, batches) => return Ok(Opened::Batches(batches)),
@@ -96,12 +109,13 @@ pub(super) fn open(source: Source, bytes_read: &Arc<AtomicU64>) -> io::Result<Op
     for _ in 0..3 {
         let head = peek(&mut stream)?;
         let kept = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&head).to_vec();
+        let kept_len = kept.len();
         let whole: Stream = Box::new(Cursor::new(kept).chain(stream));
         let utf16 =
             |encoding, whole| DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(whole);
         let is_gzip = head.starts_with(&[0x1f, 0x8b]);
         if is_gzip || matches!(head[..], [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18]) {
-            stream = unpacked(whole, is_gzip)?;
+            (stream, plain_file) = (unpacked(whole, is_gzip)?, None);
             continue;
         }
         return match head[..] {
@@ -113,9 +127,18 @@ pub(super) fn open(source: Source, bytes_read: &Arc<AtomicU64>) -> io::Result<Op
                 unsupported("only gzip and zstd are unpacked; pipe it through its own decompressor")
             }
             [0xff, 0xfe, 0, 0] | [0, 0, 0xfe, 0xff] => unsupported("it is UTF-32; save it as UTF-8"),
-            [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0] => Ok(Opened::Text(Box::new(utf16(UTF_16LE, whole)))),
-            [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f] => Ok(Opened::Text(Box::new(utf16(UTF_16BE, whole)))),
-            _ => Ok(Opened::Text(whole)),
+            [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0] => {
+                Ok(Opened::Text(Text::Stream(Box::new(utf16(UTF_16LE, whole)))))
+            }
+            [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f] => {
+                Ok(Opened::Text(Text::Stream(Box::new(utf16(UTF_16BE, whole)))))
+            }
+            _ if let Some(file) = plain_file => {
+                bytes_read.fetch_sub(kept_len as u64, Ordering::Relaxed);
+                let (position, bytes_read) = ((head.len() - kept_len) as u64, Arc::clone(bytes_read));
+                Ok(Opened::Text(Text::File(Positioned { file, position, bytes_read })))
+            }
+            _ => Ok(Opened::Text(Text::Stream(whole))),
         };
     }
     unsupported("it is compressed three times over; unpack it first")

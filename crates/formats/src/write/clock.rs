@@ -12,9 +12,10 @@ pub struct Clock {
     zone: Option<Zone>,
     is_utc: bool,
     day: i64,
-    /// `2024-12-10T00:00:00` for that day.
-    midnight: [u8; 19],
+    /// `2024-12-10T00:00:00.000000Z` for that day.
+    midnight: [u8; 27],
     recent: [Recent; 2],
+    missed: [Time; 2],
     turn: usize,
 }
 
@@ -25,8 +26,18 @@ struct Recent {
     text: [u8; 40],
 }
 
+static TWO_DIGITS: [[u8; 2]; 128] = {
+    let (mut table, mut number) = ([[b'0'; 2]; 128], 0);
+    while number < 100 {
+        table[number as usize] = [b'0' + number / 10, b'0' + number % 10];
+        number += 1;
+    }
+    table
+};
+
+#[inline(always)]
 fn two_digits(number: u32) -> [u8; 2] {
-    [b'0' + (number / 10) as u8, b'0' + (number % 10) as u8]
+    TWO_DIGITS[number as usize % 128]
 }
 
 impl Clock {
@@ -36,8 +47,9 @@ impl Clock {
             zone: None,
             is_utc: false,
             day: 0,
-            midnight: *b"1970-01-01T00:00:00",
+            midnight: *b"1970-01-01T00:00:00.000000Z",
             recent: [Recent { time: 0, len: 0, text: [0; 40] }; 2],
+            missed: [0; 2],
             turn: 0,
         }
     }
@@ -71,20 +83,29 @@ impl Clock {
     }
 
     /// Appends the time.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, time: Time, out: &mut Vec<u8>) {
         // Neighbouring rows mostly share their bounds.
         if let Some(recent) = self.recent.iter().find(|recent| recent.time == time && recent.len > 0) {
             out.extend_from_slice(&recent.text);
             return out.truncate(out.len() - recent.text.len() + recent.len);
         }
+        self.write_and_remember(time, out);
+    }
+
+    #[inline(never)]
+    fn write_and_remember(&mut self, time: Time, out: &mut Vec<u8>) {
         let start = out.len();
         self.write_anew(time, out);
-        let len = out.len() - start;
-        out.extend_from_slice(&[0; 40]);
         self.turn ^= 1;
-        self.recent[self.turn] = Recent { time, len, text: out[start..].first_chunk().copied().unwrap_or([0; 40]) };
-        out.truncate(start + len);
+        let recent = &mut self.recent[self.turn % 2];
+        // Copying what was just written stalls the processor, so only a time that comes twice is kept.
+        recent.len = 0;
+        if self.missed.contains(&time) {
+            (recent.time, recent.len) = (time, out.len() - start);
+            recent.text[..recent.len].copy_from_slice(&out[start..]);
+        }
+        self.missed[self.turn % 2] = time;
     }
 
     fn write_anew(&mut self, time: Time, out: &mut Vec<u8>) {
@@ -98,22 +119,21 @@ impl Clock {
             self.turn_to(day, out);
         }
         let (seconds, fraction) = ((micros / SECOND as u64) as u32, (micros % SECOND as u64) as u32);
-        let mut text = [b'.'; 27];
-        text[..19].copy_from_slice(&self.midnight);
-        for (at, number) in [(11, seconds / 3600), (14, seconds / 60 % 60), (17, seconds % 60)] {
-            text[at..at + 2].copy_from_slice(&two_digits(number));
+        // Filling in all and cutting back is quicker than a copy of varying length.
+        let start = out.len();
+        out.extend_from_slice(&self.midnight);
+        let Some(text) = out[start..].first_chunk_mut::<27>() else { return };
+        let parts =
+            [seconds / 3600, seconds / 60 % 60, seconds % 60, fraction / 10_000, fraction / 100 % 100, fraction % 100];
+        let digits = parts.map(two_digits);
+        for (at, digits) in [11, 14, 17, 20, 22, 24].into_iter().zip(digits) {
+            text[at..at + 2].copy_from_slice(&digits);
         }
-        let mut len = 19;
-        if fraction != 0 {
-            for (at, number) in [(20, fraction / 10_000), (22, fraction / 100 % 100), (24, fraction % 100)] {
-                text[at..at + 2].copy_from_slice(&two_digits(number));
-            }
-            len = 26 - [10, 100, 1000, 10_000, 100_000].iter().filter(|&&unit| fraction.is_multiple_of(unit)).count();
-        }
+        let fraction =
+            digits[3..].iter().fold(0, |all, pair| all << 16 | u64::from(u16::from_be_bytes(*pair) & 0x0f0f));
+        let len = if fraction == 0 { 19 } else { 26 - fraction.trailing_zeros() as usize / 8 };
         text[len] = b'Z';
-        // Copying all and cutting back is quicker than a copy of varying length.
-        out.extend_from_slice(&text);
-        out.truncate(out.len() - text.len() + len + usize::from(offset.is_none()));
+        out.truncate(start + len + usize::from(offset.is_none()));
         if let Some(offset) = offset {
             let minutes = (offset.abs() / (60 * SECOND)) as u32;
             let ([h1, h2], [m1, m2]) = (two_digits(minutes / 60), two_digits(minutes % 60));

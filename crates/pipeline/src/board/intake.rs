@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use retide_core::internal::{Layout, Numbering};
-use retide_formats::internal::{Chunk, Parsed, Reader, RecordSpec, Spellings};
+use retide_formats::internal::{Block, Chunk, Parsed, Reader, RecordSpec, Spellings};
 
 use super::spares::Spares;
 use super::{Board, Closer, Guard, MAX_SPARE_BYTES, Turn};
@@ -37,13 +37,16 @@ pub(crate) struct Work {
 
 #[derive(Default)]
 pub(super) struct Intake {
-    /// Of files. Absent while a thread is reading, and once it has ended.
+    /// Of files. Absent while a thread is cutting a chunk, and once it has ended.
     pub reader: Option<Reader>,
     /// From the thread that waits on live input.
     arrived: VecDeque<Result<Option<Chunk>, Error>>,
+    /// Blocks of a file that wait for their turn to be cut into chunks.
+    fetched: BTreeMap<u64, Block>,
     parsed: BTreeMap<u64, Result<Option<Box<Work>>, Error>>,
     /// How many chunks have reached each stage.
     started: u64,
+    cut: u64,
     taken: u64,
     retired: u64,
     /// The input that the driver is at, and what has been decided about it.
@@ -95,25 +98,53 @@ impl Board {
         }
     }
 
-    /// Reads and parses one chunk.
-    pub(super) fn read<'a>(&'a self, mut tasks: Guard<'a>, worker: usize) -> Turn<'a> {
+    /// Fetches a block of a file, which any number of threads can do at once.
+    fn fetch<'a>(&'a self, mut tasks: Guard<'a>, worker: usize) -> Turn<'a> {
         let intake = &mut tasks.intake;
-        let number = intake.started;
-        if number - intake.retired >= self.in_flight || (intake.reader.is_none() && intake.arrived.is_empty()) {
+        let (number, ahead) = (intake.started, intake.started - intake.cut);
+        let claim = intake.reader.as_ref().and_then(|reader| reader.claim(ahead));
+        // Without a claim, the one thread that has the reader does the reading.
+        let can_start =
+            claim.is_some() || (ahead == 0 && intake.reader.is_some()) || ahead < intake.arrived.len() as u64;
+        if !can_start || number - intake.retired >= self.in_flight {
             return Err(tasks);
         }
         intake.started += 1;
+        let block = match claim {
+            _ if intake.reader.is_none() => Block::default(),
+            None => intake.spare_buffers.take(worker).unwrap_or_default().into(),
+            Some(claim) => {
+                let buffer = intake.spare_buffers.take(worker).unwrap_or_default();
+                drop(tasks);
+                let block = claim.fetch(buffer);
+                tasks = self.lock();
+                block
+            }
+        };
+        tasks.intake.fetched.insert(number, block);
+        Ok(tasks)
+    }
+
+    /// Cuts and parses the next chunk. Mostly that is the block that this thread fetches, while it is in its cache.
+    pub(super) fn read<'a>(&'a self, tasks: Guard<'a>, worker: usize) -> Turn<'a> {
+        self.parse(tasks, worker).or_else(|tasks| self.parse(self.fetch(tasks, worker)?, worker).or_else(Ok))
+    }
+
+    fn parse<'a>(&'a self, mut tasks: Guard<'a>, worker: usize) -> Turn<'a> {
+        let (number, intake) = (tasks.intake.cut, &mut tasks.intake);
+        let has_source = intake.reader.is_some() || !intake.arrived.is_empty();
+        let Some(block) = has_source.then(|| intake.fetched.remove(&number)).flatten() else { return Err(tasks) };
         let read = match intake.reader.take() {
             None => intake.arrived.pop_front().unwrap_or(Ok(None)),
             Some(mut reader) => {
-                let buffer = intake.spare_buffers.take(worker).unwrap_or_default();
                 drop(tasks);
-                let read = reader.next(buffer);
+                let read = reader.next(block);
                 tasks = self.lock();
                 tasks.intake.reader = matches!(read, Ok(Some(_))).then_some(reader);
                 read
             }
         };
+        tasks.intake.cut += 1;
         self.announce(&tasks);
         let work = match read {
             Ok(Some(chunk)) => {
