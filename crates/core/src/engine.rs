@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::fan_out::{FanOut, MAX_FAN_OUT};
 use crate::state::{Digest, Edit, Effect, Put, State};
 use crate::{Change, Config, Error, Event, EventDelta, Key, Outcome, Reason, Refusal, Row, Text, Time, Value, outcome};
 
@@ -45,10 +46,13 @@ impl Engine {
     }
 
     /// Applies a transaction, whole or not at all. Only the states before and after all of it count,
-    /// and each id may occur once.
+    /// and each id may occur once. Its puts may be in 5,000,000 sliding windows between them.
     pub fn apply(&mut self, changes: &[Change]) -> Result<Outcome, Refusal> {
         let mut values = Vec::new();
         let edits = edits(&self.state, changes, &mut values)?;
+        if self.fan_out_exceeds(changes, MAX_FAN_OUT) {
+            return Err(Reason::FanOut.into());
+        }
         let reported = if self.state.config.report_events { &edits[..] } else { &[] };
         let before: Vec<Option<Event>> = reported.iter().map(|edit| self.state.event(edit.digest)).collect();
         let mut outcome = Outcome::new(self.state.version + 1, self.watermark(), Vec::new());
@@ -63,6 +67,19 @@ impl Engine {
             }
         }
         Ok(outcome)
+    }
+
+    /// Whether the puts are in more than `most` sliding windows. It builds no row.
+    #[doc(hidden)]
+    pub fn fan_out_exceeds(&self, changes: &[Change], most: u64) -> bool {
+        if changes.len() as u64 * self.state.overlap() <= most {
+            return false;
+        }
+        let mut fan_out = FanOut::new(&self.state.config);
+        changes.iter().filter_map(Change::event).any(|event| {
+            fan_out.add(&event.key, event.time);
+            fan_out.weight() > most
+        })
     }
 
     /// Raises the watermark. [`Time::MAX`] ends the input: every row becomes final, whatever the lateness.

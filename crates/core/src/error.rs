@@ -83,6 +83,8 @@ pub enum Reason {
     Jump,
     /// It is too far past the wall clock.
     Future,
+    /// The transaction's events are in too many sliding windows between them.
+    FanOut,
 }
 
 impl Reason {
@@ -107,6 +109,11 @@ impl Reason {
             Self::Backwards => ("backwards", "would move the watermark backwards"),
             Self::Jump => ("jump", "is too far past the highest time so far"),
             Self::Future => ("future", "is too far past the wall clock"),
+            Self::FanOut => (
+                "fan-out",
+                "is in more than 5,000,000 windows, or 50,000,000 lists of members; \
+                 split the transaction, or use a longer slide",
+            ),
         }
     }
 }

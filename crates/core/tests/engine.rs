@@ -142,3 +142,18 @@ fn forgetting_a_burst_keeps_what_is_still_live() {
     assert_eq!((engine.live_count(), engine.sealed_count()), (2, 10_000));
     assert_eq!(engine.remove("10012").unwrap().deltas[1].to_string(), r#"+ "" [10010, 10015) open: 1"#);
 }
+
+#[test]
+fn a_transaction_in_too_many_windows_is_refused_whole() {
+    let puts = |count: i64, step: i64| -> Vec<_> {
+        (0..count).map(|nth| Change::put(Event::at(nth * step).id(nth.to_string()))).collect()
+    };
+    let config = Config::new(Window::sliding(100_000, 1));
+    let mut plain = Engine::new(config.clone()).unwrap();
+    assert_eq!(plain.apply(&puts(51, 100_000)).unwrap_err().reason(), Reason::FanOut);
+    assert_eq!((plain.version(), plain.live_count()), (0, 0));
+    // Events that share their windows count them once, unless each is listed in them.
+    assert_eq!(plain.apply(&puts(501, 1)).unwrap().deltas.len(), 100_500);
+    let mut listing = Engine::new(config.members(true)).unwrap();
+    assert_eq!(listing.apply(&puts(501, 1)).unwrap_err().reason(), Reason::FanOut);
+}

@@ -29,6 +29,11 @@ pub(super) fn grid_span(grid: &Grid, timeline: &Timeline, mut index: i64) -> Opt
 }
 
 impl State {
+    /// About how many windows each event is in.
+    pub fn overlap(&self) -> u64 {
+        if let Shape::Grid(grid) = &self.shape { grid.overlap().unwrap_or(1) as u64 } else { 1 }
+    }
+
     /// The time of the last event that `entry` stands for, in a session.
     #[inline]
     pub(super) fn last_of(&self, entry: Entry) -> Time {
@@ -94,6 +99,9 @@ impl State {
         match &self.shape {
             Shape::Grid(grid) => {
                 let (first, last) = grid.covering(time).into_inner();
+                // Times come in order, and those close together share nearly all their windows.
+                let first =
+                    spans.last().filter(|(of, _)| *of == key).map_or(first, |(_, span)| first.max(span.index + 1));
                 let next = |span: &Span| grid_span(grid, timeline, span.index + 1);
                 let all = std::iter::successors(grid_span(grid, timeline, first), next);
                 spans.extend(all.take_while(|span| span.index <= last).map(|span| (key, span)));
