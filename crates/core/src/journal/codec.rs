@@ -93,16 +93,26 @@ impl Batch {
 
     /// Adds the records that [`Batch::encode`] wrote. `None` if they are malformed.
     pub fn decode(&mut self, mut bytes: &[u8]) -> Option<()> {
-        let mut time: Time = 0;
+        let (mut time, mut renamed): (Time, _) = (0, None);
         while !bytes.is_empty() {
-            let (code, step, key, id, revision, source): (u8, i64, _, _, Packed<'_>, _) = take(&mut bytes)?;
+            let (code, step, key, id, revision, source): (u8, i64, _, &str, Packed<'_>, _) = take(&mut bytes)?;
             time = time.wrapping_add(step);
             let op = *OPS.get(usize::from(code))?;
             for input in (0..self.width()).filter(|_| op == Op::Put) {
                 self.set_value(input, take::<Packed<'_>>(&mut bytes)?.value());
             }
             let draft = Draft { op, time, key, id, revision: revision.value().as_number(), source };
-            if op == Op::Rename { self.push_rename(draft) } else { self.push(draft) }
+            if op == Op::Rename {
+                self.push_rename(draft)
+            } else {
+                self.push(draft)
+            }
+            // A rename and the record after it are one transaction, and the engine trusts that their ids differ.
+            let has_ids = !self.digests.is_empty();
+            if has_ids && id.is_empty() || renamed.is_some_and(|old| old == id || !has_ids) {
+                return None;
+            }
+            renamed = (op == Op::Rename).then_some(id);
         }
         Some(())
     }
