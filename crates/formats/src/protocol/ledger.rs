@@ -38,10 +38,16 @@ pub(super) struct Ledger {
     /// The engine drops these when it forgets.
     final_rows: Vec<Row>,
     pub is_clean: bool,
+    /// How many more bytes of deltas it may make, even where they are not written. `None` once it has run out.
+    pub allowance: Option<usize>,
 }
 
+/// A row, and an id among its members, take at least this much of a report.
+const ROW_BYTES: usize = 64;
+const MEMBER_BYTES: usize = 4;
+
 impl Ledger {
-    pub fn new(config: &Node<'_>) -> Result<Self, Flaw> {
+    pub fn new(config: &Node<'_>, allowance: usize) -> Result<Self, Flaw> {
         let (settings, window) = (Settings::decode(config)?, config.field("window")?);
         let engine = Engine::new(settings.config.clone()).map_err(|error| window.flaw(error.to_string()))?;
         Ok(Self {
@@ -51,6 +57,7 @@ impl Ledger {
             accepted: HashMap::new(),
             final_rows: Vec::new(),
             is_clean: true,
+            allowance: Some(allowance),
         })
     }
 
@@ -78,6 +85,9 @@ impl Ledger {
             Ok(outcome) => outcome.deltas,
             Err(message) => return refused(Status::Rejected, &message),
         };
+        let rows = deltas.iter().flat_map(|delta| &delta.after);
+        let spent = rows.map(|row| ROW_BYTES + MEMBER_BYTES * row.members().len()).sum();
+        self.allowance = self.allowance.and_then(|left| left.checked_sub(spent));
         self.journal.extend((!self.journal.is_empty()).then_some(b','));
         self.accepted.insert(command.id.clone(), self.journal.len()..self.journal.len() + command.json.len());
         self.journal.extend_from_slice(&command.json);
@@ -93,6 +103,11 @@ impl Ledger {
         let result = match action {
             Action::Transaction(changes) => {
                 changes.iter().try_for_each(|change| self.check(change))?;
+                let rows_left = self.allowance.unwrap_or(0) / ROW_BYTES;
+                if self.engine.fan_out_exceeds(changes, rows_left as u64) {
+                    self.allowance = None;
+                    return Err("the report would be too large".into());
+                }
                 self.engine.apply(changes)
             }
             Action::Watermark(to) => self.engine.advance(*to),

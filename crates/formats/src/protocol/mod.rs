@@ -59,18 +59,20 @@ impl Report {
 
 /// Validates a whole request, then runs its commands.
 pub fn run(request: impl AsRef<[u8]>) -> Result<Report, Error> {
-    report(json::decode(json::utf8(request.as_ref(), 1)?, 1, begin)?, usize::MAX)
+    report(json::decode(json::utf8(request.as_ref(), 1)?, 1, |request| begin(request, usize::MAX))?, usize::MAX)
 }
 
 /// Replays a checkpoint, then runs the commands that come with it, if any.
 pub fn resume(request: impl AsRef<[u8]>) -> Result<Report, Error> {
-    report(json::decode(json::utf8(request.as_ref(), 1)?, 1, go_on)?, usize::MAX)
+    report(json::decode(json::utf8(request.as_ref(), 1)?, 1, |request| go_on(request, usize::MAX))?, usize::MAX)
 }
 
-/// [`run`] or [`resume`], as the request calls for. It stops once the steps have `max_bytes`.
+/// [`run`] or [`resume`], as the request calls for. It stops once the steps, with a checkpoint's, have `max_bytes`.
 #[doc(hidden)]
 pub fn replay_within(request: &[u8], max_bytes: usize) -> Result<Report, Error> {
-    let either = |request: &Node<'_>| if has_checkpoint(request) { go_on(request) } else { begin(request) };
+    let either = |request: &Node<'_>| {
+        if has_checkpoint(request) { go_on(request, max_bytes) } else { begin(request, max_bytes) }
+    };
     report(json::decode(json::utf8(request, 1)?, 1, either)?, max_bytes)
 }
 
@@ -78,22 +80,22 @@ fn has_checkpoint(request: &Node<'_>) -> bool {
     request.get("checkpoint").or(request.get("format")).is_some()
 }
 
-fn begin(request: &Node<'_>) -> Result<(Ledger, Vec<Command>), Flaw> {
+fn begin(request: &Node<'_>, max_bytes: usize) -> Result<(Ledger, Vec<Command>), Flaw> {
     if has_checkpoint(request) {
         return Err(request.flaw("this has a checkpoint; give it to resume"));
     }
     check_version(request.only(&["schema_version", "config", "commands"])?.field("schema_version")?)?;
-    let ledger = Ledger::new(request.field("config")?)?;
+    let ledger = Ledger::new(request.field("config")?, max_bytes)?;
     let commands = commands(request.field("commands")?, ledger.settings())?;
     Ok((ledger, commands))
 }
 
-fn go_on(request: &Node<'_>) -> Result<(Ledger, Vec<Command>), Flaw> {
+fn go_on(request: &Node<'_>, max_bytes: usize) -> Result<(Ledger, Vec<Command>), Flaw> {
     if request.get("format").is_some() {
-        return Ok((restore(request)?, Vec::new()));
+        return Ok((restore(request, max_bytes)?, Vec::new()));
     }
     check_version(request.only(&["schema_version", "checkpoint", "commands"])?.field("schema_version")?)?;
-    let ledger = restore(request.field("checkpoint")?)?;
+    let ledger = restore(request.field("checkpoint")?, max_bytes)?;
     let commands = commands(request.field("commands")?, ledger.settings())?;
     Ok((ledger, commands))
 }
@@ -106,7 +108,7 @@ fn commands(list: &Node<'_>, settings: &Settings) -> Result<Vec<Command>, Flaw> 
     list.list()?.iter().map(|command| Command::decode(command, settings)).collect()
 }
 
-fn restore(checkpoint: &Node<'_>) -> Result<Ledger, Flaw> {
+fn restore(checkpoint: &Node<'_>, max_bytes: usize) -> Result<Ledger, Flaw> {
     let format = checkpoint
         .only(&["format", "schema_version", "config", "commands", "version", "watermark"])?
         .field("format")?;
@@ -114,10 +116,12 @@ fn restore(checkpoint: &Node<'_>) -> Result<Ledger, Flaw> {
         return Err(format.expected(&format!("{CHECKPOINT_FORMAT:?}")));
     }
     check_version(checkpoint.field("schema_version")?)?;
-    let mut ledger = Ledger::new(checkpoint.field("config")?)?;
+    let mut ledger = Ledger::new(checkpoint.field("config")?, max_bytes)?;
     for node in checkpoint.field("commands")?.list()? {
         let step = ledger.execute(&Command::decode(node, ledger.settings())?);
-        if step.status != Status::Accepted {
+        if ledger.allowance.is_none() {
+            return Ok(ledger);
+        } else if step.status != Status::Accepted {
             return Err(node.flaw(format!("the checkpoint does not replay: {}", step.message)));
         }
     }
@@ -134,11 +138,11 @@ fn report((mut ledger, commands): (Ledger, Vec<Command>), max_bytes: usize) -> R
     json.extend_from_slice(ledger.settings().json.as_bytes());
     json.extend_from_slice(b",\"steps\":");
     write_json_array(commands, &mut json, |command, json| {
-        if json.len() <= max_bytes {
+        if json.len() <= max_bytes && ledger.allowance.is_some() {
             ledger.answer(&command, json);
         }
     });
-    if json.len() > max_bytes {
+    if json.len() > max_bytes || ledger.allowance.is_none() {
         return Err(Error::new(
             "too-large",
             format!("the report would pass {} MiB; retide run has no such limit", max_bytes >> 20),
@@ -182,7 +186,7 @@ impl Stream {
         let Some(ledger) = &mut self.ledger else {
             self.ledger = Some(json::decode(line, self.lines, |first| {
                 first.only(&["schema_version", "config"])?.get("schema_version").map_or(Ok(()), check_version)?;
-                Ledger::new(first.field("config")?)
+                Ledger::new(first.field("config")?, usize::MAX)
             })?);
             return Ok(None);
         };

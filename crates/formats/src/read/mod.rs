@@ -44,7 +44,7 @@ pub use record::{Ambiguity, Filter, Parsed, RecordSpec, Rejected, Spellings};
 pub use run::Run;
 #[cfg(feature = "parquet")]
 pub use source::Batches;
-pub use source::Source;
+pub use source::{Source, unpacks_past};
 pub use time::{TimeFault, TimeReader, TimeSpelling};
 
 /// The longest line, or record of several lines, that is read.
@@ -340,15 +340,34 @@ pub fn scan(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
             line += count_lines(&bytes[counted..]);
             flow
         }
-        (_, dialect) => {
-            let mut start = 0;
-            bytes.split_inclusive(|byte| *byte == b'\n').try_for_each(|text| {
-                (start, line) = (start + text.len(), line + 1);
-                visit(dialect, bytes, Place::new(line - 1, start - text.len()..start), visitor)
-            })
-        }
+        (_, dialect) => visit_lines(dialect, bytes, &mut line, visitor),
     };
     line
+}
+
+/// [`scan`] without the quick scanners, for the fuzzer to hold them against.
+/// CSV may gain a last line, which is a fault.
+#[cfg(fuzzing)]
+pub fn scan_generally(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
+    let (bytes, mut line) = (&chunk.buffer[..chunk.len], 0);
+    match (&chunk.body, &chunk.input.dialect) {
+        // The quick way declines all of a text that is not UTF-8.
+        (Body::Lines, Dialect::Csv(csv)) if bytes.ends_with(b"\n") => {
+            _ = csv.scan(&[bytes, b"\xff"].concat(), wanted.names.len(), &mut line, visitor);
+        }
+        (_, Dialect::Csv(_)) => return scan(chunk, wanted, visitor),
+        (Body::Lines, dialect) => _ = visit_lines(dialect, bytes, &mut line, visitor),
+        _ => return scan(chunk, wanted, visitor),
+    }
+    line
+}
+
+fn visit_lines(dialect: &Dialect, bytes: &[u8], line: &mut u32, visitor: &mut impl Visitor) -> ControlFlow<()> {
+    let mut start = 0;
+    bytes.split_inclusive(|byte| *byte == b'\n').try_for_each(|text| {
+        (start, *line) = (start + text.len(), *line + 1);
+        visit(dialect, bytes, Place::new(*line - 1, start - text.len()..start), visitor)
+    })
 }
 
 fn count_lines(bytes: &[u8]) -> u32 {

@@ -94,6 +94,9 @@ impl Sniffer<'_> {
             Some(header) if header.names.iter().any(|name| name.contains('\0')) => {
                 Err(Error::reading(name, "it is not text, or Parquet, or either of them in gzip or zstd"))
             }
+            Some(header) if header.end >= MAX_RECORD_BYTES => {
+                Err(Error::reading(name, "it has no header in its first 16 MiB; is a line break missing?"))
+            }
             Some(header) => self.csv(header).map(Some),
             None if self.chunker.ended => Ok(None),
             None => self.json(Format::Ndjson, true, "").map(Some),

@@ -82,8 +82,22 @@ fn unpacked(packed: Stream, is_gzip: bool) -> io::Result<Stream> {
     Ok(if is_gzip {
         Box::new(flate2::read::MultiGzDecoder::new(packed))
     } else {
-        Box::new(zstd::Decoder::new(packed)?)
+        Box::new(Zstd(zstd::Decoder::new(packed)?))
     })
+}
+
+/// Gives a remedy for a frame that asks for more memory than the decoder allows.
+#[cfg(feature = "compression")]
+struct Zstd<R>(R);
+
+#[cfg(feature = "compression")]
+impl<R: Read> Read for Zstd<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| match error.to_string().contains("too much memory") {
+            true => io::Error::other("its zstd window is larger than 128 MiB; pipe it through zstd -dc --long=31"),
+            false => error,
+        })
+    }
 }
 
 #[cfg(not(feature = "compression"))]
@@ -142,4 +156,11 @@ pub(super) fn open(source: Source, bytes_read: &Arc<AtomicU64>) -> io::Result<Op
         };
     }
     unsupported("it is compressed three times over; unpack it first")
+}
+
+/// Whether `packed` comes to more than `most` bytes. It unpacks no further, and leaves any fault for a reader to name.
+pub fn unpacks_past(packed: Arc<[u8]>, most: u64) -> bool {
+    let source = Source::Stream(String::new(), Box::new(Cursor::new(packed)));
+    let Ok(Opened::Text(stream) | Opened::Parquet(stream)) = open(source, &Arc::default()) else { return false };
+    io::copy(&mut stream.take(most + 1), &mut io::sink()).is_ok_and(|len| len > most)
 }
