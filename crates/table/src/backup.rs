@@ -77,6 +77,28 @@ impl Frames {
             .and_then(|(number, frame)| (number == self.count).then_some(frame).ok_or(Fault::Damaged))
             .map_err(|fault| self.fault(fault))
     }
+
+    /// Reads them all, and gives the last version. A restore acts on the head's floor, so the rest must bear it out.
+    fn check(&mut self) -> Result<u64> {
+        let Frame::Head { floor, .. } = self.next()? else { return Err(self.fault(Fault::Damaged)) };
+        let (mut version, mut snapshot) = (floor, None);
+        loop {
+            match self.next()? {
+                Frame::Record(..) => {}
+                Frame::Snapshot(standing, _) => snapshot = Some(standing.version),
+                Frame::Entry(entry) => {
+                    let standing: Standing = envelope::open(Kind::Commit, &entry).map_err(|fault| self.fault(fault))?;
+                    if version.checked_add(1) != Some(standing.version) {
+                        break;
+                    }
+                    version = standing.version;
+                }
+                Frame::End { last } if last == version && last > floor && snapshot <= Some(last) => return Ok(last),
+                Frame::End { .. } | Frame::Head { .. } => break,
+            }
+        }
+        Err(self.fault(Fault::Damaged))
+    }
 }
 
 impl Table {
@@ -124,13 +146,7 @@ impl Table {
     /// After a crash or an error, the same call goes on.
     pub async fn restore(store: &Store, path: impl AsRef<Path>, name: Option<&str>) -> Result<Self> {
         let mut frames = Frames::open(path.as_ref())?;
-        let last = busy(true, || {
-            loop {
-                if let Frame::End { last } = frames.next()? {
-                    return Ok::<_, Error>(last);
-                }
-            }
-        })?;
+        let last = busy(true, || frames.check())?;
         let mut frames = Frames::open(path.as_ref())?;
         let Frame::Head { name: old_name, definition, floor } = frames.next()? else {
             return Err(frames.fault(Fault::Damaged));

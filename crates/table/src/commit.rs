@@ -2,7 +2,7 @@
 
 use retide_core::internal::{decode_deltas, decode_rows};
 use retide_core::{Delta, Outcome, Phase, RowId, Time};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::Summary;
@@ -39,6 +39,7 @@ pub(crate) struct Part {
 /// The table as of a commit.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Standing {
+    #[serde(deserialize_with = "count")]
     pub version: u64,
     /// In microseconds, by the writer's clock. It never decreases.
     pub committed_at: Time,
@@ -47,18 +48,34 @@ pub(crate) struct Standing {
     /// When records last came, and the watermark that they left.
     pub heard: Option<(Time, Time)>,
     pub counts: Counts,
+    #[serde(deserialize_with = "count")]
     pub live_events: u64,
+    #[serde(deserialize_with = "count")]
     pub live_rows: u64,
+    #[serde(deserialize_with = "count")]
     pub final_rows: u64,
     /// The length of the longest final row, which bounds a search by time.
     pub longest: u64,
     /// What replaying all commits would cost, in records and deltas.
+    #[serde(deserialize_with = "count")]
     pub work: u64,
 }
 
 /// Those of a [`Summary`], in its order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Counts([u64; 7]);
+pub(crate) struct Counts(#[serde(deserialize_with = "counts")] [u64; 7]);
+
+/// Far beyond any real count, and low enough that sums of a few cannot overflow.
+const MAX_COUNT: u64 = 1 << 60;
+
+fn counts<'de, D: Deserializer<'de>, T: Deserialize<'de> + AsRef<[u64]>>(stored: D) -> Result<T, D::Error> {
+    let is_sane = |counts: &T| counts.as_ref().iter().all(|count| *count < MAX_COUNT);
+    Some(T::deserialize(stored)?).filter(is_sane).ok_or_else(|| serde::de::Error::custom("a count is wild"))
+}
+
+fn count<'de, D: Deserializer<'de>>(stored: D) -> Result<u64, D::Error> {
+    counts(stored).map(|[count]: [u64; 1]| count)
+}
 
 impl Counts {
     pub fn add(&mut self, more: &Summary) {
@@ -110,7 +127,7 @@ impl std::fmt::Display for Reject {
 impl Standing {
     pub fn count_rows(&mut self, deltas: &[Delta]) {
         for Delta { before, after } in deltas {
-            self.live_rows -= u64::from(before.is_some());
+            self.live_rows = self.live_rows.saturating_sub(before.is_some().into());
             match after {
                 Some(row) if row.phase == Phase::Final => {
                     (self.final_rows, self.longest) =

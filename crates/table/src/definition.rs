@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use retide_core::internal::{Journal, Layout};
+use retide_core::internal::{Detail, FanOut, Journal, Layout};
 use retide_pipeline::internal::Plan;
 use retide_pipeline::{Emit, Job};
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,8 @@ pub(crate) struct Compiled {
     pub job: Job,
     pub plan: Plan,
     pub layout: Layout,
+    /// With nothing counted.
+    pub fan_out: FanOut,
 }
 
 /// The job without what only says how `window` writes.
@@ -57,11 +59,20 @@ impl Definition {
         let job = serde_json::from_str(&self.job).map_err(newer)?;
         let plan = plan(&job)?;
         let layout = Journal::new(plan.config.clone(), plan.options.clone(), None)?.layout();
-        Ok(Compiled { definition: self, job, plan, layout })
+        Ok(Compiled { definition: self, job, fan_out: FanOut::new(&plan.config), plan, layout })
     }
 }
 
 impl Compiled {
+    /// The cheaper way to find the deltas of a commit. Record by record, each gives one for each of its windows.
+    pub fn detail(&self, records: u64, live_rows: u64) -> Detail {
+        if records.saturating_mul(2 * self.fan_out.overlap()) > live_rows {
+            Detail::ByComparison
+        } else {
+            Detail::ByRecord
+        }
+    }
+
     pub fn journal(&self, snapshot: Option<&[u8]>) -> Result<Journal> {
         let snapshot = snapshot.unwrap_or(&self.definition.origin);
         Ok(Journal::new(self.plan.config.clone(), self.plan.options.clone(), Some(snapshot))?)

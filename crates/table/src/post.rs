@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use retide_core::internal::MAX_FAN_OUT;
+use retide_formats::internal::unpacks_past;
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
@@ -73,9 +75,13 @@ impl Post {
         Self { input, ..self }
     }
 
-    fn parse(self, table: &Table) -> Result<(Submission, Held, Vec<String>)> {
+    fn parse(self, table: &Table, is_small_text: bool) -> Result<(Submission, Held, Vec<String>)> {
         let too_large =
             || Error::new("too-large", "a post is at most 64 MiB and 1,000,000 records, unpacked; split it");
+        // The parser reads past a record that is too long without counting it, however long that takes.
+        if !is_small_text && unpacks_past(Arc::clone(&self.body), MAX_POST_BYTES as u64) {
+            return Err(too_large());
+        }
         let identity = self.idempotency_key.map(|key| {
             let content = xxh3_128_with_seed(&self.body, self.is_atomic.into());
             (xxh3_128(&[b"post\0", &key[..]].concat()).to_le_bytes(), content.to_le_bytes())
@@ -92,6 +98,7 @@ impl Post {
             if bytes > MAX_POST_BYTES || submission.len() > MAX_POST_RECORDS {
                 return Err(too_large());
             }
+            submission.has_room_for_windows(table)?;
         }
         let is_empty = submission.len() == 0 && !submission.pieces.is_empty();
         parser.warnings.extend(is_empty.then(|| "there are no records; were its line breaks lost?".into()));
@@ -107,7 +114,7 @@ impl Table {
     pub async fn post(&self, post: Post) -> Result<Receipt> {
         let (sender, receipt) = oneshot::channel();
         let is_small_text = post.body.len() < 1 << 16 && str::from_utf8(&post.body).is_ok();
-        let (submission, held, warnings) = busy(!is_small_text, || post.parse(self))?;
+        let (submission, held, warnings) = busy(!is_small_text, || post.parse(self, is_small_text))?;
         let is_first = {
             let mut posts = self.0.posts.lock();
             posts.push((submission, held, sender));
@@ -126,7 +133,11 @@ impl Table {
         let mut posts = std::mem::take(&mut *self.0.posts.lock()).into_iter().peekable();
         while posts.peek().is_some() {
             let (mut submissions, mut senders, mut memory, mut records) = (Vec::new(), Vec::new(), Vec::new(), 0);
-            while let Some((submission, held, sender)) = posts.next_if(|_| records < COMMIT_RECORDS) {
+            let (overlap, mut windows) = (self.0.compiled.fan_out.overlap(), 0);
+            while let Some((submission, held, sender)) =
+                posts.next_if(|_| records < COMMIT_RECORDS && windows < MAX_FAN_OUT / 2)
+            {
+                windows += submission.len() as u64 * overlap;
                 records +=
                     submission.len().max(submission.pieces.iter().map(|piece| piece.chunk.text_bytes() / 100).sum());
                 submissions.push(submission);

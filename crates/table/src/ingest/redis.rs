@@ -86,6 +86,7 @@ impl Run<'_> {
             piece.line_names = own.map(|(id, _)| format!("{name} {id}")).collect();
             submission.pieces.push(piece.encoded());
         }
+        submission.has_room_for_windows(&self.table)?;
         *spellings = Some(parser.spellings);
         Ok(submission)
     }

@@ -167,7 +167,9 @@ impl Run<'_> {
                     Some(_) => handfuls.recv().await,
                     None => tokio::time::timeout(PAUSE, handfuls.recv()).await.ok().flatten(),
                 };
-                let has_room = submission.len() < self.commit_records && bytes < COMMIT_BYTES;
+                let has_room = submission.has_room_for_windows(&self.table)?
+                    && submission.len() < self.commit_records
+                    && bytes < COMMIT_BYTES;
                 match next
                     .take_if(|next| next.is_ok() && has_room && (size.is_some() || began.elapsed() < LONGEST_WAIT))
                 {

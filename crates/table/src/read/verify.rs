@@ -1,12 +1,12 @@
 //! Recomputes a table from its log, and compares.
 
-use retide_core::internal::{Detail, encode_row};
+use retide_core::internal::encode_row;
 use retide_core::{Delta, Outcome, Phase, Row, View};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::checkpoint::BlockReader;
 use crate::shelf::{BY_KEY, DEFINITION, Image, number};
-use crate::writer::State;
+use crate::writer::{COMMIT_WORK, State};
 use crate::{Query, Result, Table, busy};
 
 /// What [`Table::verify`] found.
@@ -64,10 +64,10 @@ impl Table {
         let (mut commits, mut filed_rows, mut retired) = (self.commits(state.standing.version, last), before, 0);
         while let Some(commit) = commits.next().await? {
             let (version, stored) = (commit.standing.version, self.outcome(&commit)?);
-            let is_long = commit.standing.work - state.standing.work > state.standing.live_rows / 2;
-            let deltas = busy(true, || {
-                state.replay(self, &commit, if is_long { Detail::ByComparison } else { Detail::ByRecord })
-            })?;
+            let other_work = state.standing.work + stored.deltas.len() as u64 + COMMIT_WORK;
+            let detail =
+                self.0.compiled.detail(commit.standing.work.saturating_sub(other_work), state.standing.live_rows);
+            let deltas = busy(true, || state.replay(self, &commit, detail))?;
             if Outcome::new(version, state.journal.watermark(), deltas) != stored {
                 return Ok(Some(format!("version {version} has other deltas than its records give")));
             }

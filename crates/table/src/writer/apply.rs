@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use retide_core::internal::{Batch, Detail, Op, encode_deltas, encode_row};
+use retide_core::internal::{Batch, FanOut, MAX_FAN_OUT, Op, encode_deltas, encode_row};
 use retide_core::{Delta, Phase, Refusal, Row, Time};
 use retide_formats::internal::{Chunk, Parsed, Place, Rejected};
 use retide_pipeline::internal::{cause, count};
@@ -14,7 +14,7 @@ use crate::commit::{Commit, Counts, NoteKey, Part, Reject, Standing};
 use crate::{Error, Receipt, Result, Summary, Table, envelope};
 
 /// What a commit costs beyond its records and deltas, in records.
-const COMMIT_WORK: u64 = 50;
+pub(crate) const COMMIT_WORK: u64 = 50;
 /// How many of its rejects a receipt lists.
 const LISTED: usize = 100;
 /// How much of its record a reject keeps, and of its message or its row's key, so that it fits a block.
@@ -54,6 +54,8 @@ pub(crate) struct Submission {
     /// The digests of the idempotency key and of the content.
     pub identity: Option<(NoteKey, [u8; 16])>,
     pub position: Option<Position>,
+    /// How many of the pieces have had their windows counted, and that count.
+    pub counted: Option<(usize, FanOut)>,
 }
 
 /// How far a source has been read.
@@ -81,6 +83,31 @@ pub(super) struct Admitted {
 impl Submission {
     pub fn len(&self) -> usize {
         self.pieces.iter().map(Piece::len).sum()
+    }
+
+    /// Whether its sliding windows leave room for more in the same commit. Too many for any commit are an error.
+    pub fn has_room_for_windows(&mut self, table: &Table) -> Result<bool> {
+        let (none_yet, room) = (&table.0.compiled.fan_out, MAX_FAN_OUT / 2);
+        if none_yet.overlap() == 1 || self.len() as u64 * none_yet.overlap() <= room {
+            return Ok(true);
+        }
+        let (counted, fan_out) = self.counted.get_or_insert_with(|| (0, none_yet.clone()));
+        for piece in &self.pieces[std::mem::replace(counted, self.pieces.len())..] {
+            let batch = &piece.parsed.batch;
+            for (index, (key, _)) in piece.records.clone().filter_map(|index| Some((index, batch.content(index)?))) {
+                fan_out.add(&key, batch.draft(index).time);
+                if fan_out.weight() > MAX_FAN_OUT {
+                    let Reject { source, line, .. } = piece.reject(piece.parsed.places[index], "", String::new());
+                    let place = if line > 0 { format!("{source}:{line}") } else { source };
+                    let message = format!(
+                        "{place}: by here one commit would be in more than 5,000,000 windows, or 50,000,000 lists of \
+                         members; send fewer records at a time, or use a longer slide"
+                    );
+                    return Err(Error::new("too-large", message));
+                }
+            }
+        }
+        Ok(fan_out.weight() <= room)
     }
 }
 
@@ -183,8 +210,8 @@ impl State {
             (Some(Advance::To(to)), _) => Some(to),
             (Some(Advance::IfQuiet), _) => {
                 let pause = table.0.compiled.plan.quiet_after.map_or(Time::MAX, |pause| pause.as_micros() as Time);
-                let is_due = live_rows > 0 && now - committed_at >= pause;
-                heard.filter(|_| is_due).map(|(at, watermark)| watermark.saturating_add(now - at))
+                let is_due = live_rows > 0 && now.saturating_sub(committed_at) >= pause;
+                heard.filter(|_| is_due).map(|(at, watermark)| watermark.saturating_add(now.saturating_sub(at)))
             }
             (None, _) => None,
         };
@@ -276,7 +303,7 @@ impl State {
         let latest = table.0.compiled.plan.max_future.map_or(Time::MAX, |most| now.saturating_add_unsigned(most));
         let mut commit = Commit { standing, latest, advance, ..Commit::default() };
         let records = request.submissions.iter().map(Submission::len).sum::<usize>() as u64;
-        self.journal.begin(if records * 2 > self.standing.live_rows { Detail::ByComparison } else { Detail::ByRecord });
+        self.journal.begin(table.0.compiled.detail(records, self.standing.live_rows));
         for (submission, receipt) in request.submissions.iter().zip(receipts).filter(|(_, receipt)| receipt.is_none()) {
             // A retry may share a commit with its original.
             let twin = submission

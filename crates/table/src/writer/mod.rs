@@ -5,7 +5,7 @@ mod state;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use apply::{Piece, Position, Submission};
+pub(crate) use apply::{COMMIT_WORK, Piece, Position, Submission};
 pub(crate) use state::State;
 pub use state::WORK_DIVISOR;
 

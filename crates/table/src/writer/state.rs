@@ -168,7 +168,8 @@ impl State {
     /// Each costs about as much as the live rows, or the whole state, so they come no more often than that pays.
     pub(super) fn wants_checkpoint(&self, standing: &Standing, request: &Request<'_>) -> bool {
         request.snapshots
-            || standing.work - self.checkpoint_work >= least_work(request.is_hurried).max(2 * standing.live_rows)
+            || standing.work.saturating_sub(self.checkpoint_work)
+                >= least_work(request.is_hurried).max(2 * standing.live_rows)
     }
 
     async fn file_checkpoint(&mut self, table: &Table) -> Result<()> {
@@ -213,7 +214,7 @@ impl State {
     pub(super) async fn file(&mut self, table: &Table, request: &Request<'_>) -> Result<()> {
         self.file_checkpoint(table).await?;
         let worth = if request.is_hurried { 4 * self.journal.weight() } else { self.journal.weight() / 2 };
-        let is_due = request.snapshots || self.standing.work - self.snapshot.1 >= worth;
+        let is_due = request.snapshots || self.standing.work.saturating_sub(self.snapshot.1) >= worth;
         if self.is_at_checkpoint && self.snapshot.0 < self.standing.version && is_due {
             self.put_snapshot(table).await?;
         }

@@ -72,6 +72,22 @@ async fn a_damaged_backup_restores_nothing() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn a_backup_that_lies_about_its_floor_restores_nothing() -> Result<()> {
+    let (file, store) = (tempfile::NamedTempFile::new().unwrap(), open("memory:").await);
+    new_table("tumbling=10").await.backup(&file).await?;
+    let mut backup = std::fs::read(&file).unwrap();
+    let checksum = u64::from_le_bytes(backup[8..16].try_into().unwrap()) as usize;
+    // The head ends with the floor.
+    backup[checksum - 1] = 100;
+    let resealed = xxhash_rust::xxh3::xxh3_128(&backup[16..checksum]).to_le_bytes();
+    backup[checksum..checksum + 16].copy_from_slice(&resealed);
+    std::fs::write(&file, backup).unwrap();
+    assert_eq!(code(Table::restore(&store, &file, None).await), "damaged");
+    assert_eq!(Table::list(&store).await?, [""; 0]);
+    Ok(())
+}
+
 async fn sql(url: &str, statement: &'static str) -> Vec<String> {
     let work = move |tx: retide_store::internal::Transaction| async move {
         tx.query(statement, &[]).await?.iter_mut().map(|row| row.text()).collect()

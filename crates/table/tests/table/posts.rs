@@ -153,3 +153,40 @@ async fn a_receipt_warns_of_what_looks_like_a_slip() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_commit_in_too_many_windows_is_refused_at_its_line() -> Result<()> {
+    let table = new_table("sliding=100000 slide=1").await;
+    let body: String = (0..60).fold("t\n".into(), |body, nth| format!("{body}{}\n", nth * 100_000));
+    let posted = table.post(Post::new(&body)).await.unwrap_err();
+    assert_eq!(posted.code(), "too-large");
+    assert!(posted.to_string().starts_with("post:52: by here one commit would be in more than 5,000,000 windows"));
+    let ingest = retide_table::Ingest::new().stream("pipe", std::io::Cursor::new(body));
+    assert_eq!((code(table.ingest(ingest).await), table.version().await?), ("too-large", 1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_record_that_is_too_long_counts_towards_the_size_of_its_post() {
+    let body = [b"t\n1\n".to_vec(), vec![b'x'; 64 << 20]].concat();
+    assert_eq!(code(new_table("tumbling=10").await.post(Post::new(body)).await), "too-large");
+}
+
+#[tokio::test]
+async fn totals_that_would_overflow_are_damage() -> Result<()> {
+    let store = open("memory:").await;
+    let (table, topic) = (Table::create(&store, "t", &job("tumbling=10")).await?, store.topic("table:t"));
+    let first = topic.read(0, 1).await?.remove(0).payload;
+    // After the head come the version, the time, three absent values, and then the count of applied records.
+    let applied = 5 + first[5..].iter().take_while(|byte| **byte >= 0x80).count() + 4;
+    let entry = |version: u8, count: u64| {
+        let count = postcard::to_stdvec(&count).unwrap();
+        let content = [&first[..4], &[version], &first[5..applied], &count, &first[applied + 1..first.len() - 16]];
+        [content.concat(), xxhash_rust::xxh3::xxh3_128(&content.concat()).to_le_bytes().into()].concat()
+    };
+    topic.append(&[entry(2, 7)]).await?;
+    assert_eq!(table.status().await?.records.applied, 7);
+    topic.append(&[entry(3, u64::MAX)]).await?;
+    assert_eq!(code(table.post(Post::new("t\n1\n")).await), "damaged");
+    Ok(())
+}
