@@ -14,6 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use follow::Follower;
+#[cfg(fuzzing)]
+pub use segment::recode as recode_segment;
 
 use crate::backend::{Backend, LogBackend, rules};
 use crate::{Error, Records, Result, Store, limits};

@@ -69,3 +69,9 @@ impl Segment {
         Ok(Self { topic_id, entries })
     }
 }
+
+/// Decodes a segment and encodes it again, for the fuzzer.
+#[cfg(fuzzing)]
+pub fn recode(bytes: &[u8], topic_id: u64, first_seq: u64) -> Result<Vec<u8>> {
+    Segment::decode(bytes, "", topic_id, first_seq).map(|segment| segment.encode())
+}
