@@ -1,4 +1,4 @@
-//! The stores beside their peers, in one run: `cargo bench --bench stores`. See `docs/benchmarks.md`.
+//! The stores beside their peers, in one run: `cargo bench --bench stores`. See `docs/performance.md`.
 
 use std::collections::BTreeMap;
 use std::process::Command;

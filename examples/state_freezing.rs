@@ -10,8 +10,8 @@ fn main() -> Result<(), Error> {
         engine.forget(tick)?;
     }
     let snapshot = engine.snapshot()?;
-    println!("{} sealed, {} live, {} bytes", engine.sealed_count(), engine.live_count(), snapshot.len());
-    assert_eq!((engine.sealed_count(), engine.live_count()), (9990, 10));
+    println!("{} sealed, {} live, {} bytes", engine.sealed_events(), engine.live_events(), snapshot.len());
+    assert_eq!((engine.sealed_events(), engine.live_events()), (9990, 10));
     assert!(snapshot.len() < 2000);
 
     // After a restart, a sealed id is still known, and a live one can still be corrected.

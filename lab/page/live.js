@@ -44,7 +44,7 @@ async function explain({ name, job, columns }, row) {
 
 /** @param {Status} status */
 async function showTable(status) {
-  const { late, future, invalid, read } = status.records;
+  const { late, future, invalid, read } = status.summary;
   const facts = {
     Version: status.version,
     Watermark: status.watermark ?? "none yet",

@@ -1,14 +1,13 @@
 //! A user's file as commands of the protocol, read as `retide window` reads it.
 
 use std::io::Cursor;
-use std::sync::atomic::AtomicBool;
 
 use retide_core::internal::Op;
-use retide_core::{Decimal, Time, Zone};
+use retide_core::{Decimal, Time};
 use retide_formats::Error;
-use retide_formats::internal::{Clock, DAY, Parsed, ReadOptions, Reader, SECOND, Source, Spellings, Wanted};
+use retide_formats::internal::{Clock, DAY, ReadOptions, Reader, SECOND, Source, Wanted};
 use retide_pipeline::Job;
-use retide_pipeline::internal::{LookAhead, Plan};
+use retide_pipeline::internal::{InOrder, Plan};
 use serde_json::json;
 
 /// A timeline has no room for more.
@@ -47,21 +46,13 @@ fn read(file: &[u8], columns: &Columns, size: &str) -> Result<(Vec<Record>, Vec<
     (job.id, job.op, job.time_format) = (columns.id.clone(), columns.op.clone(), columns.time_format.clone());
     job.agg = columns.value.iter().map(|value| format!("sum:{value}")).collect();
     let plan = Plan::new(&job)?;
-    let (mut reader, layout) = (Reader::new(source(file), plan.spec.wanted.clone(), plan.read.clone()), &plan.layout);
-    let (mut parsed, mut spellings) = (Parsed::new(layout), plan.spellings.clone());
-    let (mut records, mut faults, mut lines) = (Vec::new(), Vec::new(), 0);
+    let mut reader = Reader::new(source(file), plan.spec.wanted.clone(), plan.read.clone());
+    let (mut position, mut records, mut faults) = (InOrder::new(&plan), Vec::new(), Vec::new());
     while records.len() + faults.len() <= MAX_RECORDS
         && let Some(chunk) = reader.next(Vec::new())?
     {
-        let parse = |spellings: &Spellings, parsed: &mut Parsed| parsed.fill(&chunk, &plan.spec, spellings, None);
-        parse(&spellings, &mut parsed);
-        LookAhead { plan: &plan, layout, interrupt: &AtomicBool::new(false) }.settle(
-            || source(file),
-            &mut spellings,
-            &mut parsed,
-            parse,
-        );
-        let line = |before: u32| chunk.input.lines_skipped + lines + u64::from(before) + 1;
+        let (parsed, lines_before) = position.parse(&plan, &plan.layout, &chunk, || source(file));
+        let line = |before: u32| lines_before + u64::from(before) + 1;
         if let Some(ambiguity) = &parsed.ambiguity {
             return Err(Error::new("ambiguous", format!("line {}: {}", line(ambiguity.place.line), ambiguity.message)));
         }
@@ -79,7 +70,6 @@ fn read(file: &[u8], columns: &Columns, size: &str) -> Result<(Vec<Record>, Vec<
                 put,
             });
         }
-        lines += u64::from(parsed.lines);
     }
     Ok((records, faults))
 }
@@ -111,9 +101,7 @@ pub fn import(file: &[u8], columns: &Columns) -> Result<String, Error> {
     let (unit, name) =
         units.into_iter().find(|(unit, _)| times.iter().all(|time| time % unit == 0)).unwrap_or(units[3]);
     let (origin, unit) = if has_ticks { (first.min(0), 1) } else { (first - first.rem_euclid(DAY), unit) };
-    notes.extend(
-        (!has_ticks).then(|| format!("A tick is a {name} since {}.", Clock::timestamps(Zone::utc()).spell(origin))),
-    );
+    notes.extend((!has_ticks).then(|| format!("A tick is a {name} since {}.", Clock::utc().spell(origin))));
     notes.extend((has_ticks && origin < 0).then(|| format!("Ticks are counted from {origin}.")));
 
     let values = || records.iter().filter_map(|record| Some(record.put.as_ref()?.2.scaled()));

@@ -12,7 +12,6 @@ from retide._results import Frame, Reject, Result, Summary
 from retide._rows import Delta, Outcome, Row, RowId, View
 from retide._table import Receipt, Table
 from retide._window import window
-from retide.store import Store
 
 __all__ = [
     "Aggregate",
@@ -32,7 +31,6 @@ __all__ = [
     "Row",
     "RowId",
     "Sample",
-    "Store",
     "StoreError",
     "Summary",
     "Table",

@@ -12,7 +12,7 @@ from retide import _native
 from retide._aggregate import Adapter, CustomAgg
 from retide._errors import Error, Refusal
 from retide._job import WindowOptions, job_of
-from retide._rows import Decoder, GivenKey, Outcome, Row, key_of, key_parts, text_of
+from retide._rows import Decoder, GivenId, GivenKey, Outcome, Row, key_of, key_parts, text_of
 from retide._times import Clock, GivenTime, Watermark
 
 Revision = int | float | Decimal | datetime
@@ -24,7 +24,7 @@ class Event:
 
     time: GivenTime
     _: KW_ONLY
-    id: str | int = ""
+    id: GivenId = ""
     key: GivenKey = ""
     fields: Mapping[str, Decimal | float | str | None] = field(default_factory=dict)
     revision: Revision | None = None
@@ -34,7 +34,7 @@ class Event:
 class Remove:
     """A retraction, for `Engine.apply`. It wins a tie of revisions."""
 
-    id: str | int
+    id: GivenId
     _: KW_ONLY
     revision: Revision | None = None
 
@@ -87,6 +87,8 @@ class Engine:
             revision = Clock().read("a revision", revision)
         if isinstance(change, Remove):
             return id, revision
+        if not isinstance(change.fields, Mapping):
+            raise Error("usage", f"an event's fields are {change.fields!r}; they must be a mapping")
         time = self._clock.read("an event's time", change.time)
         return (id, key_parts(change.key), time, list(change.fields.items())), revision
 
@@ -98,7 +100,7 @@ class Engine:
         """Inserts an event, or replaces the one with its id, across keys and windows."""
         return self.apply([event])
 
-    def remove(self, id: str | int, *, revision: Revision | None = None) -> Outcome:
+    def remove(self, id: GivenId, *, revision: Revision | None = None) -> Outcome:
         """Retracts an event. Its id may be put again."""
         return self.apply([Remove(id, revision=revision)])
 
@@ -123,7 +125,7 @@ class Engine:
         with self._turn:
             return [self._decoder.row(row) for row in self._native.rows()]
 
-    def event(self, id: str | int) -> Event | None:
+    def event(self, id: GivenId) -> Event | None:
         """The event with this id, without its revision, unless it is removed or sealed."""
         with self._turn:
             plain = self._native.event(text_of("an id", id))
@@ -134,7 +136,7 @@ class Engine:
         with self._turn:
             return [self._event(plain) for plain in self._native.events()]
 
-    def is_correctable(self, id: str | int) -> bool:
+    def is_correctable(self, id: GivenId) -> bool:
         """Whether the event is in no final row."""
         with self._turn:
             return self._native.is_correctable(text_of("an id", id))
@@ -163,10 +165,10 @@ class Engine:
         return self._clock.watermark(self._standing()[1])
 
     @property
-    def live_count(self) -> int:
+    def live_events(self) -> int:
         """How many events are neither removed nor sealed."""
         return self._standing()[2]
 
     @property
-    def sealed_count(self) -> int:
+    def sealed_events(self) -> int:
         return self._standing()[3]

@@ -3,7 +3,8 @@
 import difflib
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta, tzinfo
-from typing import Any, Literal, TypedDict
+from numbers import Integral
+from typing import Any, Literal, TypedDict, get_args, get_origin
 
 from retide._errors import Error
 
@@ -51,20 +52,31 @@ Job = dict[str, Any]
 """As JSON holds it."""
 
 
+def whole(name: str, value: int) -> int:
+    if not 0 <= value < 2**63:
+        raise Error("usage", f"{name} is {value}; it must be from 0 to 2**63 - 1")
+    return value
+
+
 def _spelled(name: str, value: object) -> object:
     kind = JobOptions.__annotations__.get(name, str)
     is_duration = kind == Duration | None
+    choices = [choice for part in get_args(kind) if get_origin(part) is Literal for choice in get_args(part)]
     match value:
         case str() if name in ("key", "agg"):
             return value.split(",")
         case str() if name == "where":
             return [value]
+        case str() if choices and value not in choices:
+            raise Error("usage", f"{name} is {value!r}; it must be one of {', '.join(choices)}")
         case str() if name not in ("members", "trigger_count"):
             return value
         case bool() if name == "members":
             return value
-        case int() if not isinstance(value, bool) and (is_duration or name == "trigger_count"):
-            return str(value) if is_duration else value
+        case Integral() if not isinstance(value, bool) and is_duration:
+            return str(value)
+        case Integral() if not isinstance(value, bool) and name == "trigger_count":
+            return whole(name, int(value))
         case timedelta() if is_duration:
             return f"{value // timedelta(microseconds=1)}us"
         case date() if name == "anchor":

@@ -37,7 +37,7 @@ class Summary:
 class Reject:
     """A record that was refused."""
 
-    source: str
+    input: str
     """The file or post that it came in, or "data"."""
     line: int
     """Its line, or its row in a frame, from 1."""
@@ -46,13 +46,19 @@ class Reject:
     message: str
     record: str
     """As it was written. Of a frame's row, the fields that were read, as JSON."""
+    row: dict[str, str | int] | None = None
+    """The key columns and bounds of the final row that it would have touched."""
     version: int | None = None
     """In a table, the commit that refused it."""
 
 
 def reject_of(fields: dict[str, Any]) -> Reject:
-    source, message = fields["file" if "file" in fields else "source"], in_keywords(fields["message"])
-    return Reject(source, fields["line"], fields["reason"], message, fields["record"], fields.get("version"))
+    return Reject(**fields | {"message": in_keywords(fields["message"])})
+
+
+def refusals_told(summary: Summary, kept_in: str, first: Reject) -> str:
+    how_many = f"{summary.refused} of {summary.read} records were refused, and are in {kept_in}"
+    return f"{how_many}; the first is {first.input}:{first.line}: {first.message} ({first.reason})"
 
 
 def warn(messages: Iterable[str]) -> None:

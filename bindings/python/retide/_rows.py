@@ -1,9 +1,12 @@
 """Rows, the changelog, and the view that folds it."""
 
+import enum
+import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from typing import Any, Literal
+from uuid import UUID
 
 from retide import _native
 from retide._errors import Error
@@ -11,7 +14,8 @@ from retide._times import Clock, Time, Watermark, ticks, watermark_ticks
 
 Key = str | tuple[str, ...]
 """Text, or a tuple where it has several parts."""
-GivenKey = str | int | Sequence[str | int]
+GivenId = str | int | UUID
+GivenKey = GivenId | Sequence[GivenId]
 Value = Decimal | int | str | None
 """Counts are integers, and measures exact decimals."""
 
@@ -27,13 +31,20 @@ class RowId:
 
 
 @dataclass(frozen=True)
-class Row(RowId):
+class Row:
     """The aggregates of one key in the window from `start` to just before `end`."""
 
+    key: Key
+    start: Time
+    end: Time
     phase: Literal["open", "closing", "final"]
     values: dict[str, Value]
     """By column, as in "count" or "sum_amount"."""
     members: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> RowId:
+        return RowId(self.key, self.start, self.end)
 
 
 @dataclass(frozen=True)
@@ -56,8 +67,10 @@ class Outcome:
 
 
 def text_of(name: str, value: object) -> str:
-    if isinstance(value, bool) or not (isinstance(value, str) or hasattr(value, "__index__")):
-        raise Error("usage", f"{name} is {value!r}; it must be text or an integer")
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if isinstance(value, bool) or not isinstance(value, str | UUID | numbers.Integral):
+        raise Error("usage", f"{name} is {value!r}; it must be text, an integer or a UUID")
     return str(value)
 
 
@@ -93,7 +106,7 @@ class Decoder:
         return Outcome(version, self.clock.watermark(watermark), deltas, tuple(stale))
 
 
-def _identity(row: RowId) -> tuple[tuple[str, ...], int, int]:
+def _identity(row: Row) -> tuple[tuple[str, ...], int, int]:
     return tuple(key_parts(row.key)), ticks(row.start), ticks(row.end)
 
 

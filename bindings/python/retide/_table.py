@@ -10,9 +10,9 @@ from typing import Any, Self, Unpack
 
 from retide import _native
 from retide._data import Data, Path, native_data
-from retide._errors import Error
-from retide._job import JobOptions, job_of
-from retide._results import Frame, Reject, Summary, reject_of, warn
+from retide._errors import Error, Refusal
+from retide._job import JobOptions, job_of, whole
+from retide._results import Frame, Reject, Summary, refusals_told, reject_of, warn
 from retide._rows import Decoder, GivenKey, Outcome, key_parts
 from retide._times import Clock, GivenTime
 from retide.store import Store
@@ -67,6 +67,9 @@ class Table:
         return _native.drop_table(_native_store(store), name)
 
     def close(self) -> None:
+        """Later calls, and `changes` that wait, raise `closed`."""
+        if self._handle is not None:
+            self._handle.close()
         self._handle = None
 
     def __enter__(self) -> Self:
@@ -78,7 +81,7 @@ class Table:
     @property
     def _native(self) -> _native.Table:
         if self._handle is None:
-            raise Error("usage", f"table {self.name!r} is closed")
+            raise Error("closed", f"table {self.name!r} is closed")
         return self._handle
 
     @property
@@ -89,13 +92,18 @@ class Table:
     def post(self, data: Data, *, idempotency_key: str | None = None, atomic: bool = False) -> Receipt:
         """Commits mappings, a frame or bytes: at most 64 MiB and 1,000,000 records.
 
-        With an `idempotency_key`, a retry is a duplicate. With `atomic`, all records are refused if one is.
+        With an `idempotency_key`, a retry is a duplicate. A refused record gives a warning.
+        With `atomic`, it raises `Refusal` instead, and no record is applied.
         """
         receipt = json.loads(self._native.post(native_data(data), idempotency_key, atomic))
-        del receipt["records"]["read"]
-        warn(receipt["warnings"])
-        rejects = [reject_of(reject) for reject in receipt["rejects"]]
-        return Receipt(receipt["version"], receipt["duplicate"], Summary(**receipt["records"]), rejects)
+        del receipt["summary"]["read"]
+        summary, rejects = Summary(**receipt["summary"]), [reject_of(reject) for reject in receipt["rejects"]]
+        told = [refusals_told(summary, "table.rejects()", first) for first in rejects[:1]]
+        if atomic and rejects:
+            cause = next((reject for reject in rejects if reject.reason != "atomic"), rejects[0])
+            raise Refusal(cause.reason, f"nothing was applied, because of record {cause.line}: {cause.message}")
+        warn(told + receipt["warnings"])
+        return Receipt(receipt["version"], receipt["duplicate"], summary, rejects)
 
     def ingest(self, data: Data) -> Summary:
         """Reads data of any size, in many commits. What the table has had of a file is skipped."""
@@ -122,16 +130,18 @@ class Table:
         if isinstance(as_of, datetime | str):
             as_of = self._native.version_at(Clock().read("as_of", as_of))
         start, end = [None if time is None else self._clock.read("a bound", time) for time in (from_, to)]
-        return Frame(self._native.rows(None if key is None else key_parts(key), start, end, as_of))
+        return Frame(
+            self._native.rows(None if key is None else key_parts(key), start, end, as_of and whole("as_of", as_of))
+        )
 
     def changes(self, *, after: int = 0, follow: bool = False) -> Iterator[Outcome]:
         """An outcome for every version after one, fit for a `View`. With `follow`, it waits for more."""
-        changes = self._native.changes(after)
+        changes = self._native.changes(whole("after", after))
         return map(self._decoder.outcome, iter(lambda: changes.next(follow), None))
 
     def rejects(self, *, after: int = 0) -> builtins.list[Reject]:
         """What was refused after a version."""
-        return [reject_of(json.loads(line)) for line in self._native.rejects(after).split("\n") if line]
+        return [reject_of(json.loads(line)) for line in self._native.rejects(whole("after", after)).split("\n") if line]
 
     def status(self) -> dict[str, Any]:
         """What `retide table status` prints."""

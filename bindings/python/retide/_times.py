@@ -34,6 +34,8 @@ class Clock:
     def read(self, name: str, time: GivenTime) -> int:
         if not isinstance(time, date | str | numbers.Integral | float):
             raise Error("usage", f"{name} is {time!r}; it must be a datetime, text or a number")
+        if not isinstance(time, date | str) and self._native.offset_at(0) is not None:
+            raise Error("usage", f"{name} is {time!r}, which has no unit; it must be a datetime, or text")
         return self._native.parse(name, time.isoformat() if isinstance(time, date) else str(time))
 
     def read_watermark(self, to: GivenTime) -> int:

@@ -6,8 +6,8 @@ from typing import Unpack
 from retide import _native
 from retide._data import Data, native_data
 from retide._errors import Error
-from retide._job import JobOptions, job_of
-from retide._results import Result, Summary, reject_of, warn
+from retide._job import JobOptions, job_of, whole
+from retide._results import Result, Summary, refusals_told, reject_of, warn
 
 
 def window(data: Data, *, time: str, threads: int | None = None, **options: Unpack[JobOptions]) -> Result:
@@ -16,14 +16,13 @@ def window(data: Data, *, time: str, threads: int | None = None, **options: Unpa
     `data` is a path or several, a frame with the Arrow stream interface, mappings, or the bytes of a file.
     A refused record is no error: it gives a warning, and is in `Result.rejects`.
     """
-    if threads is not None and threads < 1:
+    if threads is not None and whole("threads", threads) < 1:
         raise Error("usage", f"threads is {threads}; it must be at least 1")
     job = json.dumps(job_of(time, options))
     frame, counts, rejects, warnings = _native.window(job, native_data(data), threads)
     result = Result(frame, Summary(*counts), rejects)
     if rejects:
         first = reject_of(json.loads(rejects[: rejects.index(b"\n")]))
-        how_many = f"{result.summary.refused} of {result.summary.read} records were refused, and are in result.rejects"
-        warnings.insert(0, f"{how_many}; the first is {first.source}:{first.line}: {first.message} ({first.reason})")
+        warnings.insert(0, refusals_told(result.summary, "result.rejects", first))
     warn(warnings)
     return result

@@ -154,7 +154,7 @@ impl Engine {
 
     /// The version, the watermark, and the counts of live and of sealed events.
     fn standing(&self) -> (u64, Option<Time>, u64, u64) {
-        (self.engine.version(), self.engine.watermark(), self.engine.live_count(), self.engine.sealed_count())
+        (self.engine.version(), self.engine.watermark(), self.engine.live_events(), self.engine.sealed_events())
     }
 }
 

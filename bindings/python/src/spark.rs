@@ -5,9 +5,10 @@ use std::collections::hash_map::Entry;
 
 use pyo3::prelude::*;
 use retide_core::internal::{Detail, Journal, Layout, Op};
+use retide_core::latest::{Kind, decide};
 use retide_core::{Decimal, Key, Outcome, Time, Value};
 use retide_formats::internal::{Batches, Chunk, Parsed, Place, Reader, Source, quoted};
-use retide_pipeline::internal::{Plan, cause};
+use retide_pipeline::internal::{InOrder, Plan, cause};
 
 use crate::error::{Failure, Result};
 use crate::frame::{self, Frame, Shaper};
@@ -25,9 +26,9 @@ fn parse(
 ) -> Result<Vec<Reject>> {
     let mut reader =
         Reader::new(vec![Source::Batches("data".into(), batches)], plan.spec.wanted.clone(), plan.read.clone());
-    let (mut parsed, mut rejects, mut rows) = (Parsed::new(layout), Vec::new(), 0);
+    let (mut position, mut rejects) = (InOrder::new(plan), Vec::new());
     while let Some(chunk) = reader.next(Vec::new())? {
-        parsed.fill(&chunk, &plan.spec, &plan.spellings, None);
+        let (mut parsed, rows) = position.parse(plan, layout, &chunk, Vec::new);
         if let Some(ambiguity) = parsed.ambiguity.take() {
             return Err(Failure::Coded("ambiguous", ambiguity.message));
         }
@@ -35,15 +36,13 @@ fn parse(
             parsed.rejected.iter().map(|bad| (bad.fault.reason, bad.fault.message.clone(), chunk.raw(bad.place))),
         );
         each(&chunk, &parsed, rows)?;
-        rows += u64::from(parsed.lines);
     }
     Ok(rejects)
 }
 
 /// The change to an id that leads so far.
 struct Winner {
-    /// The revision, and whether it retracts, which wins a tie.
-    rank: (Option<Decimal>, bool),
+    rank: (Kind, Option<Decimal>),
     row: u64,
     content: Option<(Key, Time, Box<[Value]>)>,
     /// Whether a put of other content has the same rank.
@@ -61,19 +60,20 @@ pub fn survivors(py: Python<'_>, job: &str, data: &Bound<'_, PyAny>) -> Result<(
             for (index, Place { line, .. }) in places.iter().enumerate() {
                 let draft = batch.draft(index);
                 let content = batch.content(index).map(|(key, values)| (key, draft.time, values.into()));
-                let (rank, row) = ((draft.revision, draft.op != Op::Put), rows + u64::from(*line));
+                let kind = if draft.op == Op::Put { Kind::Upsert } else { Kind::Terminal };
+                let (rank, row) = ((kind, draft.revision), rows + u64::from(*line));
                 match winners.entry(draft.id.into()) {
-                    Entry::Occupied(held) if held.get().rank > rank => {}
                     Entry::Occupied(mut held) if held.get().rank == rank => {
                         held.get_mut().is_tied |= held.get().content != content
                     }
+                    Entry::Occupied(held) if !decide(Some(held.get().rank), rank).is_changed() => {}
                     entry => drop(entry.insert_entry(Winner { rank, row, content, is_tied: false })),
                 }
             }
             Ok(())
         })?;
         if let Some((id, winner)) = winners.iter().filter(|(_, winner)| winner.is_tied).min_by_key(|(id, _)| *id) {
-            let (id, revision) = (quoted(id), winner.rank.0.unwrap_or_default());
+            let (id, revision) = (quoted(id), winner.rank.1.unwrap_or_default());
             let remedy = "a DataFrame has no order to choose by, so give each change to an id its own revision";
             return Err(Failure::Coded(
                 "ambiguous",

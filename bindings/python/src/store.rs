@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use retide_store::internal::parse_exact_json;
+use retide_store::internal::{missing_file, parse_exact_json};
 use retide_store::latest::{EventTime, Kind, Mark, Outcome, Transition};
 use retide_store::log::{self, Entry, Keep};
 use retide_store::{Clock, Item, Lease, Options, Received, Reservation};
@@ -27,6 +27,14 @@ impl Lazy {
         let open = || async { Local::new(self.options.clone().open(&self.url).await?) };
         self.opened.get_or_try_init(open).await?.get().cloned()
     }
+
+    /// For calls that only look: a mistyped path must not leave an empty store behind.
+    pub async fn open_existing(&self) -> Result<retide_store::Store> {
+        match missing_file(&self.url) {
+            Some(_) => Ok(retide_store::Store::open("memory:").await?),
+            None => self.open().await,
+        }
+    }
 }
 
 #[pyclass(frozen, module = "retide._native")]
@@ -38,7 +46,8 @@ pub struct Store {
 
 impl Store {
     pub fn lazy(&self) -> Result<Arc<Lazy>> {
-        self.lazy.lock().unwrap_or_else(PoisonError::into_inner).clone().ok_or_else(|| usage("the store is closed"))
+        let closed = || retide_store::Error::new("closed", "the store is closed").into();
+        self.lazy.lock().unwrap_or_else(PoisonError::into_inner).clone().ok_or_else(closed)
     }
 
     fn call<T, F>(&self, work: impl FnOnce(retide_store::Store) -> F + Send + 'static) -> Result<Call>
@@ -63,7 +72,7 @@ pub fn keep(last: Option<u64>, within_ms: Option<f64>) -> Result<Keep> {
     match (last, within_ms) {
         (Some(last), None) => Ok(Keep::Last(last)),
         (None, Some(within)) => duration(within).map(Keep::Within),
-        _ => Err(usage("say what stays, with either keep or older_than")),
+        _ => Err(usage("say what stays, with either keep or older_than_ms")),
     }
 }
 

@@ -12,9 +12,10 @@ use retide_core::{Key, Time};
 use retide_formats::internal::Batches;
 use retide_table::internal::Json;
 use retide_table::{Ingest, Notice, Post, Query};
+use tokio::sync::watch;
 
 use crate::call::{Local, block_on};
-use crate::error::{Result, usage};
+use crate::error::{Failure, Result, usage};
 use crate::frame::{Data, Frame, Shaper};
 use crate::job::{self, Clock};
 use crate::store::{Shared, Store, shared};
@@ -22,31 +23,36 @@ use crate::values::{PlainOutcome, plain_outcome};
 use crate::window::{Counts, counts};
 
 #[pyclass(frozen, module = "retide._native")]
-pub struct Table(Local<retide_table::Table>);
+pub struct Table(Local<retide_table::Table>, watch::Sender<bool>);
+
+impl Table {
+    fn new(table: retide_table::Table) -> Result<Self> {
+        Ok(Self(Local::new(table)?, watch::Sender::new(false)))
+    }
+}
 
 #[pyfunction]
 pub fn create_table(py: Python<'_>, store: &Store, name: &str, job: &str) -> Result<Table> {
     let (store, job) = (store.lazy()?, job::parse(job)?);
-    Local::new(block_on(py, async { Ok(retide_table::Table::create(&store.open().await?, name, &job).await?) })?)
-        .map(Table)
+    Table::new(block_on(py, async { Ok(retide_table::Table::create(&store.open().await?, name, &job).await?) })?)
 }
 
 #[pyfunction]
 pub fn open_table(py: Python<'_>, store: &Store, name: &str) -> Result<Table> {
     let store = store.lazy()?;
-    Local::new(block_on(py, async { Ok(retide_table::Table::open(&store.open().await?, name).await?) })?).map(Table)
+    Table::new(block_on(py, async { Ok(retide_table::Table::open(&store.open_existing().await?, name).await?) })?)
 }
 
 #[pyfunction]
 pub fn list_tables(py: Python<'_>, store: &Store) -> Result<Vec<String>> {
     let store = store.lazy()?;
-    block_on(py, async { Ok(retide_table::Table::list(&store.open().await?).await?) })
+    block_on(py, async { Ok(retide_table::Table::list(&store.open_existing().await?).await?) })
 }
 
 #[pyfunction]
 pub fn drop_table(py: Python<'_>, store: &Store, name: &str) -> Result<bool> {
     let store = store.lazy()?;
-    block_on(py, async { Ok(retide_table::Table::drop(&store.open().await?, name).await?) })
+    block_on(py, async { Ok(retide_table::Table::drop(&store.open_existing().await?, name).await?) })
 }
 
 /// A table reads bytes, and Parquet is the format that keeps a frame's types. But it has no timestamps in seconds.
@@ -79,6 +85,11 @@ fn body(data: Data) -> Result<Vec<u8>> {
 
 #[pymethods]
 impl Table {
+    /// Ends the waits of its `Changes`.
+    fn close(&self) {
+        self.1.send_replace(true);
+    }
+
     fn clock(&self) -> Result<Clock> {
         Ok(Clock::of(self.0.get()?.schema()))
     }
@@ -152,7 +163,8 @@ impl Table {
     }
 
     fn changes(&self, py: Python<'_>, after: u64) -> Result<Changes> {
-        shared(block_on(py, async { Ok(self.0.get()?.changes(after).await?) })?).map(Changes)
+        let changes = block_on(py, async { Ok(self.0.get()?.changes(after).await?) })?;
+        Ok(Changes { changes: shared(changes)?, is_closed: self.1.subscribe() })
     }
 
     /// As NDJSON.
@@ -175,14 +187,27 @@ impl Table {
 }
 
 #[pyclass(frozen, module = "retide._native")]
-pub struct Changes(Shared<retide_table::Changes>);
+pub struct Changes {
+    changes: Shared<retide_table::Changes>,
+    is_closed: watch::Receiver<bool>,
+}
 
 #[pymethods]
 impl Changes {
     fn next(&self, py: Python<'_>, waits: bool) -> Result<Option<PlainOutcome>> {
-        block_on(py, async {
-            let mut changes = self.0.get()?.lock().await;
+        let next = async {
+            let mut changes = self.changes.get()?.lock().await;
             Ok(if waits { Some(changes.wait().await?) } else { changes.next().await? }.as_ref().map(plain_outcome))
+        };
+        let mut is_closed = self.is_closed.clone();
+        block_on(py, async {
+            tokio::select! {
+                biased;
+                true = async { is_closed.wait_for(|is_closed| *is_closed).await.is_ok() } => {
+                    Err(Failure::Coded("closed", "the table is closed".into()))
+                }
+                outcome = next => outcome,
+            }
         })
     }
 }

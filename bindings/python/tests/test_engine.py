@@ -1,5 +1,7 @@
 import dataclasses
+import enum
 import random
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -62,11 +64,11 @@ def test_a_refusal_names_its_row_and_changes_nothing():
     with pytest.raises(retide.Refusal) as raised:
         engine.remove(20)
     assert (raised.value.code, raised.value.id, raised.value.row) == ("final", "20", retide.RowId(("eu", "7"), 0, 30))
-    assert (engine.version, engine.watermark, engine.live_count) == (2, 35, 3)
+    assert (engine.version, engine.watermark, engine.live_events) == (2, 35, 3)
     engine.apply([Remove(20), Event(25, id=25, key=("eu", 7))])
     assert engine.is_correctable(25) and not engine.is_within_lateness("other", 0)
     assert engine.forget("end").watermark == "end"
-    assert (engine.rows(), engine.event(25), engine.sealed_count) == ([], None, 3)
+    assert (engine.rows(), engine.event(25), engine.sealed_events) == ([], None, 3)
 
 
 def test_values_are_exact_and_revisions_order_changes():
@@ -139,3 +141,15 @@ def test_threads_take_turns():
     with ThreadPoolExecutor(4) as pool:
         versions = pool.map(lambda id: engine.put(Event(1, id=id)).version, range(500))
     assert sorted(versions) == list(range(1, 501))
+
+
+def test_an_enum_is_its_value_and_a_uuid_its_text():
+    plan, id = enum.Enum("Plan", {"PRO": "pro"}, type=str).PRO, uuid.UUID(int=1)
+    engine = Engine(tumbling=10)
+    engine.put(Event(0, id=id, key=plan))
+    assert (engine.rows()[0].id, engine.event(str(id)).time) == (retide.RowId("pro", 0, 10), 0)
+
+
+def test_the_unit_of_a_number_is_never_guessed():
+    with pytest.raises(retide.Error, match="has no unit"):
+        Engine(tumbling="1m").put(Event(1_700_000_000, id="a"))

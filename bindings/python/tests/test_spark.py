@@ -202,3 +202,15 @@ def test_a_bucket_of_format_1_goes_on():
         (2, "upsert", 30),
         (2, "upsert", 70),
     ]
+
+
+def test_a_late_chain_joins_its_session_whatever_its_revisions():
+    job = {"time": "t", "key": ["k"], "id": "id", "revision": "rev", "session": "10", "max_delay": "0"}
+
+    def puts(*changes):
+        return pa.Table.from_pylist([{"k": "ana", "id": id, "t": time, "rev": rev} for id, time, rev in changes])
+
+    state, _ = Bucket(job, 1).step(None, puts(("a", 100, 1)), 0)
+    _, output = Bucket(job, 1).step(state, puts(("b", 84, 1), ("c", 92, 3), ("c", 0, 2)), 0)
+    changed = [(each["kind"], (each["after"] or each["before"])["start"]) for each in output.to_pylist()]
+    assert changed == [("delete", 100), ("upsert", 84)]

@@ -143,7 +143,7 @@ def test_the_log_is_followed_through_a_cancelled_wait_an_archive_and_a_trim(url,
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(anext(follower), 0.02)
             waiting = asyncio.ensure_future(anext(follower))
-            assert await topic.append(["é", b"\xff", "c"], expected_last_seq=0) == 3 == await topic.last_seq()
+            assert await topic.append(["é", b"\xff", "c"], after=0) == 3 == await topic.last_seq()
             first = await waiting
             assert [first, await anext(follower)] == [
                 Entry(1, first.created_at, "é".encode()),
@@ -210,3 +210,44 @@ def test_queue_items_of_format_1_and_of_other_languages_open(tmp_path):
         ours.QueueItem("b", "", 1, 1000),
         ours.QueueItem("", "plain", 0, 7),
     ]
+
+
+def test_closing_ends_a_follower():
+    async def main():
+        store = Store("memory:")
+        waiting = asyncio.ensure_future(anext(store.topic("t").follow()))
+        await asyncio.sleep(0)
+        await store.close()
+        await waiting
+
+    with pytest.raises(StoreError) as raised:
+        asyncio.run(main())
+    assert raised.value.code == "closed"
+
+
+def test_a_coroutine_handler_gets_messages_in_turn(caplog):
+    async def main():
+        store, heard = Store("memory:"), asyncio.Queue()
+
+        async def handle(message):
+            await asyncio.sleep(float(message))
+            heard.put_nowait(message)
+
+        await store.pubsub.subscribe("c", handle)
+        for message in ["0.05", "never", "0"]:
+            await store.pubsub.publish("c", message)
+        return [await heard.get(), await heard.get()]
+
+    assert asyncio.run(main()) == ["0.05", "0"]
+    assert "a handler of channel 'c' raised" in caplog.text
+
+
+def test_a_loop_of_calls_in_memory_lets_other_tasks_run():
+    async def main():
+        store = Store("memory:")
+        setting = asyncio.ensure_future(store.kv.set("done", "yes"))
+        answers = [await store.kv.get("done") for _ in range(1000)]
+        await setting
+        return answers[-1]
+
+    assert asyncio.run(main()) == "yes"

@@ -13,6 +13,7 @@ import pytest
 
 import retide
 from retide import Table
+from retide.store import Store
 
 JOB = {"time": "ts", "key": "customer", "id": "id", "tumbling": "1mo", "agg": "sum:amount"}
 
@@ -26,13 +27,14 @@ def totals(frame):
 
 
 def test_a_month_is_corrected_closed_and_read_as_it_was(url):
-    store = retide.Store(url)
+    store = Store(url)
     table = Table.create("usage", store=store, **JOB)
     first = table.post([usage("u1", 15, 100), usage("u2", 20, 50)], idempotency_key="k")
     assert table.post([usage("u1", 15, 100), usage("u2", 20, 50)], idempotency_key="k").duplicate
     table.post(pl.DataFrame([usage("u2", 20, Decimal("20.5"))]))
     assert table.advance("2026-02-01") == table.version
-    late = table.post([usage("u1", 15, 0)])
+    with pytest.warns(retide.RetideWarning, match="1 of 1 records were refused"):
+        late = table.post([usage("u1", 15, 0)])
     assert (late.summary.late, [reject.reason for reject in late.rejects]) == (1, ["sealed"])
 
     again, view = Table.open("usage", store=store), retide.View()
@@ -79,3 +81,25 @@ else:
     os.wait()
 """
     assert subprocess.check_output([sys.executable, "-W", "ignore", "-c", script], text=True) == "usage 2\n"
+
+
+def test_an_atomic_post_raises_its_cause():
+    table = Table.create("usage", store="memory:", **JOB)
+    with pytest.raises(retide.Refusal, match="record 2") as raised:
+        table.post([usage("u1", 15, 1), usage("u2", 15, "many")], atomic=True)
+    assert (raised.value.code, totals(table.rows())) == ("bad-number", [])
+
+
+def test_closing_ends_a_wait_for_changes():
+    table = Table.create("usage", store="memory:", **JOB)
+    changes = table.changes(after=1, follow=True)
+    threading.Timer(0.05, table.close).start()
+    with pytest.raises(retide.Error) as raised:
+        next(changes)
+    assert raised.value.code == "closed"
+
+
+def test_looking_for_a_table_creates_no_store(tmp_path):
+    with pytest.raises(retide.Error, match="not-found"):
+        Table.open("usage", store=tmp_path / "typo.db")
+    assert Table.list(store=tmp_path / "typo.db") == [] == list(tmp_path.iterdir())

@@ -13,6 +13,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -229,3 +230,25 @@ def test_ctrl_c_stops_the_command():
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
         assert b"Traceback" not in process.stderr.read()
+
+
+def test_mappings_hold_what_pandas_and_decimal_give():
+    records = [
+        {"t": 0, "k": np.True_, "v": Decimal("1.500"), "unused": float("nan")},
+        {"t": np.int64(1), "k": True, "v": pd.NA, "unused": [pd.NaT, float("inf")]},
+        {"t": 2, "k": True, "v": float("nan")},
+    ]
+    with pytest.warns(retide.RetideWarning):
+        result = retide.window(records, time="t", key="k", tumbling=np.int64(10), agg="count,sum:v")
+    assert result.to_polars().select("k", "count", "sum_v").rows() == [("true", 2, Decimal("1.5"))]
+    assert [(reject.input, reject.line, reject.reason) for reject in result.rejects] == [("data", 3, "bad-number")]
+
+
+def test_a_polars_column_may_be_all_null():
+    frame = pl.DataFrame({"t": [0, 1], "note": [None, None]})
+    assert retide.window(frame, time="t", tumbling=10).to_polars()["count"].to_list() == [2]
+
+
+def test_binary_keys_that_differ_stay_apart():
+    keys = [b"ff", b"\xff", b"\\xff", b"\0"]
+    assert len(retide.window(pa.table({"t": [0] * 4, "k": keys}), time="t", key="k", tumbling=10)) == 4

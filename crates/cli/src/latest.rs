@@ -1,12 +1,13 @@
 //! `retide latest`.
 
+use retide_formats::internal::{json_string, wall_time};
 use retide_pipeline::internal::wall_duration;
 use retide_store::internal::parse_exact_json;
 use retide_store::latest::{EventTime, Kind, Mark, Transition};
 use serde_json::Value;
 
 use crate::Ending;
-use crate::store::{Failure, Place, print, string, wall_time};
+use crate::store::{Failure, Place, print};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -59,7 +60,7 @@ fn mark(Mark { kind, event_time }: Mark) -> String {
 
 /// JSON with the characters that a terminal would act on escaped.
 fn json(value: &Value) -> String {
-    let escaped = |c: char| if c.is_ascii_graphic() { c.into() } else { string(&c.to_string()).replace('"', "") };
+    let escaped = |c: char| if c.is_ascii_graphic() { c.into() } else { json_string(&c.to_string()).replace('"', "") };
     value.to_string().chars().map(escaped).collect::<Vec<String>>().concat()
 }
 
@@ -68,8 +69,8 @@ async fn get(key: &str, place: &Place) -> Result<Ending, Failure> {
     let mark = mark(Mark { kind: record.kind, event_time: record.event_time });
     let optional = [
         record.value.map(|value| format!(r#","value":{}"#, json(&value))),
-        record.reason.map(|reason| format!(r#","reason":{}"#, string(&reason))),
-        record.operation_id.map(|id| format!(r#","operation_id":{}"#, string(&id))),
+        record.reason.map(|reason| format!(r#","reason":{}"#, json_string(&reason))),
+        record.operation_id.map(|id| format!(r#","operation_id":{}"#, json_string(&id))),
     ];
     let optional: String = optional.into_iter().flatten().collect();
     print(format!(r#"{{{mark}{optional},"received_at":{}}}"#, record.received_at))

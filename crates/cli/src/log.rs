@@ -4,11 +4,11 @@ use std::io::{BufRead, BufReader, Read};
 
 use base64::Engine;
 use retide_formats::Error;
-use retide_formats::internal::{Clock, write_json_string};
+use retide_formats::internal::{Clock, json_string, wall_time, write_json_string};
 use retide_store::log::{Entry, Topic};
 use retide_table::internal::{users_topic, users_topics};
 
-use crate::store::{Failure, Outage, Place, Retention, print, string, utc, wall_time};
+use crate::store::{Failure, Outage, Place, Retention, print};
 use crate::{Ending, console};
 
 const MAX_LINE_BYTES: usize = 16 << 20;
@@ -129,7 +129,7 @@ async fn read(reading: Reading, place: &Place) -> Result<Ending, Failure> {
         (after, _) => after.unwrap_or(0),
     };
     let (mut follower, mut left) = (topic.follow(after), reading.limit.unwrap_or(usize::MAX));
-    let (mut clock, mut out, mut outage) = (utc(), Vec::new(), Outage::default());
+    let (mut clock, mut out, mut outage) = (Clock::utc(), Vec::new(), Outage::default());
     while left > 0 && (reading.follow || follower.cursor() != last_seq) {
         let next = follower.next().await;
         let Some(entry) = (if reading.follow { outage.bear(next)? } else { Some(next?) }) else { continue };
@@ -152,11 +152,11 @@ async fn describe(topic: &Topic) -> Result<Ending, Failure> {
     let (name, missing) = (topic.name(), || Error::new("not-found", format!("there is no topic {:?}", topic.name())));
     let info = topic.info().await?.ok_or_else(missing)?;
     let archive = info.archive.map_or("null".into(), |archive| {
-        format!(r#"{{"location":{},"through":{}}}"#, string(&archive.location), archive.through)
+        format!(r#"{{"location":{},"through":{}}}"#, json_string(&archive.location), archive.through)
     });
     print(format!(
         r#"{{"topic":{},"last_seq":{},"floor":{},"archive":{archive}}}"#,
-        string(name),
+        json_string(name),
         info.last_seq,
         info.floor
     ))

@@ -1,8 +1,6 @@
 //! What the commands that use a store share.
 
-use retide_core::Zone;
 use retide_formats::Error;
-use retide_formats::internal::{Clock, TimeReader};
 use retide_pipeline::internal::wall_duration;
 use retide_store::Store;
 use retide_store::internal::{file_of, missing_file};
@@ -101,22 +99,6 @@ impl Outage {
             result => result.map(Some),
         }
     }
-}
-
-/// Microseconds, from a flag that is a time by the store's clock.
-pub fn wall_time(flag: &str, text: &str) -> Result<i64, Error> {
-    TimeReader::argument(flag, text, Some(&Zone::utc()))
-}
-
-pub fn utc() -> Clock {
-    Clock::timestamps(Zone::utc())
-}
-
-/// A JSON string that is safe on a terminal.
-pub fn string(text: &str) -> String {
-    let mut json = Vec::new();
-    retide_formats::internal::write_json_string(text, &mut json);
-    String::from_utf8_lossy(&json).into()
 }
 
 pub fn print(line: impl AsRef<str>) -> Result<Ending, Failure> {

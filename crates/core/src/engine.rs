@@ -125,12 +125,12 @@ impl Engine {
     }
 
     /// How many events are neither removed nor sealed.
-    pub fn live_count(&self) -> u64 {
+    pub fn live_events(&self) -> u64 {
         self.state.live
     }
 
     /// How many events have been sealed.
-    pub fn sealed_count(&self) -> u64 {
+    pub fn sealed_events(&self) -> u64 {
         self.state.sealed
     }
 
@@ -175,7 +175,7 @@ impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut engine = f.debug_struct("Engine");
         engine.field("version", &self.version()).field("watermark", &self.watermark());
-        engine.field("live_count", &self.live_count()).finish_non_exhaustive()
+        engine.field("live_events", &self.live_events()).finish_non_exhaustive()
     }
 }
 

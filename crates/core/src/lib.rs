@@ -53,8 +53,8 @@ pub mod internal {
     pub use crate::aggregate::Input;
     pub use crate::batch::{Batch, Draft, Layout, Op};
     pub use crate::decimal::{NumberFault, read_decimal, write_decimal};
-    pub use crate::feed::{Course, Emit, Feed, FeedOptions, Gate, Harvest, MAX_AHEAD_IN_A_ROW, Sharded, Taken};
     pub use crate::fan_out::{FanOut, MAX_FAN_OUT};
+    pub use crate::feed::{Course, Emit, Feed, FeedOptions, Gate, Harvest, MAX_AHEAD_IN_A_ROW, Sharded, Taken};
     pub use crate::journal::{Detail, Journal, decode_deltas, decode_rows, encode_deltas, encode_row};
     pub use crate::key::{encode_part, encoded_bytes};
     pub use crate::outcome::net;

@@ -79,7 +79,7 @@ fn extreme_times_are_taken_or_refused_but_never_overflow() {
             }
             view.apply(&engine.forget(Time::MAX).unwrap()).unwrap();
             assert!(taken > 0 && view.rows().all(|row| row.phase == Phase::Final), "{window:?}");
-            assert_eq!((engine.live_count(), engine.sealed_count()), (0, taken));
+            assert_eq!((engine.live_events(), engine.sealed_events()), (0, taken));
         }
     }
 }
@@ -139,7 +139,7 @@ fn forgetting_a_burst_keeps_what_is_still_live() {
     let put = |time: i64| Change::put(Event::at(time).id(time.to_string()).field("v", 1));
     engine.apply(&(0..10_000).chain([10_010, 10_012]).map(put).collect::<Vec<_>>()).unwrap();
     engine.forget(10_012).unwrap();
-    assert_eq!((engine.live_count(), engine.sealed_count()), (2, 10_000));
+    assert_eq!((engine.live_events(), engine.sealed_events()), (2, 10_000));
     assert_eq!(engine.remove("10012").unwrap().deltas[1].to_string(), r#"+ "" [10010, 10015) open: 1"#);
 }
 
@@ -151,7 +151,7 @@ fn a_transaction_in_too_many_windows_is_refused_whole() {
     let config = Config::new(Window::sliding(100_000, 1));
     let mut plain = Engine::new(config.clone()).unwrap();
     assert_eq!(plain.apply(&puts(51, 100_000)).unwrap_err().reason(), Reason::FanOut);
-    assert_eq!((plain.version(), plain.live_count()), (0, 0));
+    assert_eq!((plain.version(), plain.live_events()), (0, 0));
     // Events that share their windows count them once, unless each is listed in them.
     assert_eq!(plain.apply(&puts(501, 1)).unwrap().deltas.len(), 100_500);
     let mut listing = Engine::new(config.members(true)).unwrap();

@@ -18,6 +18,6 @@ pub use error::Error;
 pub mod internal {
     pub use crate::civil::{DAY, SECOND, date};
     pub use crate::read::*;
-    pub use crate::text::{missing_field, nearest, printable, quoted, write_json_string};
+    pub use crate::text::{json_string, missing_field, nearest, printable, quoted, write_json_string};
     pub use crate::write::*;
 }

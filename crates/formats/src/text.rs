@@ -49,6 +49,13 @@ pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
+/// The text as a JSON string.
+pub fn json_string(text: &str) -> String {
+    let mut json = Vec::new();
+    write_json_string(text, &mut json);
+    String::from_utf8(json).unwrap_or_default()
+}
+
 #[inline]
 pub(crate) fn is_plain_in_json(byte: u8) -> bool {
     matches!(byte, b' '..=b'~') & (byte != b'"') & (byte != b'\\')

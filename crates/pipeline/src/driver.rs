@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use retide_core::internal::{Course, Gate, MAX_AHEAD_IN_A_ROW};
 use retide_core::{Reason, Time};
@@ -15,6 +15,7 @@ use crate::fields::Fields;
 use crate::look_ahead::LookAhead;
 use crate::plan::Plan;
 use crate::refusals::{Refusals, Spot};
+use crate::wall_clock::wall_clock;
 use crate::{Error, Notice};
 
 /// How often a silent run looks for an interrupt and at the wall clock.
@@ -45,11 +46,6 @@ pub(crate) struct Position {
     /// To plan the next step in.
     course: Course,
     steps_under_way: usize,
-}
-
-/// Microseconds since 1970.
-pub fn wall_clock() -> Time {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as Time)
 }
 
 impl Driver<'_> {
@@ -174,14 +170,16 @@ impl Driver<'_> {
 
     fn report_chunk(&mut self, work: &Work, course: &Course, report: Report) -> Result<(), Error> {
         let Work { chunk, parsed, lines_before, .. } = work;
-        for warning in parsed.warnings_of(chunk, *lines_before, &mut self.at.warned) {
+        let cut = course.ahead.last().filter(|_| course.is_cut_short);
+        let last_line = cut.map_or(u32::MAX, |(index, _)| parsed.places[*index].line);
+        for warning in parsed.warnings_of(chunk, *lines_before, last_line, &mut self.at.warned) {
             self.refusals.notify(Notice::Warning(&warning));
         }
         self.refusals.account(work, course, report)?;
         let (records, bytes) = (self.refusals.counts.read(), self.bytes_read.load(Ordering::Relaxed));
         self.refusals.notify(Notice::Progress { records, bytes, total_bytes: self.total_bytes });
         let spot = |place| Spot { chunk, lines_before: *lines_before, place };
-        match (course.ahead.last().filter(|_| course.is_cut_short), &parsed.ambiguity) {
+        match (cut, &parsed.ambiguity) {
             (Some(&(index, reason)), _) => Err(real_gap(reason).at(spot(parsed.places[index]))),
             (_, Some(ambiguity)) if !self.is_interrupted() => {
                 Err(Error::new("ambiguous", &ambiguity.message).at(spot(ambiguity.place)))

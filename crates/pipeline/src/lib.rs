@@ -16,14 +16,17 @@ mod board;
 mod driver;
 mod duration;
 mod fields;
+mod in_order;
 mod inspect;
 mod job;
 mod look_ahead;
+mod output;
 mod paths;
 mod plan;
 mod refusals;
 mod run;
 mod summary;
+mod wall_clock;
 
 pub use inspect::Inspect;
 pub use job::{DecimalMark, Emit, InputFormat, Job, OutputFormat, TimeUnit};
@@ -34,12 +37,12 @@ pub use summary::{Notice, Summary};
 /// For retide's own crates, which pin this exact version. It is no part of the public API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::driver::wall_clock;
     pub use crate::duration::wall_duration;
-    pub use crate::look_ahead::LookAhead;
+    pub use crate::in_order::InOrder;
+    pub use crate::output::open_rows;
     pub use crate::plan::Plan;
     pub use crate::refusals::{cause, count};
-    pub use crate::run::open_rows;
+    pub use crate::wall_clock::wall_clock;
 }
 
 fn usage(message: impl Into<String>) -> Error {

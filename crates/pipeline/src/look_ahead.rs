@@ -8,7 +8,7 @@ use retide_formats::internal::{Ambiguity, Parsed, Reader, Source, Spellings};
 use crate::plan::Plan;
 
 /// What reading ahead needs.
-pub struct LookAhead<'a> {
+pub(crate) struct LookAhead<'a> {
     /// How to read.
     pub plan: &'a Plan,
     /// What to read into.

@@ -151,7 +151,7 @@ impl<'a> Refusals<'a> {
         let mut json = format!("{{\"line\":{}", spot.line()).into_bytes();
         let record = spot.chunk.raw(spot.place);
         for (field, text) in
-            [("file", &*spot.chunk.input.name), ("reason", reason), ("message", message), ("record", &record)]
+            [("input", &*spot.chunk.input.name), ("reason", reason), ("message", message), ("record", &record)]
         {
             json.extend(format!(",\"{field}\":").bytes());
             write_json_string(text, &mut json);

@@ -1,29 +1,23 @@
 //! Sets a job up with its inputs and outputs, and runs it.
 
 use std::io::{self, IsTerminal, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use retide_core::internal::Sharded;
 use retide_core::{Outcome, Row};
-use retide_formats::internal::{self as formats, Consumer, Encoder, Reader, Schema, Source, Target, WholeFile, Writer};
+use retide_formats::internal::{Encoder, Reader, Source};
 
 use crate::board::{Board, Closer, Parser};
 use crate::driver::{Driver, Position};
+use crate::output::{Output, open_output, output_format};
 use crate::plan::Plan;
 use crate::refusals::{Refusals, Rejects};
-use crate::{Emit, Error, Job, Notice, OutputFormat, Summary, paths, usage};
+use crate::{Error, Job, Notice, Summary, paths};
 
 /// The work that must go in order cannot keep more threads than this busy, and each costs memory.
 const MAX_THREADS: usize = 16;
-
-enum Output {
-    Stdout,
-    File(PathBuf),
-    Stream(Box<dyn Write + Send>),
-    Rows(Consumer),
-}
 
 /// A [`Job`] with its inputs and outputs. By default it reads standard input and writes standard output.
 pub struct Run<'a> {
@@ -62,7 +56,7 @@ impl<'a> Run<'a> {
     #[cfg(feature = "parquet")]
     #[doc(hidden)]
     #[must_use]
-    pub fn input_batches(mut self, name: impl Into<String>, batches: formats::Batches) -> Self {
+    pub fn input_batches(mut self, name: impl Into<String>, batches: retide_formats::internal::Batches) -> Self {
         self.inputs.push(Source::Batches(name.into(), batches));
         self
     }
@@ -162,7 +156,7 @@ impl<'a> Run<'a> {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let threads = self.threads.unwrap_or_else(cores).clamp(1, MAX_THREADS);
         let Sharded { gate, mut feeds, layout, numbering } =
-            Sharded::new(plan.config.clone(), plan.options.clone(), threads)?;
+            Sharded::new(plan.config.clone(), plan.options.clone(), if self.job.key.is_empty() { 1 } else { threads })?;
         feeds.iter_mut().for_each(|feed| feed.always_compacts = plan.read.chunk_bytes < 256);
         let (shards, parser) =
             (feeds.len(), Parser { spec: plan.spec.clone(), layout, numbering, spellings: plan.spellings.clone() });
@@ -200,63 +194,4 @@ impl<'a> Run<'a> {
         }
         Ok(driver.refusals.counts)
     }
-}
-
-fn open_output(output: Output, encoder: &Encoder, live: bool) -> Result<Writer, Error> {
-    let (name, target) = match output {
-        Output::Stdout => ("standard output".into(), Target::Stream(Box::new(io::stdout()))),
-        Output::Stream(stream) => ("the output".into(), Target::Stream(stream)),
-        Output::Rows(consumer) => return Ok(Writer::to_consumer(consumer)),
-        Output::File(path) => {
-            let name = path.display().to_string();
-            let file = WholeFile::create(&path).map_err(|error| Error::writing(&name, &error))?;
-            (name, Target::File(file))
-        }
-    };
-    Writer::new(name, target, encoder, live)
-}
-
-fn output_format(
-    output: &Output,
-    given: Option<OutputFormat>,
-    emit: Emit,
-    terminal: bool,
-) -> Result<formats::OutputFormat, Error> {
-    let extension = match output {
-        Output::Rows(_) => return Ok(formats::OutputFormat::Rows),
-        Output::File(path) => path.extension(),
-        Output::Stdout | Output::Stream(_) => None,
-    };
-    let by_extension = match extension.map(|extension| extension.to_string_lossy().to_ascii_lowercase()).as_deref() {
-        _ if given.is_some() => given,
-        Some("csv") => Some(OutputFormat::Csv),
-        Some("parquet" | "pq") => Some(OutputFormat::Parquet),
-        Some(other @ ("gz" | "zst" | "zip" | "tsv" | "xlsx" | "xls")) => {
-            return Err(usage(format!(
-                "retide does not write .{other} files; use .csv, .ndjson or .parquet, or pass --output-format"
-            )));
-        }
-        _ => None,
-    };
-    match (by_extension, emit) {
-        (None, Emit::Final) if terminal => Ok(formats::OutputFormat::Table),
-        (None | Some(OutputFormat::Ndjson), _) => Ok(formats::OutputFormat::Ndjson),
-        (Some(OutputFormat::Parquet), _) if terminal => Err(usage("Parquet is not for a terminal; pass --output FILE")),
-        (Some(OutputFormat::Parquet), Emit::Final) => Ok(formats::OutputFormat::Parquet),
-        (Some(OutputFormat::Csv), Emit::Final) => Ok(formats::OutputFormat::Csv),
-        (Some(OutputFormat::Table), Emit::Final) => Ok(formats::OutputFormat::Table),
-        _ => Err(usage("a changelog is NDJSON; name the file .ndjson, and leave --output-format out")),
-    }
-}
-
-/// An output of rows: a file, or else standard output.
-pub fn open_rows(
-    schema: Schema,
-    path: Option<PathBuf>,
-    format: Option<OutputFormat>,
-) -> Result<(Encoder, Writer), Error> {
-    let terminal = path.is_none() && io::stdout().is_terminal();
-    let output = path.map_or(Output::Stdout, Output::File);
-    let encoder = Encoder::new(schema, output_format(&output, format, Emit::Final, terminal)?, terminal);
-    open_output(output, &encoder, false).map(|writer| (encoder, writer))
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::problem::Problem;
 
 pub(crate) fn write(level: &str, event: &str, fields: Value) {
-    let time = crate::wire::timestamp(retide_pipeline::internal::wall_clock());
+    let time = retide_formats::internal::Clock::utc().spell(retide_pipeline::internal::wall_clock());
     let fields = fields.as_object().into_iter().flatten().map(|(name, value)| {
         format!(r#","{name}":{}"#, value.as_str().map_or_else(|| value.clone(), |text| printable(text).into()))
     });

@@ -9,7 +9,6 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use retide_formats::internal::{Clock, TimeReader};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -87,13 +86,4 @@ pub(crate) fn limit(given: Option<usize>) -> Result<usize> {
 
 pub(crate) fn ttl(milliseconds: Option<u64>) -> Option<Duration> {
     milliseconds.map(Duration::from_millis)
-}
-
-/// Microseconds, from a parameter that is a time by the wall clock.
-pub(crate) fn wall_time(name: &str, text: &str) -> Result<i64> {
-    Ok(TimeReader::argument(name, text, Some(&retide_core::Zone::utc()))?)
-}
-
-pub(crate) fn timestamp(micros: i64) -> String {
-    Clock::timestamps(retide_core::Zone::utc()).spell(micros)
 }

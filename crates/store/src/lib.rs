@@ -12,6 +12,7 @@
 //! # Ok(()) }
 //! ```
 
+#[doc(hidden)]
 pub mod backend;
 mod clock;
 mod coalesced;

@@ -99,7 +99,8 @@ impl Options {
         }
     }
 
-    /// Opens a store on a backend of your own.
+    /// For tests, which wrap a backend to make it fail.
+    #[doc(hidden)]
     pub fn open_backend(&self, backend: impl Backend) -> Result<Store> {
         Store::new(backend, "the store".into(), self.clone())
     }

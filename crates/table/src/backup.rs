@@ -12,7 +12,7 @@ use crate::commit::Standing;
 use crate::definition::Definition;
 use crate::envelope::{self, Fault, Kind};
 use crate::shelf::{BY_END, BY_KEY, DEFINITION, Image, NOTES, REJECTS, Shelf};
-use crate::table::{RESTORING, topic_name};
+use crate::table::{RESTORING, end_restoring, topic_name};
 use crate::writer::State;
 use crate::{Error, Keep, Result, Store, Table, busy};
 
@@ -191,7 +191,7 @@ impl Table {
         let table = Self::on(store, Shelf { records, topic_id, table: name.into() }, definition)?;
         table.restore_records(Frames::open(path.as_ref())?).await?;
         table.repair().await?;
-        table.0.shelf.records.delete(RESTORING, Some(&[RESTORING, &[0]].concat())).await?;
+        end_restoring(&table.0.shelf.records).await?;
         Ok(table)
     }
 

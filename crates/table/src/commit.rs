@@ -97,7 +97,7 @@ pub struct Reject {
     /// The commit that refused it.
     pub version: u64,
     /// The file, stream or post that it came in.
-    pub source: String,
+    pub input: String,
     /// Its line there, or 0.
     pub line: u64,
     /// A stable code, such as `final` or `bad-time`.
@@ -120,7 +120,7 @@ impl Reject {
 impl std::fmt::Display for Reject {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let line = if self.line > 0 { format!(":{}", self.line) } else { String::new() };
-        write!(f, "{}{line}: {} ({})", self.source, self.message, self.reason)
+        write!(f, "{}{line}: {} ({})", self.input, self.message, self.reason)
     }
 }
 

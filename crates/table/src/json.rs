@@ -1,7 +1,7 @@
 //! The JSON that the command and the server give for a table.
 
 use retide_core::{Outcome, Row, Time};
-use retide_formats::internal::{Clock, Encoder, OutputFormat, write_json_string};
+use retide_formats::internal::{Clock, Encoder, OutputFormat, json_string};
 
 use crate::definition::job_json;
 use crate::{Explanation, Receipt, Reject, Status, Summary, Table};
@@ -17,10 +17,6 @@ fn written(write: impl FnOnce(&mut Vec<u8>)) -> String {
     write(&mut out);
     out.pop_if(|last| *last == b'\n');
     String::from_utf8(out).unwrap_or_default()
-}
-
-fn string(text: &str) -> String {
-    written(|out| write_json_string(text, out))
 }
 
 fn or_null(json: Option<String>) -> String {
@@ -45,7 +41,7 @@ impl Json {
 
     pub fn time(&self, time: Time) -> String {
         if time == Time::MAX {
-            string("end")
+            json_string("end")
         } else {
             written(|out| self.encoder.clock().clone().write_json(time, out))
         }
@@ -74,11 +70,11 @@ impl Json {
     }
 
     pub fn reject(&self, reject: &Reject) -> String {
-        let Reject { version, source, line, reason, message, record, .. } = reject;
-        let [source, reason, message, record] = [source, reason, message, record].map(|text| string(text));
+        let Reject { version, input, line, reason, message, record, .. } = reject;
+        let [input, reason, message, record] = [input, reason, message, record].map(|text| json_string(text));
         let row = reject.row().map(|id| format!(r#","row":{}"#, written(|out| self.encoder.encode_identity(&id, out))));
         let what = format!(r#""reason":{reason},"message":{message},"record":{record}{}"#, row.unwrap_or_default());
-        format!(r#"{{"version":{version},"source":{source},"line":{line},{what}}}"#)
+        format!(r#"{{"version":{version},"input":{input},"line":{line},{what}}}"#)
     }
 
     pub fn rejects(&self, rejects: &[Reject]) -> String {
@@ -87,23 +83,24 @@ impl Json {
 
     pub fn receipt(&self, Receipt { version, duplicate, summary, rejects, warnings, .. }: &Receipt) -> String {
         format!(
-            r#"{{"version":{version},"duplicate":{duplicate},"records":{},"rejects":{},"warnings":{}}}"#,
+            r#"{{"version":{version},"duplicate":{duplicate},"summary":{},"rejects":{},"warnings":{}}}"#,
             counts(summary),
             self.rejects(rejects),
-            array(warnings, |warning| string(warning))
+            array(warnings, |warning| json_string(warning))
         )
     }
 
     pub fn status(&self, status: &Status) -> String {
-        let archive =
-            |(location, through): &(String, u64)| format!(r#"{{"location":{},"through":{through}}}"#, string(location));
+        let archive = |(location, through): &(String, u64)| {
+            format!(r#"{{"location":{},"through":{through}}}"#, json_string(location))
+        };
         let fields = [
-            ("name", string(self.table.name())),
+            ("name", json_string(self.table.name())),
             ("version", status.version.to_string()),
-            ("committed_at", string(&Clock::timestamps(retide_core::Zone::utc()).spell(status.committed_at))),
+            ("committed_at", json_string(&Clock::utc().spell(status.committed_at))),
             ("watermark", or_null(status.watermark.map(|time| self.time(time)))),
-            ("held_by", or_null(status.held_by.as_deref().map(string))),
-            ("records", counts(&status.records)),
+            ("held_by", or_null(status.held_by.as_deref().map(json_string))),
+            ("summary", counts(&status.summary)),
             ("live_events", status.live_events.to_string()),
             ("live_rows", status.live_rows.to_string()),
             ("final_rows", status.final_rows.to_string()),
@@ -111,7 +108,7 @@ impl Json {
             ("snapshot", or_null(status.snapshot.map(|version| version.to_string()))),
             ("archive", or_null(status.archive.as_ref().map(archive))),
             ("trimmed_through", status.trimmed_through.to_string()),
-            ("columns", array(&self.table.schema().names(), |name| string(name))),
+            ("columns", array(&self.table.schema().names(), |name| json_string(name))),
             ("job", job_json(self.table.job()).to_string()),
         ];
         format!("{{{}}}", fields.map(|(name, value)| format!(r#""{name}":{value}"#)).join(","))
@@ -120,10 +117,10 @@ impl Json {
     pub fn explanation(&self, Explanation { rows, members, steps, is_abridged }: &Explanation) -> String {
         let members = array(members, |member| {
             let field = |(name, value): &(String, retide_core::Value)| {
-                format!("{}:{}", string(name), value.as_text().map_or_else(|| value.to_string(), string))
+                format!("{}:{}", json_string(name), value.as_text().map_or_else(|| value.to_string(), json_string))
             };
             let fields = member.fields.iter().map(field).collect::<Vec<_>>().join(",");
-            let id = or_null((!member.id.is_empty()).then(|| string(&member.id)));
+            let id = or_null((!member.id.is_empty()).then(|| json_string(&member.id)));
             format!(
                 r#"{{"version":{},"id":{id},"time":{},"fields":{{{fields}}}}}"#,
                 member.version,
@@ -131,7 +128,8 @@ impl Json {
             )
         });
         let steps = array(steps, |step| {
-            let (id, time) = (or_null(step.id.as_deref().map(string)), or_null(step.time.map(|time| self.time(time))));
+            let (id, time) =
+                (or_null(step.id.as_deref().map(json_string)), or_null(step.time.map(|time| self.time(time))));
             let what = format!(r#""effect":"{}","cause":"{}","id":{id},"time":{time}"#, step.effect, step.cause);
             format!(
                 r#"{{"version":{},{what},"deltas":{}}}"#,

@@ -19,6 +19,11 @@ use crate::{Error, Job, Result, Store};
 pub(crate) const PREFIX: &str = "table:";
 /// The key, among a table's records, of the uid that is being restored.
 pub(crate) const RESTORING: &[u8] = b"r";
+
+pub(crate) async fn end_restoring(records: &retide_store::Records) -> Result<()> {
+    records.delete(RESTORING, Some(&[RESTORING, &[0]].concat())).await?;
+    Ok(())
+}
 const MAX_NAME_BYTES: usize = 200;
 
 /// A table. Clones are cheap, and share one engine, which is loaded by the first write.
@@ -72,7 +77,7 @@ impl Table {
         let first = Commit { standing, definition: Some(Definition::new(&job)?), ..Commit::default() };
         if topic.info().await?.is_none() {
             // A restore may have stopped before it appended anything.
-            store.records(topic.name()).delete(RESTORING, Some(&[RESTORING, &[0]].concat())).await?;
+            end_restoring(&store.records(topic.name())).await?;
             let appended = topic.append_after(0, &[envelope::seal(Kind::Commit, &first)]).await;
             appended.map(drop).or_else(|error| if error.code() == "conflict" { Ok(()) } else { Err(error) })?;
         }

@@ -51,7 +51,18 @@ class Bucket:
 
     def _in_order(self, records: pa.Table) -> pa.Table:
         """One order, however Spark shuffled them. The latest come first, so that a late chain can join its session."""
-        order = {self.job["revision"]: "ascending"} if "revision" in self.job else {}
-        order.setdefault(self.job["time"], "descending")
-        order |= {name: "ascending" for name in records.column_names if name not in order}
-        return records.take(pc.sort_indices(records, [(pc.field(name), way) for name, way in order.items()]))
+        names = dict.fromkeys([self.job["time"], *records.column_names])
+        by = pa.table(
+            [self._is_outranked(records), *map(records.column, names)], [str(at) for at in range(len(names) + 1)]
+        )
+        order = [(name, "descending" if name == "1" else "ascending") for name in by.column_names]
+        return records.take(pc.sort_indices(by, order))
+
+    def _is_outranked(self, records: pa.Table) -> pa.Array:
+        """Whether the micro-batch has a higher revision of the same id. Such a change goes last, and is stale."""
+        if "id" not in self.job:
+            return pa.repeat(False, len(records))
+        changes = pa.table({"id": records[self.job["id"]], "revision": records[self.job["revision"]]})
+        highest = changes.group_by("id").aggregate([("revision", "max")])
+        of_its_id = highest["revision_max"].take(pc.index_in(changes["id"], highest["id"].combine_chunks()))
+        return pc.less(changes["revision"], of_its_id)

@@ -49,29 +49,39 @@ class Latest:
         self._call = link.call
 
     async def put(
-        self, key: str, at: float, value: Any = _ABSENT, *, operation_id: str | None = None, ttl_ms: float | None = None
+        self,
+        key: str,
+        event_time: float,
+        value: Any = _ABSENT,
+        *,
+        operation_id: str | None = None,
+        ttl_ms: float | None = None,
     ) -> LatestOutcome:
-        """The key is live as of `at`. The value is anything that JSON holds."""
+        """The key is live as of `event_time`. The value is anything that JSON holds."""
         try:
             encoded = None if value is _ABSENT else json.dumps(value, allow_nan=False)
         except (TypeError, ValueError, RecursionError) as cause:
             raise StoreError("codec", f"the value of {key!r} is not JSON: {cause}") from cause
-        return await self._apply(key, at, False, value=encoded, reason=None, operation_id=operation_id, ttl_ms=ttl_ms)
+        return await self._apply(
+            key, event_time, False, value=encoded, reason=None, operation_id=operation_id, ttl_ms=ttl_ms
+        )
 
     async def end(
         self,
         key: str,
-        at: float,
+        event_time: float,
         reason: str | None = None,
         *,
         operation_id: str | None = None,
         ttl_ms: float | None = None,
     ) -> LatestOutcome:
-        """The key has ended as of `at`."""
-        return await self._apply(key, at, True, value=None, reason=reason, operation_id=operation_id, ttl_ms=ttl_ms)
+        """The key has ended as of `event_time`."""
+        return await self._apply(
+            key, event_time, True, value=None, reason=reason, operation_id=operation_id, ttl_ms=ttl_ms
+        )
 
-    async def _apply(self, key: str, at: float, is_terminal: bool, **more: object) -> LatestOutcome:
-        given = {"key": key, "event_time": str(at), "is_terminal": is_terminal, **more}
+    async def _apply(self, key: str, event_time: float, is_terminal: bool, **more: object) -> LatestOutcome:
+        given = {"key": key, "event_time": str(event_time), "is_terminal": is_terminal, **more}
         status, accepted, changed, previous, current = await self._call(Native.latest_apply, given)
         return LatestOutcome(status, accepted, changed, previous and _mark(previous), _mark(current))
 

@@ -1,6 +1,7 @@
 """What the ports share: the native store, its clock, and the way to wait for it."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections.abc import Callable
@@ -10,6 +11,8 @@ from retide import _native
 from retide._errors import StoreError
 
 T = TypeVar("T")
+# Calls in memory are answered at once, so a loop of them would keep every other task waiting.
+_CALLS_PER_TURN = 256
 
 
 class Clock(Protocol):
@@ -37,6 +40,8 @@ class ManualClock:
 class Link:
     def __init__(self, url: str, clock: Clock | None) -> None:
         self._native, self._clock = _native.Store(url, clock is not None), clock
+        self._wakers: set[Callable[[], object]] = set()
+        self._is_closed, self._calls = False, 0
 
     def __call__(self) -> _native.Store:
         """The native store, with its clock set."""
@@ -52,20 +57,38 @@ class Link:
             call = method(self(), *arguments)
         except (OverflowError, UnicodeEncodeError) as cause:
             raise StoreError("invalid", f"an argument is out of range, or is not text: {cause}") from cause
-        return await answer(call)
+        return await self.answer(call)
 
+    async def answer(self, call: "_native.Call[T]", *, ends_on_close: bool = False) -> T:
+        """A call does nothing until it is polled."""
+        self._calls += 1
+        if self._calls % _CALLS_PER_TURN == 0:
+            await asyncio.sleep(0)
+        if (answered := call.poll(None)) is not None:
+            return answered[0]
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
 
-async def answer(call: "_native.Call[T]") -> T:
-    if (answered := call.poll(None)) is not None:
-        return answered[0]
-    loop, woken = asyncio.get_running_loop(), asyncio.Event()
-    try:
-        while (answered := call.poll(lambda: loop.call_soon_threadsafe(woken.set))) is None:
-            await woken.wait()
-            woken.clear()
-        return answered[0]
-    finally:
-        call.cancel()
+        def wake() -> None:
+            loop.call_soon_threadsafe(woken.set)
+
+        self._wakers.add(wake)
+        try:
+            while (answered := call.poll(wake)) is None:
+                if ends_on_close and self._is_closed:
+                    raise StoreError("closed", "the store is closed")
+                await woken.wait()
+                woken.clear()
+            return answered[0]
+        finally:
+            self._wakers.remove(wake)
+            call.cancel()
+
+    def close(self) -> None:
+        self._is_closed = True
+        for wake in list(self._wakers):
+            with contextlib.suppress(RuntimeError):  # Its event loop is closed.
+                wake()
+        self._native.close()
 
 
 def text(stored: bytes) -> str:

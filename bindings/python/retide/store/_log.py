@@ -1,14 +1,14 @@
 """The event log."""
 
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from retide import _native
 from retide._errors import StoreError
 from retide._native import Store as Native
-from retide.store._link import Link, answer
+from retide.store._link import Link
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class _Follower:
         if self._native is None:
             started = await self._link.call(Native.topic_follow, self._name, self._after)
             self._native = self._native or started
-        return Entry(*await answer(self._native.next()))
+        return Entry(*await self._link.answer(self._native.next(), ends_on_close=True))
 
 
 class Topic:
@@ -43,12 +43,17 @@ class Topic:
         self.name = name
         self._link, self._call = link, link.call
 
-    async def append(self, entries: Iterable[bytes | str], *, expected_last_seq: int | None = None) -> int:
-        """Appends all or none, and gives the last seq. Of two writers that expect the same one, one gets `conflict`."""
-        payloads = [entry.encode() if isinstance(entry, str) else entry for entry in entries]
-        if isinstance(entries, str | bytes) or not all(isinstance(payload, bytes) for payload in payloads):
+    async def append(self, entries: Iterable[bytes | str], *, after: int | None = None) -> int:
+        """Appends all or none, and gives the last seq. It raises `conflict` unless the last seq so far is `after`."""
+        given = list(entries)
+        if isinstance(entries, str | bytes | Mapping) or not all(isinstance(entry, str | bytes) for entry in given):
             raise StoreError("invalid", "append takes a list of entries, each bytes or text")
-        return await self._call(Native.topic_append, self.name, payloads, expected_last_seq)
+
+        def append(store: Native) -> "_native.Call[int]":
+            payloads = [entry.encode() if isinstance(entry, str) else entry for entry in given]
+            return store.topic_append(self.name, payloads, after)
+
+        return await self._call(append)
 
     async def read(self, after: int, limit: int) -> list[Entry]:
         """The first entries after a cursor. It raises `trimmed` if some are gone."""

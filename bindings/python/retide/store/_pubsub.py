@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from retide import _native
 from retide._errors import Error
-from retide.store._link import Link, answer, text
+from retide.store._link import Link, text
 
 _LOG = logging.getLogger("retide")
 # How long a publisher waits for its own store's handlers, in seconds. Delivery is at most once, so it may never come.
@@ -16,10 +16,12 @@ _ECHO_PATIENCE = 2.0
 
 
 class _Listener:
-    def __init__(self, channel: str, subscription: _native.Subscription, handler: Callable[[str], object]) -> None:
-        self.channel, self._handler = channel, handler
+    def __init__(
+        self, link: Link, channel: str, subscription: _native.Subscription, handler: Callable[[str], object]
+    ) -> None:
+        self._link, self.channel, self._handler = link, channel, handler
         self.expected: list[tuple[bytes, asyncio.Future[None]]] = []
-        self._handling: set[asyncio.Future[object]] = set()
+        self._handling: asyncio.Task[None] | None = None
         # Not in the task's frame, which a traceback would keep, and with it the subscription.
         self._subscription: _native.Subscription | None = subscription
         self.task = asyncio.create_task(self._listen())
@@ -32,7 +34,7 @@ class _Listener:
     async def _listen(self) -> None:
         while self._subscription:
             try:
-                message = await answer(self._subscription.receive())
+                message = await self._link.answer(self._subscription.receive())
             except Error:
                 return _LOG.exception("the subscription to channel %r has ended", self.channel)
             if message is None:
@@ -49,9 +51,16 @@ class _Listener:
         except Exception:
             return _LOG.exception("a handler of channel %r raised", self.channel)
         if inspect.isawaitable(handled):
-            task = asyncio.ensure_future(handled)
-            self._handling.add(task)
-            task.add_done_callback(self._handling.discard)
+            self._handling = asyncio.create_task(self._finish(self._handling, handled))
+
+    async def _finish(self, earlier: "asyncio.Task[None] | None", handled: Awaitable[object]) -> None:
+        """In order, but not in the listener's task: the handler may publish, and wait for the listener."""
+        if earlier is not None:
+            await asyncio.wait([earlier])
+        try:
+            await handled
+        except Exception:
+            _LOG.exception("a handler of channel %r raised", self.channel)
 
     def _release(self, message: bytes | None) -> None:
         """Lets the first publisher of `message` go on, or all publishers."""
@@ -64,7 +73,7 @@ class PubSub:
     """Channels that deliver in order, at most once, to whoever is subscribed."""
 
     def __init__(self, link: Link) -> None:
-        self._call = link.call
+        self._link, self._call = link, link.call
         self._listeners: list[_Listener] = []
 
     async def publish(self, channel: str, message: str) -> int:
@@ -86,7 +95,7 @@ class PubSub:
 
     async def subscribe(self, channel: str, handler: Callable[[str], object]) -> Callable[[], Awaitable[None]]:
         """Calls `handler` with each message from now on. It gives the function that unsubscribes."""
-        listener = _Listener(channel, await self._call(_native.Store.subscribe, channel), handler)
+        listener = _Listener(self._link, channel, await self._call(_native.Store.subscribe, channel), handler)
         self._listeners.append(listener)
         return lambda: self._end(listener)
 

@@ -33,9 +33,9 @@ class Store:
         return await self._link.call(Native.topics)
 
     async def close(self) -> None:
-        """Ends its subscriptions, and lets go of its connections."""
+        """Ends its subscriptions and followers, and lets go of its connections."""
         await self.pubsub._close()
-        self._link().close()
+        self._link.close()
 
     async def __aenter__(self) -> Self:
         await self._link.call(Native.open)

@@ -4,14 +4,14 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use retide_formats::Error;
-use retide_formats::internal::WholeFile;
+use retide_formats::internal::{WholeFile, wall_time};
 use retide_pipeline::{DecimalMark, InputFormat, TimeUnit};
 use retide_table::{Ingest, InputOptions, Table};
 
 use super::Name;
 use crate::console::say;
 use crate::progress::Display;
-use crate::store::{Failure, wall_time};
+use crate::store::Failure;
 use crate::{Ending, interrupt};
 
 #[derive(clap::Args)]

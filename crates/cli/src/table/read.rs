@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use retide_core::Key;
 use retide_formats::Error;
-use retide_formats::internal::Load;
+use retide_formats::internal::{Load, wall_time};
 use retide_pipeline::internal::open_rows;
 use retide_pipeline::{Emit, OutputFormat};
 use retide_table::internal::Json;
 use retide_table::{Query, Table};
 
 use super::Name;
-use crate::store::{Failure, Outage, print, wall_time};
+use crate::store::{Failure, Outage, print};
 use crate::{Ending, console};
 
 #[derive(clap::Args)]
@@ -69,11 +69,8 @@ pub async fn rows(table: Table, args: Rows) -> Result<Ending, Failure> {
     let query = time("--from", args.from)?.into_iter().fold(Query::new(), Query::from);
     let query = time("--to", args.to)?.into_iter().fold(query, Query::to);
     let query = if args.key.is_empty() { query } else { query.key(key(&table, &args.key)) };
-    let query = match args.as_of.as_deref().map(|text| (text, text.parse())) {
-        Some((_, Ok(version))) => query.as_of(version),
-        Some((time, Err(_))) => query.as_of(table.version_at(wall_time("--as-of", time)?).await?),
-        None => query,
-    };
+    let query =
+        if let Some(as_of) = &args.as_of { query.as_of(table.version_named("--as-of", as_of).await?) } else { query };
     let mut rows = table.rows(query).await?;
     let (encoder, mut writer) =
         open_rows(table.schema().clone(), args.output.filter(|path| path != "-"), args.output_format)?;

@@ -87,7 +87,7 @@ fn every_acknowledged_event_counts_once(url: &str) {
     });
 
     let (status, count) = (second.client().ok("GET /v1/tables/t", ""), acknowledged.load(SeqCst));
-    assert_eq!([&status["records"]["read"], &status["live_rows"]], [count; 2]);
+    assert_eq!([&status["summary"]["read"], &status["live_rows"]], [count; 2]);
     let rest = first.client().events(&format!("GET /v1/tables/t/changes\nLast-Event-ID: {}", seen.len()));
     seen.extend(rest.take(status["version"].as_u64().unwrap() as usize - seen.len()).map(|event| format!("{event}\n")));
     assert!(seen.iter().zip(1..).all(|(line, version)| line.contains(&format!("\"version\":{version},"))));

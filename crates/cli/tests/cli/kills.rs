@@ -87,7 +87,7 @@ fn survives(store: &str, target: Option<&str>) {
     assert!(verdict.ends_with(&format!("rows {count}, final {count}\n")), "{verdict}");
     assert_eq!(desk.run(&table("changes t --emit final"), "").out.lines().count(), count);
     desk.run(&table("verify t"), "").exits(0).prints(&verdict);
-    let counts = &crate::json_lines(&desk.run(&table("status t"), "").out)[0]["records"];
+    let counts = &crate::json_lines(&desk.run(&table("status t"), "").out)[0]["summary"];
     clean
         .says(&format!("read {records} = applied {} + unchanged {}", counts["applied"], counts["unchanged"]))
         .says(&format!("late {}", counts["late"]));

@@ -132,7 +132,7 @@ fn a_table_is_defined_written_and_read() {
         let post = format!("POST /v1/tables/t/events\nIdempotency-Key: {version}");
         let [first, again] = [client.ok(&post, body), client.ok(&post, body)];
         assert_eq!(
-            (&first["records"]["applied"], &again["duplicate"], &again["version"]),
+            (&first["summary"]["applied"], &again["duplicate"], &again["version"]),
             (&json!(1), &json!(true), &json!(version))
         );
         assert_eq!(client.refusal(&post, "id,k,t\n"), "409 idempotency-conflict");

@@ -76,5 +76,5 @@ fn after_a_full_disk_the_same_command_carries_on() {
     desk.shell("ulimit -f 2000; $RETIDE table ingest t big.csv --commit-records 1").exits(2).says("free space");
     desk.run("table ingest t big.csv", "").exits(0);
     let status = &json_lines(&desk.run("table status t", "").out)[0];
-    assert_eq!([&status["records"]["read"], &status["live_rows"]], [60_000; 2]);
+    assert_eq!([&status["summary"]["read"], &status["live_rows"]], [60_000; 2]);
 }

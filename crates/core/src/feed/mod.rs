@@ -107,7 +107,7 @@ impl Sharded {
             Ok(Feed::on(state, options.emit))
         };
         let feeds = (0..1 << bits).map(feed).collect::<Result<Vec<_>, Error>>()?;
-        let numbering = config.numbered_ids.then(|| Numbering::new(config.hash_seed, bits));
+        let numbering = config.numbered_ids.then(|| Numbering::new(config.hash_seed, bits, options.revisions));
         Ok(Self { layout: feeds[0].layout(&options), gate: feeds[0].gate(options), feeds, numbering })
     }
 }

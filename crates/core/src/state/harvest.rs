@@ -1,5 +1,7 @@
 //! Hands out final rows in bulk, for callers that take no deltas.
 
+use std::cmp::Reverse;
+
 use super::rows::Span;
 use super::timers::NEVER;
 use super::{Frontier, State};
@@ -29,11 +31,12 @@ impl State {
         // At the end everything is about to be dropped anyway.
         let forget = self.watermark != Time::MAX;
         self.is_harvesting = true;
-        while self.timers[Frontier::Final as usize].is_due(self.horizon) {
+        while !self.ripe.is_empty() || self.timers[Frontier::Final as usize].is_due(self.horizon) {
             match self.shape {
                 _ if rows.len() >= budget => return false,
                 Shape::Grid(_) => self.sweep_next(Frontier::Final, forget, rows, |_, _, _| {}),
-                Shape::Session(_) => self.harvest_sessions(forget, rows),
+                Shape::Session(_) if self.ripe.is_empty() => self.gather_ripe(),
+                Shape::Session(_) => self.fold_ripe(forget, rows, budget),
             }
         }
         self.is_harvesting = false;
@@ -47,17 +50,21 @@ impl State {
 
     /// Every final row that ends by this time has been handed out.
     pub fn harvested_through(&self) -> Time {
-        self.timers[Frontier::Final as usize].clear_through().min(self.horizon)
+        let timers = &self.timers[Frontier::Final as usize];
+        self.ripe.last().map_or(timers.clear_through().min(self.horizon), |next| next.end - 1)
     }
 
-    /// Sessions come due one at a time, so many timers are taken at once, and their rows sorted afterwards.
-    fn harvest_sessions(&mut self, forget: bool, rows: &mut Vec<Row>) {
+    /// Sessions come due one at a time, so many timers are taken at once, and their sessions sorted, last first.
+    fn gather_ripe(&mut self) {
         let (mut keys, mut ripe) = (std::mem::take(&mut self.due_keys), std::mem::take(&mut self.ripe));
-        let timers = &mut self.timers[Frontier::Final as usize];
+        let (timers, mut through) = (&mut self.timers[Frontier::Final as usize], Time::MIN);
         while keys.len() < KEYS_AT_ONCE && timers.is_due(self.horizon) {
-            timers.pop(self.horizon, KEYS_AT_ONCE, |due, key| keys.push((due as u128, key)));
+            through =
+                timers.pop(self.horizon, KEYS_AT_ONCE, |due, key| keys.push((due as u128, key))).unwrap_or(through);
         }
-        let through = self.harvested_through();
+        // Most sessions have grown since their timers were set, and going a little further saves setting them again.
+        let further = if let Shape::Session(session) = &self.shape { session.gap } else { 0 };
+        let through = through.saturating_add(further).min(self.harvested_through());
         keys.iter().for_each(|&(_, key)| self.keys[key].expect());
         keys.retain(|&(due, key)| {
             let armed = &mut self.keys[key].armed[Frontier::Final as usize];
@@ -69,19 +76,27 @@ impl State {
         keys.iter().for_each(|&(_, key)| self.expect_first_session(key));
         keys.drain(..).for_each(|(_, key)| self.find_ripe(key, through, &mut ripe));
 
-        ripe.sort_unstable_by_key(|session| session.end);
+        ripe.sort_unstable_by_key(|session| Reverse(session.end));
         for tied in ripe.chunk_by_mut(|a, b| a.end == b.end).filter(|tied| tied.len() > 1) {
-            tied.sort_unstable_by_key(|session| &self.keys[session.key].key);
+            tied.sort_unstable_by_key(|session| Reverse(&self.keys[session.key].key));
         }
-        let mut parts = std::mem::take(&mut self.parts);
-        for (nth, &Ripe { end, start, key }) in ripe.iter().enumerate() {
-            ripe.get(nth + 4).into_iter().for_each(|ahead| self.expect_events(ahead.key, ahead.start..ahead.end));
+        (self.due_keys, self.ripe) = (keys, ripe);
+    }
+
+    /// It never pauses between rows of one end, since none of those can be merged with other shards' before all are out.
+    fn fold_ripe(&mut self, forget: bool, rows: &mut Vec<Row>, budget: usize) {
+        let (mut ripe, mut parts) = (std::mem::take(&mut self.ripe), std::mem::take(&mut self.parts));
+        while let Some(Ripe { end, start, key }) = ripe.pop() {
+            let ahead = ripe.get(ripe.len().wrapping_sub(4));
+            ahead.into_iter().for_each(|ahead| self.expect_events(ahead.key, ahead.start..ahead.end));
             let span = Span { start, end, index: 0 };
             self.push_row(key, span, &mut parts, rows);
             self.note_final(key, span, forget);
+            if rows.len() >= budget && ripe.last().is_some_and(|next| next.end > end) {
+                break;
+            }
         }
-        ripe.clear();
-        (self.due_keys, self.ripe, self.parts) = (keys, ripe, parts);
+        (self.ripe, self.parts) = (ripe, parts);
     }
 
     /// Appends the key's sessions that end by `through`, and sets its timer for the next.

@@ -14,6 +14,7 @@ mod keys;
 mod number_index;
 mod numbering;
 mod prefetch;
+mod rebuild;
 mod recents;
 mod rows;
 mod snapshot;

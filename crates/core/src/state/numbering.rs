@@ -31,6 +31,8 @@ pub struct Numbering {
     parts: [Mutex<Part>; PARTS],
     seed: u64,
     shard_bits: u32,
+    /// With revisions, a retraction that comes before its put leaves a mark, which needs a number.
+    numbers_retractions: bool,
 }
 
 impl Part {
@@ -43,13 +45,13 @@ impl Part {
 }
 
 impl Numbering {
-    pub(crate) fn new(seed: u64, shard_bits: u32) -> Self {
+    pub(crate) fn new(seed: u64, shard_bits: u32, numbers_retractions: bool) -> Self {
         let part = |nth| {
             // The counts start at 1, to leave room for `UNKNOWN`.
             let digests = vec![vec![Digest::default()]; 1 << shard_bits];
             Mutex::new(Part { index: NumberIndex::new(PARTS + nth), digests })
         };
-        Self { parts: std::array::from_fn(part), seed, shard_bits }
+        Self { parts: std::array::from_fn(part), seed, shard_bits, numbers_retractions }
     }
 
     /// Replaces each id of a newly filled batch with its number. An id's home is with the key of a put to it, so a
@@ -79,7 +81,7 @@ impl Numbering {
             let (digest, record) = (batch.digests[index as usize], &batch.records[index as usize]);
             let (shard, is_put) = (record.route() & last_shard, record.op == Op::Put);
             let next = ((part.digests[shard].len() * PARTS + nth) as u64) << self.shard_bits | shard as u64;
-            let may_add = (is_put | (last_shard == 0)) & (next < MAX_SLOTS);
+            let may_add = (is_put | self.numbers_retractions) & (next < MAX_SLOTS);
             let number = match part.find_or_add(digest, hash, self.shard_bits, may_add.then_some(next as u32)) {
                 Some(number) => number,
                 None if may_add => {
@@ -99,8 +101,10 @@ impl Numbering {
     /// Numbers the rest of a batch, once all batches before it have been assigned.
     pub fn finish(&self, batch: &mut Batch) -> Result<(), Error> {
         for index in batch.unnumbered.drain(..).map(|index| index as usize) {
-            if batch.records[index].op == Op::Put || self.shard_bits == 0 {
-                return Err(Error::new("capacity", "there are too many ids to remember them all; pass --remember"));
+            if batch.records[index].op == Op::Put || self.numbers_retractions {
+                let remedy =
+                    if self.shard_bits == 0 { "pass --remember" } else { "pass --remember, or fewer --threads" };
+                return Err(Error::new("capacity", format!("there are too many ids to remember them all; {remedy}")));
             }
             let (digest, hash) = (batch.digests[index], batch.digests[index].hash(self.seed));
             let mut part = self.parts[hash as usize % PARTS].lock().unwrap_or_else(PoisonError::into_inner);

@@ -11,7 +11,7 @@ use super::ids::Standing;
 use super::timeline::{Entry, Holds};
 use super::{Digest, Frontier, State};
 use crate::aggregate::StoredSummary;
-use crate::config::{Settings, Shard};
+use crate::config::Settings;
 use crate::journal::Append;
 use crate::window::Shape;
 use crate::{Agg, Config, Decimal, Error, Key, Text, Time, Value};
@@ -22,7 +22,7 @@ const FORMAT: u32 = 1;
 const MAX_COUNT: u64 = 1 << 62;
 
 #[derive(Serialize, Deserialize)]
-struct Image {
+pub(super) struct Image {
     settings: Settings,
     aggregates: Vec<String>,
     version: u64,
@@ -73,6 +73,16 @@ struct Mark {
     revision: Option<Decimal>,
 }
 
+impl Image {
+    /// Adds the image of another shard at the same watermark.
+    pub fn absorb(&mut self, other: Self) {
+        self.keys.extend(other.keys);
+        self.marks.extend(other.marks);
+        self.marks.sort();
+        (self.highest, self.sealed) = (self.highest.max(other.highest), self.sealed + other.sealed);
+    }
+}
+
 fn corrupt(what: &str) -> Error {
     Error::new(
         "snapshot-corrupt",
@@ -80,7 +90,7 @@ fn corrupt(what: &str) -> Error {
     )
 }
 
-fn unstorable(error: postcard::Error) -> Error {
+pub(super) fn unstorable(error: postcard::Error) -> Error {
     Error::new("snapshot-state", format!("an aggregate's state cannot be stored: {error}"))
 }
 
@@ -116,34 +126,7 @@ impl State {
         Self::from_image(config, tracks_deltas, image)
     }
 
-    /// Rebuilds the state in as little memory as it needs. If a custom state will not be stored, it stays as it is.
-    pub fn compact(&mut self) {
-        let rebuilt = self.image().map(|image| Self::from_image(self.config.clone(), self.tracks_deltas, image));
-        if let Ok(Ok(state)) = rebuilt {
-            *self = state;
-        }
-    }
-
-    /// One state with the keys of all these shards, which have one watermark.
-    pub fn unite(shards: impl Iterator<Item = Self>) -> Result<Self, Error> {
-        let mut united: Option<(Config, Image)> = None;
-        for shard in shards {
-            let mut image = shard.image().map_err(unstorable)?;
-            match &mut united {
-                None => united = Some((Config { shard: Shard::default(), ..shard.config }, image)),
-                Some((_, all)) => {
-                    all.keys.append(&mut image.keys);
-                    all.marks.append(&mut image.marks);
-                    (all.highest, all.sealed) = (all.highest.max(image.highest), all.sealed + image.sealed);
-                }
-            }
-        }
-        let (config, mut image) = united.ok_or_else(|| Error::config("there is no shard"))?;
-        image.marks.sort();
-        Self::from_image(config, false, image)
-    }
-
-    fn image(&self) -> postcard::Result<Image> {
+    pub(super) fn image(&self) -> postcard::Result<Image> {
         let worth_storing = |&key: &u32| self.keys[key].timeline.first().is_some() || self.has_mark(key);
         let keys = self.keys.sorted().into_iter().filter(worth_storing).map(|key| self.key_image(key));
         let mark = |(record, sealed, date)| Mark {
@@ -207,7 +190,7 @@ impl State {
         }
     }
 
-    fn from_image(mut config: Config, tracks_deltas: bool, image: Image) -> Result<Self, Error> {
+    pub(super) fn from_image(mut config: Config, tracks_deltas: bool, image: Image) -> Result<Self, Error> {
         config.check()?;
         check_same_config(&config, &image)?;
         // The stored zone rules take over, so that an upgrade never moves a boundary.

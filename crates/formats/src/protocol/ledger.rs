@@ -170,7 +170,7 @@ impl Ledger {
         json.extend_from_slice(b",\"events\":");
         write_json_array(&self.engine.events(), json, write_event);
         json.extend_from_slice(b",\"frozen\":");
-        write_integer(self.engine.sealed_count(), json);
+        write_integer(self.engine.sealed_events(), json);
         self.write_position(json);
         json.extend_from_slice(b",\"checkpoint\":");
         let start = json.len();

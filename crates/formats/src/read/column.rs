@@ -78,6 +78,14 @@ fn uuid(bytes: &[u8]) -> String {
     [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex(&bytes[group])).join("-")
 }
 
+/// No two values are spelled alike.
+fn text_or_hex(bytes: &[u8]) -> String {
+    match str::from_utf8(bytes) {
+        Ok(text) if !has_nul(bytes) && !text.starts_with("\\x") => text.into(),
+        _ => format!("\\x{}", hex(bytes)),
+    }
+}
+
 fn binary<'a>(values: impl Iterator<Item = Option<&'a [u8]>>, spell: fn(&[u8]) -> String) -> Values {
     Values::LargeText(values.map(|bytes| bytes.map(spell)).collect())
 }
@@ -85,7 +93,6 @@ fn binary<'a>(values: impl Iterator<Item = Option<&'a [u8]>>, spell: fn(&[u8]) -
 impl Values {
     fn of(array: &ArrayRef, path: &Path) -> Self {
         let same = std::convert::identity;
-        let text_or_hex = |bytes: &[u8]| str::from_utf8(bytes).map_or_else(|_| hex(bytes), str::to_owned);
         match *array.data_type() {
             DataType::Utf8 => Self::Text(array.as_string().clone()),
             DataType::LargeUtf8 => Self::LargeText(array.as_string().clone()),

@@ -45,7 +45,7 @@ pub use run::Run;
 #[cfg(feature = "parquet")]
 pub use source::Batches;
 pub use source::{Source, unpacks_past};
-pub use time::{TimeFault, TimeReader, TimeSpelling};
+pub use time::{TimeFault, TimeReader, TimeSpelling, wall_time};
 
 /// The longest line, or record of several lines, that is read.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -114,7 +114,7 @@ impl<'a> Cell<'a> {
     }
 
     fn spelled(&self) -> Option<String> {
-        let timestamp = |micros| crate::write::Clock::timestamps(retide_core::Zone::utc()).spell(micros);
+        let timestamp = |micros| crate::write::Clock::utc().spell(micros);
         match *self {
             Self::Integer(integer) => Some(integer.to_string()),
             Self::Instant(micros) => Some(timestamp(micros)),
@@ -349,7 +349,7 @@ pub fn scan(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
 /// CSV may gain a last line, which is a fault.
 #[cfg(fuzzing)]
 pub fn scan_generally(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
-    let (bytes, mut line) = (&chunk.buffer[..chunk.len], 0);
+    let (bytes, mut line) = (chunk.bytes(), 0);
     match (&chunk.body, &chunk.input.dialect) {
         // The quick way declines all of a text that is not UTF-8.
         (Body::Lines, Dialect::Csv(csv)) if bytes.ends_with(b"\n") => {

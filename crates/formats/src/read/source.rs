@@ -161,6 +161,8 @@ pub(super) fn open(source: Source, bytes_read: &Arc<AtomicU64>) -> io::Result<Op
 /// Whether `packed` comes to more than `most` bytes. It unpacks no further, and leaves any fault for a reader to name.
 pub fn unpacks_past(packed: Arc<[u8]>, most: u64) -> bool {
     let source = Source::Stream(String::new(), Box::new(Cursor::new(packed)));
-    let Ok(Opened::Text(stream) | Opened::Parquet(stream)) = open(source, &Arc::default()) else { return false };
+    let Ok(Opened::Text(Text::Stream(stream)) | Opened::Parquet(stream)) = open(source, &Arc::default()) else {
+        return false;
+    };
     io::copy(&mut stream.take(most + 1), &mut io::sink()).is_ok_and(|len| len > most)
 }

@@ -76,6 +76,11 @@ fn is_civil(time: &Time) -> bool {
     (FIRST_CIVIL..=LAST_CIVIL).contains(time)
 }
 
+/// Microseconds, from a flag or parameter `name` that is a time by the wall clock.
+pub fn wall_time(name: &str, text: &str) -> Result<Time, crate::Error> {
+    TimeReader::argument(name, text, Some(&Zone::utc()))
+}
+
 impl TimeReader {
     /// Reads the one time that a flag or parameter `name` gives. With no zone of its own it is in `zone`.
     pub fn argument(name: &str, text: &str, zone: Option<&Zone>) -> Result<Time, crate::Error> {

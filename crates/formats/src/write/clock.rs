@@ -59,6 +59,11 @@ impl Clock {
         Self { is_utc: zone.is_utc(), zone: Some(zone), ..Self::ticks() }
     }
 
+    /// Writes timestamps in UTC.
+    pub fn utc() -> Self {
+        Self::timestamps(Zone::utc())
+    }
+
     /// The zone, unless it writes ticks.
     pub fn zone(&self) -> Option<&Zone> {
         self.zone.as_ref()

@@ -5,6 +5,7 @@ use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response};
+use retide_formats::internal::{Clock, wall_time};
 use retide_store::log::{self, Follower, Keep};
 use retide_table::internal::{users_topic, users_topics};
 use serde::Deserialize;
@@ -14,7 +15,7 @@ use super::{answers, missing, requests};
 use crate::app::Shared;
 use crate::events::{self, Feed};
 use crate::problem::{Problem, Result};
-use crate::wire::{self, Given, Payload, Query, timestamp, wall_time};
+use crate::wire::{self, Given, Payload, Query};
 
 requests! {
     pub(crate) struct Append {
@@ -72,7 +73,7 @@ impl From<log::Entry> for Entry {
     fn from(entry: log::Entry) -> Self {
         Self {
             seq: entry.seq,
-            created_at: timestamp(entry.created_at.saturating_mul(1000)),
+            created_at: Clock::utc().spell(entry.created_at.saturating_mul(1000)),
             payload: Payload::of(entry.payload),
         }
     }

@@ -5,6 +5,7 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use axum::response::sse::Event;
 use retide_core::Key;
+use retide_formats::internal::wall_time;
 use retide_table::internal::Json;
 use retide_table::{Changes, Table};
 use serde::Deserialize;
@@ -14,7 +15,7 @@ use super::shapes;
 use crate::app::Shared;
 use crate::events::{self, Feed};
 use crate::problem::{Problem, Result};
-use crate::wire::{self, PAGE_BYTES, Query, spelled, wall_time};
+use crate::wire::{self, PAGE_BYTES, Query, spelled};
 
 /// A cursor is numbers with `_` between them.
 fn cursor<const N: usize>(text: Option<&str>) -> Result<Option<[i64; N]>> {
@@ -64,10 +65,9 @@ async fn rows(table: Table, given: &RowQuery) -> Result<String> {
     let time = |name, text: &Option<String>| text.as_ref().map(|text| table.parse_time(name, text)).transpose();
     // The version, the end of the last row given, and how many with that end were given.
     let resumed = cursor::<3>(given.cursor.as_deref())?;
-    let version = match (resumed, given.as_of.as_deref().map(|text| (text, text.parse()))) {
+    let version = match (resumed, &given.as_of) {
         (Some([version, ..]), _) => Some(version as u64),
-        (_, Some((_, Ok(version)))) => Some(version),
-        (_, Some((time, Err(_)))) => Some(table.version_at(wall_time("as_of", time)?).await?),
+        (None, Some(as_of)) => Some(table.version_named("as_of", as_of).await?),
         (None, None) => None,
     };
     let [_, mut end, mut had] = resumed.unwrap_or([0, i64::MIN, 0]);

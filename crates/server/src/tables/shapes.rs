@@ -66,7 +66,7 @@ pub(crate) struct Status {
     watermark: Option<Time>,
     /// The slowest source.
     held_by: Option<String>,
-    records: Counts,
+    summary: Counts,
     live_events: u64,
     live_rows: u64,
     final_rows: u64,
@@ -86,7 +86,7 @@ pub(crate) struct Tables {
 #[derive(ToSchema)]
 pub(crate) struct Reject {
     version: u64,
-    source: String,
+    input: String,
     line: u64,
     reason: String,
     message: String,
@@ -99,7 +99,7 @@ pub(crate) struct Reject {
 pub(crate) struct Receipt {
     version: u64,
     duplicate: bool,
-    records: Counts,
+    summary: Counts,
     /// The first 100.
     rejects: Vec<Reject>,
     warnings: Vec<String>,

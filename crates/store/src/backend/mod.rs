@@ -1,8 +1,7 @@
-//! What a backend implements, for those who bring their own.
+//! What a backend implements. It is no part of the public API.
 //!
 //! Every method is one atomic step. Arguments have been checked against the limits, times and TTLs are in
 //! milliseconds, and the caller applies the timeout. [`rules`] has the decisions, to run under a lock.
-//! A method added in a later release will have a default.
 
 pub mod rules;
 

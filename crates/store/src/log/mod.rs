@@ -131,6 +131,7 @@ impl Topic {
     }
 
     /// A handle whose calls fail with `dropped` unless the topic has this [`TopicInfo::id`].
+    #[doc(hidden)]
     #[must_use]
     pub fn pinned(&self, id: u64) -> Self {
         Self { pin: Some(id), ..self.clone() }

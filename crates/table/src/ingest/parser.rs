@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::io::{Cursor, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use retide_formats::internal::{Parsed, Reader, Source, Spellings, missing_field};
-use retide_pipeline::internal::{LookAhead, Plan};
+use retide_formats::internal::{Reader, Source, missing_field};
+use retide_pipeline::internal::{InOrder, Plan};
 use retide_pipeline::{DecimalMark, InputFormat, TimeUnit};
 
 use crate::writer::Piece;
@@ -40,8 +39,7 @@ pub(crate) struct Parser {
     reader: Reader,
     /// The input from its start, where it can be read again.
     again: Box<dyn Fn() -> Vec<Source> + Send>,
-    pub spellings: Spellings,
-    lines: Option<u64>,
+    pub position: InOrder,
     unseen: Option<BTreeSet<usize>>,
     warned: BTreeSet<&'static str>,
     pub warnings: Vec<String>,
@@ -89,20 +87,9 @@ impl Parser {
                 (source(), Box::new(move || vec![source()]))
             }
         };
-        let (reader, spellings) = (Reader::new(vec![source], plan.spec.wanted.clone(), read), plan.spellings.clone());
-        let (lines, unseen, warned, warnings, failure) = Default::default();
-        Ok(Self {
-            table: table.clone(),
-            plan: own_plan,
-            reader,
-            again,
-            spellings,
-            lines,
-            unseen,
-            warned,
-            warnings,
-            failure,
-        })
+        let (reader, position) = (Reader::new(vec![source], plan.spec.wanted.clone(), read), InOrder::new(plan));
+        let (unseen, warned, warnings, failure) = Default::default();
+        Ok(Self { table: table.clone(), plan: own_plan, reader, again, position, unseen, warned, warnings, failure })
     }
 
     pub fn bytes_read(&self) -> u64 {
@@ -119,16 +106,9 @@ impl Parser {
             self.warnings.extend(unseen.map(|slot| missing_field(&plan.spec.wanted.names[slot], &[])));
             return Ok(None);
         };
-        let mut parsed = Parsed::new(&compiled.layout);
-        let parse = |spellings: &Spellings, parsed: &mut Parsed| parsed.fill(&chunk, &plan.spec, spellings, None);
-        parse(&self.spellings, &mut parsed);
-        let look_ahead = LookAhead { plan, layout: &compiled.layout, interrupt: &AtomicBool::new(false) };
-        look_ahead.settle(&self.again, &mut self.spellings, &mut parsed, parse);
-
-        let lines_before = self.lines.unwrap_or(chunk.input.lines_skipped);
+        let (parsed, lines_before) = self.position.parse(plan, &compiled.layout, &chunk, &self.again);
         let at = |line: u32| format!("{}:{}", chunk.input.name, lines_before + u64::from(line) + 1);
-        self.lines = Some(lines_before + u64::from(parsed.lines));
-        self.warnings.extend(parsed.warnings_of(&chunk, lines_before, &mut self.warned));
+        self.warnings.extend(parsed.warnings_of(&chunk, lines_before, u32::MAX, &mut self.warned));
         if parsed.has_puts {
             self.unseen.get_or_insert_with(|| (0..parsed.seen.len()).collect()).retain(|slot| !parsed.seen[*slot]);
         }

@@ -80,14 +80,14 @@ impl Run<'_> {
             .filter(|format| *format == InputFormat::Debezium);
         let options = InputOptions { input_format: format.or(Some(InputFormat::Ndjson)), ..self.options.clone() };
         let mut parser = Parser::new(&self.table, &options, Origin::Bytes(name.into(), lines.into()))?;
-        spellings.take().into_iter().for_each(|decided| parser.spellings = decided);
+        spellings.take().into_iter().for_each(|decided| parser.position.spellings = decided);
         while let Some(mut piece) = parser.next()? {
             let own = entries.iter().skip(piece.lines_before as usize).take(piece.parsed.lines as usize);
             piece.line_names = own.map(|(id, _)| format!("{name} {id}")).collect();
             submission.pieces.push(piece.encoded());
         }
         submission.has_room_for_windows(&self.table)?;
-        *spellings = Some(parser.spellings);
+        *spellings = Some(parser.position.spellings);
         Ok(submission)
     }
 
@@ -118,7 +118,7 @@ impl Run<'_> {
             };
             let entries = &page.entries[..page.entries.iter().take_while(fits).count()];
             let lost = loss(&span, &page).map(|message| Reject {
-                source: name.clone(),
+                input: name.clone(),
                 reason: "trimmed".into(),
                 message,
                 ..Reject::default()

@@ -29,7 +29,7 @@ pub struct Status {
     /// The slowest source, if the job names sources.
     pub held_by: Option<String>,
     /// What became of all the records so far.
-    pub records: Summary,
+    pub summary: Summary,
     /// The events that are not in final rows alone.
     pub live_events: u64,
     /// The rows that may still change.
@@ -56,7 +56,7 @@ impl Table {
             committed_at: standing.committed_at,
             watermark: standing.watermark,
             held_by: standing.held_by,
-            records: standing.counts.summary(),
+            summary: standing.counts.summary(),
             live_events: standing.live_events,
             live_rows: standing.live_rows,
             final_rows: standing.final_rows,
@@ -65,6 +65,15 @@ impl Table {
             trimmed_through: info.earliest_cursor(),
             archive: info.archive.map(|archive| (archive.location, archive.through)),
         })
+    }
+
+    /// The version that a flag or parameter `name` gives: as a number, or as a time by the wall clock.
+    #[doc(hidden)]
+    pub async fn version_named(&self, name: &str, text: &str) -> Result<u64> {
+        match text.parse() {
+            Ok(version) => Ok(version),
+            Err(_) => self.version_at(retide_formats::internal::wall_time(name, text)?).await,
+        }
     }
 
     /// The last version that was committed at or before `time`, in microseconds since 1970. It is 0 before the first.

@@ -97,8 +97,8 @@ impl Submission {
             for (index, (key, _)) in piece.records.clone().filter_map(|index| Some((index, batch.content(index)?))) {
                 fan_out.add(&key, batch.draft(index).time);
                 if fan_out.weight() > MAX_FAN_OUT {
-                    let Reject { source, line, .. } = piece.reject(piece.parsed.places[index], "", String::new());
-                    let place = if line > 0 { format!("{source}:{line}") } else { source };
+                    let Reject { input, line, .. } = piece.reject(piece.parsed.places[index], "", String::new());
+                    let place = if line > 0 { format!("{input}:{line}") } else { input };
                     let message = format!(
                         "{place}: by here one commit would be in more than 5,000,000 windows, or 50,000,000 lists of \
                          members; send fewer records at a time, or use a longer slide"
@@ -117,12 +117,12 @@ impl Piece {
     }
 
     pub fn reject(&self, place: Place, reason: &str, message: String) -> Reject {
-        let (source, line) = match self.line_names.get(place.line as usize) {
+        let (input, line) = match self.line_names.get(place.line as usize) {
             Some(name) => (name.clone(), 0),
             None => (self.chunk.input.name.clone(), self.lines_before + u64::from(place.line) + 1),
         };
         Reject {
-            source,
+            input,
             line,
             reason: reason.into(),
             message: cut(message, MAX_DETAIL_BYTES),

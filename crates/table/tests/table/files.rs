@@ -68,7 +68,7 @@ async fn an_ambiguous_date_stops_at_its_line_and_a_flag_goes_on_from_there() -> 
     let mut options = retide_table::InputOptions::default();
     options.time_format = Some("%d/%m/%Y".into());
     assert_eq!(table.ingest(Ingest::new().file(&file).input(options)).await?.applied, 1);
-    assert_eq!(table.status().await?.records.applied, 2);
+    assert_eq!(table.status().await?.summary.applied, 2);
     Ok(())
 }
 

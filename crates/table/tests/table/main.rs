@@ -60,7 +60,7 @@ async fn everything(table: &Table) -> Vec<String> {
         lines.push(json.outcome(&outcome));
     }
     assert_eq!(table.verify().await.unwrap().fault, None);
-    lines.extend([json.rejects(&rejects(table).await), format!("{} {:?}", status.committed_at, status.records)]);
+    lines.extend([json.rejects(&rejects(table).await), format!("{} {:?}", status.committed_at, status.summary)]);
     lines
 }
 

@@ -185,7 +185,7 @@ async fn totals_that_would_overflow_are_damage() -> Result<()> {
         [content.concat(), xxhash_rust::xxh3::xxh3_128(&content.concat()).to_le_bytes().into()].concat()
     };
     topic.append(&[entry(2, 7)]).await?;
-    assert_eq!(table.status().await?.records.applied, 7);
+    assert_eq!(table.status().await?.summary.applied, 7);
     topic.append(&[entry(3, u64::MAX)]).await?;
     assert_eq!(code(table.post(Post::new("t\n1\n")).await), "damaged");
     Ok(())

@@ -46,7 +46,7 @@ async fn each_entry_counts_once_and_both_bounds_are_included() {
     assert_eq!([scene.ingest(Some(0), None).await, scene.ingest(Some(1), None).await], [(2, 1), (0, 0)]);
     let expected = ["4-7", "5-0", "5-1", "6-0", "6-1", "7-0", "8-0", "9-0"].map(|id| format!("{id:?} [0, 10) open: 1"));
     assert_eq!(rows(&scene.table().await, Query::new()).await.unwrap(), expected);
-    assert!(rejects(&scene.table().await).await[0].source.ends_with(" 9-1"));
+    assert!(rejects(&scene.table().await).await[0].input.ends_with(" 9-1"));
 }
 
 #[tokio::test]

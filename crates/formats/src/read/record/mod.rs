@@ -124,13 +124,22 @@ impl Parsed {
         Self { batch: Batch::new(layout), places, rejected, warnings, ambiguity, spellings, seen, has_puts, lines }
     }
 
-    /// Its warnings with their places, but for those of a kind that is in `warned`, which it adds to.
-    pub fn warnings_of(&self, chunk: &Chunk, lines_before: u64, warned: &mut BTreeSet<&'static str>) -> Vec<String> {
+    /// Its warnings through `last_line`, in order, but for those of a kind that is in `warned`, which it adds to.
+    pub fn warnings_of(
+        &self,
+        chunk: &Chunk,
+        lines_before: u64,
+        last_line: u32,
+        warned: &mut BTreeSet<&'static str>,
+    ) -> Vec<String> {
         let legacy = chunk.legacy_from.map(|line| (line, "this is not UTF-8, so it is read as Windows-1252"));
         let new = self.warnings.iter().filter(|(kind, ..)| warned.insert(kind));
         let placed =
             |(line, message)| format!("{}:{}: {message}", chunk.input.name, lines_before + u64::from(line) + 1);
-        legacy.into_iter().chain(new.map(|(_, place, message)| (place.line, &**message))).map(placed).collect()
+        let mut all: Vec<_> =
+            legacy.into_iter().chain(new.map(|(_, place, message)| (place.line, &**message))).collect();
+        all.sort_by_key(|(line, _)| *line);
+        all.into_iter().filter(|(line, _)| *line <= last_line).map(placed).collect()
     }
 
     /// Parses `chunk`, starting from `spellings`. It stops at an ambiguous value, unless it is `settling` one.
