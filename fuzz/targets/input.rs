@@ -1,6 +1,7 @@
-//! Any bytes through a whole job, which must give the same for two sizes of chunk.
+//! Any bytes through a whole job, which must give the same for two sizes of chunk, and on one thread or two.
 //!
 //! The first byte chooses the job, and whether the input is inspected too. The second is the smaller size.
+//! An odd size runs on two threads.
 #![no_main]
 
 use std::io::Write;
@@ -28,7 +29,8 @@ impl Write for Output {
 fn run(job: Job, chunk_bytes: usize) -> Result<(Summary, String), String> {
     let output = Output::default();
     let run = Run::new(job).input_file(FOLDER.path().join("input")).output_stream(output.clone());
-    let summary = run.threads(1).chunk_bytes(chunk_bytes).execute().map_err(|error| error.to_string())?;
+    let summary =
+        run.threads(1 + chunk_bytes % 2).chunk_bytes(chunk_bytes).execute().map_err(|error| error.to_string())?;
     Ok((summary, String::from_utf8(std::mem::take(&mut output.0.lock().unwrap())).unwrap()))
 }
 

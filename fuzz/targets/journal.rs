@@ -14,7 +14,7 @@ const SEPARATOR: &[u8] = b"\xfe|\xfe";
 
 static PLANS: LazyLock<Vec<(Config, FeedOptions)>> = LazyLock::new(|| {
     (0..jobs::COUNT)
-        .map(|choice| Plan::new(&jobs::job(choice)).unwrap().0)
+        .map(|choice| Plan::new(&jobs::job(choice)).unwrap())
         .map(|plan| (plan.config, plan.options))
         .collect()
 });

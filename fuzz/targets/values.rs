@@ -57,7 +57,7 @@ fn flags(text: &str, other: &str) {
     (jobs[1].session, jobs[1].cut, jobs[1].lateness) = (given.clone(), other.clone(), given.clone());
     (jobs[2].tumbling, jobs[2].anchor) = (other.clone().or(Some("1mo".into())), given.clone());
     (jobs[3].tumbling, jobs[3].timezone) = (other.or(Some("1d".into())), given);
-    for (plan, _) in jobs.iter().flat_map(Plan::new) {
+    for plan in jobs.iter().flat_map(Plan::new) {
         let mut engine = Engine::new(plan.config).unwrap();
         let times = [i64::MIN, FIRST_CIVIL, 0, LAST_CIVIL, i64::MAX];
         let taken: Vec<_> = times.into_iter().filter(|time| engine.put(Event::at(*time)).is_ok()).collect();

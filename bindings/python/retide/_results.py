@@ -4,7 +4,7 @@ import importlib
 import json
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -53,7 +53,7 @@ class Reject:
 
 
 def reject_of(fields: dict[str, Any]) -> Reject:
-    return Reject(**fields | {"message": in_keywords(fields["message"])})
+    return replace(Reject(**fields), message=in_keywords(fields["message"]))
 
 
 def refusals_told(summary: Summary, kept_in: str, first: Reject) -> str:

@@ -132,7 +132,6 @@ impl<'a> Run<'a> {
     /// Runs to the end of the input. Refused records are no error: they are in the [`Summary`].
     pub fn execute(mut self) -> Result<Summary, Error> {
         let mut plan = Plan::new(&self.job)?;
-        plan.read.chunk_bytes = self.chunk_bytes.unwrap_or(plan.read.chunk_bytes);
         plan.warnings.iter().for_each(|warning| (self.notify)(Notice::Warning(warning)));
         let total_bytes = {
             let output = if let Output::File(path) = &self.output { Some(&**path) } else { None };
@@ -155,6 +154,8 @@ impl<'a> Run<'a> {
 
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let threads = self.threads.unwrap_or_else(cores).clamp(1, MAX_THREADS);
+        // Chunks that pass between cores leave the cache anyway, and larger ones need fewer handovers.
+        plan.read.chunk_bytes = self.chunk_bytes.unwrap_or(plan.read.chunk_bytes * threads.min(2));
         let Sharded { gate, mut feeds, layout, numbering } =
             Sharded::new(plan.config.clone(), plan.options.clone(), if self.job.key.is_empty() { 1 } else { threads })?;
         feeds.iter_mut().for_each(|feed| feed.always_compacts = plan.read.chunk_bytes < 256);

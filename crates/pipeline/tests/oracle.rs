@@ -93,6 +93,8 @@ fn cases() -> impl Strategy<Value = Case> {
             (job.emit, job.trigger_count, job.members) = (emit, trigger.map(|count| count as u64), members);
             job.filter = field(filtered, "ok!=no").into_iter().collect();
 
+            // A put is unchanged if it differs only in what the job does not read.
+            let reads_value = aggregates.iter().any(|name| name.contains(':'));
             let mut model = Model::new(windows, aggregates);
             (model.lateness, model.remember, model.trigger, model.members) = (lateness, remember, trigger, members);
             let mut stream = Stream::new(model);
@@ -110,7 +112,7 @@ fn cases() -> impl Strategy<Value = Case> {
                     id: id.clone(),
                     key,
                     time: nth as i64 + ahead,
-                    value: value.map(|tenths| tenths * 10_i128.pow(17)),
+                    value: value.filter(|_| reads_value).map(|tenths| tenths * 10_i128.pow(17)),
                 };
                 let change =
                     Change { id, put: (!(removes && ids)).then_some(event), revision: revised.then_some(revision) };

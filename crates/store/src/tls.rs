@@ -7,6 +7,7 @@ pub(crate) fn provider() -> rustls::crypto::CryptoProvider {
 }
 
 /// The clients take their cryptography from the process. A choice that the program made stands.
+#[cfg(any(feature = "redis", feature = "s3"))]
 pub(crate) fn choose_provider() {
     let _ = provider().install_default();
 }

@@ -41,6 +41,7 @@ pub(crate) enum Access {
     /// It sees one instant.
     Read,
     /// It runs alone among those with the same lock.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code, reason = "SQLite has one lock for all"))]
     Write { lock: i64 },
 }
 
