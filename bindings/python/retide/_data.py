@@ -45,24 +45,23 @@ def _plain(value: object) -> object:
         case numbers.Integral():
             return int(value)
         case numbers.Real():
-            return _finite(float(str(value)))
-        case Mapping():
-            return _finite(value)
+            return _with_plain_floats(float(str(value)))
         case _ if getattr(value, "dtype", None) == "bool":
             return bool(value)
     raise TypeError(f"it holds a {type(value).__name__}; use text, numbers, datetimes or None")
 
 
-def _finite(value: object) -> object:
-    """JSON has no NaN. As text, it refuses its record only if the job reads it as a number."""
-    match value:
-        case float() if not math.isfinite(value):
-            return str(Decimal(value))
-        case Mapping():
-            return {name: _finite(inner) for name, inner in value.items()}
-        case list() | tuple():
-            return [_finite(inner) for inner in value]
-    return value
+def _with_plain_floats(value: object) -> object:
+    """Floats as in a pandas frame: NaN is missing, and 1.0 is the same id or key as 1."""
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            return None if math.isnan(value) else str(value)
+        return int(value) if value.is_integer() and abs(value) < 2**53 else value
+    if isinstance(value, str | int):
+        return value
+    if isinstance(value, Mapping):
+        return {name: _with_plain_floats(inner) for name, inner in value.items()}
+    return [_with_plain_floats(inner) for inner in value] if isinstance(value, list | tuple) else value
 
 
 def _as_ndjson(records: Iterable[object]) -> bytes:
@@ -71,21 +70,29 @@ def _as_ndjson(records: Iterable[object]) -> bytes:
         try:
             if not isinstance(record, Mapping):
                 raise TypeError(f"it is a {type(record).__name__}, not a mapping")
-            try:
-                lines.append(encode(record) + "\n")
-            except ValueError:
-                lines.append(encode(_finite(record)) + "\n")
+            lines.append(encode(_with_plain_floats(record)) + "\n")
         except (TypeError, ValueError, RecursionError) as cause:
             raise Error("usage", f"record {number} cannot be read: {cause}") from cause
     return _MARKED_DIGITS.sub(r"\1", "".join(lines)).encode()
 
 
+def _without_null(polars: Any, kind: Any) -> Any:
+    if isinstance(kind, polars.Struct):
+        return polars.Struct({field.name: _without_null(polars, field.dtype) for field in kind.fields})
+    if isinstance(kind, polars.List):
+        return polars.List(_without_null(polars, kind.inner))
+    return polars.String if kind == polars.Null else kind
+
+
 def native_data(data: Data) -> list[Path] | bytes | ArrowStream:
     if isinstance(data, str | os.PathLike):
         return [data]
+    if type(data).__name__ in ("LazyFrame", "Series"):
+        remedy = "collect" if type(data).__name__ == "LazyFrame" else "to_frame"
+        raise Error("usage", f"the data is a {type(data).__name__}; call its {remedy}() first")
     if (polars := sys.modules.get("polars")) and isinstance(data, polars.DataFrame):
-        # Polars exports a column of its Null type in a layout that Arrow's Rust reader refuses.
-        data = data.with_columns(polars.col(polars.Null).cast(polars.String))
+        # Polars exports its Null type in a layout that Arrow's Rust reader refuses.
+        data = data.cast({name: _without_null(polars, kind) for name, kind in data.schema.items()})
     if isinstance(data, bytes | ArrowStream):
         return data
     if isinstance(data, Mapping) or not isinstance(data, Iterable) or hasattr(data, "read"):

@@ -49,7 +49,7 @@ class Engine:
     def __init__(
         self,
         *,
-        agg: str | Iterable[str | CustomAgg] = "count",
+        agg: str | CustomAgg | Iterable[str | CustomAgg] = "count",
         append_only: bool = False,
         snapshot: bytes | None = None,
         **options: Unpack[WindowOptions],
@@ -60,7 +60,7 @@ class Engine:
         clock = Clock(_native.Engine(json.dumps(job), [], None).clock)
         aggregates = [
             (each.name, each.field, Adapter(each.aggregate, clock.time)) if isinstance(each, CustomAgg) else each
-            for each in (agg.split(",") if isinstance(agg, str) else agg)
+            for each in (agg.split(",") if isinstance(agg, str) else [agg] if isinstance(agg, CustomAgg) else agg)
         ]
         if not all(isinstance(each, str | tuple) for each in aggregates):
             raise Error("usage", 'each agg must be text such as "sum:amount", or CustomAgg(name, field, aggregate)')

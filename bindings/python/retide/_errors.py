@@ -30,6 +30,11 @@ class Refusal(Error):
     row: "RowId | None" = None
     """The final row that it would have touched."""
 
+    @property
+    def reason(self) -> str:
+        """Its code, by the name that it has in a `Reject`."""
+        return self.code
+
 
 class StoreError(Error):
     """A call to a store that failed."""

@@ -1,8 +1,8 @@
 """A job's options, which are the flags of `retide window`."""
 
 import difflib
-from collections.abc import Mapping, Sequence
-from datetime import date, timedelta, tzinfo
+from collections.abc import Collection, Mapping, Sequence, Set
+from datetime import date, timedelta, timezone, tzinfo
 from numbers import Integral
 from typing import Any, Literal, TypedDict, get_args, get_origin
 
@@ -52,6 +52,15 @@ Job = dict[str, Any]
 """As JSON holds it."""
 
 
+_LISTS = ("key", "agg", "where")
+_EXPECTED = dict.fromkeys(_LISTS, "text, or a list of texts") | {
+    "members": "True or False",
+    "trigger_count": "a whole number",
+    "timezone": "text or a tzinfo",
+    "anchor": "text or a date",
+}
+
+
 def whole(name: str, value: int) -> int:
     if not 0 <= value < 2**63:
         raise Error("usage", f"{name} is {value}; it must be from 0 to 2**63 - 1")
@@ -81,11 +90,17 @@ def _spelled(name: str, value: object) -> object:
             return f"{value // timedelta(microseconds=1)}us"
         case date() if name == "anchor":
             return value.isoformat()
+        case timezone() if name == "timezone":
+            return str(timezone(value.utcoffset(None))).removeprefix("UTC") or "UTC"
         case tzinfo() if name == "timezone":
-            return str(value).removeprefix("UTC") or "UTC"
-        case Sequence() if name in ("key", "agg", "where") and all(isinstance(part, str) for part in value):
+            return str(value)
+        case Collection() if (
+            name in _LISTS and not isinstance(value, Set) and all(isinstance(part, str) for part in value)
+        ):
             return list(value)
-    expected = 'text such as "30m", a timedelta, or a whole number of ticks' if is_duration else str(kind)
+    expected = (
+        'text such as "30m", a timedelta, or a whole number of ticks' if is_duration else _EXPECTED.get(name, "text")
+    )
     raise Error("usage", f"{name} is {value!r}; it must be {expected}")
 
 

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Self, Unpack
 
 from retide import _native
@@ -51,6 +51,8 @@ class Table:
     @classmethod
     def create(cls, name: str, *, time: str, store: Store | Path | None = None, **options: Unpack[JobOptions]) -> Self:
         """Creates a table, or opens it if it has the same job. The options are those of `window`."""
+        if options.get("emit"):
+            raise Error("usage", "a table takes no emit; it has both rows() and changes()")
         return cls(name, _native.create_table(_native_store(store), name, json.dumps(job_of(time, options))))
 
     @classmethod
@@ -100,10 +102,17 @@ class Table:
         summary, rejects = Summary(**receipt["summary"]), [reject_of(reject) for reject in receipt["rejects"]]
         told = [refusals_told(summary, "table.rejects()", first) for first in rejects[:1]]
         if atomic and rejects:
-            cause = next((reject for reject in rejects if reject.reason != "atomic"), rejects[0])
-            raise Refusal(cause.reason, f"nothing was applied, because of record {cause.line}: {cause.message}")
+            raise self._refusal(next((reject for reject in rejects if reject.reason != "atomic"), rejects[0]))
         warn(told + receipt["warnings"])
         return Receipt(receipt["version"], receipt["duplicate"], summary, rejects)
+
+    def _refusal(self, cause: Reject) -> Refusal:
+        refusal = Refusal(cause.reason, f"nothing was applied, because of record {cause.line}: {cause.message}")
+        if cause.row:
+            *key, start, end = cause.row.values()
+            bounds = [self._clock.read("a bound", time) for time in (start, end)]
+            refusal.row = self._decoder.row_id((key or [""], *bounds))
+        return refusal
 
     def ingest(self, data: Data) -> Summary:
         """Reads data of any size, in many commits. What the table has had of a file is skipped."""
@@ -124,10 +133,15 @@ class Table:
         key: GivenKey | None = None,
         from_: GivenTime | None = None,
         to: GivenTime | None = None,
-        as_of: int | datetime | str | None = None,
+        as_of: int | date | str | None = None,
     ) -> Frame:
         """The rows that end after `from_` and start before `to`, as of a version or a time by the wall clock."""
-        if isinstance(as_of, datetime | str):
+        if isinstance(as_of, str) and as_of.isdecimal():
+            as_of = int(as_of)
+        if isinstance(as_of, datetime):
+            # With no zone it is local, as `datetime.now()` is.
+            as_of = as_of.astimezone()
+        if isinstance(as_of, date | str):
             as_of = self._native.version_at(Clock().read("as_of", as_of))
         start, end = [None if time is None else self._clock.read("a bound", time) for time in (from_, to)]
         return Frame(

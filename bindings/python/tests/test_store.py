@@ -236,7 +236,8 @@ def test_a_coroutine_handler_gets_messages_in_turn(caplog):
         await store.pubsub.subscribe("c", handle)
         for message in ["0.05", "never", "0"]:
             await store.pubsub.publish("c", message)
-        return [await heard.get(), await heard.get()]
+        await store.close()
+        return [heard.get_nowait(), heard.get_nowait()]
 
     assert asyncio.run(main()) == ["0.05", "0"]
     assert "a handler of channel 'c' raised" in caplog.text

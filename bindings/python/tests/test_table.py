@@ -88,6 +88,19 @@ def test_an_atomic_post_raises_its_cause():
     with pytest.raises(retide.Refusal, match="record 2") as raised:
         table.post([usage("u1", 15, 1), usage("u2", 15, "many")], atomic=True)
     assert (raised.value.code, totals(table.rows())) == ("bad-number", [])
+    table.post([usage("u1", 15, 1)])
+    table.advance("2026-02-01")
+    with pytest.raises(retide.Refusal) as raised:
+        table.post([usage("u3", 15, 1)], atomic=True)
+    assert (raised.value.reason, raised.value.row.key, raised.value.row.end.month) == ("final", "acme", 2)
+
+
+def test_digits_are_a_version_and_never_a_time_in_1970():
+    table = Table.create("usage", store="memory:", **JOB)
+    table.post([usage("u1", 15, 1)])
+    assert [len(table.rows(as_of=as_of)) for as_of in ("1", "2")] == [0, 1]
+    with pytest.raises(retide.Error, match="write it as in"):
+        table.advance("2027")
 
 
 def test_closing_ends_a_wait_for_changes():

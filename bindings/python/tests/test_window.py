@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import uuid
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -236,7 +236,7 @@ def test_mappings_hold_what_pandas_and_decimal_give():
     records = [
         {"t": 0, "k": np.True_, "v": Decimal("1.500"), "unused": float("nan")},
         {"t": np.int64(1), "k": True, "v": pd.NA, "unused": [pd.NaT, float("inf")]},
-        {"t": 2, "k": True, "v": float("nan")},
+        {"t": 2, "k": True, "v": float("inf")},
     ]
     with pytest.warns(retide.RetideWarning):
         result = retide.window(records, time="t", key="k", tumbling=np.int64(10), agg="count,sum:v")
@@ -245,10 +245,30 @@ def test_mappings_hold_what_pandas_and_decimal_give():
 
 
 def test_a_polars_column_may_be_all_null():
-    frame = pl.DataFrame({"t": [0, 1], "note": [None, None]})
+    frame = pl.DataFrame({"t": [0, 1], "note": [None, None], "tags": [[], []], "more": [{"a": None}] * 2})
     assert retide.window(frame, time="t", tumbling=10).to_polars()["count"].to_list() == [2]
 
 
 def test_binary_keys_that_differ_stay_apart():
     keys = [b"ff", b"\xff", b"\\xff", b"\0"]
     assert len(retide.window(pa.table({"t": [0] * 4, "k": keys}), time="t", key="k", tumbling=10)) == 4
+
+
+def test_the_records_of_a_pandas_frame_give_what_the_frame_gives():
+    frame = pd.DataFrame({"t": [0, 1, 2, 3], "id": [1, 2, None, None], "k": [7, None, 7, 7], "v": [1, None, 4, 8]})
+    for data in [frame, frame.to_dict("records")]:
+        with pytest.warns(retide.RetideWarning, match="missing-id"):
+            rows = retide.window(data, time="t", id="id", key="k", tumbling=10, agg="sum:v").to_polars()
+        assert [(key and int(key) or None, total) for key, total in rows["k", "sum_v"].rows()] == [(None, None), (7, 1)]
+
+
+def test_a_fixed_zone_is_its_offset_whatever_its_label():
+    result = retide.window(
+        [{"t": "2026-03-04T23:00Z"}], time="t", tumbling="1d", timezone=timezone(timedelta(hours=2), "CET")
+    )
+    assert result.to_polars()["start"].item() == datetime(2026, 3, 4, 22, tzinfo=UTC)
+
+
+def test_a_filter_that_nothing_passes_is_warned_of():
+    with pytest.warns(retide.RetideWarning, match="no record passed"):
+        retide.window([{"t": 0, "paid": True}], time="t", tumbling=10, where="paid=True")

@@ -1,5 +1,6 @@
 """The event log."""
 
+import math
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass
@@ -59,13 +60,14 @@ class Topic:
         """The first entries after a cursor. It raises `trimmed` if some are gone."""
         return [Entry(*plain) for plain in await self._call(Native.topic_read, self.name, after, limit)]
 
-    async def since(self, time: int, limit: int) -> list[Entry]:
+    async def since(self, time: float, limit: int) -> list[Entry]:
         """The first entries created at `time` or later."""
         return await self.between(time, 2**63 - 1, limit)
 
-    async def between(self, since: int, until: int, limit: int) -> list[Entry]:
+    async def between(self, since: float, until: float, limit: int) -> list[Entry]:
         """The first entries created between two times, both included."""
-        return [Entry(*plain) for plain in await self._call(Native.topic_between, self.name, since, until, limit)]
+        found = await self._call(Native.topic_between, self.name, math.ceil(since), math.floor(until), limit)
+        return [Entry(*plain) for plain in found]
 
     def follow(self, after: int = 0) -> AsyncIterator[Entry]:
         """Every entry after a cursor, once and in order, for ever. After a cancelled wait or an outage, it goes on."""

@@ -5,14 +5,16 @@ import contextlib
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 
 from retide import _native
-from retide._errors import Error
+from retide._errors import Error, StoreError
 from retide.store._link import Link, text
 
 _LOG = logging.getLogger("retide")
 # How long a publisher waits for its own store's handlers, in seconds. Delivery is at most once, so it may never come.
 _ECHO_PATIENCE = 2.0
+_IS_IN_HANDLER = ContextVar("is_in_handler", default=False)
 
 
 class _Listener:
@@ -21,7 +23,7 @@ class _Listener:
     ) -> None:
         self._link, self.channel, self._handler = link, channel, handler
         self.expected: list[tuple[bytes, asyncio.Future[None]]] = []
-        self._handling: asyncio.Task[None] | None = None
+        self.handling: asyncio.Task[None] | None = None
         # Not in the task's frame, which a traceback would keep, and with it the subscription.
         self._subscription: _native.Subscription | None = subscription
         self.task = asyncio.create_task(self._listen())
@@ -51,12 +53,13 @@ class _Listener:
         except Exception:
             return _LOG.exception("a handler of channel %r raised", self.channel)
         if inspect.isawaitable(handled):
-            self._handling = asyncio.create_task(self._finish(self._handling, handled))
+            self.handling = asyncio.create_task(self._finish(self.handling, handled))
 
     async def _finish(self, earlier: "asyncio.Task[None] | None", handled: Awaitable[object]) -> None:
         """In order, but not in the listener's task: the handler may publish, and wait for the listener."""
         if earlier is not None:
             await asyncio.wait([earlier])
+        _IS_IN_HANDLER.set(True)
         try:
             await handled
         except Exception:
@@ -77,7 +80,7 @@ class PubSub:
         self._listeners: list[_Listener] = []
 
     async def publish(self, channel: str, message: str) -> int:
-        """Gives the number of subscribers known. This store's own handlers have had the message when it returns."""
+        """Gives the number of subscribers known. This store's own handlers have been called when it returns."""
         loop = asyncio.get_running_loop()
         own = [each for each in self._listeners if each.channel == channel and not each.task.done()]
         sent = str.encode(message, errors="replace")
@@ -94,7 +97,12 @@ class PubSub:
         return max(known, len(own))
 
     async def subscribe(self, channel: str, handler: Callable[[str], object]) -> Callable[[], Awaitable[None]]:
-        """Calls `handler` with each message from now on. It gives the function that unsubscribes."""
+        """Calls `handler` with each message from now on. It gives the function that unsubscribes.
+
+        Unsubscribing, like closing the store, waits for a coroutine handler to finish the messages that it has.
+        """
+        if not callable(handler):
+            raise StoreError("invalid", f"the handler is {handler!r}; it must be a function")
         listener = _Listener(self._link, channel, await self._call(_native.Store.subscribe, channel), handler)
         self._listeners.append(listener)
         return lambda: self._end(listener)
@@ -104,6 +112,9 @@ class PubSub:
             self._listeners.remove(listener)
         if listener.task.cancel():
             await asyncio.wait([listener.task])
+        # A handler that unsubscribes would wait for itself.
+        if listener.handling and not listener.handling.done() and not _IS_IN_HANDLER.get():
+            await asyncio.wait([listener.handling])
 
     async def _close(self) -> None:
         for listener in list(self._listeners):

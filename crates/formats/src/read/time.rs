@@ -85,7 +85,12 @@ impl TimeReader {
     /// Reads the one time that a flag or parameter `name` gives. With no zone of its own it is in `zone`.
     pub fn argument(name: &str, text: &str, zone: Option<&Zone>) -> Result<Time, crate::Error> {
         let reader = Self { zone: zone.cloned().unwrap_or_else(Zone::utc), pattern: String::new() };
-        reader.read(&Cell::Text(text), &mut zone.is_none().then_some(TimeSpelling::Ticks)).map_err(|_| {
+        let mut spelling = zone.is_none().then_some(TimeSpelling::Ticks);
+        let time = reader.read(&Cell::Text(text), &mut spelling).ok();
+        // "2027" is meant as a year, and not as seconds since 1970.
+        let is_misread =
+            |time: &Time| matches!(spelling, Some(TimeSpelling::Epoch(_))) && (1..365 * DAY).contains(time);
+        time.filter(|time| !is_misread(time)).ok_or_else(|| {
             let form =
                 if zone.is_some() { "a time; write it as in 2026-03-04T15:30:00Z" } else { "a whole number of ticks" };
             crate::Error::new("usage", format!("{name} {} is not {form}", crate::text::quoted(text)))
