@@ -132,6 +132,18 @@ pub fn encode_part(index: usize, part: &str, encoded: &mut String) {
     }
 }
 
+/// Whether [`encode_part`] could have made this. Any other text would be a second encoding of some key.
+#[inline]
+pub(crate) fn is_encoding(text: &str) -> bool {
+    let mut bytes = text.bytes();
+    while let Some(byte) = bytes.next() {
+        if byte == 0 && !matches!(bytes.next(), Some(0 | 1)) {
+            return false;
+        }
+    }
+    true
+}
+
 /// A borrowed key with its hash, so that a lookup allocates and computes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct KeyRef<'a> {

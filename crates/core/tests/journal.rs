@@ -18,3 +18,15 @@ fn records_that_would_put_one_id_twice_in_a_transaction_are_malformed() {
     assert!(!decodes(&[(Op::Rename, "same"), (Op::Put, "same")]));
     assert!(!decodes(&[(Op::Put, "")]));
 }
+
+#[test]
+fn a_key_has_just_one_encoding() {
+    let layout = Journal::new(Config::new(Window::session(10)), FeedOptions::default(), None).unwrap().layout();
+    let decodes = |key| {
+        let (mut batch, mut bytes) = (Batch::new(&layout), Vec::new());
+        batch.push(Draft { op: Op::Put, time: 0, key, id: "a", revision: None, source: "" });
+        batch.encode(0..1, &mut bytes);
+        Batch::new(&layout).decode(&bytes).is_some()
+    };
+    assert_eq!(["a\0\x01", "a\0\0\0\x01b", "a\0", "\0a", "a\0\0\0"].map(decodes), [true, true, false, false, false]);
+}

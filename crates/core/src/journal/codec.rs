@@ -4,6 +4,7 @@ use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{Batch, Draft, Op};
+use crate::key::is_encoding;
 use crate::{Decimal, Delta, Key, Phase, Row, Text, Time, Value};
 
 const OPS: [Op; 5] = [Op::Put, Op::Remove, Op::Filtered { timed: false }, Op::Filtered { timed: true }, Op::Rename];
@@ -109,7 +110,7 @@ impl Batch {
             }
             // A rename and the record after it are one transaction, and the engine trusts that their ids differ.
             let has_ids = !self.digests.is_empty();
-            if has_ids && id.is_empty() || renamed.is_some_and(|old| old == id || !has_ids) {
+            if !is_encoding(key) || has_ids && id.is_empty() || renamed.is_some_and(|old| old == id || !has_ids) {
                 return None;
             }
             renamed = (op == Op::Rename).then_some(id);
@@ -129,7 +130,7 @@ fn decode_row(bytes: &mut &[u8]) -> Option<Row> {
     let (key, start, length, phase, width): (&str, Time, Time, u8, usize) = take(bytes)?;
     let values = (0..width).map(|_| take(bytes).map(Packed::value)).collect::<Option<_>>()?;
     let members = Some(take::<Vec<Text>>(bytes)?).filter(|members| !members.is_empty()).map(Into::into);
-    let (key, phase) = (Key::from_encoded(key), *PHASES.get(usize::from(phase))?);
+    let (key, phase) = (is_encoding(key).then(|| Key::from_encoded(key))?, *PHASES.get(usize::from(phase))?);
     Some(Row { key, start, end: start.wrapping_add(length), phase, values, members })
 }
 

@@ -7,6 +7,8 @@ use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"RETIDESG";
 const FORMAT: u16 = 1;
+/// The most that every backend can count to. It leaves room for a reader to add to a seq.
+const MAX_SEQ: u64 = i64::MAX as u64;
 
 /// Consecutive entries of one topic: at least one.
 pub(super) struct Segment {
@@ -64,7 +66,8 @@ impl Segment {
             let header = take(&mut rest).map(i64::from_le_bytes).zip(take(&mut rest).map(u32::from_le_bytes));
             let entry = header.and_then(|(created_at, len)| Some((created_at, rest.split_off(..len as usize)?)));
             let (created_at, payload) = entry.ok_or_else(|| damaged(place, "is malformed"))?;
-            entries.push(Entry::new(first_seq + entries.len() as u64, created_at, payload.into()));
+            let seq = first_seq.checked_add(entries.len() as u64).filter(|seq| *seq <= MAX_SEQ);
+            entries.push(Entry::new(seq.ok_or_else(|| damaged(place, "is malformed"))?, created_at, payload.into()));
         }
         Ok(Self { topic_id, entries })
     }
@@ -74,4 +77,18 @@ impl Segment {
 #[cfg(fuzzing)]
 pub fn recode(bytes: &[u8], topic_id: u64, first_seq: u64) -> Result<Vec<u8>> {
     Segment::decode(bytes, "", topic_id, first_seq).map(|segment| segment.encode())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn seqs_past_the_last_possible_are_malformed() {
+        let decodes = |first_seq| {
+            let bytes = Segment { topic_id: 1, entries: vec![Entry::new(first_seq, 0, Vec::new()); 2] }.encode();
+            Segment::decode(&bytes, "", 1, first_seq).is_ok()
+        };
+        assert_eq!([MAX_SEQ - 1, MAX_SEQ, u64::MAX].map(decodes), [true, false, false]);
+    }
 }
