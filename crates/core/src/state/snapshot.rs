@@ -265,10 +265,11 @@ impl State {
 
     fn load_event(&mut self, key: u32, image: EventImage) -> Result<(), Error> {
         let EventImage { time, name, revision, fields, mut values } = image;
-        let (digest, id) = match name {
-            Name::Id(id) => (Digest::of(&id), id),
-            Name::Digest(digest) => (digest, Text::default()),
-            Name::Numbered(number, id) => (number, id),
+        let (digest, id) = match (name, self.events.is_detailed(), self.config.numbered_ids) {
+            (Name::Id(id), true, false) => (Digest::of(&id), id),
+            (Name::Digest(digest), false, _) => (digest, Text::default()),
+            (Name::Numbered(number, id), true, true) => (number, id),
+            _ => return Err(corrupt("an event's id is not in the form that its config keeps")),
         };
         if !self.config.settings.lean {
             values.clear();
@@ -310,5 +311,28 @@ fn check_same_config(config: &Config, image: &Image) -> Result<(), Error> {
             "snapshot-config",
             format!("the snapshot is from another config: its {what} is {stored}, and the one given has {given}"),
         )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_must_be_in_the_form_that_its_config_keeps() {
+        let opens = |name| {
+            let config = Config::new(crate::Window::tumbling(10));
+            let event = EventImage { time: 0, name, revision: None, fields: Vec::new(), values: Vec::new() };
+            let key = KeyImage {
+                key: vec!["k".into()],
+                last_final_session: None,
+                events: vec![event],
+                summaries: Vec::new(),
+            };
+            let empty = State::new(config.clone(), true).unwrap().image().unwrap();
+            State::from_image(config, true, Image { highest: 0, keys: vec![key], ..empty }).is_ok()
+        };
+        let names = [Name::Id("a".into()), Name::Digest(Digest::of("a")), Name::Numbered(Digest::of("b"), "a".into())];
+        assert_eq!(names.map(opens), [true, false, false]);
     }
 }
