@@ -167,7 +167,7 @@ def bombs() -> Iterator[Case]:
     keyed = f"{WINDOW} --key k in.parquet"
     yield Case("bomb: Parquet, 8 GiB from a dictionary", keyed, 0, "applied 8192", prepare=parquet(8192, MIB, ""))
     page = parquet(1, 1200 * MIB, "write_statistics=False")
-    yield Case("bomb: Parquet, a page of 1.2 GiB", keyed, 2, "in.parquet", prepare=page)
+    yield Case("bomb: Parquet, a value of 1.2 GiB", keyed, 2, "longer than 16 MiB", prepare=page)
     tumbling, most = {"tumbling": "10"}, "64 MiB and 1,000,000 records"
     yield Case("bomb: post, a line of 2 GiB", SERVE, 413, most, requests=post(tumbling, lambda: line))
     many = post(tumbling, lambda: gzipped(b"t\n", b"1\n" * 500_000, 2000))

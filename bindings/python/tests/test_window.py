@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import retide
@@ -272,3 +273,13 @@ def test_a_fixed_zone_is_its_offset_whatever_its_label():
 def test_a_filter_that_nothing_passes_is_warned_of():
     with pytest.warns(retide.RetideWarning, match="no record passed"):
         retide.window([{"t": 0, "paid": True}], time="t", tumbling=10, where="paid=True")
+
+
+def test_parquet_with_long_text_is_read_whole_or_refused_by_name(tmp_path):
+    def counts(keys):
+        pq.write_table(pa.table({"t": [0] * len(keys), "k": keys}), tmp_path / "in.parquet", write_statistics=False)
+        return retide.window(tmp_path / "in.parquet", time="t", key="k", tumbling=1).to_polars()["count"].to_list()
+
+    assert counts(["a" * 2**20, "b"] * 11) == [11, 11]
+    with pytest.raises(retide.Error, match='"k" are longer than 16 MiB'):
+        counts(["a" * 17 * 2**20])

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, RecordBatch};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, Fields, Schema};
 
@@ -16,6 +16,9 @@ use super::sniff::{Sniffed, find_columns};
 use super::{Batches, Body, Cell, Chunk, Dialect, Format, Input, Place, Visitor, Wanted};
 use crate::Error;
 use crate::text::write_json_string;
+
+/// A chunk has fewer rows if their text is longer than this.
+const MAX_TEXT_BYTES: usize = 4 << 20;
 
 /// One for each wanted field.
 #[derive(Debug)]
@@ -30,6 +33,16 @@ fn leaves<'a>(fields: &'a Fields, above: &[String], found: &mut Vec<(Vec<String>
             _ => found.push((path, field)),
         }
     }
+}
+
+/// With the nulls of the structs that it is in, since a field of one that is null may hold anything.
+fn array_at<'a>(batch: &'a RecordBatch, path: &Path) -> Option<(&'a ArrayRef, Option<NullBuffer>)> {
+    let (mut array, mut nulls) = (batch.column_by_name(path.names.first()?)?, None);
+    for name in &path.names[1..] {
+        nulls = NullBuffer::union(nulls.as_ref(), array.nulls());
+        array = array.as_struct_opt()?.column_by_name(name)?;
+    }
+    Some((array, nulls))
 }
 
 /// The type of the values in the column that a job reads for the field `name`.
@@ -62,16 +75,22 @@ impl Columns {
     }
 
     fn of(&self, batch: &RecordBatch) -> Vec<Column> {
-        let column = |path: &Path| {
-            let (mut array, mut nulls) = (batch.column_by_name(path.names.first()?)?, None);
-            // A field of a struct that is null may hold anything.
-            for name in &path.names[1..] {
-                nulls = NullBuffer::union(nulls.as_ref(), array.nulls());
-                array = array.as_struct_opt()?.column_by_name(name)?;
-            }
-            Some(Column::of(array, path, nulls.as_ref()))
-        };
+        let column = |path| array_at(batch, path).map(|(array, nulls)| Column::of(array, path, nulls.as_ref()));
         self.0.iter().map(|path| column(path).unwrap_or(Column::MISSING)).collect()
+    }
+
+    /// How much text a chunk of these rows would copy.
+    fn text_bytes(&self, batch: &RecordBatch) -> usize {
+        let viewed = |views: &[u128]| views.iter().map(|view| *view as u32 as usize).sum();
+        let bytes = |(array, _): (&ArrayRef, _)| match array.data_type() {
+            DataType::Utf8View => viewed(array.as_string_view().views()),
+            DataType::BinaryView => viewed(array.as_binary_view().views()),
+            DataType::Utf8 | DataType::LargeUtf8 | DataType::Binary | DataType::LargeBinary => {
+                array.to_data().get_slice_memory_size().unwrap_or(0)
+            }
+            _ => 0,
+        };
+        self.0.iter().filter_map(|path| array_at(batch, path)).map(bytes).sum()
     }
 
     #[inline(never)]
@@ -166,7 +185,13 @@ impl Slicer {
             None if let Some(batch) = self.batches.next() => (batch?, 0),
             None => return Ok(None),
         };
-        let rows = self.rows.min(batch.num_rows() - gone);
+        let mut rows = self.rows.min(batch.num_rows() - gone);
+        while let Dialect::Columns(columns) = &input.dialect
+            && rows > 1
+            && columns.text_bytes(&batch.slice(gone, rows)) > MAX_TEXT_BYTES
+        {
+            rows /= 2;
+        }
         let body = Body::Columns(batch.slice(gone, rows));
         self.current = (gone + rows < batch.num_rows()).then_some((batch, gone + rows));
         bytes_read.fetch_add((rows as f64 * self.bytes_per_row) as u64, Ordering::Relaxed);

@@ -5,16 +5,18 @@ use std::io::{self, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 
+use arrow_schema::{DataType, Field, Fields, Schema};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{LogicalType, Type};
 use parquet::file::reader::ChunkReader;
 
-use super::Wanted;
 use super::columns::{Columns, Slicer};
 use super::sniff::Sniffed;
 use super::source::Stream;
+use super::{MAX_RECORD_BYTES, Wanted};
 use crate::Error;
+use crate::text::quoted;
 
 thread_local!(static DECODING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
 
@@ -52,6 +54,17 @@ pub(super) fn open(
     start(name, spool, wanted, chunk_bytes)
 }
 
+/// Views share a dictionary's text, where other arrays would hold a copy for each row.
+fn with_views(fields: &Fields) -> Fields {
+    let viewed = |kind: &DataType| match kind {
+        DataType::Utf8 => DataType::Utf8View,
+        DataType::Binary => DataType::BinaryView,
+        DataType::Struct(inner) => DataType::Struct(with_views(inner)),
+        other => other.clone(),
+    };
+    fields.iter().map(|field| Field::clone(field).with_data_type(viewed(field.data_type()))).collect()
+}
+
 fn start(
     name: &str,
     file: impl ChunkReader + 'static,
@@ -61,8 +74,10 @@ fn start(
     let (size, unreadable) = (file.len(), |error| Error::reading(name, error));
     // Without the writer's Arrow schema, each Parquet type has just one Arrow type.
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let builder =
-        guarded(|| ParquetRecordBatchReaderBuilder::try_new_with_options(file, options)).map_err(unreadable)?;
+    let plain = guarded(|| ArrowReaderMetadata::load(&file, options.clone())).map_err(unreadable)?;
+    let options = options.with_schema(Schema::new(with_views(plain.schema().fields())).into());
+    let metadata = guarded(|| ArrowReaderMetadata::try_new(plain.metadata().clone(), options)).unwrap_or(plain);
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
     let (mut columns, fields) = Columns::find(builder.schema(), wanted).map_err(|error| error.at(name))?;
     let schema = builder.parquet_schema();
     let is_wanted = |&leaf: &usize| {
@@ -71,6 +86,15 @@ fn start(
             .iter()
             .any(|path| !path.names.is_empty() && schema.column(leaf).path().parts().starts_with(&path.names))
     };
+    for group in builder.metadata().row_groups() {
+        let wanted = group.columns().iter().enumerate().filter(|(leaf, _)| is_wanted(leaf));
+        for (_, column) in wanted {
+            if column.uncompressed_size() / column.num_values().max(1) > MAX_RECORD_BYTES as i64 {
+                let cause = format!("the values of {} are longer than 16 MiB", quoted(&column.column_path().string()));
+                return Err(unreadable(io::Error::other(cause + "; shorten them, or name another field")));
+            }
+        }
+    }
     let projection = ProjectionMask::leaves(schema, (0..schema.num_columns()).filter(is_wanted));
     for path in &mut columns.0 {
         let leaf = schema.columns().iter().find(|leaf| leaf.path().parts() == path.names);
