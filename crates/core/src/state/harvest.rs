@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::rows::Span;
+use super::timeline::Holds;
 use super::timers::NEVER;
 use super::{Frontier, State};
 use crate::window::Shape;
@@ -16,6 +17,8 @@ pub(super) struct Ripe {
     end: Time,
     start: Time,
     key: u32,
+    /// Of its first entry, which without ids is all of it.
+    slot: u32,
 }
 
 impl State {
@@ -58,23 +61,17 @@ impl State {
     fn gather_ripe(&mut self) {
         let (mut keys, mut ripe) = (std::mem::take(&mut self.due_keys), std::mem::take(&mut self.ripe));
         let (timers, mut through) = (&mut self.timers[Frontier::Final as usize], Time::MIN);
-        while keys.len() < KEYS_AT_ONCE && timers.is_due(self.horizon) {
+        // At the end, a timeline of summaries is walked just once. Noting its sessions takes a third of their memory.
+        let takes_all = self.horizon == Time::MAX && self.holds == Holds::Summaries;
+        while (takes_all || keys.len() < KEYS_AT_ONCE) && timers.is_due(self.horizon) {
             through =
                 timers.pop(self.horizon, KEYS_AT_ONCE, |due, key| keys.push((due as u128, key))).unwrap_or(through);
         }
         // Most sessions have grown since their timers were set, and going a little further saves setting them again.
         let further = if let Shape::Session(session) = &self.shape { session.gap } else { 0 };
-        let through = through.saturating_add(further).min(self.harvested_through());
-        keys.iter().for_each(|&(_, key)| self.keys[key].expect());
-        keys.retain(|&(due, key)| {
-            let armed = &mut self.keys[key].armed[Frontier::Final as usize];
-            let is_current = *armed == due as Time;
-            *armed = if is_current { NEVER } else { *armed };
-            is_current
-        });
-        keys.iter().for_each(|&(_, key)| self.expect_live_entries(key));
-        keys.iter().for_each(|&(_, key)| self.expect_first_session(key));
-        keys.drain(..).for_each(|(_, key)| self.find_ripe(key, through, &mut ripe));
+        let through = if takes_all { Time::MAX } else { through.saturating_add(further).min(self.harvested_through()) };
+        keys.chunks(KEYS_AT_ONCE).for_each(|keys| self.find_all_ripe(keys, through, &mut ripe));
+        keys.clear();
 
         ripe.sort_unstable_by_key(|session| Reverse(session.end));
         for tied in ripe.chunk_by_mut(|a, b| a.end == b.end).filter(|tied| tied.len() > 1) {
@@ -86,17 +83,42 @@ impl State {
     /// It never pauses between rows of one end, since none of those can be merged with other shards' before all are out.
     fn fold_ripe(&mut self, forget: bool, rows: &mut Vec<Row>, budget: usize) {
         let (mut ripe, mut parts) = (std::mem::take(&mut self.ripe), std::mem::take(&mut self.parts));
-        while let Some(Ripe { end, start, key }) = ripe.pop() {
-            let ahead = ripe.get(ripe.len().wrapping_sub(4));
-            ahead.into_iter().for_each(|ahead| self.expect_events(ahead.key, ahead.start..ahead.end));
+        while let Some(Ripe { end, start, key, slot }) = ripe.pop() {
             let span = Span { start, end, index: 0 };
-            self.push_row(key, span, &mut parts, rows);
+            if self.holds == Holds::Events {
+                let ahead = ripe.get(ripe.len().wrapping_sub(4));
+                ahead.into_iter().for_each(|ahead| self.expect_row(ahead.key, ahead.start..ahead.end));
+                self.push_row(key, span, &mut parts, rows);
+            } else {
+                if let Some(ahead) = ripe.get(ripe.len().wrapping_sub(12)) {
+                    self.keys[ahead.key].expect();
+                    self.summaries.expect(ahead.slot);
+                }
+                parts.clear();
+                parts.summaries.push(slot);
+                self.fold_parts(key, span, &parts, rows);
+            }
             self.note_final(key, span, forget);
             if rows.len() >= budget && ripe.last().is_some_and(|next| next.end > end) {
                 break;
             }
         }
         (self.ripe, self.parts) = (ripe, parts);
+    }
+
+    /// `keys` come with the times of their timers, some of which have been superseded.
+    fn find_all_ripe(&mut self, keys: &[(u128, u32)], through: Time, ripe: &mut Vec<Ripe>) {
+        keys.iter().for_each(|&(_, key)| self.keys[key].expect());
+        let is_current =
+            |state: &Self, &(due, key): &(u128, u32)| state.keys[key].armed[Frontier::Final as usize] == due as Time;
+        keys.iter().filter(|timer| is_current(self, timer)).for_each(|&(_, key)| self.expect_live_entries(key));
+        keys.iter().filter(|timer| is_current(self, timer)).for_each(|&(_, key)| self.expect_first_session(key));
+        for timer @ &(_, key) in keys {
+            if is_current(self, timer) {
+                self.keys[key].armed[Frontier::Final as usize] = NEVER;
+                self.find_ripe(key, through, ripe);
+            }
+        }
     }
 
     /// Appends the key's sessions that end by `through`, and sets its timer for the next.
@@ -109,7 +131,7 @@ impl State {
             if from > through {
                 return self.arm(Frontier::Final, key, from);
             }
-            ripe.push(Ripe { end: from, start: entry.time, key });
+            ripe.push(Ripe { end: from, start: entry.time, key, slot: entry.slot });
         }
     }
 }

@@ -64,14 +64,7 @@ impl State {
     }
 
     #[inline(always)]
-    pub(super) fn expect_events(&self, key: u32, times: Range<Time>) {
-        if self.holds == Holds::Events {
-            self.expect_row(key, times);
-        }
-    }
-
-    #[inline(always)]
-    fn expect_row(&self, key: u32, times: Range<Time>) {
+    pub(super) fn expect_row(&self, key: u32, times: Range<Time>) {
         for entry in self.keys[key].timeline.leaf_from(times.start) {
             match self.holds {
                 _ if entry.time >= times.end => break,

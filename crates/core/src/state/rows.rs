@@ -125,12 +125,24 @@ impl State {
         if end <= watermark || triggered { Phase::Closing } else { Phase::Open }
     }
 
-    /// Appends the row, and gives its number of events. A row is large, so it is built where it stays.
+    /// Appends the row, and gives its number of events.
     #[inline(always)]
-    fn fold(&self, key: u32, Span { start, end, .. }: Span, parts: &mut Parts, rows: &mut Vec<Row>) -> u64 {
-        let state = &self.keys[key];
+    fn fold(&self, key: u32, span: Span, parts: &mut Parts, rows: &mut Vec<Row>) -> u64 {
         parts.clear();
-        state.timeline.gather(&(start..end), self.holds, parts);
+        self.keys[key].timeline.gather(&(span.start..span.end), self.holds, parts);
+        self.fold_parts(key, span, parts, rows)
+    }
+
+    /// [`Self::fold`], given what the row is made of. A row is large, so it is built where it stays.
+    #[inline(always)]
+    pub(super) fn fold_parts(
+        &self,
+        key: u32,
+        Span { start, end, .. }: Span,
+        parts: &Parts,
+        rows: &mut Vec<Row>,
+    ) -> u64 {
+        let state = &self.keys[key];
         let count = self.summaries.total_count(parts);
         let phase = if end <= self.horizon { Phase::Final } else { self.live_phase(end, count, self.watermark) };
         let values = || self.summaries.blank_values();
