@@ -1,0 +1,1 @@
+"""Each public surface, listed as the facts that `compat.facts` compares."""
