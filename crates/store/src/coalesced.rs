@@ -100,6 +100,7 @@ impl<T: Clone + Send + Sync + 'static, E: Clone + Send + Sync + 'static> Coalesc
             let (landing, result) = (landing, read().await);
             let mut state = landing.state.lock();
             if state.generation == landing.generation {
+                // An error is not cached. Everyone who waits for this read is given it.
                 state.cached = result.clone().ok().map(|value| (value, clock.now().saturating_add(ttl_ms)));
             }
             result

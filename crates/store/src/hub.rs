@@ -37,6 +37,7 @@ impl Hub {
 
     /// Gives the number of listeners.
     pub fn send(&self, channel: &str, position: u64, message: &[u8]) -> u64 {
+        // A send fails only if there is no listener.
         let send = |sender: &Sender<_>| sender.send((position, Received::Message(message.into()))).unwrap_or(0);
         self.0.lock().get(channel).map_or(0, send) as u64
     }
@@ -44,7 +45,10 @@ impl Hub {
     /// Tells every listener that it may have missed something.
     #[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
     pub fn send_missed(&self) {
-        self.0.lock().values().for_each(|sender| drop(sender.send((UNNUMBERED, Received::Missed))));
+        for sender in self.0.lock().values() {
+            // This fails only if the channel's last listener has gone.
+            let _ = sender.send((UNNUMBERED, Received::Missed));
+        }
     }
 
     #[cfg(any(feature = "sqlite", feature = "postgres"))]

@@ -38,6 +38,7 @@ impl Store {
         let random = getrandom::u64().map_err(|error| Error::new("backend", format!("no random numbers: {error}")))?;
         let backend: Arc<dyn Backend> = Arc::new(backend);
         let start = |_| Task::spawn(keep_reclaiming(Arc::clone(&backend), options.timeout));
+        // Outside a runtime there is no background task.
         let _reclaimer = tokio::runtime::Handle::try_current().ok().map(start);
         Ok(Self(Arc::new(Inner { backend, name, options, next_id: random.into(), _reclaimer })))
     }
@@ -154,8 +155,17 @@ pub(crate) async fn within<T>(timeout: Duration, name: &str, future: impl Future
 async fn keep_reclaiming(backend: Arc<dyn Backend>, timeout: Duration) {
     loop {
         tokio::time::sleep(RECLAIM_EVERY).await;
-        // A failure here shows in the caller's own calls too, and the next round makes up for it.
-        while within(timeout, "", backend.reclaim().into_future()).await == Ok(true) {}
+        loop {
+            match within(timeout, "the store", backend.reclaim().into_future()).await {
+                Ok(true) => {}
+                Ok(false) => break,
+                // A failure here shows in the caller's own calls too, and the next round makes up for it.
+                Err(error) => {
+                    tracing::debug!(%error, "cannot free what has expired; trying again later");
+                    break;
+                }
+            }
+        }
     }
 }
 

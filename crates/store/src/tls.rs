@@ -9,6 +9,7 @@ pub(crate) fn provider() -> rustls::crypto::CryptoProvider {
 /// The clients take their cryptography from the process. A choice that the program made stands.
 #[cfg(any(feature = "redis", feature = "s3"))]
 pub(crate) fn choose_provider() {
+    // This fails only if a provider is installed already.
     let _ = provider().install_default();
 }
 

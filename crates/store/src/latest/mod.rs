@@ -137,6 +137,7 @@ impl<V, C: Codec<V>> Latest<V, C> {
                     Err(error) => Err(error),
                 };
                 if let Some(error) = result.as_ref().err().filter(|error| error.is_transient()) {
+                    // This fails only if an earlier outage is recorded, which is the one to keep.
                     let _ = outage.set(error.clone().in_doubt_if(false));
                 }
                 results.push((index, result));

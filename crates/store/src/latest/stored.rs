@@ -99,6 +99,7 @@ impl Stored {
         let mut json = Vec::with_capacity(128 + self.value.as_ref().map_or(0, String::len));
         let (tag, kind, time) =
             ("event-watermark-store:operation-fingerprint:1", kind_name(self.kind), self.event_time);
+        // Writing to memory cannot fail.
         let _ = std::io::Write::write_fmt(&mut json, format_args!(r#"["{tag}","{kind}","{time}""#));
         for text in [self.value.as_deref(), self.reason.as_deref()] {
             json.extend_from_slice(if text.is_some() { b",true," } else { b",false," });

@@ -152,6 +152,7 @@ impl Topic {
         *self.cache.shelf.lock() = Some(Arc::clone(&shelf));
 
         let (from, to) = (index_key(info.id, index, &[position]), index_key(info.id, index + 1, &[]));
+        // A malformed hint is harmless, because the search then starts from the first segment.
         let hint = self.records().scan(&from, Some(&to), 1).await?.pop().and_then(|(_, first)| first.try_into().ok());
         let mut first_seq = hint.map_or(0, u64::from_be_bytes).max(archive.floor + 1);
         loop {

@@ -71,14 +71,23 @@ impl Follower {
     async fn fetch_or_wait(&mut self) -> Result<()> {
         let (info, entries) = self.topic.page(self.cursor, self.page).await?;
         self.page = info.as_ref().map_or(1, |info| (PAGE_BYTES / (info.largest_entry + 1)).clamp(1, PAGE)) as usize;
-        (self.topic.pin, self.ready) = (info.map(|info| info.id), entries.into());
+        self.topic.pin = info.map(|info| info.id);
+        self.ready = entries.into();
         match &mut self.wake_ups {
             _ if !self.ready.is_empty() => {}
-            Some(wake_ups) => tokio::time::timeout(POLL, wake_ups.receive()).await.ok().transpose().map(drop)?,
+            Some(wake_ups) => {
+                // A timeout only means that it is time to read again.
+                if let Ok(received) = tokio::time::timeout(POLL, wake_ups.receive()).await {
+                    received?;
+                }
+            }
             // The caller reads again before it waits, so nothing slips in between.
             None => match self.topic.store.read(self.topic.port()?.watch(&self.topic.name)).await {
                 Ok(wake_ups) => self.wake_ups = Some(wake_ups),
-                Err(_) => tokio::time::sleep(POLL).await,
+                Err(error) => {
+                    tracing::debug!(topic = &*self.topic.name, %error, "cannot watch a topic, so it is polled");
+                    tokio::time::sleep(POLL).await;
+                }
             },
         }
         Ok(())

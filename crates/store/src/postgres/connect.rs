@@ -38,10 +38,28 @@ fn certificates(pem: &[u8], parameter: &str) -> Result<Vec<CertificateDer<'stati
     found.ok_or_else(|| Error::invalid(format!("{parameter} must name a PEM file of certificates")))
 }
 
+fn system_certificates() -> Vec<CertificateDer<'static>> {
+    let found = rustls_native_certs::load_native_certs();
+    for error in &found.errors {
+        if found.certs.is_empty() {
+            tracing::warn!(%error, "cannot read the system's root certificates");
+        } else {
+            tracing::debug!(%error, "cannot read some of the system's root certificates");
+        }
+    }
+    found.certs
+}
+
 fn roots(pem: Option<&[u8]>) -> Result<RootCertStore> {
-    let system = || Ok(rustls_native_certs::load_native_certs().certs);
+    let found = match pem {
+        Some(pem) => certificates(pem, "sslrootcert")?,
+        None => system_certificates(),
+    };
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(pem.map_or_else(system, |pem| certificates(pem, "sslrootcert"))?);
+    let (_, ignored) = roots.add_parsable_certificates(found);
+    if ignored > 0 {
+        tracing::debug!(ignored, "some root certificates cannot be parsed");
+    }
     Ok(roots)
 }
 

@@ -1,42 +1,54 @@
 //! The connection that hears NOTIFY. It only wakes followers, who also poll.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::poll_fn;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_postgres::AsyncMessage;
 
 use super::connect::Target;
+use super::session::failure;
 use crate::hub::{Hub, UNNUMBERED};
+use crate::store::within;
+use crate::{Error, Result};
 
+const NAME: &str = "PostgreSQL";
 const RETRY: Duration = Duration::from_millis(500);
 const PING: Duration = Duration::from_secs(10);
 
-pub(super) async fn forever(target: Target, channel: Arc<str>, bells: Arc<Hub>, patience: Duration) {
+pub(super) async fn forever(target: Target, channel: Arc<str>, bells: Arc<Hub>, timeout: Duration) {
     loop {
-        listen(&target, &channel, &bells, patience).await;
+        let Err(error) = listen(&target, &channel, &bells, timeout).await;
+        tracing::debug!(%error, "cannot listen for notifications; followers poll until it connects again");
         sleep(RETRY).await;
     }
 }
 
-/// Returns when the connection is lost.
-async fn listen(target: &Target, channel: &str, bells: &Hub, patience: Duration) -> Option<()> {
-    let (client, mut connection) = timeout(patience, target.config.connect(target.tls.clone())).await.ok()?.ok()?;
-    let hear = async {
-        loop {
-            if let AsyncMessage::Notification(ring) = poll_fn(|cx| connection.poll_message(cx)).await?.ok()? {
-                bells.send(ring.payload(), UNNUMBERED, &[]);
+async fn in_time<T>(timeout: Duration, call: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+    let call = async { call.await.map_err(|error| failure(NAME, &error)) };
+    within(timeout, NAME, call).await.map_err(|error| error.in_doubt_if(false))
+}
+
+/// Returns only when the connection is lost, and gives the reason.
+async fn listen(target: &Target, channel: &str, bells: &Hub, timeout: Duration) -> Result<Infallible> {
+    let (client, mut connection) = in_time(timeout, target.config.connect(target.tls.clone())).await?;
+    let receive = async {
+        while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
+            if let AsyncMessage::Notification(notification) = message.map_err(|error| failure(NAME, &error))? {
+                bells.send(notification.payload(), UNNUMBERED, &[]);
             }
         }
+        Err(Error::new("unavailable", format!("{NAME} closed the connection")))
     };
-    let ask = async {
-        timeout(patience, client.batch_execute(&format!("LISTEN {channel}"))).await.ok()?.ok()?;
+    let subscribe_and_ping = async {
+        in_time(timeout, client.batch_execute(&format!("LISTEN {channel}"))).await?;
         bells.send_missed();
         loop {
             sleep(PING).await;
-            timeout(patience, client.batch_execute("")).await.ok()?.ok()?;
+            in_time(timeout, client.batch_execute("")).await?;
         }
     };
-    tokio::select! { lost = hear => lost, lost = ask => lost }
+    tokio::select! { lost = receive => lost, lost = subscribe_and_ping => lost }
 }

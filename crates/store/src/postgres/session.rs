@@ -125,7 +125,11 @@ impl Borrowed {
     }
 
     pub async fn roll_back(&self) {
-        self.is_idle.store(self.script("ROLLBACK").await.is_ok(), Ordering::Relaxed);
+        let result = self.script("ROLLBACK").await;
+        if let Err(error) = &result {
+            tracing::debug!(%error, "cannot roll back a transaction, so its connection is closed instead");
+        }
+        self.is_idle.store(result.is_ok(), Ordering::Relaxed);
     }
 }
 

@@ -96,8 +96,10 @@ impl LogBackend for Redis {
             }
             self.change_names("SADD", topic).await.map_err(|error| error.in_doubt_if(false))?;
             let info = self.try_append(topic, append, true).await?.ok_or_else(|| rules::dropped(topic))?;
-            // Again, in case a drop took the name meanwhile. The append stands whatever becomes of this.
-            let _ = self.change_names("SADD", topic).await;
+            // A concurrent drop may have removed the name, so it is added again. The append stands even if this fails.
+            if let Err(error) = self.change_names("SADD", topic).await {
+                tracing::debug!(topic, %error, "cannot confirm that a new topic is in the list of topics");
+            }
             Ok(info)
         })
     }

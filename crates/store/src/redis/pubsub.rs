@@ -60,7 +60,7 @@ impl Inbox for Subscription {
 
 impl Shared {
     async fn dial(&self) -> Result<Connection> {
-        // Any command finds the node that has the slot now.
+        // Any command finds the node that has the slot now. Its reply does not matter, even if that is a refusal.
         let _ = self.router.send(&self.prefix, cmd("EXISTS").arg(&self.prefix)).await?;
         let (hub, needs_care) = (Arc::clone(&self.hub), Arc::clone(&self.needs_care));
         let on_push = move |push: PushInfo| match (push.kind, &push.data[..]) {
@@ -100,10 +100,12 @@ impl Shared {
 
     async fn keep(self: Arc<Self>) {
         loop {
+            // A notification and a timeout both mean that it is time to check.
             let _ = tokio::time::timeout(CHECK_EVERY, self.needs_care.notified()).await;
             let mut line = self.line.lock().await;
-            if within(self.router.timeout, "", self.align(&mut line, None)).await.is_err() {
+            if let Err(error) = within(self.router.timeout, &self.router.name, self.align(&mut line, None)).await {
                 drop(line);
+                tracing::debug!(%error, "cannot keep up the subscriptions; connecting again");
                 tokio::time::sleep(CHECK_EVERY / 5).await;
             }
         }
@@ -139,8 +141,10 @@ impl PubSubBackend for Redis {
         let (shared, channel) = (&self.subscriber.shared, self.subscriber.channel("channel", channel));
         Reply::later(async move {
             if shared.has_left.swap(false, Ordering::SeqCst) {
-                // If this fails it hangs up, and the server counts nobody.
-                let _ = shared.align(&mut *shared.line.lock().await, None).await;
+                // A failure closes the connection, so the server stops counting the subscriber either way.
+                if let Err(error) = shared.align(&mut *shared.line.lock().await, None).await {
+                    tracing::debug!(%error, "cannot unsubscribe before publishing");
+                }
             }
             self.send(&shared.prefix, cmd("PUBLISH").arg(channel).arg(message)).await?.unsigned()
         })

@@ -171,14 +171,17 @@ impl Router {
 
     /// Asks any server that answers, but `suspect`, who has which slots.
     async fn survey(&self, suspect: Option<&Arc<Node>>) {
+        // If another task is asking already, its answer will do.
         let Ok(_alone) = self.surveying.try_lock() else { return };
         let is_other = |node: &&Arc<Node>| suspect.is_none_or(|suspect| !Arc::ptr_eq(node, suspect));
         let nodes: Vec<_> = self.map.lock().nodes.iter().filter(is_other).cloned().collect();
         let asks: Vec<_> = nodes.iter().map(|node| Box::pin(self.slots_known_to(node))).collect();
-        if !asks.is_empty()
-            && let Ok((owners, _)) = futures_util::future::select_ok(asks).await
-        {
-            self.map.lock().owners = owners;
+        if asks.is_empty() {
+            return;
+        }
+        match futures_util::future::select_ok(asks).await {
+            Ok((owners, _)) => self.map.lock().owners = owners,
+            Err(error) => tracing::debug!(%error, "no server gave the cluster's slots, so the known ones are kept"),
         }
     }
 
@@ -196,7 +199,9 @@ impl Router {
 
     fn redirect(&self, from: &Node, error: &RedisError) -> Option<Arc<Node>> {
         let (host, port) = address(error.redirect_node()?.0)?;
-        self.node((if host.is_empty() { from.address.0.clone() } else { host }, port)).ok()
+        let host = if host.is_empty() { from.address.0.clone() } else { host };
+        // The caller then reports the redirection itself as the error.
+        self.node((host, port)).inspect_err(|error| tracing::debug!(%error, "cannot follow a redirection")).ok()
     }
 
     /// The outer error says that the command was not run.
@@ -207,9 +212,15 @@ impl Router {
                 Ok(connection) => connection,
                 Err(error) => {
                     // Its slots may have failed over.
-                    let _ = Box::pin(tokio::time::timeout(self.timeout / 4, self.survey(Some(&node)))).await;
+                    if Box::pin(tokio::time::timeout(self.timeout / 4, self.survey(Some(&node)))).await.is_err() {
+                        tracing::debug!("no server gave the cluster's slots in time, so the known ones are kept");
+                    }
                     let failed = std::mem::replace(&mut node, self.owner(key));
-                    if Arc::ptr_eq(&failed, &node) { return Err(error) } else { continue }
+                    if Arc::ptr_eq(&failed, &node) {
+                        return Err(error);
+                    }
+                    tracing::debug!(%error, "a server cannot be reached; trying the one that has taken over its slot");
+                    continue;
                 }
             };
             match self.exchange(connection, command, is_asking).await {

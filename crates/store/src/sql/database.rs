@@ -155,7 +155,11 @@ impl Database {
         let ((sender, mut receiver), dialect) = (oneshot::channel(), self.dialect());
         let job: Job = Box::new(move |session, now| {
             let work = work(Transaction { session, dialect, namespace, now });
-            work.map(|result| result.map(|value| drop(sender.send(value)))).boxed()
+            let deliver = |value| {
+                // This fails only if the caller has stopped waiting.
+                let _ = sender.send(value);
+            };
+            work.map(|result| result.map(deliver)).boxed()
         });
         let lost = |_| Error::new("backend", "a transaction gave no result").in_doubt();
         self.driver.run(access, job).map(move |result| result.and_then(|()| receiver.try_recv().map_err(lost))).boxed()

@@ -46,10 +46,14 @@ async fn page(tx: Transaction, cursor: u64) -> Result<(u64, Vec<(u64, String, Ve
 async fn relay(database: Database, hub: Arc<Hub>, mut cursor: u64) {
     let (mut bell, mut was_cut_off) = (database.listen(MESSAGES, ""), false);
     loop {
-        let Ok((last, messages)) = database.in_time(database.read(move |tx| page(tx, cursor))).await else {
-            was_cut_off = true;
-            tokio::time::sleep(POLL).await;
-            continue;
+        let (last, messages) = match database.in_time(database.read(move |tx| page(tx, cursor))).await {
+            Ok(page) => page,
+            Err(error) => {
+                tracing::debug!(%error, "cannot read published messages; trying again");
+                was_cut_off = true;
+                tokio::time::sleep(POLL).await;
+                continue;
+            }
         };
         if std::mem::take(&mut was_cut_off) || messages.is_empty() && last != cursor {
             hub.send_missed();
@@ -64,6 +68,7 @@ async fn relay(database: Database, hub: Arc<Hub>, mut cursor: u64) {
             hub.send(&channel, number, &payload);
         }
         if cursor >= last {
+            // A wake-up and a timeout both mean that it is time to read again.
             let _ = tokio::time::timeout(POLL, bell.receive()).await;
         }
     }

@@ -47,8 +47,11 @@ impl Worker {
         // Half the timeout, so that a call which cannot get the lock knows that it wrote nothing.
         let (path, patience, clock, bells) =
             (path.into(), options.timeout / 2, options.clock.clone(), Arc::clone(bells));
+        // A send on `opened` fails only if the caller has stopped waiting.
         let serve = move || match File::open(path, patience) {
-            Err(error) => drop(opened.send(Err(error))),
+            Err(error) => {
+                let _ = opened.send(Err(error));
+            }
             Ok(file) => {
                 let _ = opened.send(Ok(()));
                 let desk = Desk { file: Arc::new(file), clock, bells, requests };
@@ -66,7 +69,10 @@ impl Worker {
 
     pub fn submit(&self, job: Job) -> oneshot::Receiver<Result<()>> {
         let (answer, result) = oneshot::channel();
-        let _ = self.0.as_ref().map(|(sender, _)| sender.send((job, answer)));
+        if let Some((sender, _)) = &self.0 {
+            // If the thread has stopped, `answer` is dropped, and the caller learns of it from `result`.
+            let _ = sender.send((job, answer));
+        }
         result
     }
 
@@ -80,6 +86,7 @@ impl Drop for Worker {
     fn drop(&mut self) {
         if let Some((sender, thread)) = self.0.take() {
             drop(sender);
+            // This fails only if the thread panicked, which has been printed, and reported to its callers.
             let _ = thread.join();
         }
     }
@@ -92,8 +99,10 @@ impl Desk {
     }
 
     fn roll_back(&self) {
-        if self.file.is_in_transaction() {
-            let _ = self.file.command("ROLLBACK");
+        if self.file.is_in_transaction()
+            && let Err(error) = self.file.command("ROLLBACK")
+        {
+            tracing::warn!(%error, "cannot roll back a SQLite transaction, so the file may stay locked");
         }
     }
 
@@ -110,13 +119,20 @@ impl Desk {
                     });
                     let result = begun.and_then(|()| self.run(job));
                     self.roll_back();
+                    // This fails only if the caller has stopped waiting.
                     let _ = answer.send(result);
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
                 _ => {}
             }
             if is_watching && checked_at.elapsed() >= WATCH {
-                let seen = self.file.data_version().ok();
+                let seen = match self.file.data_version() {
+                    Ok(seen) => Some(seen),
+                    Err(error) => {
+                        tracing::debug!(%error, "cannot check SQLite for other processes' commits; trying again");
+                        None
+                    }
+                };
                 if std::mem::replace(&mut version, seen) != seen {
                     self.bells.send_missed();
                 }
@@ -136,8 +152,12 @@ impl Desk {
                 self.bells.send(&bell, UNNUMBERED, &[]);
             }
             for (index, answer) in answers.into_iter().enumerate() {
-                let _ =
-                    answer.send(outcome.as_ref().map_or_else(|error| Err(error.clone()), |each| each[index].clone()));
+                let result = match &outcome {
+                    Ok(results) => results[index].clone(),
+                    Err(error) => Err(error.clone()),
+                };
+                // This fails only if the caller has stopped waiting.
+                let _ = answer.send(result);
             }
         }
     }
