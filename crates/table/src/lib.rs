@@ -29,7 +29,7 @@ mod read;
 mod retention;
 mod shelf;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod sync;
+mod sink;
 mod table;
 mod topics;
 mod writer;
@@ -43,7 +43,7 @@ pub use retide_pipeline::{Job, Notice, Summary};
 pub use retide_store::Store;
 pub use retide_store::log::Keep;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub use sync::Mirror;
+pub use sink::Mirror;
 pub use table::Table;
 
 /// For retide's own crates, which pin this exact version. It is no part of the public API.
