@@ -52,6 +52,11 @@ pub mod internal {
     pub use crate::json::Json;
     pub use crate::topics::{users_topic, users_topics};
     pub use crate::writer::WORK_DIVISOR;
+
+    /// The types that [`Json`] serializes, and the functions that write them.
+    pub mod json {
+        pub use crate::json::*;
+    }
 }
 
 /// Runs work that keeps the processor busy, without holding up the runtime's other tasks where that can be done.
