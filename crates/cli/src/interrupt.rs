@@ -15,10 +15,12 @@ use signal_hook::flag;
 /// that follows must not be taken for a real one.
 pub fn flag() -> Arc<AtomicBool> {
     let interrupted = Arc::new(AtomicBool::new(false));
-    // Where a handler cannot be set, the signal does what it always does.
     for signal in [SIGINT, SIGTERM] {
-        let _ = flag::register_conditional_shutdown(signal, 130, Arc::clone(&interrupted));
-        let _ = flag::register(signal, Arc::clone(&interrupted));
+        let on_second = flag::register_conditional_shutdown(signal, 130, Arc::clone(&interrupted));
+        let on_first = flag::register(signal, Arc::clone(&interrupted));
+        if let Err(error) = on_second.and(on_first) {
+            tracing::warn!(signal, %error, "cannot handle a signal, so it will end the command at once");
+        }
     }
     survive_file_size_limit();
     interrupted
@@ -27,7 +29,9 @@ pub fn flag() -> Arc<AtomicBool> {
 /// Makes a write past the limit on file size fail like a full disk, so that its file is cleaned up.
 pub fn survive_file_size_limit() {
     #[cfg(unix)]
-    let _ = flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
+    if let Err(error) = flag::register(signal_hook::consts::SIGXFSZ, Arc::default()) {
+        tracing::debug!(%error, "cannot handle SIGXFSZ, so a write past the limit on file size will end the command");
+    }
 }
 
 /// A reader that fails soon after a flag is set, even while it waits for input.
@@ -48,6 +52,7 @@ impl Interruptible {
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                     read => read.map(|len| buffer[..len].to_vec()),
                 };
+                // This fails only if the reader has been dropped.
                 if sender.send(block).is_err() {
                     break;
                 }

@@ -4,10 +4,13 @@ use retide_formats::internal::{json_string, wall_time};
 use retide_pipeline::internal::wall_duration;
 use retide_store::internal::parse_exact_json;
 use retide_store::latest::{EventTime, Kind, Mark, Transition};
+use retide_table::internal::json;
+use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::Ending;
-use crate::store::{Failure, Place, print};
+use crate::store::{Failure, Place, print, print_json};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -54,26 +57,71 @@ fn event_time(text: &str) -> Result<EventTime, Failure> {
     Ok(if micros % 1000 == 0 { (micros / 1000).into() } else { (micros as f64 / 1000.0).try_into()? })
 }
 
-fn mark(Mark { kind, event_time }: Mark) -> String {
-    format!(r#""kind":"{}","event_time":{event_time}"#, if kind == Kind::Upsert { "upsert" } else { "terminal" })
+#[derive(Serialize)]
+struct MarkJson {
+    kind: &'static str,
+    event_time: Box<RawValue>,
 }
 
-/// JSON with the characters that a terminal would act on escaped.
-fn json(value: &Value) -> String {
-    let escaped = |c: char| if c.is_ascii_graphic() { c.into() } else { json_string(&c.to_string()).replace('"', "") };
-    value.to_string().chars().map(escaped).collect::<Vec<String>>().concat()
+impl From<Mark> for MarkJson {
+    fn from(mark: Mark) -> Self {
+        Self { kind: if mark.kind == Kind::Upsert { "upsert" } else { "terminal" }, event_time: exact(mark.event_time) }
+    }
+}
+
+/// What `get` prints.
+#[derive(Serialize)]
+struct RecordJson {
+    kind: &'static str,
+    event_time: Box<RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    operation_id: Option<String>,
+    received_at: Box<RawValue>,
+}
+
+/// What `put` and `end` print.
+#[derive(Serialize)]
+struct DecisionJson {
+    status: &'static str,
+    accepted: bool,
+    changed: bool,
+    previous: Option<MarkJson>,
+    current: MarkJson,
+}
+
+/// A time as a JSON number, with exactly the digits that it is stored with.
+fn exact(time: EventTime) -> Box<RawValue> {
+    json::raw(time.to_string())
+}
+
+/// A value as `serde_json` writes it, with any other character that a terminal would act on escaped too.
+fn printable_json(value: &Value) -> Box<RawValue> {
+    let mut text = String::new();
+    for character in value.to_string().chars() {
+        if character.is_ascii_graphic() {
+            text.push(character);
+        } else {
+            text.push_str(json_string(&character.to_string()).trim_matches('"'));
+        }
+    }
+    json::raw(text)
 }
 
 async fn get(key: &str, place: &Place) -> Result<Ending, Failure> {
     let Some(record) = place.open_to_read(false).await?.latest::<Value>().get(key).await? else { return print("null") };
-    let mark = mark(Mark { kind: record.kind, event_time: record.event_time });
-    let optional = [
-        record.value.map(|value| format!(r#","value":{}"#, json(&value))),
-        record.reason.map(|reason| format!(r#","reason":{}"#, json_string(&reason))),
-        record.operation_id.map(|id| format!(r#","operation_id":{}"#, json_string(&id))),
-    ];
-    let optional: String = optional.into_iter().flatten().collect();
-    print(format!(r#"{{{mark}{optional},"received_at":{}}}"#, record.received_at))
+    let mark = MarkJson::from(Mark { kind: record.kind, event_time: record.event_time });
+    print_json(&RecordJson {
+        kind: mark.kind,
+        event_time: mark.event_time,
+        value: record.value.as_ref().map(printable_json),
+        reason: record.reason,
+        operation_id: record.operation_id,
+        received_at: exact(record.received_at),
+    })
 }
 
 pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure> {
@@ -83,16 +131,29 @@ pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure>
         Command::End(change) => (change, None, true),
     };
     let ttl = change.ttl.map(|ttl| wall_duration("--ttl", &ttl)).transpose()?;
-    let start = if ends { Transition::terminal } else { Transition::upsert };
-    let transition = value.iter().fold(start(&change.key, event_time(&change.at)?), Transition::value);
-    let transition = change.reason.as_deref().into_iter().fold(transition, Transition::reason);
-    let transition = change.operation_id.as_deref().into_iter().fold(transition, Transition::operation_id);
+    let time = event_time(&change.at)?;
+    let mut transition =
+        if ends { Transition::terminal(&change.key, time) } else { Transition::upsert(&change.key, time) };
+    if let Some(value) = &value {
+        transition = transition.value(value);
+    }
+    if let Some(reason) = &change.reason {
+        transition = transition.reason(reason);
+    }
+    if let Some(operation_id) = &change.operation_id {
+        transition = transition.operation_id(operation_id);
+    }
 
-    let latest = place.open_to_write().await?.latest::<Value>();
-    let latest = ttl.into_iter().fold(latest, |latest, ttl| latest.upsert_ttl(ttl).terminal_ttl(ttl));
+    let mut latest = place.open_to_write().await?.latest::<Value>();
+    if let Some(ttl) = ttl {
+        latest = latest.upsert_ttl(ttl).terminal_ttl(ttl);
+    }
     let outcome = latest.apply(transition).await?;
-    let (status, accepted, changed) = (outcome.status.name(), outcome.accepted(), outcome.changed());
-    let previous = outcome.previous.map_or("null".into(), |previous| format!("{{{}}}", mark(previous)));
-    let marks = format!(r#""previous":{previous},"current":{{{}}}"#, mark(outcome.current));
-    print(format!(r#"{{"status":"{status}","accepted":{accepted},"changed":{changed},{marks}}}"#))
+    print_json(&DecisionJson {
+        status: outcome.status.name(),
+        accepted: outcome.accepted(),
+        changed: outcome.changed(),
+        previous: outcome.previous.map(MarkJson::from),
+        current: outcome.current.into(),
+    })
 }

@@ -7,6 +7,7 @@ mod demo;
 mod interrupt;
 mod latest;
 mod log;
+mod logging;
 mod progress;
 mod protocol;
 mod serve;
@@ -20,6 +21,8 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
 use retide_pipeline::{Error, InputFormat, Inspect};
+
+pub use crate::logging::log_to_stderr;
 
 /// Event-time windows that you can correct.
 ///
@@ -93,8 +96,14 @@ fn execute(command: Command) -> Result<Ending, Error> {
         Command::Resume(request) => return request.resume(),
         Command::Stream(lines) => return lines.serve(),
         Command::Inspect { file, time, input_format } => {
-            let inspect = time.into_iter().fold(Inspect::new(file), Inspect::time);
-            input_format.into_iter().fold(inspect, Inspect::input_format).execute()?.into_bytes()
+            let mut inspect = Inspect::new(file);
+            if let Some(time) = time {
+                inspect = inspect.time(time);
+            }
+            if let Some(input_format) = input_format {
+                inspect = inspect.input_format(input_format);
+            }
+            inspect.execute()?.into_bytes()
         }
         Command::Demo => demo::screen()?.into_bytes(),
         Command::Completions { shell } => {
@@ -109,7 +118,15 @@ fn execute(command: Command) -> Result<Ending, Error> {
 /// Runs the command with these arguments, of which the first is its name, and gives its exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     console::quieten_decoder_panics();
-    match execute(Command::parse_from(arguments)) {
+    let command = Command::parse_from(arguments);
+    logging::log_to_stderr();
+    if matches!(command, Command::Serve(_)) {
+        logging::use_json();
+    }
+    logging::warn_of_unknown_level();
+    let result = execute(command);
+    logging::flush();
+    match result {
         Ok(ending) => ending as u8,
         Err(error) if error.code() == "closed-pipe" => 0,
         Err(error) => {

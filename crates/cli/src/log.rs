@@ -4,11 +4,12 @@ use std::io::{BufRead, BufReader, Read};
 
 use base64::Engine;
 use retide_formats::Error;
-use retide_formats::internal::{Clock, json_string, wall_time, write_json_string};
+use retide_formats::internal::{Clock, wall_time};
 use retide_store::log::{Entry, Topic};
-use retide_table::internal::{users_topic, users_topics};
+use retide_table::internal::{json, users_topic, users_topics};
+use serde::Serialize;
 
-use crate::store::{Failure, Outage, Place, Retention, print};
+use crate::store::{Failure, Outage, Place, Retention, print_json};
 use crate::{Ending, console};
 
 const MAX_LINE_BYTES: usize = 16 << 20;
@@ -71,6 +72,36 @@ pub struct Reading {
     follow: bool,
 }
 
+/// A line of `read`. It has one of the two payloads.
+#[derive(Serialize)]
+struct EntryJson<'a> {
+    seq: u64,
+    created_at: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload_base64: Option<String>,
+}
+
+#[derive(Serialize)]
+struct TopicJson<'a> {
+    topic: &'a str,
+    last_seq: u64,
+    floor: u64,
+    archive: Option<json::Archive>,
+}
+
+#[derive(Serialize)]
+struct AppendedJson {
+    appended: usize,
+    last_seq: u64,
+}
+
+#[derive(Serialize)]
+struct DroppedJson {
+    dropped: bool,
+}
+
 /// Commits whenever the input pauses, so that a live pipe is not held back.
 async fn append(topic: &Topic, appended: &mut usize) -> Result<u64, Failure> {
     let (mut input, mut batch, mut bytes) = (BufReader::with_capacity(BATCH_BYTES, std::io::stdin()), Vec::new(), 0);
@@ -88,26 +119,30 @@ async fn append(topic: &Topic, appended: &mut usize) -> Result<u64, Failure> {
         }
         if !input.buffer().contains(&b'\n') || is_too_long || bytes >= BATCH_BYTES || batch.len() >= BATCH_ENTRIES {
             let last_seq = topic.append(&batch).await?;
-            (*appended, bytes) = (*appended + batch.drain(..).len(), 0);
-            match (is_too_long, at_end) {
-                (true, _) => return Err(Error::new("malformed", "the line is longer than 16 MiB; split it").into()),
-                (_, true) => return Ok(last_seq),
-                _ => {}
+            *appended += batch.len();
+            batch.clear();
+            bytes = 0;
+            if is_too_long {
+                return Err(Error::new("malformed", "the line is longer than 16 MiB; split it").into());
+            }
+            if at_end {
+                return Ok(last_seq);
             }
         }
     }
 }
 
 fn write_entry(entry: &Entry, clock: &mut Clock, out: &mut Vec<u8>) {
-    out.extend_from_slice(format!(r#"{{"seq":{},"created_at":"#, entry.seq).as_bytes());
-    clock.write_json(entry.created_at.saturating_mul(1000), out);
-    let (field, text) = match str::from_utf8(&entry.payload) {
-        Ok(text) => (r#","payload":"#, text),
-        Err(_) => (r#","payload_base64":"#, &*base64::engine::general_purpose::STANDARD.encode(&entry.payload)),
+    let (payload, payload_base64) = match str::from_utf8(&entry.payload) {
+        Ok(text) => (Some(text), None),
+        Err(_) => (None, Some(base64::engine::general_purpose::STANDARD.encode(&entry.payload))),
     };
-    out.extend_from_slice(field.as_bytes());
-    write_json_string(text, out);
-    out.extend_from_slice(b"}\n");
+    // `write` remembers the last times that it formatted, and entries that were appended together share theirs.
+    let mut time = Vec::with_capacity(32);
+    clock.write(entry.created_at.saturating_mul(1000), &mut time);
+    let created_at = &String::from_utf8_lossy(&time);
+    json::write(&EntryJson { seq: entry.seq, created_at, payload, payload_base64 }, out);
+    out.push(b'\n');
 }
 
 async fn read(reading: Reading, place: &Place) -> Result<Ending, Failure> {
@@ -129,7 +164,9 @@ async fn read(reading: Reading, place: &Place) -> Result<Ending, Failure> {
         (after, _) => after.unwrap_or(0),
     };
     let (mut follower, mut left) = (topic.follow(after), reading.limit.unwrap_or(usize::MAX));
-    let (mut clock, mut out, mut outage) = (Clock::utc(), Vec::new(), Outage::default());
+    let mut clock = Clock::utc();
+    let mut out = Vec::new();
+    let mut outage = Outage::default();
     while left > 0 && (reading.follow || follower.cursor() != last_seq) {
         let next = follower.next().await;
         let Some(entry) = (if reading.follow { outage.bear(next)? } else { Some(next?) }) else { continue };
@@ -149,17 +186,11 @@ async fn read(reading: Reading, place: &Place) -> Result<Ending, Failure> {
 }
 
 async fn describe(topic: &Topic) -> Result<Ending, Failure> {
-    let (name, missing) = (topic.name(), || Error::new("not-found", format!("there is no topic {:?}", topic.name())));
-    let info = topic.info().await?.ok_or_else(missing)?;
-    let archive = info.archive.map_or("null".into(), |archive| {
-        format!(r#"{{"location":{},"through":{}}}"#, json_string(&archive.location), archive.through)
-    });
-    print(format!(
-        r#"{{"topic":{},"last_seq":{},"floor":{},"archive":{archive}}}"#,
-        json_string(name),
-        info.last_seq,
-        info.floor
-    ))
+    let Some(info) = topic.info().await? else {
+        return Err(Error::new("not-found", format!("there is no topic {:?}", topic.name())).into());
+    };
+    let archive = info.archive.map(|archive| json::Archive { location: archive.location, through: archive.through });
+    print_json(&TopicJson { topic: topic.name(), last_seq: info.last_seq, floor: info.floor, archive })
 }
 
 pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure> {
@@ -167,7 +198,7 @@ pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure>
         Command::Append { topic } => {
             let mut appended = 0;
             match append(&users_topic(&place.open_to_write().await?, &topic)?, &mut appended).await {
-                Ok(last_seq) => print(format!(r#"{{"appended":{appended},"last_seq":{last_seq}}}"#)),
+                Ok(last_seq) => print_json(&AppendedJson { appended, last_seq }),
                 Err(Failure(error)) => {
                     Err(error.at(format_args!("stdin:{}, with the lines before it appended", appended + 1)).into())
                 }
@@ -187,15 +218,18 @@ pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure>
         Command::Topics => {
             let store = place.open_to_read(false).await?;
             for name in users_topics(&store).await? {
-                describe(&store.topic(&name)).await.or_else(|failure| match failure.0.code() {
-                    "not-found" => Ok(Ending::Clean),
-                    _ => Err(failure),
-                })?;
+                // A topic is not found if it was dropped after it was listed.
+                if let Err(failure) = describe(&store.topic(&name)).await
+                    && failure.0.code() != "not-found"
+                {
+                    return Err(failure);
+                }
             }
             Ok(Ending::Clean)
         }
         Command::Drop { topic } => {
-            print(format!(r#"{{"dropped":{}}}"#, users_topic(&place.open_to_read(false).await?, &topic)?.drop().await?))
+            let topic = users_topic(&place.open_to_read(false).await?, &topic)?;
+            print_json(&DroppedJson { dropped: topic.drop().await? })
         }
     }
 }

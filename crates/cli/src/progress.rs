@@ -21,7 +21,9 @@ impl Display {
     }
 
     pub fn finish(&self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
     }
 
     pub fn show(&mut self, notice: Notice<'_>) {
@@ -47,6 +49,7 @@ impl Display {
             } else {
                 "{spinner} {msg} {bytes}"
             };
+            // Both templates are valid.
             let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
             total_bytes.map_or_else(ProgressBar::no_length, ProgressBar::new).with_style(style)
         });

@@ -38,6 +38,7 @@ fn unwritable(path: &Path, error: &std::io::Error) -> Error {
 
 /// A checkpoint may replace a checkpoint. In place of other commands, it would lose those that were not accepted.
 fn keep_input(input: &Path, checkpoint: Option<&Path>) -> Result<(), Error> {
+    // An input that cannot be resolved is not this file. It is reported when it is opened.
     match checkpoint.filter(|path| path.is_file() && path.canonicalize().ok() == input.canonicalize().ok()) {
         Some(path) => Err(Error::new(
             "usage",
@@ -92,6 +93,7 @@ impl Lines {
             save(path, &checkpoint)?;
         }
         match served {
+            // An interruption ends the stream by making its input fail.
             Err(_) if interrupted.load(Ordering::SeqCst) => Ok(Ending::Interrupted),
             served => served.map(|()| Ending::clean_if(stream.is_clean())).map_err(|error| in_file(&name, error)),
         }

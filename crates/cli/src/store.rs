@@ -48,6 +48,7 @@ impl From<retide_table::Error> for Failure {
 impl Place {
     /// Refuses an output that would replace the store.
     pub fn spare(&self, output: Option<&std::path::Path>) -> Result<(), Error> {
+        // A path that cannot be resolved does not exist yet, and so is not the same file as the other.
         let file = file_of(&self.url).and_then(|file| std::fs::canonicalize(file).ok());
         match output.filter(|output| file.is_some() && output.canonicalize().ok() == file) {
             Some(output) => {
@@ -68,7 +69,9 @@ impl Place {
     /// A file that is missing reads as empty, and is not created unless the command `waits` for what is to come.
     pub async fn open_to_read(&self, waits: bool) -> Result<Store, Failure> {
         let missing = missing_file(&self.url).filter(|_| !waits);
-        missing.iter().for_each(|path| console::say(&format!("warning: there is no store {path}; see --store")));
+        if let Some(path) = &missing {
+            console::say(&format!("warning: there is no store {path}; see --store"));
+        }
         Ok(Store::open(if missing.is_some() { "memory:" } else { &self.url }).await?)
     }
 }
@@ -91,7 +94,9 @@ impl Outage {
         let was_down = std::mem::replace(&mut self.0, result.is_err());
         match result.map_err(Into::into) {
             Err(Failure(error)) if matches!(error.code(), "unavailable" | "timeout") => {
-                if !was_down {
+                if was_down {
+                    tracing::debug!(%error, "the outage goes on; trying again");
+                } else {
                     console::say(&format!("warning: {error}; trying again"));
                 }
                 Ok(None)
@@ -104,6 +109,10 @@ impl Outage {
 pub fn print(line: impl AsRef<str>) -> Result<Ending, Failure> {
     console::write(&[line.as_ref().as_bytes(), b"\n"])?;
     Ok(Ending::Clean)
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<Ending, Failure> {
+    print(retide_table::internal::json::to_string(value))
 }
 
 #[derive(clap::Args)]

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use retide_table::{Store, Table};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use crate::Settings;
 use crate::metrics::Metrics;
 use crate::problem::{Problem, Result};
+use crate::settings::Settings;
 
 const MAX_REQUESTS: usize = 1024;
 const MAX_BODIES_BYTES: usize = 128 << 20;
@@ -96,7 +96,8 @@ impl App {
     where
         F: Future<Output = Result<T>>,
     {
-        let (names, mut results) = (Table::list(&self.store).await?, Vec::new());
+        let names = Table::list(&self.store).await?;
+        let mut results = Vec::new();
         self.tables.lock().retain(|name, _| names.binary_search(name).is_ok());
         for name in names {
             match self.on_table(&name, &work).await {

@@ -38,17 +38,25 @@ pub(crate) fn numbered(id: u64, json: String) -> Event {
 
 /// It waits out an outage of the store. Any other error is its last event.
 pub(crate) fn respond(app: &App, feed: impl Feed) -> Result<Response> {
-    let (permit, mut is_stopping) = (app.subscribers.take(1)?, app.is_stopping.subscribe());
+    let permit = app.subscribers.take(1)?;
+    let mut is_stopping = app.is_stopping.subscribe();
     let events = stream::unfold(Some((feed, permit, app.metrics.subscriber())), |state| async move {
         let mut state = state?;
         loop {
             match state.0.next().await {
                 Ok(event) => return Some((event, Some(state))),
-                Err(problem) if problem.status == 503 => tokio::time::sleep(Duration::from_millis(200)).await,
+                Err(problem) if problem.status == 503 => {
+                    tracing::debug!(error = problem.detail, "a stream of events is waiting for the store");
+                    tokio::time::sleep(Duration::from_millis(200)).await;
+                }
                 Err(problem) => return Some((Event::default().event("problem").data(problem.json()), None)),
             }
         }
     });
-    let events = events.map(Ok::<_, Infallible>).take_until(async move { drop(is_stopping.wait_for(|is| *is).await) });
+    let stop = async move {
+        // An error means that the server has gone, which ends the stream too.
+        let _ = is_stopping.wait_for(|is_stopping| *is_stopping).await;
+    };
+    let events = events.map(Ok::<_, Infallible>).take_until(stop);
     Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
 }

@@ -10,7 +10,6 @@ use axum::http::{HeaderMap, HeaderValue, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
-use serde_json::json;
 use subtle::ConstantTimeEq;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -30,23 +29,21 @@ fn admit(app: &App, headers: &HeaderMap, route: &str) -> Result<()> {
     let Some(token) = &app.settings.token else {
         // A page elsewhere can make a browser send requests here, even under its own name.
         let host = text(header::HOST).filter(|host| is_loopback(host));
-        return match host.is_some() && text(header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == host)
-        {
-            true => Ok(()),
-            false => Err(Problem::new(
-                "forbidden",
-                "the Host or Origin is foreign; start the server with a token to serve others",
-            )),
-        };
+        let is_same_origin = text(header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == host);
+        if host.is_some() && is_same_origin {
+            return Ok(());
+        }
+        let detail = "the Host or Origin is foreign; start the server with a token to serve others";
+        return Err(Problem::new("forbidden", detail));
     };
     let given = text(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
     let is_right = |(scheme, given): (&str, &str)| {
         scheme.eq_ignore_ascii_case("bearer") && given.trim().as_bytes().ct_eq(token.as_bytes()).into()
     };
-    match crate::site::is_public(route) || given.is_some_and(is_right) {
-        true => Ok(()),
-        false => Err(Problem::new("unauthorized", "send the server's token, as Authorization: Bearer TOKEN")),
+    if crate::site::is_public(route) || given.is_some_and(is_right) {
+        return Ok(());
     }
+    Err(Problem::new("unauthorized", "send the server's token, as Authorization: Bearer TOKEN"))
 }
 
 /// Bytes count against the quota as they arrive, so a length that lies holds none of it.
@@ -57,7 +54,10 @@ async fn receive(app: &App, body: Body) -> Result<(Vec<u8>, OwnedSemaphorePermit
     }
     let (mut frames, mut bytes, mut held) = (body.into_data_stream(), Vec::new(), app.body_bytes.take(0)?);
     while let Some(frame) = frames.next().await {
-        let frame = frame.map_err(|_| Problem::new("malformed", "the body was cut off"))?;
+        let frame = frame.map_err(|error| {
+            tracing::debug!(%error, "cannot read a request's body");
+            Problem::new("malformed", "the body was cut off")
+        })?;
         if bytes.len() + frame.len() > MAX_BODY_BYTES {
             return Err(too_large());
         }
@@ -87,33 +87,19 @@ async fn answer(app: &Arc<App>, request: Request, next: Next, route: &str) -> Re
 }
 
 pub(crate) async fn guard(State(app): Shared, request: Request, next: Next) -> Response {
-    let (began, method, matched) =
-        (Instant::now(), request.method().clone(), request.extensions().get::<MatchedPath>().cloned());
+    let began = Instant::now();
+    let method = request.method().clone();
+    let matched = request.extensions().get::<MatchedPath>().cloned();
     let route = matched.as_ref().map_or("", MatchedPath::as_str);
     let mut response = answer(&app, request, next, route).await.into_response();
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
 
-    let (status, problem) = (response.status().as_u16(), response.extensions().get::<Problem>());
+    let status = response.status().as_u16();
+    let problem = response.extensions().get::<Problem>();
     app.metrics.answered(route, status);
-    if app.settings.logs_requests
-        || problem.is_some_and(|problem| problem.status >= 500 || matches!(problem.status, 401 | 403))
-    {
-        // A client's mistake is described in its own words, which may be private.
-        let (code, detail) =
-            (problem.map(|problem| problem.code), problem.filter(|_| status >= 500).map(|problem| &problem.detail));
-        let (method, ms) = (method.as_str(), began.elapsed().as_micros() as f64 / 1000.0);
-        let level = if status >= 500 {
-            "error"
-        } else if status >= 400 {
-            "warn"
-        } else {
-            "info"
-        };
-        crate::log::write(
-            level,
-            "request",
-            json!({"method": method, "route": route, "status": status, "ms": ms, "code": code, "detail": detail}),
-        );
+    let is_always_logged = problem.is_some_and(|problem| matches!(problem.status, 401 | 403 | 500..));
+    if app.settings.logs_requests || is_always_logged {
+        crate::log::request(method.as_str(), route, status, began.elapsed(), problem);
     }
     response
 }

@@ -9,28 +9,18 @@ mod metrics;
 mod ports;
 mod problem;
 mod schedule;
+mod scrape;
+mod settings;
 mod site;
 mod spec;
 mod tables;
 mod wire;
 
-use std::time::Duration;
-
 #[doc(hidden)]
 pub use listen::{bind, serve};
 #[doc(hidden)]
-pub use spec::openapi;
-
-/// The flags of `retide serve`.
+pub use log::{FIRST_LOG_EVENT, LOG_TARGET};
 #[doc(hidden)]
-pub struct Settings {
-    /// Without one, only this machine's own programs and pages are served.
-    pub token: Option<String>,
-    pub logs_requests: bool,
-    /// How long a client may take to send a request, or to read on.
-    pub client_timeout: Duration,
-    pub archive_to: Option<String>,
-    /// What the schedule leaves in the store. Without it, nothing is archived or trimmed.
-    pub keep: Option<retide_table::Keep>,
-    pub every: Duration,
-}
+pub use settings::Settings;
+#[doc(hidden)]
+pub use spec::openapi;

@@ -1,22 +1,44 @@
-//! Structured logs: a JSON object a line, on standard error. They never have a header, a query or a body.
+//! The server's own log: its start, its stop, requests and failures. It never has a header, a query or a body.
+//!
+//! Each entry is a `tracing` event whose field `event` names its kind. The command writes them as JSON lines.
 
-use std::io::Write;
+use std::time::Duration;
 
-use retide_formats::internal::printable;
-use serde_json::{Value, json};
+use tracing::Level;
 
 use crate::problem::Problem;
 
-pub(crate) fn write(level: &str, event: &str, fields: Value) {
-    let time = retide_formats::internal::Clock::utc().spell(retide_pipeline::internal::wall_clock());
-    let fields = fields.as_object().into_iter().flatten().map(|(name, value)| {
-        format!(r#","{name}":{}"#, value.as_str().map_or_else(|| value.clone(), |text| printable(text).into()))
-    });
-    let line =
-        format!("{{\"time\":\"{time}\",\"level\":\"{level}\",\"event\":\"{event}\"{}}}\n", fields.collect::<String>());
-    let _ = std::io::stderr().write_all(line.as_bytes());
+/// The target of these events. They are part of the server's interface, and are written whatever the log level is.
+pub const LOG_TARGET: &str = module_path!();
+/// The event that has the server's URL. Scripts read it from the first line of the log.
+pub const FIRST_LOG_EVENT: &str = "listening";
+
+pub(crate) fn listening(url: &str) {
+    tracing::info!(event = FIRST_LOG_EVENT, url);
+}
+
+pub(crate) fn stopped(all_answered: bool) {
+    tracing::info!(event = "stopped", all_answered);
+}
+
+pub(crate) fn request(method: &str, route: &str, status: u16, took: Duration, problem: Option<&Problem>) {
+    let ms = took.as_micros() as f64 / 1000.0;
+    let code = problem.map(|problem| problem.code);
+    // The detail of a client's mistake quotes what the client sent, which may be private.
+    let detail = problem.filter(|_| status >= 500).map(|problem| problem.detail.as_str());
+    // The level of an event must be a constant.
+    macro_rules! log_at {
+        ($level:expr) => {
+            tracing::event!($level, event = "request", method, route, status, ms, code, detail)
+        };
+    }
+    match status {
+        500.. => log_at!(Level::ERROR),
+        400.. => log_at!(Level::WARN),
+        _ => log_at!(Level::INFO),
+    }
 }
 
 pub(crate) fn problem(event: &str, problem: &Problem) {
-    write("error", event, json!({"code": problem.code, "detail": problem.detail}));
+    tracing::error!(event, code = problem.code, detail = problem.detail);
 }

@@ -2,11 +2,10 @@
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use retide_table::internal::json::Receipt;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
-
-use crate::tables::shapes::Receipt;
 
 pub(crate) type Result<T, E = Problem> = std::result::Result<T, E>;
 
@@ -50,6 +49,7 @@ fn status(code: &str) -> u16 {
 impl Problem {
     pub fn new(code: &'static str, detail: impl Into<String>) -> Self {
         let status = status(code);
+        // Every status above is a standard one, and so has a title.
         let title = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or_default();
         Self { status, title, code, detail: detail.into(), receipt: None }
     }
@@ -59,6 +59,7 @@ impl Problem {
     }
 
     pub fn json(&self) -> String {
+        // Strings and numbers always serialize.
         serde_json::to_string(self).unwrap_or_default()
     }
 }

@@ -29,17 +29,31 @@ async fn retain(app: Arc<App>) -> Result<()> {
         } else {
             topic.trim(keep).await.map(drop)
         };
-        result.unwrap_or_else(|error| log::problem("topic-skipped", &error.into()));
+        if let Err(error) = result {
+            log::problem("topic-skipped", &error.into());
+        }
     }
     Ok(())
+}
+
+async fn advance_if_quiet(table: Table) {
+    let name = table.name().to_owned();
+    match tokio::spawn(async move { table.advance_if_quiet().await }).await {
+        Ok(Ok(_)) => {}
+        // The next tick tries again, and a failure that lasts is logged by the next round of retention.
+        Ok(Err(error)) => tracing::debug!(table = name, %error, "cannot advance a quiet table's watermark"),
+        Err(error) => tracing::warn!(table = name, %error, "advancing a quiet table's watermark did not finish"),
+    }
 }
 
 pub(crate) async fn run(app: &Arc<App>) {
     let retention = async {
         loop {
             // In a task of its own, since a snapshot would hold up the one that accepts connections.
-            if let Ok(Err(problem)) = tokio::spawn(retain(Arc::clone(app))).await {
-                log::problem("retention-failed", &problem);
+            match tokio::spawn(retain(Arc::clone(app))).await {
+                Ok(Ok(())) => {}
+                Ok(Err(problem)) => log::problem("retention-failed", &problem),
+                Err(error) => tracing::warn!(%error, "a round of retention did not finish"),
             }
             tokio::time::sleep(app.settings.every).await;
         }
@@ -48,8 +62,7 @@ pub(crate) async fn run(app: &Arc<App>) {
         loop {
             tokio::time::sleep(QUIET_TICK).await;
             for table in app.known_tables().into_iter().filter(|table| table.job().quiet_after.is_some()) {
-                // A failure shows in the next round of retention.
-                let _ = tokio::spawn(async move { table.advance_if_quiet().await }).await;
+                advance_if_quiet(table).await;
             }
         }
     };

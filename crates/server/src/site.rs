@@ -30,8 +30,12 @@ pub(crate) async fn health() -> &'static str {
 async fn compute(app: &App, work: impl FnOnce() -> Result<String, Error> + Send + 'static) -> Result<Response> {
     // The work holds the permit, since it goes on if its client leaves.
     let permit = app.replays.take(1)?;
-    let done = tokio::task::spawn_blocking(move || (work(), permit).0).await;
-    Ok(spelled(done.map_err(|_| Problem::new("internal", "the replay failed"))??))
+    let task = tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        work()
+    });
+    // The task fails only if it panics, and the panic has then been printed.
+    Ok(spelled(task.await.map_err(|_| Problem::new("internal", "the replay failed"))??))
 }
 
 /// Runs a request of the command protocol, or resumes a checkpoint, and gives the report. Nothing is stored.

@@ -12,7 +12,7 @@ use crate::app::App;
 use crate::ports::{coordination, topics, values};
 use crate::problem::{MEDIA_TYPE, Problem};
 use crate::tables::{self, reads};
-use crate::{metrics, site, wire};
+use crate::{scrape, site, wire};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -55,11 +55,12 @@ pub(crate) fn routes() -> (Router<Arc<App>>, String) {
         .routes(routes!(coordination::renew_lease))
         .routes(routes!(site::replay))
         .routes(routes!(site::health))
-        .routes(routes!(metrics::metrics))
+        .routes(routes!(scrape::metrics))
         .split_for_parts();
 
-    // What is true of every route is said once, here.
+    // The document is plain data, which always serializes.
     let mut spec = serde_json::to_value(spec).unwrap_or_default();
+    // What is true of every route is said once, here.
     spec["components"]["securitySchemes"] = json!({"token": {"type": "http", "scheme": "bearer"}});
     spec["security"] = json!([{"token": []}, {}]);
     let problem = json!({"description": "A refusal", "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}});
@@ -67,7 +68,8 @@ pub(crate) fn routes() -> (Router<Arc<App>>, String) {
     for operation in paths.filter_map(|path| path.as_object_mut()).flat_map(|path| path.values_mut()) {
         operation["responses"]["default"] = problem.clone();
     }
-    let (spec, served) = (spec.to_string(), spec.to_string());
+    let spec = spec.to_string();
+    let served = spec.clone();
     (router.merge(site::lab()).route("/openapi.json", axum::routing::get(async move || wire::spelled(served))), spec)
 }
 

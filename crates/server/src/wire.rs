@@ -55,6 +55,11 @@ pub(crate) fn spelled(json: String) -> Response {
     ([(CONTENT_TYPE, "application/json")], json).into_response()
 }
 
+/// A table's answer, with strings escaped as they are in its rows.
+pub(crate) fn serialized(answer: &impl Serialize) -> Response {
+    spelled(retide_table::internal::json::to_string(answer))
+}
+
 /// Text, or bytes that are not UTF-8.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(untagged, deny_unknown_fields, expecting = r#"a payload is a string, or {"base64": ...}"#)]

@@ -189,7 +189,9 @@ pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure>
             let (store, mut ending) = (place.open_to_read(false).await?, Ending::Clean);
             for name in Table::list(&store).await? {
                 match Table::open(&store, &name).await {
-                    Ok(table) => drop(status(&table).await?),
+                    Ok(table) => {
+                        status(&table).await?;
+                    }
                     Err(error) => {
                         say(&error.to_string());
                         ending = Ending::Refusals;
@@ -198,10 +200,10 @@ pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure>
             }
             Ok(ending)
         }
-        Command::Drop(Name { name }) => match Table::drop(&place.open_to_read(false).await?, &name).await? {
-            true => Ok(Ending::Clean),
-            false => done(format!("warning: there is no table {name:?}")),
-        },
+        Command::Drop(Name { name }) => {
+            let existed = Table::drop(&place.open_to_read(false).await?, &name).await?;
+            if existed { Ok(Ending::Clean) } else { done(format!("warning: there is no table {name:?}")) }
+        }
         Command::Verify { table, repair } => verify(table.open(place).await?, repair).await,
         Command::Sync { table, to, into, follow } => sync(table.open(place).await?, &to, &into, follow).await,
         Command::Archive { table, to, retention } => {

@@ -96,8 +96,12 @@ pub async fn changes(table: Table, args: Changes) -> Result<Ending, Failure> {
         };
         match args.emit {
             Emit::Final => console::write(&[&json.final_rows(outcome)])?,
-            Emit::Triggered => drop(print(json.outcome(&outcome.triggered()))?),
-            _ => drop(print(json.outcome(&outcome))?),
+            Emit::Triggered => {
+                print(json.outcome(&outcome.triggered()))?;
+            }
+            _ => {
+                print(json.outcome(&outcome))?;
+            }
         }
     }
 }

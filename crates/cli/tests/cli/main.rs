@@ -4,6 +4,7 @@ mod failover;
 mod formats;
 mod kills;
 mod live;
+mod logging;
 mod messy;
 mod protocol;
 mod serve;
@@ -62,6 +63,7 @@ impl Desk {
             .args(args)
             .current_dir(&self.0)
             .env("RETIDE", env!("CARGO_BIN_EXE_retide"))
+            .env_remove("RETIDE_LOG")
             .env_remove("RETIDE_STORE")
             .env_remove("RETIDE_TOKEN");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()

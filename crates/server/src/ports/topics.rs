@@ -7,6 +7,7 @@ use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response};
 use retide_formats::internal::{Clock, wall_time};
 use retide_store::log::{self, Follower, Keep};
+use retide_table::internal::json::Archive;
 use retide_table::internal::{users_topic, users_topics};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -37,11 +38,6 @@ requests! {
 }
 
 answers! {
-    pub(crate) struct Archive {
-        location: String,
-        through: u64,
-    }
-
     pub(crate) struct Topic {
         topic: String,
         last_seq: u64,
@@ -138,12 +134,19 @@ pub(crate) struct Reading {
     limit: Option<usize>,
 }
 
-/// With the earliest time wanted.
-impl Feed for (Follower, i64) {
+/// A topic's entries as server-sent events.
+struct EntryFeed {
+    follower: Follower,
+    /// Entries created before this time, in milliseconds, are skipped.
+    since: i64,
+}
+
+impl Feed for EntryFeed {
     async fn next(&mut self) -> Result<Event> {
         loop {
-            let entry = self.0.next().await?;
-            if entry.created_at >= self.1 {
+            let entry = self.follower.next().await?;
+            if entry.created_at >= self.since {
+                // Strings and numbers always serialize.
                 return Ok(events::numbered(entry.seq, serde_json::to_string(&Entry::from(entry)).unwrap_or_default()));
             }
         }
@@ -176,7 +179,7 @@ pub(crate) async fn read_entries(
     // For events, this only refuses a bad cursor while a status can still say so.
     let entries = topic.read_some(after, if is_pushed { 0 } else { wire::limit(reading.limit)? }).await?;
     if is_pushed {
-        return events::respond(&app, (topic.follow(after), since));
+        return events::respond(&app, EntryFeed { follower: topic.follow(after), since });
     }
     let entries = entries.into_iter().filter(|entry| (since..=until).contains(&entry.created_at));
     Ok(Json(Entries { entries: entries.map(Into::into).collect() }).into_response())

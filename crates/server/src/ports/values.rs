@@ -8,6 +8,7 @@ use axum::response::sse::Event;
 use retide_store::internal::parse_exact_json;
 use retide_store::latest::{self, EventTime};
 use retide_store::{Received, Subscription};
+use retide_table::internal::json;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -98,7 +99,7 @@ answers! {
 }
 
 fn exact(time: EventTime) -> Exact {
-    RawValue::from_string(time.to_string()).unwrap_or_default()
+    json::raw(time.to_string())
 }
 
 fn mark(latest::Mark { kind, event_time }: latest::Mark) -> Mark {
@@ -184,6 +185,7 @@ pub(crate) async fn publish(
 impl Feed for Subscription {
     async fn next(&mut self) -> Result<Event> {
         Ok(match self.receive().await? {
+            // A string always serializes.
             Received::Message(bytes) => Event::default()
                 .data(serde_json::to_string(&Message { message: Payload::of(&*bytes) }).unwrap_or_default()),
             Received::Missed => Event::default().event("missed").data("{}"),

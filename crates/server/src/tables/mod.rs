@@ -1,7 +1,7 @@
 //! The routes that define tables and write to them.
 
+mod page;
 pub(crate) mod reads;
-pub(crate) mod shapes;
 
 use std::time::Instant;
 
@@ -10,7 +10,7 @@ use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
 use retide_pipeline::{DecimalMark, InputFormat, TimeUnit};
-use retide_table::internal::Json;
+use retide_table::internal::{Json, json};
 use retide_table::{InputOptions, Job, Post, Table};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -18,33 +18,39 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::app::Shared;
 use crate::problem::{Problem, Result};
-use crate::wire::{Given, Query, spelled};
+use crate::wire::{Given, Query, serialized, spelled};
 
-async fn status(table: Table) -> Result<String> {
-    Ok(Json::new(&table).status(&table.status().await?))
+async fn status(table: Table) -> Result<json::Status> {
+    Ok(Json::new(&table).status_value(&table.status().await?))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Tables {
+    tables: Vec<json::Status>,
 }
 
 /// The status of every table.
-#[utoipa::path(get, path = "/v1/tables", tag = "tables", responses((status = 200, body = shapes::Tables)))]
+#[utoipa::path(get, path = "/v1/tables", tag = "tables", responses((status = 200, body = Tables)))]
 pub(crate) async fn list_tables(State(app): Shared) -> Result<Response> {
-    Ok(spelled(format!(r#"{{"tables":[{}]}}"#, app.on_tables(status).await?.join(","))))
+    let tables = app.on_tables(status).await?;
+    Ok(serialized(&Tables { tables }))
 }
 
 /// Creates a table. Again with the same job it does nothing, and with another it is a conflict.
-#[utoipa::path(put, path = "/v1/tables/{name}", tag = "tables", request_body = shapes::Job, responses((status = 200, body = shapes::Status)))]
+#[utoipa::path(put, path = "/v1/tables/{name}", tag = "tables", request_body = json::Job, responses((status = 200, body = json::Status)))]
 pub(crate) async fn create_table(
     State(app): Shared,
     Path(name): Path<String>,
     Given(job): Given<Job>,
 ) -> Result<Response> {
     Table::create(&app.store, &name, &job).await?;
-    app.on_table(&name, status).await.map(spelled)
+    Ok(serialized(&app.on_table(&name, status).await?))
 }
 
 /// A table's definition and status.
-#[utoipa::path(get, path = "/v1/tables/{name}", tag = "tables", responses((status = 200, body = shapes::Status)))]
+#[utoipa::path(get, path = "/v1/tables/{name}", tag = "tables", responses((status = 200, body = json::Status)))]
 pub(crate) async fn get_table(State(app): Shared, Path(name): Path<String>) -> Result<Response> {
-    app.on_table(&name, status).await.map(spelled)
+    Ok(serialized(&app.on_table(&name, status).await?))
 }
 
 /// Deletes a table. Its archived segments stay where they are.
@@ -90,8 +96,8 @@ fn format(headers: &HeaderMap) -> Option<InputFormat> {
 #[utoipa::path(
     post, path = "/v1/tables/{name}/events", tag = "tables",
     params(Posting, ("Idempotency-Key" = Option<String>, Header, description = "Makes a retry a duplicate, and other content a conflict.")),
-    request_body(content((Vec<shapes::Row> = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"))),
-    responses((status = 200, body = shapes::Receipt)),
+    request_body(content((Vec<json::Row> = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"))),
+    responses((status = 200, body = json::Receipt)),
 )]
 pub(crate) async fn post_events(
     State(app): Shared,
@@ -100,28 +106,37 @@ pub(crate) async fn post_events(
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Response> {
-    let (began, is_atomic, format) = (Instant::now(), posting.atomic.unwrap_or(false), format(&headers));
-    let key = headers.get("idempotency-key").filter(|key| !key.is_empty());
+    let began = Instant::now();
+    let is_atomic = posting.atomic.unwrap_or(false);
     let mut input = InputOptions::default();
-    (input.input_format, input.time_format, input.time_unit) = (format, posting.time_format, posting.time_unit);
-    (input.decimal, input.separator) = (posting.decimal, posting.separator);
-    let post = &key.into_iter().fold(Post::new(body).atomic(is_atomic).input(input), Post::idempotency_key);
+    input.input_format = format(&headers);
+    input.time_format = posting.time_format;
+    input.time_unit = posting.time_unit;
+    input.decimal = posting.decimal;
+    input.separator = posting.separator;
+    let mut post = Post::new(body).atomic(is_atomic).input(input);
+    if let Some(key) = headers.get("idempotency-key").filter(|key| !key.is_empty()) {
+        post = post.idempotency_key(key);
+    }
+    let post = &post;
     let commit = |table: Table| async move { Ok((table.post(post.clone()).await?, table)) };
     let (receipt, table) = app.on_table(&name, commit).await?;
     if !receipt.duplicate {
         app.metrics.committed(&name, &receipt, began.elapsed());
     }
-    let json = Json::new(&table).receipt(&receipt);
-    let Some(culprit) = receipt.rejects.first().filter(|_| is_atomic) else { return Ok(spelled(json)) };
-    let mut problem = Problem::new("refused", format!("the transaction was refused: {culprit}"));
-    problem.receipt = serde_json::value::RawValue::from_string(json).ok();
-    Err(problem)
+    let answer = Json::new(&table).receipt(&receipt);
+    if is_atomic && let Some(reject) = receipt.rejects.first() {
+        let mut problem = Problem::new("refused", format!("the transaction was refused: {reject}"));
+        problem.receipt = Some(json::raw(answer));
+        return Err(problem);
+    }
+    Ok(spelled(answer))
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Advance {
-    #[schema(value_type = shapes::Time)]
+    #[schema(value_type = json::Time)]
     to: Value,
 }
 
@@ -141,9 +156,9 @@ pub(crate) async fn advance_watermark(
     let advance = |table: Table| async move {
         let time = if to == "end" { retide_core::Time::MAX } else { table.parse_time("to", to)? };
         // In a task of its own, so that a client that leaves does not cost the engine a recovery.
-        Ok(tokio::spawn(async move { table.advance(time).await })
-            .await
-            .map_err(|_| Problem::new("internal", "the commit failed"))??)
+        let commit = tokio::spawn(async move { table.advance(time).await });
+        // The task fails only if it panics, and the panic has then been printed.
+        Ok(commit.await.map_err(|_| Problem::new("internal", "the commit failed"))??)
     };
     Ok(axum::Json(Version { version: app.on_table(&name, advance).await? }))
 }

@@ -6,40 +6,16 @@ use axum::response::Response;
 use axum::response::sse::Event;
 use retide_core::Key;
 use retide_formats::internal::wall_time;
-use retide_table::internal::Json;
+use retide_table::internal::{Json, json};
 use retide_table::{Changes, Table};
-use serde::Deserialize;
-use utoipa::IntoParams;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-use super::shapes;
+use super::page::{Page, Position, parse_cursor};
 use crate::app::Shared;
 use crate::events::{self, Feed};
-use crate::problem::{Problem, Result};
-use crate::wire::{self, PAGE_BYTES, Query, spelled};
-
-/// A cursor is numbers with `_` between them.
-fn cursor<const N: usize>(text: Option<&str>) -> Result<Option<[i64; N]>> {
-    let parse =
-        |text: &str| text.split('_').map(|number| number.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok();
-    text.map(|text| parse(text).ok_or_else(|| Problem::invalid("the cursor must be the `next` of a page"))).transpose()
-}
-
-/// The items of a page, as the inside of a JSON array.
-struct Page {
-    json: String,
-    room: usize,
-}
-
-impl Page {
-    fn is_full(&self) -> bool {
-        self.room == 0 || self.json.len() >= PAGE_BYTES
-    }
-
-    fn push(&mut self, item: &str) {
-        self.json.extend([if self.json.is_empty() { "" } else { "," }, item]);
-        self.room -= 1;
-    }
-}
+use crate::problem::Result;
+use crate::wire::{Query, serialized, spelled};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -61,47 +37,67 @@ pub(crate) struct RowQuery {
     cursor: Option<String>,
 }
 
-async fn rows(table: Table, given: &RowQuery) -> Result<String> {
-    let time = |name, text: &Option<String>| text.as_ref().map(|text| table.parse_time(name, text)).transpose();
-    // The version, the end of the last row given, and how many with that end were given.
-    let resumed = cursor::<3>(given.cursor.as_deref())?;
-    let version = match (resumed, &given.as_of) {
-        (Some([version, ..]), _) => Some(version as u64),
-        (None, Some(as_of)) => Some(table.version_named("as_of", as_of).await?),
-        (None, None) => None,
-    };
-    let [_, mut end, mut had] = resumed.unwrap_or([0, i64::MIN, 0]);
-    let query =
-        retide_table::Query::new().from(time("from", &given.from)?.unwrap_or(i64::MIN).max(end.saturating_sub(1)));
-    let query = version
-        .into_iter()
-        .fold(time("to", &given.to)?.into_iter().fold(query, |query, to| query.to(to)), |query, at| query.as_of(at));
-    let mut rows = table.rows(if given.key.is_empty() { query } else { query.key(Key::tuple(&given.key)) }).await?;
+#[derive(Serialize, ToSchema)]
+pub(crate) struct RowPage {
+    version: u64,
+    rows: Vec<json::Row>,
+    /// The `cursor` of the next page.
+    next: Option<String>,
+}
 
-    let (json, mut page, mut skipped) =
-        (Json::new(&table), Page { json: String::new(), room: wire::limit(given.limit)? }, 0..had);
-    let (version, mut next) = (rows.version(), "null".to_owned());
-    'pages: while let Some(some) = rows.next_page().await? {
-        for row in some.into_iter().filter(|_| skipped.next().is_none()) {
-            if page.is_full() {
-                next = format!(r#""{version}_{end}_{had}""#);
-                break 'pages;
+async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
+    let mut query = retide_table::Query::new();
+    let mut position = Position { last: i64::MIN, count: 0 };
+    if let Some(cursor) = &given.cursor {
+        let [version, last, count] = parse_cursor(cursor)?;
+        query = query.as_of(version as u64);
+        position = Position { last, count };
+    } else if let Some(as_of) = &given.as_of {
+        query = query.as_of(table.version_named("as_of", as_of).await?);
+    }
+    // `from` selects the rows that end after it, and the rows that end at the cursor are needed too.
+    let mut from = position.last.saturating_sub(1);
+    if let Some(text) = &given.from {
+        from = from.max(table.parse_time("from", text)?);
+    }
+    query = query.from(from);
+    if let Some(text) = &given.to {
+        query = query.to(table.parse_time("to", text)?);
+    }
+    if !given.key.is_empty() {
+        query = query.key(Key::tuple(&given.key));
+    }
+
+    let mut rows = table.rows(query).await?;
+    let version = rows.version();
+    let json = Json::new(&table);
+    let mut page = Page::new(given.limit)?;
+    let mut to_skip = position.count;
+    while let Some(batch) = rows.next_page().await? {
+        for row in batch {
+            if to_skip > 0 {
+                to_skip -= 1;
+                continue;
             }
-            (end, had) = (row.end, if row.end == end { had.saturating_add(1) } else { 1 });
-            page.push(&json.row(row));
+            if page.is_full() {
+                let next = format!("{version}_{}_{}", position.last, position.count);
+                return Ok(RowPage { version, rows: page.into_items(), next: Some(next) });
+            }
+            position.advance(row.end);
+            page.push(json.row_value(&row));
         }
     }
-    Ok(format!(r#"{{"version":{version},"rows":[{}],"next":{next}}}"#, page.json))
+    Ok(RowPage { version, rows: page.into_items(), next: None })
 }
 
 /// Rows, by end, then key, then start. All pages are of one version.
-#[utoipa::path(get, path = "/v1/tables/{name}/rows", tag = "tables", params(RowQuery), responses((status = 200, body = shapes::RowPage)))]
+#[utoipa::path(get, path = "/v1/tables/{name}/rows", tag = "tables", params(RowQuery), responses((status = 200, body = RowPage)))]
 pub(crate) async fn get_rows(
     State(app): Shared,
     Path(name): Path<String>,
     Query(query): Query<RowQuery>,
 ) -> Result<Response> {
-    app.on_table(&name, |table| rows(table, &query)).await.map(spelled)
+    Ok(serialized(&app.on_table(&name, |table| rows(table, &query)).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -116,33 +112,51 @@ pub(crate) struct RejectQuery {
     cursor: Option<String>,
 }
 
-async fn rejects(table: Table, given: &RejectQuery) -> Result<String> {
-    // The version of the last reject given, and how many of that version were given.
-    let [mut version, mut had] = cursor(given.cursor.as_deref())?.unwrap_or([0, 0]);
-    let mut rejects = table.rejects(given.after.unwrap_or(0).max((version as u64).saturating_sub(1))).await?;
-    let (json, mut page, mut skipped) =
-        (Json::new(&table), Page { json: String::new(), room: wire::limit(given.limit)? }, 0..had);
-    while let Some(some) = rejects.next_page().await? {
-        for reject in some.iter().filter(|_| skipped.next().is_none()) {
-            if page.is_full() {
-                return Ok(format!(r#"{{"rejects":[{}],"next":"{version}_{had}"}}"#, page.json));
+#[derive(Serialize, ToSchema)]
+pub(crate) struct RejectPage {
+    rejects: Vec<json::Reject>,
+    /// The `cursor` of the next page.
+    next: Option<String>,
+}
+
+async fn rejects(table: Table, given: &RejectQuery) -> Result<RejectPage> {
+    let mut position = Position { last: 0, count: 0 };
+    if let Some(cursor) = &given.cursor {
+        let [last, count] = parse_cursor(cursor)?;
+        position = Position { last, count };
+    }
+    // The cursor's own version may have more rejects, so it is read again.
+    let after = given.after.unwrap_or(0).max((position.last as u64).saturating_sub(1));
+
+    let mut rejects = table.rejects(after).await?;
+    let json = Json::new(&table);
+    let mut page = Page::new(given.limit)?;
+    let mut to_skip = position.count;
+    while let Some(batch) = rejects.next_page().await? {
+        for reject in batch {
+            if to_skip > 0 {
+                to_skip -= 1;
+                continue;
             }
-            (version, had) =
-                (reject.version as i64, if reject.version as i64 == version { had.saturating_add(1) } else { 1 });
-            page.push(&json.reject(reject));
+            if page.is_full() {
+                let next = format!("{}_{}", position.last, position.count);
+                return Ok(RejectPage { rejects: page.into_items(), next: Some(next) });
+            }
+            position.advance(reject.version as i64);
+            page.push(json.reject_value(&reject));
         }
     }
-    Ok(format!(r#"{{"rejects":[{}],"next":null}}"#, page.json))
+    Ok(RejectPage { rejects: page.into_items(), next: None })
 }
 
 /// What was refused, and why.
-#[utoipa::path(get, path = "/v1/tables/{name}/rejects", tag = "tables", params(RejectQuery), responses((status = 200, body = shapes::RejectPage)))]
+#[utoipa::path(get, path = "/v1/tables/{name}/rejects", tag = "tables", params(RejectQuery), responses((status = 200, body = RejectPage)))]
 pub(crate) async fn get_rejects(
     State(app): Shared,
     Path(name): Path<String>,
     Query(query): Query<RejectQuery>,
 ) -> Result<Response> {
-    app.on_table(&name, |table| rejects(table, &query)).await.map(spelled)
+    Ok(serialized(&app.on_table(&name, |table| rejects(table, &query)).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -158,15 +172,17 @@ pub(crate) struct Subject {
 }
 
 /// A row's members, and each change that made, merged, split or closed it.
-#[utoipa::path(get, path = "/v1/tables/{name}/explain", tag = "tables", params(Subject), responses((status = 200, body = shapes::Explanation)))]
+#[utoipa::path(get, path = "/v1/tables/{name}/explain", tag = "tables", params(Subject), responses((status = 200, body = json::Explanation)))]
 pub(crate) async fn explain(
     State(app): Shared,
     Path(name): Path<String>,
     Query(subject): Query<Subject>,
 ) -> Result<Response> {
-    let (_permit, Subject { key, at }) = (app.replays.take(1)?, &subject);
+    let _permit = app.replays.take(1)?;
+    let Subject { key, at } = &subject;
     let explain = |table: Table| async move {
-        Ok(Json::new(&table).explanation(&table.explain(Key::tuple(key), table.parse_time("at", at)?).await?))
+        let explanation = table.explain(Key::tuple(key), table.parse_time("at", at)?).await?;
+        Ok(Json::new(&table).explanation(&explanation))
     };
     app.on_table(&name, explain).await.map(spelled)
 }
@@ -183,10 +199,21 @@ pub(crate) struct ChangeQuery {
     limit: Option<usize>,
 }
 
-impl Feed for (Changes, Json) {
+#[derive(Serialize, ToSchema)]
+pub(crate) struct ChangePage {
+    changes: Vec<json::Outcome>,
+}
+
+/// A table's changelog as server-sent events.
+struct ChangeFeed {
+    changes: Changes,
+    json: Json,
+}
+
+impl Feed for ChangeFeed {
     async fn next(&mut self) -> Result<Event> {
-        let outcome = self.0.wait().await?;
-        Ok(events::numbered(outcome.version, self.1.outcome(&outcome)))
+        let outcome = self.changes.wait().await?;
+        Ok(events::numbered(outcome.version, self.json.outcome(&outcome)))
     }
 }
 
@@ -194,7 +221,7 @@ impl Feed for (Changes, Json) {
 #[utoipa::path(
     get, path = "/v1/tables/{name}/changes", tag = "tables",
     params(ChangeQuery, ("Last-Event-ID" = Option<u64>, Header, description = "Resumes after this version.")),
-    responses((status = 200, content((shapes::ChangePage = "application/json"), (shapes::Outcome = "text/event-stream")))),
+    responses((status = 200, content((ChangePage = "application/json"), (json::Outcome = "text/event-stream")))),
 )]
 pub(crate) async fn get_changes(
     State(app): Shared,
@@ -202,25 +229,25 @@ pub(crate) async fn get_changes(
     Query(query): Query<ChangeQuery>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let (after, since) =
-        (events::last_id(&headers)?.or(query.after), query.since.map(|since| wall_time("since", &since)).transpose()?);
+    let after = events::last_id(&headers)?.or(query.after);
+    let since = query.since.map(|since| wall_time("since", &since)).transpose()?;
     let open = |table: Table| async move {
-        let after = if let (None, Some(since)) = (after, since) {
-            table.version_at(since - 1).await?
-        } else {
-            after.unwrap_or(0)
+        let after = match (after, since) {
+            (Some(after), _) => after,
+            (None, Some(since)) => table.version_at(since - 1).await?,
+            (None, None) => 0,
         };
         Ok((table.changes(after).await?, Json::new(&table)))
     };
     let (mut changes, json) = app.on_table(&name, open).await?;
     if events::is_wanted(&headers) {
-        return events::respond(&app, (changes, json));
+        return events::respond(&app, ChangeFeed { changes, json });
     }
-    let mut page = Page { json: String::new(), room: wire::limit(query.limit)? };
+    let mut page = Page::new(query.limit)?;
     while !page.is_full()
         && let Some(outcome) = changes.next().await?
     {
-        page.push(&json.outcome(&outcome));
+        page.push(json.outcome_value(&outcome));
     }
-    Ok(spelled(format!(r#"{{"changes":[{}]}}"#, page.json)))
+    Ok(serialized(&ChangePage { changes: page.into_items() }))
 }
