@@ -24,6 +24,8 @@ fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 
 #[pymodule]
 mod _native {
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use super::{
         call::Call,
@@ -39,4 +41,12 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Warnings go to standard error, as the command's do, and not to Python's `logging`. That would need the GIL, and
+    /// warnings come from threads that a caller may be waiting for while it holds the GIL, or that outlive Python.
+    #[pymodule_init]
+    fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+        retide_cli::log_to_stderr();
+        Ok(())
+    }
 }
