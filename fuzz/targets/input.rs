@@ -7,6 +7,7 @@
 use std::io::Write;
 use std::sync::{Arc, LazyLock, Mutex};
 
+use retide_core::internal::Tuning;
 use retide_fuzz::{jobs, seeds};
 use retide_pipeline::{Job, Run, Summary};
 use tempfile::TempDir;
@@ -29,8 +30,9 @@ impl Write for Output {
 fn run(job: Job, chunk_bytes: usize) -> Result<(Summary, String), String> {
     let output = Output::default();
     let run = Run::new(job).input_file(FOLDER.path().join("input")).output_stream(output.clone());
+    let tuning = Tuning { chunk_bytes, always_compacts: chunk_bytes < 256, ..Tuning::TINY };
     let summary =
-        run.threads(1 + chunk_bytes % 2).chunk_bytes(chunk_bytes).execute().map_err(|error| error.to_string())?;
+        run.threads(1 + chunk_bytes % 2).tuning(tuning).execute().map_err(|error| error.to_string())?;
     Ok((summary, String::from_utf8(std::mem::take(&mut output.0.lock().unwrap())).unwrap()))
 }
 

@@ -9,6 +9,7 @@ use retide_core::internal::*;
 use retide_core::{Config, Time};
 use retide_fuzz::{jobs, pieces, sealed, seeds, unsealed};
 use retide_pipeline::internal::Plan;
+use retide_table::internal::codec::*;
 
 const SEPARATOR: &[u8] = b"\xfe|\xfe";
 
@@ -19,9 +20,9 @@ static PLANS: LazyLock<Vec<(Config, FeedOptions)>> = LazyLock::new(|| {
         .collect()
 });
 
-fn open(choice: u8, snapshot: Option<&[u8]>) -> Result<Journal, retide_core::Error> {
+fn open(choice: u8, snapshot: Option<&[u8]>) -> Result<TableEngine, retide_core::Error> {
     let (config, options) = PLANS[usize::from(choice % jobs::COUNT)].clone();
-    Journal::new(config, options, snapshot)
+    TableEngine::new(config, options, snapshot)
 }
 
 fn records(layout: &Layout, times: [Time; 4]) -> Batch {
@@ -36,12 +37,12 @@ fn records(layout: &Layout, times: [Time; 4]) -> Batch {
 
 fn journals() -> Vec<Vec<u8>> {
     let seed = |(choice, step): (u8, Time)| {
-        let (mut journal, mut encoded) = (open(choice, None).unwrap(), Vec::new());
-        journal.begin(Detail::ByRecord);
-        journal.process(&records(&journal.layout(), [1, 2, 9, 10].map(|time| time * step)), 0..4, Time::MAX);
-        let deltas = encode_deltas(&journal.end());
-        records(&journal.layout(), [8, 11, 30, 31].map(|time| time * step)).encode(0..4, &mut encoded);
-        let snapshot = journal.snapshot().unwrap();
+        let (mut engine, mut encoded) = (open(choice, None).unwrap(), Vec::new());
+        engine.begin(DeltaMode::ByRecord);
+        engine.process(&records(&engine.layout(), [1, 2, 9, 10].map(|time| time * step)), 0..4, Time::MAX);
+        let deltas = encode_deltas(&engine.end());
+        encode_records(&records(&engine.layout(), [8, 11, 30, 31].map(|time| time * step)), 0..4, &mut encoded);
+        let snapshot = engine.snapshot().unwrap();
         let (rest, len) = snapshot.split_last_chunk().unwrap();
         let (state, trailer) = rest.split_at(u64::from_le_bytes(*len) as usize);
         [
@@ -55,23 +56,23 @@ fn journals() -> Vec<Vec<u8>> {
 /// However a commit finds its deltas, they must be the same, and leave a state that opens again.
 fn commit(choice: u8, snapshot: &[u8], records: &[u8], is_atomic: bool) -> Option<()> {
     let run = |detail| {
-        let mut journal = open(choice, Some(snapshot)).ok()?;
-        let mut batch = Batch::new(&journal.layout());
-        batch.decode(records)?;
-        journal.begin(detail);
+        let mut engine = open(choice, Some(snapshot)).ok()?;
+        let mut batch = Batch::new(&engine.layout());
+        decode_records(records, &mut batch)?;
+        engine.begin(detail);
         match is_atomic {
-            true => drop(journal.transact(&batch, Time::MAX)),
-            false => drop(journal.process(&batch, 0..batch.len(), Time::MAX)),
+            true => drop(engine.transact(&batch, Time::MAX)),
+            false => drop(engine.process(&batch, 0..batch.len(), Time::MAX)),
         }
-        Some((journal.end(), journal.snapshot().unwrap()))
+        Some((engine.end(), engine.snapshot().unwrap()))
     };
-    let (deltas, after) = run(Detail::ByRecord)?;
-    assert_eq!(run(Detail::ByComparison).unwrap().0, deltas);
+    let (deltas, after) = run(DeltaMode::ByRecord)?;
+    assert_eq!(run(DeltaMode::ByComparison).unwrap().0, deltas);
     assert_eq!(decode_deltas(&encode_deltas(&deltas)), Some(deltas));
-    let mut journal = open(choice, Some(&after)).unwrap();
-    journal.begin(Detail::Finals);
-    journal.advance(Time::MAX);
-    journal.end();
+    let mut engine = open(choice, Some(&after)).unwrap();
+    engine.begin(DeltaMode::Finals);
+    engine.advance(Time::MAX);
+    engine.end();
     Some(())
 }
 

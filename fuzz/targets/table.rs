@@ -4,10 +4,10 @@
 #![no_main]
 
 use std::sync::LazyLock;
-use std::sync::atomic::Ordering;
 
+use retide_core::internal::Tuning;
 use retide_fuzz::{block_on, jobs, pieces, sealed, seeds, unsealed};
-use retide_table::internal::{Json, WORK_DIVISOR};
+use retide_table::internal::Json;
 use retide_table::{Keep, Post, Query, Result, Store, Table};
 use tempfile::NamedTempFile;
 
@@ -65,8 +65,14 @@ fn from_backup(backup: &[u8]) -> Vec<u8> {
     input
 }
 
+/// A store in which even a short history has checkpoints.
+async fn open() -> Result<Store> {
+    let tuning = Tuning { checkpoint_work: 5, busy_checkpoint_work: 125, ..Tuning::TINY };
+    Ok(retide_store::Options::new().tuning(tuning).open("memory:").await?)
+}
+
 async fn small_backup(choice: u8, keep: u64) -> Result<Vec<u8>> {
-    let table = Table::create(&Store::open("memory:").await?, "t", &jobs::job(choice)).await?;
+    let table = Table::create(&open().await?, "t", &jobs::job(choice)).await?;
     table.post(Post::new(BODY).idempotency_key("first")).await?;
     table.advance(42).await?;
     table.post(Post::new("id,k,t,v\ne,k,45,1\n").atomic(true)).await?;
@@ -102,7 +108,7 @@ async fn read(table: &Table) -> Result<()> {
 }
 
 async fn restore_and_use() -> Result<()> {
-    let table = Table::restore(&Store::open("memory:").await?, FILE.path(), None).await?;
+    let table = Table::restore(&open().await?, FILE.path(), None).await?;
     let _ = (read(&table).await, table.verify().await);
     table.post(Post::new(BODY).idempotency_key("first")).await?;
     table.post(Post::new(BODY)).await?;
@@ -111,11 +117,7 @@ async fn restore_and_use() -> Result<()> {
 }
 
 libfuzzer_sys::fuzz_target!(
-    init: {
-        // A short history then has checkpoints.
-        WORK_DIVISOR.store(4000, Ordering::Relaxed);
-        seeds::plant(backups);
-    },
+    init: seeds::plant(backups),
     |bytes: &[u8]| {
         std::fs::write(FILE.path(), to_backup(bytes)).unwrap();
         let _ = block_on(restore_and_use());

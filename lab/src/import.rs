@@ -1,13 +1,12 @@
 //! A user's file as commands of the protocol, read as `retide window` reads it.
 
-use std::io::Cursor;
+use std::sync::Arc;
 
-use retide_core::internal::Op;
 use retide_core::{Decimal, Time};
 use retide_formats::Error;
-use retide_formats::internal::{Clock, DAY, ReadOptions, Reader, SECOND, Source, Wanted};
+use retide_formats::internal::{DAY, Data, ReadOptions, Reader, SECOND, TimeFormatter, Wanted};
 use retide_pipeline::Job;
-use retide_pipeline::internal::{InOrder, Plan};
+use retide_pipeline::internal::{Plan, RecordReader};
 use serde_json::json;
 
 /// A timeline has no room for more.
@@ -30,96 +29,151 @@ pub struct Columns {
 struct Record {
     line: u64,
     id: String,
-    /// The key, the time and the value. `None` for a retraction.
-    put: Option<(String, Time, Decimal)>,
+    /// `None` for a retraction.
+    put: Option<Put>,
 }
 
-fn source(file: &[u8]) -> Vec<Source> {
-    vec![Source::Stream("the file".into(), Box::new(Cursor::new(file.to_vec())))]
+struct Put {
+    key: String,
+    time: Time,
+    value: Decimal,
 }
 
-/// The first records, and what is wrong with those that were left out.
-fn read(file: &[u8], columns: &Columns, size: &str) -> Result<(Vec<Record>, Vec<String>), Error> {
+/// The first records of a file.
+struct Sample {
+    records: Vec<Record>,
+    /// What is wrong with each record that was left out.
+    faults: Vec<String>,
+}
+
+/// How times and values become the protocol's integers.
+struct Scale {
+    origin: Time,
+    /// The length of a tick.
+    unit: Time,
+    /// How many fractional digits of a value are kept.
+    digits: u32,
+}
+
+fn data(file: &[u8]) -> Data {
+    Data::Bytes("the file".into(), file.into())
+}
+
+/// A job that reads the columns. The `size` of its windows only says whether times are ticks or timestamps.
+fn job(columns: &Columns, size: &str) -> Job {
     let mut job = Job::new(columns.time.clone().unwrap_or_default());
-    (job.tumbling, job.key, job.members) =
-        (Some(size.into()), columns.key.iter().cloned().collect(), columns.id.is_some());
-    (job.id, job.op, job.time_format) = (columns.id.clone(), columns.op.clone(), columns.time_format.clone());
+    job.tumbling = Some(size.into());
+    job.key = columns.key.iter().cloned().collect();
+    job.id = columns.id.clone();
+    job.op = columns.op.clone();
+    job.time_format = columns.time_format.clone();
     job.agg = columns.value.iter().map(|value| format!("sum:{value}")).collect();
-    let plan = Plan::new(&job)?;
-    let mut reader = Reader::new(source(file), plan.spec.wanted.clone(), plan.read.clone());
-    let (mut position, mut records, mut faults) = (InOrder::new(&plan), Vec::new(), Vec::new());
-    while records.len() + faults.len() <= MAX_RECORDS
-        && let Some(chunk) = reader.next(Vec::new())?
-    {
-        let (parsed, lines_before) = position.parse(&plan, &plan.layout, &chunk, || source(file));
-        let line = |before: u32| lines_before + u64::from(before) + 1;
-        if let Some(ambiguity) = &parsed.ambiguity {
-            return Err(Error::new("ambiguous", format!("line {}: {}", line(ambiguity.place.line), ambiguity.message)));
-        }
-        faults
-            .extend(parsed.rejected.iter().map(|bad| format!("line {}: {}", line(bad.place.line), bad.fault.message)));
-        for (index, place) in parsed.places.iter().enumerate() {
-            let (draft, line) = (parsed.batch.draft(index), line(place.line));
-            let put = parsed.batch.content(index).filter(|_| draft.op == Op::Put).map(|(key, values)| {
-                let value = values.first().map_or(1.into(), |value| value.as_number().unwrap_or_default());
-                (Some(key.to_string()).filter(|key| !key.is_empty()).unwrap_or("all".into()), draft.time, value)
-            });
-            records.push(Record {
-                line,
-                id: if draft.id.is_empty() { format!("e{}", records.len() + 1) } else { draft.id.into() },
-                put,
-            });
-        }
-    }
-    Ok((records, faults))
+    // Listing members makes the reader keep ids as text.
+    job.members = columns.id.is_some();
+    job
 }
 
-/// `{"fields"}`, or `{"commands", "notes"}`. The protocol has only integers, so times and values are scaled.
+impl Sample {
+    fn read(file: &[u8], job: &Job) -> Result<Self, Error> {
+        let plan = Arc::new(Plan::new(job)?);
+        let mut reader = RecordReader::new(Arc::clone(&plan), data(file));
+        let mut records = Vec::new();
+        let mut faults = Vec::new();
+        while records.len() + faults.len() <= MAX_RECORDS
+            && let Some(chunk) = reader.next_chunk()?
+        {
+            let parsed = &chunk.parsed;
+            if let Some(ambiguity) = &parsed.ambiguity {
+                let line = chunk.line(ambiguity.place);
+                return Err(Error::new("ambiguous", format!("line {line}: {}", ambiguity.message)));
+            }
+            for rejection in chunk.rejections(0..parsed.rejected.len(), []) {
+                faults.push(format!("line {}: {}", rejection.line(), rejection.message(&plan.schema.time_formatter)));
+            }
+            for (index, place) in parsed.places.iter().enumerate() {
+                let draft = parsed.batch.draft(index);
+                let put = parsed.batch.content(index).map(|(key, values)| Put {
+                    key: Some(key.to_string()).filter(|key| !key.is_empty()).unwrap_or("all".into()),
+                    time: draft.time,
+                    value: values.first().map_or(1.into(), |value| value.as_number().unwrap_or_default()),
+                });
+                let id = if draft.id.is_empty() { format!("e{}", records.len() + 1) } else { draft.id.into() };
+                records.push(Record { line: chunk.line(*place), id, put });
+            }
+        }
+        Ok(Self { records, faults })
+    }
+
+    fn puts(&self) -> impl Iterator<Item = &Put> {
+        self.records.iter().filter_map(|record| record.put.as_ref())
+    }
+
+    /// The coarsest scale that loses no time. It adds what the user should know of that to `notes`.
+    fn scale(&self, has_ticks: bool, notes: &mut Vec<String>) -> Result<Scale, Error> {
+        let Some(first) = self.puts().map(|put| put.time).min() else {
+            return Err(Error::new("malformed", self.faults.first().map_or("the file has no events", |fault| fault)));
+        };
+        let mut scale = Scale { origin: first.min(0), unit: 1, digits: 0 };
+        if !has_ticks {
+            let units = [(60 * SECOND, "minute"), (SECOND, "second"), (1000, "millisecond")];
+            let fitting = units.into_iter().find(|(unit, _)| self.puts().all(|put| put.time % unit == 0));
+            let (unit, name) = fitting.unwrap_or((1, "microsecond"));
+            scale.unit = unit;
+            scale.origin = first - first.rem_euclid(DAY);
+            notes.push(format!("A tick is a {name} since {}.", TimeFormatter::utc().format(scale.origin)));
+        } else if scale.origin < 0 {
+            notes.push(format!("Ticks are counted from {}.", scale.origin));
+        }
+        let is_exact = |digits: &u32| self.puts().all(|put| put.value.scaled() % 10_i128.pow(18 - digits) == 0);
+        scale.digits = (0..6).find(is_exact).unwrap_or(6);
+        if scale.digits > 0 {
+            notes.push(format!("Values are multiplied by {}, and cut to integers.", 10_u32.pow(scale.digits)));
+        }
+        Ok(scale)
+    }
+}
+
+impl Record {
+    /// The record as a change of the protocol.
+    fn change(&self, scale: &Scale) -> Result<serde_json::Value, Error> {
+        let Some(put) = &self.put else { return Ok(json!({"op": "remove", "event_id": self.id})) };
+        let at = put.time.abs_diff(scale.origin) / scale.unit as u64;
+        let value = put.value.scaled() / 10_i128.pow(18 - scale.digits);
+        if at >= MAX_INTEGER || value.unsigned_abs() >= MAX_INTEGER.into() {
+            let message = format!("line {}: its time or value is too large for the lab", self.line);
+            return Err(Error::new("too-large", message));
+        }
+        Ok(json!({"op": "put", "event": {"id": self.id, "key": put.key, "at": at, "value": value as i64}}))
+    }
+}
+
+/// Returns `{"fields"}`, or `{"commands", "notes"}`. The protocol has only integers, so times and values are scaled.
 pub fn import(file: &[u8], columns: &Columns) -> Result<String, Error> {
     if columns.time.is_none() {
         let options = ReadOptions { format: None, separator: None, chunk_bytes: 1 << 16 };
-        let chunk = Reader::new(source(file), Wanted::default(), options).next(Vec::new())?;
+        let chunk = Reader::new(vec![data(file)], Wanted::default(), options).next(Vec::new())?;
         return Ok(json!({"fields": chunk.map(|chunk| chunk.field_names(&mut 100)).unwrap_or_default()}).to_string());
     }
-    let times = |records: &[Record]| -> Vec<Time> {
-        records.iter().filter_map(|record| Some(record.put.as_ref()?.1)).collect()
+    // Small integers are taken as ticks. Anything else is read again as timestamps, and that reports any error.
+    let is_small = |sample: &Sample| sample.puts().map(|put| put.time).max().is_some_and(|last| last < 10_000_000);
+    let (mut sample, has_ticks) = match Sample::read(file, &job(columns, "1")) {
+        Ok(sample) if is_small(&sample) => (sample, true),
+        _ => (Sample::read(file, &job(columns, "1s"))?, false),
     };
-    let is_small = |(records, _): &(Vec<Record>, _)| times(records).iter().max().is_some_and(|last| *last < 10_000_000);
-    let ticks = read(file, columns, "1").ok().filter(is_small);
-    let (has_ticks, (mut records, faults)) = (ticks.is_some(), ticks.map_or_else(|| read(file, columns, "1s"), Ok)?);
 
-    let mut notes: Vec<_> =
-        faults.first().map(|first| format!("{} left out; the first is {first}.", faults.len())).into_iter().collect();
-    notes.extend((records.len() > MAX_RECORDS).then(|| format!("Only the first {MAX_RECORDS} records are shown.")));
-    records.truncate(MAX_RECORDS);
-    let times = times(&records);
-    let first = *times
-        .iter()
-        .min()
-        .ok_or_else(|| Error::new("malformed", faults.first().map_or("the file has no events", |fault| fault)))?;
-    let units = [(60 * SECOND, "minute"), (SECOND, "second"), (1000, "millisecond"), (1, "microsecond")];
-    let (unit, name) =
-        units.into_iter().find(|(unit, _)| times.iter().all(|time| time % unit == 0)).unwrap_or(units[3]);
-    let (origin, unit) = if has_ticks { (first.min(0), 1) } else { (first - first.rem_euclid(DAY), unit) };
-    notes.extend((!has_ticks).then(|| format!("A tick is a {name} since {}.", Clock::utc().spell(origin))));
-    notes.extend((has_ticks && origin < 0).then(|| format!("Ticks are counted from {origin}.")));
-
-    let values = || records.iter().filter_map(|record| Some(record.put.as_ref()?.2.scaled()));
-    let digits = (0..6).find(|digits| values().all(|value| value % 10_i128.pow(18 - digits) == 0)).unwrap_or(6);
-    notes
-        .extend((digits > 0).then(|| format!("Values are multiplied by {}, and cut to integers.", 10_u32.pow(digits))));
-    let command = |(nth, Record { line, id, put }): (usize, &Record)| {
-        let change = put.as_ref().map_or(Some(json!({"op": "remove", "event_id": id})), |(key, time, value)| {
-            let (at, value) = (time.abs_diff(origin) / unit as u64, value.scaled() / 10_i128.pow(18 - digits));
-            let event = json!({"id": id, "key": key, "at": at, "value": value as i64});
-            (at < MAX_INTEGER && value.unsigned_abs() < MAX_INTEGER.into())
-                .then(|| json!({"op": "put", "event": event}))
-        });
-        let change = change.ok_or_else(|| {
-            Error::new("too-large", format!("line {line}: its time or value is too large for the lab"))
-        })?;
-        Ok(json!({"id": format!("record {}", nth + 1), "kind": "transaction", "changes": [change]}))
-    };
-    Ok(json!({"commands": records.iter().enumerate().map(command).collect::<Result<Vec<_>, Error>>()?, "notes": notes})
-        .to_string())
+    let mut notes = Vec::new();
+    if let Some(first) = sample.faults.first() {
+        notes.push(format!("{} left out; the first is {first}.", sample.faults.len()));
+    }
+    if sample.records.len() > MAX_RECORDS {
+        notes.push(format!("Only the first {MAX_RECORDS} records are shown."));
+        sample.records.truncate(MAX_RECORDS);
+    }
+    let scale = sample.scale(has_ticks, &mut notes)?;
+    let mut commands = Vec::new();
+    for (number, record) in (1..).zip(&sample.records) {
+        let change = record.change(&scale)?;
+        commands.push(json!({"id": format!("record {number}"), "kind": "transaction", "changes": [change]}));
+    }
+    Ok(json!({"commands": commands, "notes": notes}).to_string())
 }

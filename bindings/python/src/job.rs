@@ -19,7 +19,7 @@ pub struct Clock(Option<Zone>);
 
 impl Clock {
     pub fn of(schema: &Schema) -> Self {
-        Self(schema.clock.zone().cloned())
+        Self(schema.time_formatter.zone().cloned())
     }
 }
 

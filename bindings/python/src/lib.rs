@@ -9,6 +9,7 @@ mod job;
 mod spark;
 mod store;
 mod table;
+mod table_frame;
 mod values;
 mod window;
 

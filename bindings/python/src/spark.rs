@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
-use retide_core::internal::{Detail, Journal, Layout, Op};
+use retide_core::internal::{DeltaMode, Op, TableEngine};
 use retide_core::latest::{Kind, decide};
 use retide_core::{Decimal, Key, Outcome, Time, Value};
-use retide_formats::internal::{Batches, Chunk, Parsed, Place, Reader, Source, quoted};
-use retide_pipeline::internal::{InOrder, Plan, cause};
+use retide_formats::internal::{Batches, Data, quoted};
+use retide_pipeline::internal::{Cause, ParsedChunk, Plan, RecordReader, Rejection};
 
 use crate::error::{Failure, Result};
 use crate::frame::{self, Frame, Shaper};
@@ -17,25 +18,21 @@ use crate::job;
 /// The reason, the message and the record.
 type Reject = (&'static str, String, String);
 
-/// Gives `each` every chunk, parsed, with the number of rows before it. It gives the records that cannot be read.
-fn parse(
-    plan: &Plan,
-    layout: &Layout,
-    batches: Batches,
-    mut each: impl FnMut(&Chunk, &Parsed, u64) -> Result<()>,
-) -> Result<Vec<Reject>> {
-    let mut reader =
-        Reader::new(vec![Source::Batches("data".into(), batches)], plan.spec.wanted.clone(), plan.read.clone());
-    let (mut position, mut rejects) = (InOrder::new(plan), Vec::new());
-    while let Some(chunk) = reader.next(Vec::new())? {
-        let (mut parsed, rows) = position.parse(plan, layout, &chunk, Vec::new);
-        if let Some(ambiguity) = parsed.ambiguity.take() {
-            return Err(Failure::Coded("ambiguous", ambiguity.message));
+fn reject(plan: &Plan, rejection: &Rejection<'_>) -> Reject {
+    (rejection.reason(), rejection.message(&plan.schema.time_formatter), rejection.record())
+}
+
+/// Calls `each` with every chunk of `batches`, and returns the rejects of the records that cannot be read.
+fn read(plan: &Arc<Plan>, batches: Batches, mut each: impl FnMut(&ParsedChunk)) -> Result<Vec<Reject>> {
+    let mut reader = RecordReader::new(Arc::clone(plan), Data::Batches("data".into(), batches));
+    let mut rejects = Vec::new();
+    while let Some(chunk) = reader.next_chunk()? {
+        // A row's number within a partition would mean nothing to the user, so the message has no place.
+        if let Some(ambiguity) = &chunk.parsed.ambiguity {
+            return Err(Failure::Coded("ambiguous", ambiguity.message.clone()));
         }
-        rejects.extend(
-            parsed.rejected.iter().map(|bad| (bad.fault.reason, bad.fault.message.clone(), chunk.raw(bad.place))),
-        );
-        each(&chunk, &parsed, rows)?;
+        rejects.extend(chunk.rejections(0..chunk.parsed.rejected.len(), []).map(|rejection| reject(plan, &rejection)));
+        each(&chunk);
     }
     Ok(rejects)
 }
@@ -52,25 +49,29 @@ struct Winner {
 /// The rows of the puts that no change to their id outranks, as little-endian 64-bit numbers, and the rejects.
 #[pyfunction]
 pub fn survivors(py: Python<'_>, job: &str, data: &Bound<'_, PyAny>) -> Result<(Vec<u8>, Vec<Reject>)> {
-    let (plan, batches) = (Plan::new(&job::parse(job)?)?, frame::batches(data)?);
+    let mut plan = Plan::new(&job::parse(job)?)?;
+    let batches = frame::batches(data)?;
     py.detach(|| {
-        let layout = Journal::new(plan.config.clone(), plan.options.clone(), None)?.layout();
+        // This layout keeps ids as text.
+        plan.layout = TableEngine::new(plan.config.clone(), plan.options.clone(), None)?.layout();
         let mut winners = HashMap::<retide_core::Text, Winner>::new();
-        let rejects = parse(&plan, &layout, batches, |_, Parsed { batch, places, .. }, rows| {
-            for (index, Place { line, .. }) in places.iter().enumerate() {
+        let rejects = read(&Arc::new(plan), batches, |chunk| {
+            let batch = &chunk.parsed.batch;
+            for (index, place) in chunk.parsed.places.iter().enumerate() {
                 let draft = batch.draft(index);
                 let content = batch.content(index).map(|(key, values)| (key, draft.time, values.into()));
                 let kind = if draft.op == Op::Put { Kind::Upsert } else { Kind::Terminal };
-                let (rank, row) = ((kind, draft.revision), rows + u64::from(*line));
+                let rank = (kind, draft.revision);
                 match winners.entry(draft.id.into()) {
                     Entry::Occupied(mut held) if held.get().rank == rank => {
                         held.get_mut().is_tied |= held.get().content != content
                     }
                     Entry::Occupied(held) if !decide(Some(held.get().rank), rank).is_changed() => {}
-                    entry => drop(entry.insert_entry(Winner { rank, row, content, is_tied: false })),
+                    entry => {
+                        entry.insert_entry(Winner { rank, row: chunk.line(*place) - 1, content, is_tied: false });
+                    }
                 }
             }
-            Ok(())
         })?;
         if let Some((id, winner)) = winners.iter().filter(|(_, winner)| winner.is_tied).min_by_key(|(id, _)| *id) {
             let (id, revision) = (quoted(id), winner.rank.1.unwrap_or_default());
@@ -90,9 +91,9 @@ pub fn survivors(py: Python<'_>, job: &str, data: &Bound<'_, PyAny>) -> Result<(
 /// One bucket of a streaming query.
 #[pyclass(module = "retide._native")]
 pub struct Operator {
-    plan: Plan,
+    plan: Arc<Plan>,
     time: String,
-    journal: Journal,
+    engine: TableEngine,
 }
 
 #[pymethods]
@@ -102,9 +103,11 @@ impl Operator {
         let job = job::parse(job)?;
         let mut plan = Plan::new(&job)?;
         // A micro-batch has no order, so the watermark moves only after all of it.
-        (plan.options.tracker, plan.schema.phase) = (None, true);
-        let journal = py.detach(|| Journal::new(plan.config.clone(), plan.options.clone(), snapshot))?;
-        Ok(Self { plan, time: job.time, journal })
+        plan.options.tracker = None;
+        plan.schema.phase = true;
+        let engine = py.detach(|| TableEngine::new(plan.config.clone(), plan.options.clone(), snapshot))?;
+        plan.layout = engine.layout();
+        Ok(Self { plan: Arc::new(plan), time: job.time, engine })
     }
 
     /// Applies a micro-batch at the wall time `now`, and gives its deltas as `version`, and its rejects.
@@ -115,32 +118,36 @@ impl Operator {
         version: u64,
         now: Time,
     ) -> Result<(Frame, Vec<Reject>)> {
-        let (Self { plan, time, journal }, batches) = (self, frame::batches(data)?);
+        let Self { plan, time, engine } = self;
+        let batches = frame::batches(data)?;
         py.detach(|| {
             let shaper = Shaper::new(plan.schema.clone(), time, Some(batches.schema()));
-            let latest = plan.max_future.map_or(Time::MAX, |most| now.saturating_add_unsigned(most));
-            let (mut highest, mut refused) = (None, Vec::new());
-            journal.begin(Detail::ByComparison);
-            let mut rejects = parse(plan, &journal.layout(), batches, |chunk, Parsed { batch, places, .. }, _| {
+            let latest = plan.latest_time(now);
+            let mut highest = None;
+            let mut refused = Vec::new();
+            engine.begin(DeltaMode::ByComparison);
+            let mut rejects = read(plan, batches, |chunk| {
+                let batch = &chunk.parsed.batch;
+                let refusals = engine.process(batch, 0..batch.len(), latest);
+                let causes = refusals.iter().map(|(index, refusal)| (*index, Cause::Refused(refusal)));
+                refused.extend(chunk.rejections(0..0, causes).map(|rejection| reject(plan, &rejection)));
+                // A refused record is late, too far ahead or out of range. None of those moves the watermark.
                 let mut times: Vec<_> = (0..batch.len()).map(|index| batch.time(index)).collect();
-                for (index, refusal) in journal.process(batch, 0..batch.len(), latest) {
-                    // A refused record is late, too far ahead or out of range. None of those moves the watermark.
-                    let message = cause(&plan.schema.clock, times[index].take(), &refusal);
-                    refused.push((refusal.reason().code(), message, chunk.raw(places[index])));
+                for (index, _) in &refusals {
+                    times[*index] = None;
                 }
                 highest = times.into_iter().fold(highest, Option::max);
-                Ok(())
             })?;
             rejects.append(&mut refused);
             if let Some((highest, delay)) = highest.zip(plan.max_delay) {
-                journal.advance(highest.saturating_sub_unsigned(delay).min(Time::MAX - 1));
+                engine.advance(highest.saturating_sub_unsigned(delay).min(Time::MAX - 1));
             }
-            let deltas = journal.end();
-            Ok((Frame(vec![shaper.changes(&[Outcome::new(version, journal.watermark(), deltas)])?]), rejects))
+            let deltas = engine.end();
+            Ok((Frame(vec![shaper.changes(&[Outcome::new(version, engine.watermark(), deltas)])?]), rejects))
         })
     }
 
     fn snapshot(&self, py: Python<'_>) -> Result<Vec<u8>> {
-        Ok(py.detach(|| self.journal.snapshot())?)
+        Ok(py.detach(|| self.engine.snapshot())?)
     }
 }

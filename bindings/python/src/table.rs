@@ -4,12 +4,8 @@ use std::io::Cursor;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow_array::RecordBatch;
-use arrow_schema::{DataType, Field, FieldRef, Schema, TimeUnit};
-use parquet::arrow::ArrowWriter;
 use pyo3::prelude::*;
 use retide_core::{Key, Time};
-use retide_formats::internal::Batches;
 use retide_table::internal::Json;
 use retide_table::{Ingest, Notice, Post, Query};
 use tokio::sync::watch;
@@ -19,6 +15,7 @@ use crate::error::{Failure, Result, usage};
 use crate::frame::{Data, Frame, Shaper};
 use crate::job::{self, Clock};
 use crate::store::{Shared, Store, shared};
+use crate::table_frame;
 use crate::values::{PlainOutcome, plain_outcome};
 use crate::window::{Counts, counts};
 
@@ -55,34 +52,6 @@ pub fn drop_table(py: Python<'_>, store: &Store, name: &str) -> Result<bool> {
     block_on(py, async { Ok(retide_table::Table::drop(&store.open_existing().await?, name).await?) })
 }
 
-/// A table reads bytes, and Parquet is the format that keeps a frame's types. But it has no timestamps in seconds.
-fn as_parquet(batches: Batches) -> Result<Vec<u8>> {
-    let unfit = |error| retide_formats::Error::reading("the data", error);
-    let portable = |field: &FieldRef| match field.data_type() {
-        DataType::Timestamp(TimeUnit::Second, zone) => {
-            Field::new(field.name(), DataType::Timestamp(TimeUnit::Millisecond, zone.clone()), true)
-        }
-        DataType::Date64 => Field::new(field.name(), DataType::Date32, true),
-        _ => Field::clone(field),
-    };
-    let schema = Arc::new(Schema::new(batches.schema().fields().iter().map(portable).collect::<Vec<_>>()));
-    let mut writer = ArrowWriter::try_new(Vec::new(), Arc::clone(&schema), None).map_err(unfit)?;
-    for batch in batches {
-        let columns = batch?.into_parts().1.into_iter().zip(schema.fields());
-        let columns = columns.map(|(column, field)| arrow_cast::cast(&column, field.data_type()));
-        writer.write(&RecordBatch::try_new(Arc::clone(&schema), columns.collect::<Result<_, _>>()?)?).map_err(unfit)?;
-    }
-    Ok(writer.into_inner().map_err(unfit)?)
-}
-
-fn body(data: Data) -> Result<Vec<u8>> {
-    match data {
-        Data::Files(_) => Err(usage("post takes records, a frame or bytes; ingest takes files")),
-        Data::Bytes(bytes) => Ok(bytes.to_vec()),
-        Data::Arrow(batches) => as_parquet(batches),
-    }
-}
-
 #[pymethods]
 impl Table {
     /// Ends the waits of its `Changes`.
@@ -110,8 +79,15 @@ impl Table {
     fn post(&self, py: Python<'_>, data: &Bound<'_, PyAny>, key: Option<&str>, is_atomic: bool) -> Result<String> {
         let (table, data) = (self.0.get()?, Data::of(data)?);
         block_on(py, async {
-            let post = key.into_iter().fold(Post::new(body(data)?).atomic(is_atomic), Post::idempotency_key);
-            Ok(Json::new(table).receipt(&table.post(post).await?))
+            let mut post = match data {
+                Data::Files(_) => return Err(usage("post takes records, a frame or bytes; ingest takes files")),
+                Data::Bytes(bytes) => Post::new(bytes),
+                Data::Arrow(batches) => table_frame::post(batches)?,
+            };
+            if let Some(key) = key {
+                post = post.idempotency_key(key);
+            }
+            Ok(Json::new(table).receipt(&table.post(post.atomic(is_atomic)).await?))
         })
     }
 
@@ -127,7 +103,8 @@ impl Table {
         let summary = block_on(py, async {
             let ingest = match data {
                 Data::Files(paths) => paths.iter().fold(ingest, Ingest::file),
-                data => ingest.stream("data", Cursor::new(body(data)?)),
+                Data::Bytes(bytes) => ingest.stream("data", Cursor::new(bytes.to_vec())),
+                Data::Arrow(batches) => ingest.batches("data", table_frame::batches(batches)?),
             };
             Ok(table.ingest(ingest).await?)
         });
@@ -148,16 +125,30 @@ impl Table {
         to: Option<Time>,
         as_of: Option<u64>,
     ) -> Result<Frame> {
-        let query = key.map(Key::tuple).into_iter().fold(Query::new(), Query::key);
-        let query = to.into_iter().fold(from.into_iter().fold(query, Query::from), Query::to);
+        let mut query = Query::new();
+        if let Some(key) = key {
+            query = query.key(Key::tuple(key));
+        }
+        if let Some(from) = from {
+            query = query.from(from);
+        }
+        if let Some(to) = to {
+            query = query.to(to);
+        }
+        if let Some(version) = as_of {
+            query = query.as_of(version);
+        }
         let table = self.0.get()?;
         block_on(py, async {
             let shaper = Shaper::new(table.schema().clone(), "", None);
-            let (mut rows, mut batches) = (table.rows(as_of.into_iter().fold(query, Query::as_of)).await?, Vec::new());
+            let mut rows = table.rows(query).await?;
+            let mut batches = Vec::new();
             while let Some(page) = rows.next_page().await? {
                 batches.push(shaper.rows(&page)?);
             }
-            batches.extend(batches.is_empty().then(|| shaper.rows(&[])).transpose()?);
+            if batches.is_empty() {
+                batches.push(shaper.rows(&[])?);
+            }
             Ok(Frame(batches))
         })
     }

@@ -52,7 +52,7 @@ fn mark((kind, time): &(String, f64)) -> Result<(Kind, i64), Failure> {
 }
 
 fn outcome(result: Result<Outcome, Refusal>, columns: &Columns) -> Result<Value, Failure> {
-    result.map(|outcome| shapes::spell_outcome(&outcome, columns)).map_err(Failure::from)
+    result.map(|outcome| shapes::write_outcome(&outcome, columns)).map_err(Failure::from)
 }
 
 impl Objects {
@@ -111,7 +111,7 @@ impl Objects {
                 outcome(if forgets { engine.forget(to) } else { engine.advance(to) }, columns)?
             }
             (Rows { .. }, Some(Object::Engine(engine, columns))) => {
-                engine.rows().iter().map(|row| shapes::spell_row(row, columns)).collect()
+                engine.rows().iter().map(|row| shapes::write_row(row, columns)).collect()
             }
             (Position { .. }, Some(Object::Engine(engine, _))) => json!([engine.version(), engine.watermark()]),
             (Snapshot { .. }, Some(Object::Engine(engine, _))) => return Ok(engine.snapshot()?),

@@ -32,7 +32,7 @@ impl From<retide_formats::Error> for Failure {
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        let row = refusal.row().map(|row| json!({"key": spell_key(&row.key), "start": row.start, "end": row.end}));
+        let row = refusal.row().map(|row| json!({"key": write_key(&row.key), "start": row.start, "end": row.end}));
         Self(
             json!({"code": refusal.reason().code(), "message": refusal.to_string(), "refusal": {"id": refusal.id(), "row": row}}),
         )
@@ -94,7 +94,7 @@ impl Parts {
     }
 }
 
-fn spell_key(key: &Key) -> Value {
+fn write_key(key: &Key) -> Value {
     let parts: Vec<_> = key.parts().collect();
     if let [only] = &parts[..] { json!(only) } else { json!(parts) }
 }
@@ -146,18 +146,18 @@ impl Change {
     }
 }
 
-pub fn spell_row(row: &Row, columns: &Columns) -> Value {
+pub fn write_row(row: &Row, columns: &Columns) -> Value {
     let value = |(agg, value): (&Agg, &retide_core::Value)| {
         let count = value.as_number().and_then(Decimal::to_i64).filter(|_| agg.is_count());
         (agg.column_name(), count.map_or_else(|| json!((!value.is_null()).then(|| value.to_string())), Into::into))
     };
     let values: Map<_, _> = columns.iter().zip(row.values()).map(value).collect();
-    let (key, phase) = (spell_key(&row.key), row.phase.name());
+    let (key, phase) = (write_key(&row.key), row.phase.name());
     json!({"key": key, "start": row.start, "end": row.end, "phase": phase, "values": values, "members": row.members()})
 }
 
-pub fn spell_outcome(outcome: &retide_core::Outcome, columns: &Columns) -> Value {
-    let image = |row: &Option<Row>| row.as_ref().map(|row| spell_row(row, columns));
+pub fn write_outcome(outcome: &retide_core::Outcome, columns: &Columns) -> Value {
+    let image = |row: &Option<Row>| row.as_ref().map(|row| write_row(row, columns));
     let deltas: Vec<_> = outcome
         .deltas
         .iter()
@@ -212,7 +212,7 @@ impl Outcome {
 pub fn kept_row(row: &Row) -> Value {
     let mut kept: Value = serde_json::from_str(row.values()[0].as_text().unwrap_or_default()).unwrap_or_default();
     for (name, value) in [
-        ("key", spell_key(&row.key)),
+        ("key", write_key(&row.key)),
         ("start", row.start.into()),
         ("end", row.end.into()),
         ("phase", row.phase.name().into()),

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read};
 
 use base64::Engine;
 use retide_formats::Error;
-use retide_formats::internal::{Clock, wall_time};
+use retide_formats::internal::{TimeFormatter, wall_time};
 use retide_store::log::{Entry, Topic};
 use retide_table::internal::{json, users_topic, users_topics};
 use serde::Serialize;
@@ -132,14 +132,14 @@ async fn append(topic: &Topic, appended: &mut usize) -> Result<u64, Failure> {
     }
 }
 
-fn write_entry(entry: &Entry, clock: &mut Clock, out: &mut Vec<u8>) {
+fn write_entry(entry: &Entry, time_formatter: &mut TimeFormatter, out: &mut Vec<u8>) {
     let (payload, payload_base64) = match str::from_utf8(&entry.payload) {
         Ok(text) => (Some(text), None),
         Err(_) => (None, Some(base64::engine::general_purpose::STANDARD.encode(&entry.payload))),
     };
     // `write` remembers the last times that it formatted, and entries that were appended together share theirs.
     let mut time = Vec::with_capacity(32);
-    clock.write(entry.created_at.saturating_mul(1000), &mut time);
+    time_formatter.write(entry.created_at.saturating_mul(1000), &mut time);
     let created_at = &String::from_utf8_lossy(&time);
     json::write(&EntryJson { seq: entry.seq, created_at, payload, payload_base64 }, out);
     out.push(b'\n');
@@ -164,7 +164,7 @@ async fn read(reading: Reading, place: &Place) -> Result<Ending, Failure> {
         (after, _) => after.unwrap_or(0),
     };
     let (mut follower, mut left) = (topic.follow(after), reading.limit.unwrap_or(usize::MAX));
-    let mut clock = Clock::utc();
+    let mut time_formatter = TimeFormatter::utc();
     let mut out = Vec::new();
     let mut outage = Outage::default();
     while left > 0 && (reading.follow || follower.cursor() != last_seq) {
@@ -174,7 +174,7 @@ async fn read(reading: Reading, place: &Place) -> Result<Ending, Failure> {
             break;
         }
         if Some(entry.created_at) >= since {
-            write_entry(&entry, &mut clock, &mut out);
+            write_entry(&entry, &mut time_formatter, &mut out);
             left -= 1;
         }
         if follower.buffered() == 0 {

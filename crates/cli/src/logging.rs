@@ -8,7 +8,7 @@ use std::fmt;
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use retide_formats::internal::{Clock, printable};
+use retide_formats::internal::{TimeFormatter, printable};
 use retide_server::{FIRST_LOG_EVENT, LOG_TARGET};
 use serde::Serialize;
 use serde_json::Value;
@@ -198,7 +198,7 @@ struct JsonLine {
 
 fn json_line(level: Level, Fields(mut fields): Fields) -> String {
     let line = JsonLine {
-        time: Clock::utc().spell(retide_pipeline::internal::wall_clock()),
+        time: TimeFormatter::utc().format(retide_pipeline::internal::wall_clock()),
         level: level.as_str().to_ascii_lowercase(),
         event: fields.remove("event").unwrap_or_else(|| "diagnostic".into()),
         fields,

@@ -1,11 +1,21 @@
-//! Records laid out for the feed. Any thread can fill a batch, so hashing happens off the engine's thread.
+//! Records laid out for an operator. Any thread can fill a batch, so hashing does not take a shard's time.
 
-use crate::aggregate::Input;
+use crate::digest::Digest;
+use crate::edit::{Edit, Put};
 use crate::key::{Head, KeyRef};
-use crate::state::{Digest, Edit, Put, prefetch};
+use crate::prefetch::prefetch_at;
 use crate::{Decimal, Key, Time, Value};
 
-/// What a feed needs in its batches.
+/// A field that some aggregate reads. The engine keeps one value per input for each event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Input {
+    /// The field's name.
+    pub field: String,
+    /// Whether it must hold numbers.
+    pub numeric: bool,
+}
+
+/// What an operator needs in its batches.
 #[derive(Clone, Debug)]
 pub struct Layout {
     /// The fields that aggregates read. Every record has one value for each.
@@ -23,12 +33,13 @@ pub enum Op {
     Put,
     /// Retract.
     Remove,
-    /// A put that failed the filter. It retracts its id, and moves the watermark if it has a time.
+    /// A put that failed the filter. If an earlier record with its id is being counted, that one is retracted.
+    /// It still moves the watermark if it has a time.
     Filtered {
         /// Whether its time could be read.
         timed: bool,
     },
-    /// Retract, in one transaction with the record that follows: the old id of a row whose id changed.
+    /// Retract the old id of a source row whose id has changed. It is one transaction with the record after it.
     Rename,
 }
 
@@ -91,7 +102,8 @@ impl Record {
 pub struct Batch {
     layout: Layout,
     pub(crate) records: Vec<Record>,
-    /// Those of later records are left over from earlier use, so that a number can be overwritten in place.
+    /// The values of each record, side by side. Old values stay after the last record, since overwriting a number in
+    /// place is quicker than making a new value.
     pub(crate) values: Vec<Value>,
     pub(crate) digests: Vec<Digest>,
     ids: Vec<Extent>,
@@ -99,7 +111,7 @@ pub struct Batch {
     revisions: Vec<Decimal>,
     text: String,
     has_renames: bool,
-    /// The records whose ids a [`Numbering`](crate::state::Numbering) has yet to number.
+    /// The records whose ids an [`IdNumbering`](crate::numbering::IdNumbering) has yet to number.
     pub(crate) unnumbered: Vec<u32>,
     /// Whether it found a put to an id whose home is in another shard.
     pub(crate) crosses_shards: bool,
@@ -108,20 +120,18 @@ pub struct Batch {
 impl Batch {
     /// An empty batch.
     pub fn new(layout: &Layout) -> Self {
-        let (records, values, digests, ids, sources, revisions, text, has_renames) = Default::default();
-        let (layout, (unnumbered, crosses_shards)) = (layout.clone(), Default::default());
         Self {
-            layout,
-            records,
-            values,
-            digests,
-            ids,
-            sources,
-            revisions,
-            text,
-            has_renames,
-            unnumbered,
-            crosses_shards,
+            layout: layout.clone(),
+            records: Vec::new(),
+            values: Vec::new(),
+            digests: Vec::new(),
+            ids: Vec::new(),
+            sources: Vec::new(),
+            revisions: Vec::new(),
+            text: String::new(),
+            has_renames: false,
+            unnumbered: Vec::new(),
+            crosses_shards: false,
         }
     }
 
@@ -134,7 +144,8 @@ impl Batch {
         self.revisions.clear();
         self.text.clear();
         self.unnumbered.clear();
-        (self.has_renames, self.crosses_shards) = (false, false);
+        self.has_renames = false;
+        self.crosses_shards = false;
     }
 
     /// How many records it has.
@@ -179,7 +190,9 @@ impl Batch {
         let values: Vec<Value> = (0..self.layout.inputs.len()).map(|input| self.next_value(input).clone()).collect();
         self.push(Draft { op: Op::Rename, ..draft });
         self.has_renames = true;
-        values.into_iter().enumerate().for_each(|(input, value)| self.set_value(input, value));
+        for (input, value) in values.into_iter().enumerate() {
+            self.set_value(input, value);
+        }
     }
 
     /// Adds puts with no revision or source, a column at a time. An absent key or id is empty.
@@ -191,7 +204,9 @@ impl Batch {
         ids: &[Option<&str>],
         inputs: impl Iterator<Item = &'a [Option<Decimal>]>,
     ) {
-        let (first, width, seed) = (self.len() * self.width(), self.width(), self.layout.seed);
+        let width = self.width();
+        let first = self.len() * width;
+        let seed = self.layout.seed;
         if self.values.len() < first + times.len() * width {
             self.values.resize(first + times.len() * width, Value::Null);
         }
@@ -241,13 +256,14 @@ impl Batch {
         }
     }
 
-    /// Another core wrote the batch, so even reading it in order is slow without this.
+    /// Prefetches a record's values. Another core wrote the batch, so even reading it in order is slow without this.
     #[inline(always)]
-    pub(crate) fn expect(&self, index: usize) {
+    pub(crate) fn prefetch(&self, index: usize) {
         // The start of the next record's values stands for the end of these, which may be in another cache line.
         let first = index * self.width();
-        self.values.get(first).into_iter().chain(self.values.get(first + self.width())).for_each(prefetch);
-        self.digests.get(index).into_iter().for_each(prefetch);
+        prefetch_at(&self.values, first);
+        prefetch_at(&self.values, first + self.width());
+        prefetch_at(&self.digests, index);
     }
 
     /// Whether one transaction may touch the keys of two shards.
@@ -255,8 +271,8 @@ impl Batch {
         self.crosses_shards || self.has_renames
     }
 
-    /// The rename that goes with a record.
-    pub(crate) fn renamed(&self, index: usize) -> Option<usize> {
+    /// The index of the rename that forms one transaction with this record, if there is one.
+    pub(crate) fn rename_before(&self, index: usize) -> Option<usize> {
         index.checked_sub(1).filter(|&old| self.is(old, Op::Rename))
     }
 
@@ -281,8 +297,14 @@ impl Batch {
         self.text(self.sources.get(index))
     }
 
+    /// Whether its records have ids.
+    pub fn has_ids(&self) -> bool {
+        self.layout.ids
+    }
+
+    /// How many values each put has.
     #[inline(always)]
-    pub(crate) fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         self.layout.inputs.len()
     }
 
@@ -313,8 +335,9 @@ impl Batch {
         KeyRef { head: record.head, long, hash: record.hash }
     }
 
+    /// The values of a put, one for each input.
     #[inline(always)]
-    pub(crate) fn values(&self, index: usize) -> &[Value] {
+    pub fn values(&self, index: usize) -> &[Value] {
         &self.values[index * self.width()..][..self.width()]
     }
 

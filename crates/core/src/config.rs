@@ -1,7 +1,6 @@
 //! What an engine computes.
 
-use serde::{Deserialize, Serialize};
-
+use crate::tuning::Tuning;
 use crate::window::Spec;
 use crate::{Agg, Error, Time, Window};
 
@@ -20,20 +19,21 @@ pub struct Config {
     pub(crate) max_events: Option<u64>,
     pub(crate) report_events: bool,
     pub(crate) hash_seed: u64,
-    /// Whether ids come as the numbers that a [`Numbering`](crate::state::Numbering) gave them.
+    /// Whether ids come as the numbers that an [`IdNumbering`](crate::numbering::IdNumbering) gave them.
     pub(crate) numbered_ids: bool,
-    pub(crate) shard: Shard,
+    pub(crate) shard: ShardId,
+    pub(crate) tuning: Tuning,
 }
 
 /// Which share of the keys an engine has: number `index` of `2^bits`.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Shard {
+pub(crate) struct ShardId {
     pub bits: u32,
     pub index: u32,
 }
 
 /// The part of a config that gives state its meaning. A snapshot stores it, and opens only with the same.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Settings {
     pub window: Spec,
     pub lateness: u64,
@@ -57,7 +57,8 @@ impl Config {
             report_events: false,
             hash_seed: 0,
             numbered_ids: false,
-            shard: Shard::default(),
+            shard: ShardId::default(),
+            tuning: Tuning::DEFAULT,
         }
     }
 
@@ -75,9 +76,9 @@ impl Config {
         self
     }
 
-    /// Lets the mark of a sealed or removed id lapse after `ticks`, so that memory stays bounded.
+    /// Lets the tombstone of a sealed or removed id expire after `ticks`, so that memory stays bounded.
     ///
-    /// A lapsed id is treated as new. With sessions, a put older than `watermark - lateness - ticks`
+    /// An expired id is treated as new. With sessions, a put older than `watermark - lateness - ticks`
     /// is refused unless it falls inside a live session.
     #[must_use]
     pub fn remember(mut self, ticks: u64) -> Self {
@@ -140,6 +141,14 @@ impl Config {
     #[must_use]
     pub fn hash_seed(mut self, seed: u64) -> Self {
         self.hash_seed = seed;
+        self
+    }
+
+    /// For tests: sets the sizes of buffers, caches and trees.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn tuning(mut self, tuning: Tuning) -> Self {
+        self.tuning = tuning;
         self
     }
 

@@ -299,7 +299,7 @@ impl fmt::Debug for Decimal {
 mod tests {
     use super::*;
 
-    fn respelled(text: &str) -> Result<(String, bool), NumberFault> {
+    fn rewritten(text: &str) -> Result<(String, bool), NumberFault> {
         read_decimal(text.as_bytes()).map(|(decimal, rounded)| (decimal.to_string(), rounded))
     }
 
@@ -318,7 +318,7 @@ mod tests {
             ("9223372036854775808", "9223372036854775808"),
             ("99999999999999999999.999999999999999999", "99999999999999999999.999999999999999999"),
         ] {
-            assert_eq!(respelled(text), Ok((shortest.into(), false)), "{text}");
+            assert_eq!(rewritten(text), Ok((shortest.into(), false)), "{text}");
         }
     }
 
@@ -340,17 +340,17 @@ mod tests {
         for (text, rounded) in
             [("5e-19", "0"), ("15e-19", "0.000000000000000002"), ("5.01e-19", "0.000000000000000001"), ("9e-400", "0")]
         {
-            assert_eq!(respelled(text), Ok((rounded.into(), true)), "{text}");
+            assert_eq!(rewritten(text), Ok((rounded.into(), true)), "{text}");
         }
     }
 
     #[test]
     fn refuses_what_is_no_measure() {
         for text in ["", "-", ".", "1.2.3", "1e", "e5", "NaN", "inf", "1 ", "0x10", "--1"] {
-            assert_eq!(respelled(text), Err(NumberFault::Syntax), "{text}");
+            assert_eq!(rewritten(text), Err(NumberFault::Syntax), "{text}");
         }
         for text in ["1e20", "-1e400", "99999999999999999999.9999999999999999995"] {
-            assert_eq!(respelled(text), Err(NumberFault::TooLarge), "{text}");
+            assert_eq!(rewritten(text), Err(NumberFault::TooLarge), "{text}");
         }
     }
 

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use crate::digest::Digest;
+use crate::edit::{Edit, Effect, Put};
 use crate::fan_out::{FanOut, MAX_FAN_OUT};
-use crate::state::{Digest, Edit, Effect, Put, State};
+use crate::state::State;
 use crate::{Change, Config, Error, Event, EventDelta, Key, Outcome, Reason, Refusal, Row, Text, Time, Value, outcome};
 
 /// Keeps the rows of a [`Config`] exactly right under puts, replacements and removals.
@@ -53,11 +55,11 @@ impl Engine {
         if self.fan_out_exceeds(changes, MAX_FAN_OUT) {
             return Err(Reason::FanOut.into());
         }
-        let reported = if self.state.config.report_events { &edits[..] } else { &[] };
+        let reported = if self.state.config().report_events { &edits[..] } else { &[] };
         let before: Vec<Option<Event>> = reported.iter().map(|edit| self.state.event(edit.digest)).collect();
-        let mut outcome = Outcome::new(self.state.version + 1, self.watermark(), Vec::new());
+        let mut outcome = Outcome::new(self.version() + 1, self.watermark(), Vec::new());
         let effects = self.state.transact(&edits, Some(&mut outcome.deltas))?;
-        self.state.version += 1;
+        self.state.count_command();
         outcome::net(&mut outcome.deltas);
         let stale = changes.iter().zip(&effects).filter(|(_, effect)| **effect == Effect::Stale);
         outcome.stale.extend(stale.map(|(change, _)| change.id().into()));
@@ -75,7 +77,7 @@ impl Engine {
         if changes.len() as u64 * self.state.overlap() <= most {
             return false;
         }
-        let mut fan_out = FanOut::new(&self.state.config);
+        let mut fan_out = FanOut::new(self.state.config());
         changes.iter().filter_map(Change::event).any(|event| {
             fan_out.add(&event.key, event.time);
             fan_out.weight() > most
@@ -92,7 +94,7 @@ impl Engine {
     /// Final rows leave [`Self::rows`], with no delta. A sealed id is refused from then on.
     pub fn forget(&mut self, watermark: Time) -> Result<Outcome, Refusal> {
         let outcome = self.step(watermark, true)?;
-        if self.state.waste().is_some() {
+        if self.state.wasted_slots().is_some() {
             self.state.compact();
         }
         Ok(outcome)
@@ -104,7 +106,7 @@ impl Engine {
         }
         let mut deltas = Vec::new();
         self.state.advance_with_deltas(watermark, forget, &mut deltas);
-        self.state.version += 1;
+        self.state.count_command();
         outcome::net(&mut deltas);
         Ok(Outcome::new(self.version(), self.watermark(), deltas))
     }
@@ -126,12 +128,12 @@ impl Engine {
 
     /// How many events are neither removed nor sealed.
     pub fn live_events(&self) -> u64 {
-        self.state.live
+        self.state.live_events()
     }
 
     /// How many events have been sealed.
     pub fn sealed_events(&self) -> u64 {
-        self.state.sealed
+        self.state.sealed_events()
     }
 
     /// The watermark, once there is one.
@@ -141,12 +143,12 @@ impl Engine {
 
     /// How many commands have been accepted.
     pub fn version(&self) -> u64 {
-        self.state.version
+        self.state.version()
     }
 
     /// Whether a new event at `time` under `key` would touch no final row.
     pub fn is_within_lateness(&self, key: impl Into<Key>, time: Time) -> bool {
-        self.state.admits(key.into().hashed(self.state.config.hash_seed), time)
+        self.state.admits(key.into().hashed(self.state.config().hash_seed), time)
     }
 
     /// Whether the event with this id is in no final row. A particular correction can still be
@@ -181,7 +183,7 @@ impl fmt::Debug for Engine {
 
 /// Checks what can be checked of changes without looking at any event. `values` is their backing store.
 fn edits<'a>(state: &State, changes: &'a [Change], values: &'a mut Vec<Value>) -> Result<Vec<Edit<'a>>, Refusal> {
-    let settings = &state.config.settings;
+    let settings = &state.config().settings;
     for change in changes {
         let refuse = |reason| Refusal::from(reason).of(change.id());
         if settings.append_only && change.revision.is_some() {
@@ -206,7 +208,7 @@ fn edits<'a>(state: &State, changes: &'a [Change], values: &'a mut Vec<Value>) -
     let edit = |change: &'a Change| {
         let put = change.event().map(|event| {
             let values = unclaimed.split_off(..state.inputs().len()).unwrap_or_default();
-            Put { key: event.key.hashed(state.config.hash_seed), time: event.time, values, fields: &event.fields }
+            Put { key: event.key.hashed(state.config().hash_seed), time: event.time, values, fields: &event.fields }
         });
         Edit { digest: Digest::of(change.id()), id: change.id(), revision: change.revision, put }
     };
@@ -234,6 +236,6 @@ pub fn rows(mut config: Config, events: impl IntoIterator<Item = Event>) -> Resu
         state.apply(&edit).map_err(|refusal| refusal.of(edit.id))?;
     }
     let mut rows = Vec::new();
-    state.harvest(Time::MAX, &mut rows, usize::MAX);
+    state.emit_final_rows(Time::MAX, &mut rows, usize::MAX);
     Ok(rows)
 }

@@ -91,13 +91,45 @@ impl Key {
         several.is_none().then_some(Cow::Borrowed(encoded)).into_iter().chain(several.into_iter().flatten())
     }
 
-    pub(crate) fn from_encoded(encoded: &str) -> Self {
+    /// The key with this encoding. `None` if no key has it.
+    #[doc(hidden)]
+    pub fn decode(encoded: &str) -> Option<Self> {
+        Self::is_encoding(encoded).then(|| Self::from_encoded(encoded))
+    }
+
+    /// Whether some key has this encoding. Any other text would be a second encoding of some key.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_encoding(text: &str) -> bool {
+        let mut bytes = text.bytes();
+        while let Some(byte) = bytes.next() {
+            if byte == 0 && !matches!(bytes.next(), Some(0 | 1)) {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn from_encoded(encoded: &str) -> Self {
         let head = Head::of(encoded.as_bytes());
         Self { head, long: (!head.is_whole()).then(|| encoded.into()) }
     }
 
-    pub(crate) fn encoded(&self) -> &str {
-        self.long.as_deref().unwrap_or_else(|| str::from_utf8(encoded_bytes(self)).unwrap_or_default())
+    /// The key's encoding. If that has no NUL, it is the text of the key's only part.
+    #[doc(hidden)]
+    #[inline]
+    pub fn encoded(&self) -> &str {
+        self.long.as_deref().unwrap_or_else(|| self.head.text())
+    }
+
+    /// [`Self::encoded`], without the check that it is text.
+    #[doc(hidden)]
+    #[inline]
+    pub fn encoded_bytes(&self) -> &[u8] {
+        match &self.long {
+            Some(long) => long.as_bytes(),
+            None => &self.head.0[..usize::from(self.head.0[INLINE_BYTES]).min(INLINE_BYTES)],
+        }
     }
 
     #[inline]
@@ -111,37 +143,17 @@ impl Key {
     }
 }
 
-/// A key's encoding. Without a NUL in it, it is the text of the key's only part.
-#[inline]
-pub fn encoded_bytes(key: &Key) -> &[u8] {
-    match &key.long {
-        Some(long) => long.as_bytes(),
-        None => &key.head.0[..usize::from(key.head.0[INLINE_BYTES]).min(INLINE_BYTES)],
-    }
-}
-
 /// Appends part number `index` of a key to its encoding.
 #[inline]
 pub fn encode_part(index: usize, part: &str, encoded: &mut String) {
     if index > 0 {
         encoded.push_str(SEPARATOR);
     }
-    match part.as_bytes().contains(&0) {
-        true => encoded.push_str(&part.replace('\0', ESCAPED_NUL)),
-        false => encoded.push_str(part),
+    if part.as_bytes().contains(&0) {
+        encoded.push_str(&part.replace('\0', ESCAPED_NUL));
+    } else {
+        encoded.push_str(part);
     }
-}
-
-/// Whether [`encode_part`] could have made this. Any other text would be a second encoding of some key.
-#[inline]
-pub(crate) fn is_encoding(text: &str) -> bool {
-    let mut bytes = text.bytes();
-    while let Some(byte) = bytes.next() {
-        if byte == 0 && !matches!(bytes.next(), Some(0 | 1)) {
-            return false;
-        }
-    }
-    true
 }
 
 /// A borrowed key with its hash, so that a lookup allocates and computes nothing.

@@ -11,21 +11,28 @@ mod aggregate;
 mod batch;
 mod config;
 mod decimal;
+mod digest;
+mod edit;
 mod engine;
 mod error;
 mod event;
+mod event_slots;
 mod fan_out;
-mod feed;
-mod journal;
 mod key;
 pub mod latest;
+mod numbering;
+mod occupancy;
+mod operator;
 mod outcome;
+mod prefetch;
+mod routing;
 mod row;
 mod state;
 mod sum;
 #[cfg(test)]
 mod tests;
 mod tracker;
+mod tuning;
 mod value;
 mod view;
 mod window;
@@ -50,14 +57,17 @@ pub type Time = i64;
 /// For retide's own crates, which pin this exact version. It is no part of the public API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::aggregate::Input;
     pub use crate::batch::{Batch, Draft, Layout, Op};
     pub use crate::decimal::{NumberFault, read_decimal, write_decimal};
     pub use crate::fan_out::{FanOut, MAX_FAN_OUT};
-    pub use crate::feed::{Course, Emit, Feed, FeedOptions, Gate, Harvest, MAX_AHEAD_IN_A_ROW, Sharded, Taken};
-    pub use crate::journal::{Detail, Journal, decode_deltas, decode_rows, encode_deltas, encode_row};
-    pub use crate::key::{encode_part, encoded_bytes};
+    pub use crate::key::encode_part;
+    pub use crate::numbering::IdNumbering;
+    pub use crate::operator::{
+        Accepted, DeltaMode, Emit, Operator, OperatorOptions, Output, Shard, TableEngine, WatermarkAssigner,
+    };
     pub use crate::outcome::net;
-    pub use crate::state::Numbering;
+    pub use crate::routing::{Leap, Routing};
+    pub use crate::tuning::Tuning;
+    pub use crate::value::ValueRef;
     pub use crate::window::{FIRST_CIVIL, LAST_CIVIL};
 }

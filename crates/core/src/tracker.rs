@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Text, Time};
 
+/// A tracker's watermark, and the highest time of each source. It is stored, so it must not change.
+pub(crate) type TrackerState = (Option<Time>, Vec<(Text, Time)>);
+
 /// Proposes `highest time seen - max_delay` as the watermark, which never moves backwards.
 ///
 /// With named sources it takes the slowest source that is not idle.
@@ -72,13 +75,14 @@ impl Tracker {
         }
     }
 
-    pub(crate) fn progress(&self) -> (Option<Time>, Vec<(Text, Time)>) {
+    pub(crate) fn save(&self) -> TrackerState {
         (self.watermark, self.sources.clone().into_iter().collect())
     }
 
-    pub(crate) fn resume(&mut self, (watermark, sources): (Option<Time>, Vec<(Text, Time)>)) {
+    pub(crate) fn restore(&mut self, (watermark, sources): TrackerState) {
         self.slowest_first = sources.iter().map(|(source, time)| (*time, source.clone())).collect();
-        (self.watermark, self.sources) = (watermark, sources.into_iter().collect());
+        self.watermark = watermark;
+        self.sources = sources.into_iter().collect();
     }
 
     /// The watermark, once a time has been seen.

@@ -77,6 +77,40 @@ pub enum Value {
     Text(Text),
 }
 
+/// A borrowed [`Value`] that another crate can match exhaustively, so that a new kind cannot be left out of a codec.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each is the variant of `Value` of its name")]
+pub enum ValueRef<'a> {
+    Null,
+    Number(Decimal),
+    Large(&'a str),
+    Text(&'a str),
+}
+
+impl<'a> ValueRef<'a> {
+    /// Borrows a value.
+    #[inline]
+    pub fn of(value: &'a Value) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Number(number) => Self::Number(*number),
+            Value::Large(digits) => Self::Large(digits),
+            Value::Text(text) => Self::Text(text),
+        }
+    }
+
+    /// The value that it stands for.
+    #[inline]
+    pub fn to_value(self) -> Value {
+        match self {
+            Self::Null => Value::Null,
+            Self::Number(number) => Value::Number(number),
+            Self::Large(digits) => Value::Large(digits.into()),
+            Self::Text(text) => text.into(),
+        }
+    }
+}
+
 impl Value {
     /// The number, if this is one under 10^20.
     #[inline]

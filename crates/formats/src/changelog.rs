@@ -6,9 +6,9 @@ use retide_core::{Delta, Key, Outcome, Phase, Row, RowId, Time, Value, View, Zon
 
 use crate::Error;
 use crate::json::{self, Flaw, Kind, Node};
-use crate::read::{Cell, TimeReader, TimeSpelling};
+use crate::read::{Cell, TimeFormat, TimeReader};
 use crate::text::write_json_array;
-use crate::write::Clock;
+use crate::write::TimeFormatter;
 
 /// Appends deltas as a JSON array. `fields` appends a row's object, all but its phase and closing brace.
 pub(crate) fn write_deltas(deltas: &[Delta], out: &mut Vec<u8>, mut fields: impl FnMut(&Row, &mut Vec<u8>)) {
@@ -111,7 +111,7 @@ fn fold(
             *view = View::from_rows(rows, version.unwrap_or(outcome.version - 1), watermark)?;
         }
         let fault = match kinds_agree {
-            true => view.apply(&outcome).err().map(|error| rows.respell(&error)),
+            true => view.apply(&outcome).err().map(|error| rows.reword(&error)),
             false => Some(Error::new("malformed-delta", "a delete must have only a before, and an upsert an after")),
         };
         if let Some(fault) = fault {
@@ -163,7 +163,7 @@ impl Rows {
     fn time(&mut self, node: &Node<'_>) -> Result<Time, Flaw> {
         let Kind::Text(text) = &node.kind else { return node.integer() };
         self.has_timestamps = true;
-        self.times.read(&Cell::Text(text), &mut Some(TimeSpelling::Iso)).map_err(|_| node.expected("an RFC 3339 time"))
+        self.times.read(&Cell::Text(text), &mut Some(TimeFormat::Iso)).map_err(|_| node.expected("an RFC 3339 time"))
     }
 
     fn row(&mut self, node: &Node<'_>, default_phase: Option<Phase>) -> Result<Row, Flaw> {
@@ -205,9 +205,9 @@ impl Rows {
     }
 
     /// The view's error, with a row's bounds as timestamps if the changelog has them so.
-    fn respell(&self, error: &retide_core::Error) -> Error {
+    fn reword(&self, error: &retide_core::Error) -> Error {
         let Some(row) = error.row().filter(|_| self.has_timestamps) else { return error.clone().into() };
-        let [start, end] = [row.start, row.end].map(|time| Clock::timestamps(Zone::utc()).spell(time));
+        let [start, end] = [row.start, row.end].map(|time| TimeFormatter::timestamps(Zone::utc()).format(time));
         Error::new(
             error.code(),
             error.to_string().replace(&row.to_string(), &format!("{:?} [{start}, {end})", row.key)),

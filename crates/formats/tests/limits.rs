@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use retide_formats::internal::{ReadOptions, Reader, Source, Wanted};
+use retide_formats::internal::{Data, ReadOptions, Reader, Wanted};
 use retide_formats::protocol::{replay_within, resume, run};
 use serde_json::json;
 
@@ -23,7 +23,7 @@ fn the_commands_of_a_checkpoint_count_towards_the_limit_of_a_replay() {
 fn first_error(input: impl Read + Send + 'static) -> String {
     let wanted = Wanted { names: vec!["t".into()], time: Some(0), ..Wanted::default() };
     let options = ReadOptions { format: None, separator: None, chunk_bytes: 1 << 20 };
-    let mut reader = Reader::new(vec![Source::Stream("in".into(), Box::new(input))], wanted, options);
+    let mut reader = Reader::new(vec![Data::Stream("in".into(), Box::new(input))], wanted, options);
     reader.next(Vec::new()).unwrap_err().to_string()
 }
 

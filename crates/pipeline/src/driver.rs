@@ -1,189 +1,224 @@
-//! The part of a run that goes in order: it plans each parsed chunk for the shards, and reports what became of it.
+//! The part of a run that goes in order. It routes each parsed chunk to the shards, and reports what became of it.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use retide_core::internal::{Course, Gate, MAX_AHEAD_IN_A_ROW};
+use retide_core::internal::{Routing, WatermarkAssigner};
 use retide_core::{Reason, Time};
-use retide_formats::internal::{Parsed, Source, Spellings};
+use retide_formats::internal::Data;
 
-use crate::board::{Board, Next, Report, Step, Work};
 use crate::fields::Fields;
-use crate::look_ahead::LookAhead;
-use crate::plan::Plan;
-use crate::refusals::{Refusals, Spot};
+use crate::plan::{MAX_AHEAD_IN_A_ROW, Plan};
+use crate::reader::{LookAhead, ParsedChunk, Sequencer};
+use crate::report::Reporter;
+use crate::scheduler::{Next, Scheduler, Step, StepReport, Work};
 use crate::wall_clock::wall_clock;
 use crate::{Error, Notice};
 
-/// How often a silent run looks for an interrupt and at the wall clock.
-const PATIENCE: Duration = Duration::from_millis(50);
+/// How often a run that is waiting looks for an interrupt, and at the wall clock.
+const POLL: Duration = Duration::from_millis(50);
 
-pub(crate) struct Driver<'a> {
-    pub plan: &'a Plan,
-    pub board: &'a Board,
-    pub gate: Gate,
-    pub shards: usize,
-    pub refusals: Refusals<'a>,
+/// What the driver needs to know of the run's inputs.
+pub(crate) struct Inputs {
     /// For each input, its path if it can be read again.
     pub files: Vec<Option<PathBuf>>,
     pub bytes_read: Arc<AtomicU64>,
+    /// Their size, or `None` if some input is live.
     pub total_bytes: Option<u64>,
-    pub interrupt: &'a AtomicBool,
-    pub at: Position,
 }
 
-/// Where the driver is in its inputs.
-#[derive(Default)]
-pub(crate) struct Position {
-    input: Option<usize>,
-    lines: u64,
-    spellings: Spellings,
+impl Inputs {
+    /// The files to look ahead in for input number `index`: its own, and then the others. A live input has none.
+    fn files_to_look_ahead_in(&self, index: usize) -> Vec<Data> {
+        let Some(own) = &self.files[index] else { return Vec::new() };
+        let others = self.files.iter().flatten().filter(|other| *other != own);
+        std::iter::once(own).chain(others).cloned().map(Data::Path).collect()
+    }
+}
+
+pub(crate) struct Driver<'a, 'r> {
+    plan: &'a Plan,
+    scheduler: &'a Scheduler,
+    inputs: Inputs,
+    reporter: &'a mut Reporter<'r>,
+    interrupt: &'a AtomicBool,
+    sequencer: Sequencer,
     fields: Fields,
-    warned: BTreeSet<&'static str>,
-    /// To plan the next step in.
-    course: Course,
+    assigner: WatermarkAssigner,
+    shards: usize,
+    /// The buffer in which the next step is routed.
+    routing: Routing,
     steps_under_way: usize,
 }
 
-impl Driver<'_> {
+impl<'a, 'r> Driver<'a, 'r> {
+    pub fn new(
+        plan: &'a Plan,
+        scheduler: &'a Scheduler,
+        assigner: WatermarkAssigner,
+        inputs: Inputs,
+        reporter: &'a mut Reporter<'r>,
+        interrupt: &'a AtomicBool,
+    ) -> Self {
+        Self {
+            plan,
+            scheduler,
+            inputs,
+            reporter,
+            interrupt,
+            sequencer: Sequencer::new(plan.formats.clone()),
+            fields: Fields::default(),
+            assigner,
+            shards: scheduler.shard_count(),
+            routing: Routing::default(),
+            steps_under_way: 0,
+        }
+    }
+
     fn is_interrupted(&mut self) -> bool {
-        self.refusals.counts.interrupted = self.interrupt.load(Ordering::SeqCst);
-        self.refusals.counts.interrupted
+        self.reporter.summary.interrupted = self.interrupt.load(Ordering::SeqCst);
+        self.reporter.summary.interrupted
     }
 
     /// Runs to the end of the input, or to an interrupt.
     pub fn run(&mut self) -> Result<(), Error> {
-        let mut last_heard = (Instant::now(), None);
+        let mut last_chunk_at = Instant::now();
+        let mut watermark_then = None;
         loop {
-            let next = self.board.next(true, PATIENCE)?;
+            let next = self.scheduler.next(true, POLL)?;
             if self.is_interrupted() {
                 return match next {
-                    Next::Finished(step, report) => self.report(*step, report),
+                    Next::Finished(step, report) => self.finish_step(*step, report),
                     _ => Ok(()),
                 };
             }
             match next {
                 Next::Read(Ok(Some(work))) => {
-                    self.admit(work)?;
-                    last_heard = (Instant::now(), self.gate.watermark());
+                    self.start_chunk(work)?;
+                    last_chunk_at = Instant::now();
+                    watermark_then = self.assigner.watermark();
                 }
-                Next::Read(ended) => return self.catch_up().and(ended).and_then(|_| self.end()),
-                Next::Finished(step, report) => self.report(*step, report)?,
+                Next::Read(end) => {
+                    // An error in an earlier chunk comes before one in reading.
+                    self.wait_for_steps()?;
+                    end?;
+                    return self.end_input();
+                }
+                Next::Finished(step, report) => self.finish_step(*step, report)?,
                 Next::Helped => {}
-                Next::Silence => {
-                    let (silence, is_live) = (last_heard.0.elapsed(), self.total_bytes.is_none());
-                    let is_quiet = is_live && self.plan.quiet_after.is_some_and(|limit| silence >= limit);
-                    // While the output is blocked, input that has come is not taken, which is no silence.
-                    if let Some(watermark) = last_heard.1.filter(|_| is_quiet && self.at.steps_under_way == 0) {
-                        self.advance(watermark + silence.as_micros() as Time);
-                    }
-                }
+                Next::Silence => self.advance_if_quiet(last_chunk_at.elapsed(), watermark_then),
             }
         }
     }
 
-    fn end(&mut self) -> Result<(), Error> {
+    /// Implements `--quiet-after`. `watermark` is where the watermark was when the `silence` began.
+    fn advance_if_quiet(&mut self, silence: Duration, watermark: Option<Time>) {
+        let is_live = self.inputs.total_bytes.is_none();
+        let is_quiet = is_live && self.plan.quiet_after.is_some_and(|limit| silence >= limit);
+        // While the output is blocked, input that has arrived is not taken, and that is not silence.
+        if let Some(watermark) = watermark
+            && is_quiet
+            && self.steps_under_way == 0
+        {
+            self.advance(watermark + silence.as_micros() as Time);
+        }
+    }
+
+    fn end_input(&mut self) -> Result<(), Error> {
         if !self.is_interrupted() {
-            for warning in self.at.fields.check(&self.plan.spec.wanted)? {
-                self.refusals.notify(Notice::Warning(&warning));
+            for warning in self.fields.check(&self.plan.spec.wanted)? {
+                self.reporter.notify(Notice::Warning(&warning));
             }
             self.advance(Time::MAX);
         }
-        self.catch_up()
+        self.wait_for_steps()
     }
 
     /// Waits for the steps that are under way, unless the run is interrupted.
-    fn catch_up(&mut self) -> Result<(), Error> {
-        while self.at.steps_under_way > 0 && !self.is_interrupted() {
-            if let Next::Finished(step, report) = self.board.next(false, PATIENCE)? {
-                self.report(*step, report)?;
+    fn wait_for_steps(&mut self) -> Result<(), Error> {
+        while self.steps_under_way > 0 && !self.is_interrupted() {
+            if let Next::Finished(step, report) = self.scheduler.next(false, POLL)? {
+                self.finish_step(*step, report)?;
             }
         }
         Ok(())
     }
 
     fn advance(&mut self, to: Time) {
-        self.gate.advance(to, self.shards, &mut self.at.course);
+        self.assigner.advance(to, self.shards, &mut self.routing);
         self.submit(None);
     }
 
     fn submit(&mut self, work: Option<Box<Work>>) {
-        self.at.course = self.board.submit(Step { work, course: std::mem::take(&mut self.at.course) });
-        self.at.steps_under_way += 1;
+        self.routing = self.scheduler.submit(Step { work, routing: std::mem::take(&mut self.routing) });
+        self.steps_under_way += 1;
     }
 
-    /// Makes `work` what parsing the whole input on one thread would have given.
-    fn parse_in_order(&mut self, work: &mut Work) {
-        let (input, at, parser) = (&work.chunk.input, &mut self.at, &self.board.parser);
-        if at.input.replace(input.index) != Some(input.index) {
-            (at.lines, at.spellings) = (input.lines_skipped, self.plan.spellings.clone());
-        }
-        if work.assumed != at.spellings {
-            parser.parse(&work.chunk, &at.spellings, &mut work.parsed);
-        }
-        let own = &self.files[input.index];
-        let files = own.iter().chain(self.files.iter().filter(|other| own.is_some() && *other != own).flatten());
-        let look_ahead = LookAhead { plan: self.plan, layout: &parser.layout, interrupt: self.interrupt };
-        let parse = |spellings: &Spellings, parsed: &mut Parsed| parser.parse(&work.chunk, spellings, parsed);
-        look_ahead.settle(
-            || files.clone().cloned().map(Source::Path).collect(),
-            &mut at.spellings,
-            &mut work.parsed,
-            parse,
+    fn start_chunk(&mut self, mut work: Box<Work>) -> Result<(), Error> {
+        let parser = self.scheduler.parser();
+        let input = work.chunk.raw.input.index;
+        let inputs = || self.inputs.files_to_look_ahead_in(input);
+        let look_ahead = LookAhead { inputs: &inputs, interrupt: Some(self.interrupt) };
+        self.sequencer.accept(
+            self.plan,
+            &mut work.chunk,
+            Some(&work.parsed_with),
+            &look_ahead,
+            |raw, formats, parsed| {
+                parser.parse(raw, formats, parsed);
+            },
         );
-        work.lines_before = at.lines;
-        at.lines += u64::from(work.parsed.lines);
-    }
+        self.fields.observe(&work.chunk.raw, &work.chunk.parsed);
 
-    fn admit(&mut self, mut work: Box<Work>) -> Result<(), Error> {
-        self.parse_in_order(&mut work);
-        self.at.fields.note(&work.chunk, &work.parsed);
-        let batch = &mut work.parsed.batch;
-        self.board.parser.numbering.iter().try_for_each(|numbering| numbering.finish(batch))?;
+        let batch = &mut work.chunk.parsed.batch;
+        if let Some(numbering) = &parser.numbering {
+            numbering.finish(batch)?;
+        }
         if self.shards > 1 && batch.may_cross_shards() {
-            self.catch_up()?;
+            self.wait_for_steps()?;
             if self.is_interrupted() {
                 return Ok(());
             }
-            self.board.unite()?;
+            self.scheduler.merge_shards()?;
             self.shards = 1;
         }
-        let latest = self.plan.max_future.map_or(Time::MAX, |most| wall_clock().saturating_add_unsigned(most));
-        self.gate.admit(batch, 0..batch.len(), latest, self.shards, &mut self.at.course);
-        // Its report will end the run, and nothing after it may count.
-        let is_last = self.at.course.is_cut_short || work.parsed.ambiguity.is_some();
+        let latest = self.plan.latest_time(wall_clock());
+        self.assigner.route(batch, 0..batch.len(), latest, self.shards, &mut self.routing);
+        // Reporting such a chunk ends the run with an error, and no later chunk may count.
+        let ends_run = self.routing.is_cut_short || work.chunk.parsed.ambiguity.is_some();
         self.submit(Some(work));
-        if is_last { self.catch_up() } else { Ok(()) }
+        if ends_run { self.wait_for_steps() } else { Ok(()) }
     }
 
-    fn report(&mut self, step: Step, report: Report) -> Result<(), Error> {
-        self.at.steps_under_way -= 1;
+    fn finish_step(&mut self, step: Step, report: StepReport) -> Result<(), Error> {
+        self.steps_under_way -= 1;
         if let Some(work) = &step.work {
-            self.report_chunk(work, &step.course, report)?;
+            self.report_chunk(&work.chunk, &step.routing, report)?;
         }
-        self.board.retire(step);
+        self.scheduler.recycle(step);
         Ok(())
     }
 
-    fn report_chunk(&mut self, work: &Work, course: &Course, report: Report) -> Result<(), Error> {
-        let Work { chunk, parsed, lines_before, .. } = work;
-        let cut = course.ahead.last().filter(|_| course.is_cut_short);
-        let last_line = cut.map_or(u32::MAX, |(index, _)| parsed.places[*index].line);
-        for warning in parsed.warnings_of(chunk, *lines_before, last_line, &mut self.at.warned) {
-            self.refusals.notify(Notice::Warning(&warning));
+    fn report_chunk(&mut self, chunk: &ParsedChunk, routing: &Routing, report: StepReport) -> Result<(), Error> {
+        let last_refused = routing.too_far_ahead.last().filter(|_| routing.is_cut_short);
+        let cut = last_refused.map(|&(index, reason)| (chunk.parsed.places[index], reason));
+        let last_line = cut.map_or(u32::MAX, |(place, _)| place.line);
+        for warning in self.sequencer.new_warnings(chunk, last_line) {
+            self.reporter.notify(Notice::Warning(&warning));
         }
-        self.refusals.account(work, course, report)?;
-        let (records, bytes) = (self.refusals.counts.read(), self.bytes_read.load(Ordering::Relaxed));
-        self.refusals.notify(Notice::Progress { records, bytes, total_bytes: self.total_bytes });
-        let spot = |place| Spot { chunk, lines_before: *lines_before, place };
-        match (cut, &parsed.ambiguity) {
-            (Some(&(index, reason)), _) => Err(real_gap(reason).at(spot(parsed.places[index]))),
-            (_, Some(ambiguity)) if !self.is_interrupted() => {
-                Err(Error::new("ambiguous", &ambiguity.message).at(spot(ambiguity.place)))
-            }
+        self.reporter.report_chunk(chunk, routing, report)?;
+        self.reporter.notify(Notice::Progress {
+            records: self.reporter.summary.read(),
+            bytes: self.inputs.bytes_read.load(Ordering::Relaxed),
+            total_bytes: self.inputs.total_bytes,
+        });
+        if let Some((place, reason)) = cut {
+            return Err(real_gap(reason).at(chunk.location(place)));
+        }
+        match chunk.ambiguity_error() {
+            Some(error) if !self.is_interrupted() => Err(error),
             _ => Ok(()),
         }
     }

@@ -121,7 +121,7 @@ pub fn wall_duration(flag: &'static str, text: &str) -> Result<std::time::Durati
 }
 
 /// Microseconds as a duration that parses back to them.
-pub(crate) fn spell(micros: u64) -> String {
+pub(crate) fn format(micros: u64) -> String {
     let (mut left, mut text) = (micros, String::new());
     for (name, unit) in [("d", DAY), ("h", HOUR), ("m", 60 * SECOND), ("s", SECOND), ("ms", 1000), ("us", 1)] {
         if left >= unit as u64 {
@@ -146,7 +146,7 @@ mod tests {
             ("1w1d", Length::Micros(8 * DAY)),
             ("2w", Length::Weeks(2)),
             ("1y6mo", Length::Months(18)),
-            (&spell(93_784_005_006), Length::Micros(93_784_005_006)),
+            (&format(93_784_005_006), Length::Micros(93_784_005_006)),
         ] {
             assert_eq!(Length::parse(text), Some(length), "{text}");
         }

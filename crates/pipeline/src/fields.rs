@@ -18,7 +18,7 @@ pub(crate) struct Fields {
 }
 
 impl Fields {
-    pub fn note(&mut self, chunk: &Chunk, parsed: &Parsed) {
+    pub fn observe(&mut self, chunk: &Chunk, parsed: &Parsed) {
         self.has_puts |= parsed.has_puts;
         self.has_header |= matches!(chunk.input.format, Format::Csv | Format::Parquet | Format::AccessLog);
         self.seen.resize(parsed.seen.len(), false);
@@ -26,13 +26,16 @@ impl Fields {
         if self.sampled < SAMPLED_LINES && self.known.len() < 1000 && self.seen.contains(&false) {
             let mut budget = SAMPLED_LINES - self.sampled;
             for name in chunk.field_names(&mut budget) {
-                self.known.extend((!self.known.contains(&name)).then_some(name));
+                if !self.known.contains(&name) {
+                    self.known.push(name);
+                }
             }
             self.sampled = SAMPLED_LINES - budget;
         }
     }
 
-    /// Where each record has its own fields, a misspelled name shows only once all are read. It gives the warnings.
+    /// Fails if no record had a wanted field, and otherwise returns any warnings. Where each record has fields of its
+    /// own, as in JSON, a misspelled name shows only once all are read.
     pub fn check(&self, wanted: &Wanted) -> Result<Vec<String>, Error> {
         let unseen = wanted.names.iter().enumerate().filter(|(slot, _)| self.has_puts && !self.seen[*slot]);
         unseen

@@ -12,19 +12,18 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod board;
 mod driver;
 mod duration;
 mod fields;
-mod in_order;
 mod inspect;
 mod job;
-mod look_ahead;
 mod output;
 mod paths;
 mod plan;
-mod refusals;
+mod reader;
+mod report;
 mod run;
+mod scheduler;
 mod summary;
 mod wall_clock;
 
@@ -38,10 +37,9 @@ pub use summary::{Notice, Summary};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::duration::wall_duration;
-    pub use crate::in_order::InOrder;
     pub use crate::output::open_rows;
     pub use crate::plan::Plan;
-    pub use crate::refusals::{cause, count};
+    pub use crate::reader::{Cause, ParsedChunk, RecordReader, Rejection};
     pub use crate::wall_clock::wall_clock;
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use retide_formats::internal::{Source, names_a_descriptor};
+use retide_formats::internal::{Data, names_a_descriptor};
 use same_file::Handle;
 
 use crate::{Error, usage};
@@ -24,11 +24,11 @@ fn is_redirected(stream: std::io::Result<Handle>, path: &Path) -> bool {
 }
 
 /// Also checks that the inputs exist, and gives their size if all are plain files.
-pub(crate) fn check(inputs: &[Source], output: Option<&Path>, rejects: Option<&Path>) -> Result<Option<u64>, Error> {
+pub(crate) fn check(inputs: &[Data], output: Option<&Path>, rejects: Option<&Path>) -> Result<Option<u64>, Error> {
     let (mut total, mut read) = ((!inputs.is_empty()).then_some(0), Vec::new());
     for input in inputs {
         let mut size = None;
-        if let Source::Path(path) = input {
+        if let Data::Path(path) = input {
             let metadata = path.metadata().map_err(|error| Error::reading(&input.name(), error))?;
             if metadata.is_dir() {
                 return Err(Error::reading(

@@ -2,29 +2,33 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use retide_core::internal::{self as engine, FeedOptions, Layout, Sharded};
-use retide_core::{Agg, Config, Tracker, Window, Zone};
+use retide_core::internal::{self as engine, Layout, Operator, OperatorOptions, Tuning};
+use retide_core::{Agg, Config, Time, Tracker, Window, Zone};
 use retide_formats::internal::{
-    Clock, DAY, Filter, Format, NumberStyle, ReadOptions, RecordSpec, Schema, Spellings, TimeReader, TimeSpelling,
-    Wanted, quoted,
+    ColumnFormats, DAY, Filter, Format, NumberStyle, ReadOptions, RecordSpec, Schema, TimeFormat, TimeFormatter,
+    TimeReader, Wanted, quoted,
 };
 
 use crate::duration::Duration;
 use crate::{DecimalMark, Emit, Error, InputFormat, Job, TimeUnit, usage};
 
+/// After this many records in a row that are too far ahead, a run takes the gap in time to be real, and stops.
+pub(crate) const MAX_AHEAD_IN_A_ROW: u32 = 100;
+
 /// A job that was checked.
+#[derive(Clone)]
 #[allow(missing_docs, reason = "the fields are the flags of their names")]
 pub struct Plan {
     pub config: Config,
-    pub options: FeedOptions,
+    pub options: OperatorOptions,
     pub layout: Layout,
     pub spec: RecordSpec,
-    /// What the flags decide, before any input is read.
-    pub spellings: Spellings,
+    /// The column formats that the flags decide, before any input is read.
+    pub formats: ColumnFormats,
     pub read: ReadOptions,
     pub schema: Schema,
     pub max_delay: Option<u64>,
-    pub max_future: Option<u64>,
+    max_future: Option<u64>,
     pub quiet_after: Option<std::time::Duration>,
     /// Flags that can have no effect.
     pub warnings: Vec<String>,
@@ -120,7 +124,7 @@ fn check_pairs(job: &Job) -> Result<Vec<String>, Error> {
         .collect())
 }
 
-fn time_spelling(job: &Job, timestamps: bool) -> Result<Option<TimeSpelling>, Error> {
+fn time_format(job: &Job, timestamps: bool) -> Result<Option<TimeFormat>, Error> {
     let for_timestamps = [
         ("--timezone", job.timezone.is_some()),
         ("--anchor", job.anchor.is_some()),
@@ -132,15 +136,15 @@ fn time_spelling(job: &Job, timestamps: bool) -> Result<Option<TimeSpelling>, Er
     if !timestamps {
         return match for_timestamps.iter().find(|(_, given)| *given) {
             Some((flag, _)) => Err(usage(format!("{flag} is for timestamps; give the window a unit, as in 10s"))),
-            None => Ok(Some(TimeSpelling::Ticks)),
+            None => Ok(Some(TimeFormat::Ticks)),
         };
     }
     Ok(match (job.time_unit, job.time_format.as_deref()) {
         (Some(_), Some(_)) => {
             return Err(usage("--time-unit is for numbers and --time-format for text; give one of them"));
         }
-        (None, Some("excel")) => Some(TimeSpelling::Serial),
-        (None, Some(pattern)) if pattern.contains('%') => Some(TimeSpelling::Pattern),
+        (None, Some("excel")) => Some(TimeFormat::Serial),
+        (None, Some(pattern)) if pattern.contains('%') => Some(TimeFormat::Pattern),
         (None, Some(other)) => {
             return Err(usage(format!(
                 "--time-format {} is not a strptime pattern such as '%d/%m/%Y %H:%M'",
@@ -148,10 +152,10 @@ fn time_spelling(job: &Job, timestamps: bool) -> Result<Option<TimeSpelling>, Er
             )));
         }
         (unit, None) => unit.map(|unit| match unit {
-            TimeUnit::S => TimeSpelling::Epoch(1_000_000_000),
-            TimeUnit::Ms => TimeSpelling::Epoch(1_000_000),
-            TimeUnit::Us => TimeSpelling::Epoch(1000),
-            TimeUnit::Ns => TimeSpelling::Epoch(1),
+            TimeUnit::S => TimeFormat::Epoch(1_000_000_000),
+            TimeUnit::Ms => TimeFormat::Epoch(1_000_000),
+            TimeUnit::Us => TimeFormat::Epoch(1000),
+            TimeUnit::Ns => TimeFormat::Epoch(1),
         }),
     })
 }
@@ -171,8 +175,7 @@ pub(crate) fn read_options(format: Option<InputFormat>, separator: Option<&str>)
         InputFormat::Debezium => Format::Debezium,
         InputFormat::AccessLog => Format::AccessLog,
     });
-    // Large enough to make hand-offs rare, and small enough to be parsed while still in the cache.
-    Ok(ReadOptions { format, separator, chunk_bytes: 256 << 10 })
+    Ok(ReadOptions { format, separator, chunk_bytes: Tuning::DEFAULT.chunk_bytes })
 }
 
 fn filter(text: &str, wanted: &mut Wanted) -> Result<Filter, Error> {
@@ -196,12 +199,22 @@ fn check_names(schema: &Schema, emit: Emit) -> Result<(), Error> {
 impl Plan {
     /// Checks a job.
     pub fn new(job: &Job) -> Result<Self, Error> {
+        Self::tuned(job, Tuning::DEFAULT)
+    }
+
+    /// The latest event time that `--max-future` allows when the wall clock shows `now`.
+    pub fn latest_time(&self, now: Time) -> Time {
+        self.max_future.map_or(Time::MAX, |most| now.saturating_add_unsigned(most))
+    }
+
+    /// [`Self::new`] with other sizes of buffers, caches and trees.
+    pub fn tuned(job: &Job, tuning: Tuning) -> Result<Self, Error> {
         let warnings = check_pairs(job)?;
         let zone = job.timezone.as_deref().map_or_else(|| Ok(Zone::utc()), Zone::named)?;
         let mut durations = Durations::default();
         let window = window(job, &zone, &mut durations)?;
         let timestamps = durations.are_timestamps();
-        let time = time_spelling(job, timestamps)?;
+        let time = time_format(job, timestamps)?;
         let max_delay = durations.elapsed("--max-delay", &job.max_delay)?;
         let max_future = match job.max_future.as_deref() {
             Some("off") => None,
@@ -212,27 +225,39 @@ impl Plan {
         let idle = durations.elapsed("--idle", &job.idle)?;
 
         let mut aggregates = job.agg.iter().map(|agg| agg.parse()).collect::<Result<Vec<Agg>, _>>()?;
-        aggregates.extend(aggregates.is_empty().then(Agg::count));
-        let config = Config::new(window)
+        if aggregates.is_empty() {
+            aggregates.push(Agg::count());
+        }
+        let mut config = Config::new(window)
             .aggregates(aggregates.clone())
             .lateness(durations.elapsed("--lateness", &job.lateness)?.unwrap_or(0))
             .members(job.members)
             .append_only(job.id.is_none())
-            .hash_seed(RandomState::new().hash_one(0));
-        let config = durations.elapsed("--remember", &job.remember)?.into_iter().fold(config, Config::remember);
-        let options = FeedOptions {
-            tracker: max_delay.map(|delay| idle.into_iter().fold(Tracker::new(delay), Tracker::idle_after)),
+            .hash_seed(RandomState::new().hash_one(0))
+            .tuning(tuning);
+        if let Some(remember) = durations.elapsed("--remember", &job.remember)? {
+            config = config.remember(remember);
+        }
+        if let Some(count) = job.trigger_count {
+            config = config.trigger_count(count);
+        }
+        let mut tracker = max_delay.map(Tracker::new);
+        if let Some(idle) = idle {
+            tracker = tracker.map(|tracker| tracker.idle_after(idle));
+        }
+        let options = OperatorOptions {
+            tracker,
             sources: job.source.is_some(),
             revisions: job.revision.is_some(),
             max_jump: durations.elapsed("--max-jump", &job.max_jump)?,
+            max_ahead_in_a_row: Some(MAX_AHEAD_IN_A_ROW),
             emit: match job.emit {
                 Emit::Final => engine::Emit::Final,
                 Emit::Triggered => engine::Emit::Triggered,
                 Emit::Changes => engine::Emit::Changes,
             },
         };
-        let config = job.trigger_count.into_iter().fold(config, Config::trigger_count);
-        let layout = Sharded::new(config.clone(), options.clone(), 1)?.layout;
+        let layout = Operator::new(config.clone(), options.clone(), 1)?.layout().clone();
 
         let mut wanted = Wanted::default();
         let mut slot = |name: &Option<String>| name.as_ref().map(|name| wanted.slot(name));
@@ -253,23 +278,14 @@ impl Plan {
         }
         let style =
             job.decimal.map(|mark| if mark == DecimalMark::Comma { NumberStyle::Comma } else { NumberStyle::Point });
-        let spellings = Spellings { time, revision: None, numbers: vec![style; spec.inputs.len()] };
-        let clock = if timestamps { Clock::timestamps(zone) } else { Clock::ticks() };
-        let schema = Schema { keys, aggregates, members: job.members, phase: false, clock };
+        let formats = ColumnFormats { time, revision: None, numbers: vec![style; spec.inputs.len()] };
+        let time_formatter = if timestamps { TimeFormatter::timestamps(zone) } else { TimeFormatter::ticks() };
+        let schema = Schema { keys, aggregates, members: job.members, phase: false, time_formatter };
         check_names(&schema, job.emit)?;
-        let read = read_options(job.input_format, job.separator.as_deref())?;
-        Ok(Self {
-            config,
-            options,
-            layout,
-            spec,
-            spellings,
-            read,
-            schema,
-            max_delay,
-            max_future,
-            quiet_after,
-            warnings,
-        })
+        let read = ReadOptions {
+            chunk_bytes: tuning.chunk_bytes,
+            ..read_options(job.input_format, job.separator.as_deref())?
+        };
+        Ok(Self { config, options, layout, spec, formats, read, schema, max_delay, max_future, quiet_after, warnings })
     }
 }

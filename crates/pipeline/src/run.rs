@@ -5,15 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use retide_core::internal::Sharded;
+use retide_core::internal::{Operator, Tuning};
 use retide_core::{Outcome, Row};
-use retide_formats::internal::{Encoder, Reader, Source};
+use retide_formats::internal::{Data, Encoder, Reader};
 
-use crate::board::{Board, Closer, Parser};
-use crate::driver::{Driver, Position};
+use crate::driver::{Driver, Inputs};
 use crate::output::{Output, open_output, output_format};
 use crate::plan::Plan;
-use crate::refusals::{Refusals, Rejects};
+use crate::report::{Rejects, Reporter};
+use crate::scheduler::{CloseOnDrop, Parser, Scheduler};
 use crate::{Error, Job, Notice, Summary, paths};
 
 /// The work that must go in order cannot keep more threads than this busy, and each costs memory.
@@ -22,11 +22,11 @@ const MAX_THREADS: usize = 16;
 /// A [`Job`] with its inputs and outputs. By default it reads standard input and writes standard output.
 pub struct Run<'a> {
     job: Job,
-    inputs: Vec<Source>,
+    inputs: Vec<Data>,
     output: Output,
     rejects: Option<Rejects>,
     threads: Option<usize>,
-    chunk_bytes: Option<usize>,
+    tuning: Tuning,
     notify: Box<dyn FnMut(Notice<'_>) + 'a>,
     interrupt: Arc<AtomicBool>,
 }
@@ -34,21 +34,29 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     /// A run of `job`.
     pub fn new(job: Job) -> Self {
-        let (inputs, rejects, threads, chunk_bytes, interrupt) = Default::default();
-        Self { job, inputs, output: Output::Stdout, rejects, threads, chunk_bytes, notify: Box::new(|_| {}), interrupt }
+        Self {
+            job,
+            inputs: Vec::new(),
+            output: Output::Stdout,
+            rejects: None,
+            threads: None,
+            tuning: Tuning::DEFAULT,
+            notify: Box::new(|_| {}),
+            interrupt: Arc::default(),
+        }
     }
 
     /// Adds a file to the inputs, which are read in the order given.
     #[must_use]
     pub fn input_file(mut self, path: impl AsRef<Path>) -> Self {
-        self.inputs.push(Source::Path(path.as_ref().into()));
+        self.inputs.push(Data::Path(path.as_ref().into()));
         self
     }
 
     /// Adds a live stream to the inputs. Rows are written as soon as they are due. `name` is for messages.
     #[must_use]
     pub fn input_stream(mut self, name: impl Into<String>, stream: impl Read + Send + 'static) -> Self {
-        self.inputs.push(Source::Stream(name.into(), Box::new(stream)));
+        self.inputs.push(Data::Stream(name.into(), Box::new(stream)));
         self
     }
 
@@ -57,7 +65,7 @@ impl<'a> Run<'a> {
     #[doc(hidden)]
     #[must_use]
     pub fn input_batches(mut self, name: impl Into<String>, batches: retide_formats::internal::Batches) -> Self {
-        self.inputs.push(Source::Batches(name.into(), batches));
+        self.inputs.push(Data::Batches(name.into(), batches));
         self
     }
 
@@ -107,11 +115,11 @@ impl<'a> Run<'a> {
         self
     }
 
-    /// For tests: no result depends on it. Tiny chunks also make the engine compact after each.
+    /// For tests: sets the sizes of chunks, caches and trees.
     #[doc(hidden)]
     #[must_use]
-    pub fn chunk_bytes(mut self, bytes: usize) -> Self {
-        self.chunk_bytes = Some(bytes.clamp(1, 1 << 20));
+    pub fn tuning(mut self, tuning: Tuning) -> Self {
+        self.tuning = tuning;
         self
     }
 
@@ -131,68 +139,71 @@ impl<'a> Run<'a> {
 
     /// Runs to the end of the input. Refused records are no error: they are in the [`Summary`].
     pub fn execute(mut self) -> Result<Summary, Error> {
-        let mut plan = Plan::new(&self.job)?;
-        plan.warnings.iter().for_each(|warning| (self.notify)(Notice::Warning(warning)));
-        let total_bytes = {
-            let output = if let Output::File(path) = &self.output { Some(&**path) } else { None };
-            let rejects = if let Some(Rejects::File(path)) = &self.rejects { Some(&**path) } else { None };
-            paths::check(&self.inputs, output, rejects)?
-        };
-        if self.inputs.is_empty() {
-            self.inputs.push(Source::Stream("stdin".into(), Box::new(io::stdin())));
+        let mut plan = Plan::tuned(&self.job, self.tuning)?;
+        for warning in &plan.warnings {
+            (self.notify)(Notice::Warning(warning));
         }
-        let (live, terminal) =
-            (total_bytes.is_none(), matches!(self.output, Output::Stdout) && io::stdout().is_terminal());
-        let encoder = Encoder::new(
-            plan.schema.clone(),
-            output_format(&self.output, self.job.output_format, self.job.emit, terminal)?,
-            terminal,
-        );
-        let writer = open_output(self.output, &encoder, live)?;
-        let mut refusals = Refusals::new(&mut self.notify, encoder.clone(), plan.max_delay);
-        self.rejects.into_iter().try_for_each(|rejects| refusals.file_to(rejects, live))?;
+        let total_bytes = self.check_paths()?;
+        let is_live = total_bytes.is_none();
+        if self.inputs.is_empty() {
+            self.inputs.push(Data::Stream("stdin".into(), Box::new(io::stdin())));
+        }
+
+        let is_terminal = matches!(self.output, Output::Stdout) && io::stdout().is_terminal();
+        let format = output_format(&self.output, self.job.output_format, self.job.emit, is_terminal)?;
+        let encoder = Encoder::new(plan.schema.clone(), format, is_terminal);
+        let writer = open_output(self.output, &encoder, is_live)?;
+        let mut reporter = Reporter::new(&mut self.notify, encoder.clone(), plan.max_delay);
+        if let Some(rejects) = self.rejects {
+            reporter.write_rejects_to(rejects, is_live)?;
+        }
 
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let threads = self.threads.unwrap_or_else(cores).clamp(1, MAX_THREADS);
-        // Chunks that pass between cores leave the cache anyway, and larger ones need fewer handovers.
-        plan.read.chunk_bytes = self.chunk_bytes.unwrap_or(plan.read.chunk_bytes * threads.min(2));
-        let Sharded { gate, mut feeds, layout, numbering } =
-            Sharded::new(plan.config.clone(), plan.options.clone(), if self.job.key.is_empty() { 1 } else { threads })?;
-        feeds.iter_mut().for_each(|feed| feed.always_compacts = plan.read.chunk_bytes < 256);
-        let (shards, parser) =
-            (feeds.len(), Parser { spec: plan.spec.clone(), layout, numbering, spellings: plan.spellings.clone() });
-        let board = Board::new(parser, feeds, encoder, writer, threads);
+        if threads > 1 {
+            // Chunks that pass between cores leave the cache anyway, and larger ones need fewer hand-offs.
+            plan.read.chunk_bytes *= 2;
+        }
+        let max_shards = if self.job.key.is_empty() { 1 } else { threads };
+        let operator = Operator::new(plan.config.clone(), plan.options.clone(), max_shards)?;
+        let layout = operator.layout().clone();
+        let (numbering, assigner, shards) = operator.into_parts();
+        let parser = Parser { spec: plan.spec.clone(), layout, numbering, formats: plan.formats.clone() };
+        let scheduler = Scheduler::new(parser, shards, self.tuning.rows_per_pause, encoder, writer, threads);
+
         let files = self.inputs.iter().map(|input| input.file().map(Path::to_owned)).collect();
         let reader = Reader::new(self.inputs, plan.spec.wanted.clone(), plan.read.clone());
-        let bytes_read = Arc::clone(&reader.bytes_read);
-        board.start(reader, live).map_err(|error| Error::reading("the input", error))?;
-        let mut driver = Driver {
-            plan: &plan,
-            board: &board,
-            gate,
-            shards,
-            at: Position::default(),
-            refusals,
-            files,
-            bytes_read,
-            total_bytes,
-            interrupt: &self.interrupt,
-        };
+        let inputs = Inputs { files, bytes_read: Arc::clone(&reader.bytes_read), total_bytes };
+        scheduler.start(reader, is_live).map_err(|error| Error::reading("the input", error))?;
+        let mut driver = Driver::new(&plan, &scheduler, assigner, inputs, &mut reporter, &self.interrupt);
         let (writer, written) = std::thread::scope(|scope| {
-            let (board, _closer) = (&*board, Closer(&board));
-            // A helper that cannot be started only makes the run slower.
-            (1..threads)
-                .for_each(|worker| drop(std::thread::Builder::new().spawn_scoped(scope, move || board.help(worker))));
+            let scheduler = &*scheduler;
+            let _close = CloseOnDrop(scheduler);
+            for worker in 1..threads {
+                let spawned = std::thread::Builder::new().spawn_scoped(scope, move || scheduler.run_worker(worker));
+                if let Err(error) = spawned {
+                    tracing::warn!(%error, "a worker thread could not be started, so the run is slower");
+                }
+            }
+            let result = driver.run();
             // Rows that were final before a failure still reach a stream.
-            let (result, writer) = (driver.run(), board.drain());
-            result.and(writer)
+            let drained = scheduler.drain();
+            result.and(drained)
         })?;
-        driver.refusals.counts.written = written;
-        if !driver.refusals.counts.interrupted {
-            // Rejects first: if they cannot be kept, an output file must not claim a finished run.
-            driver.refusals.finish()?;
+
+        reporter.summary.written = written;
+        if !reporter.summary.interrupted {
+            // The rejects go first. If they cannot be kept, an output file must not claim a finished run.
+            reporter.finish()?;
             writer.finish()?;
         }
-        Ok(driver.refusals.counts)
+        Ok(reporter.summary)
+    }
+
+    /// Checks that no file would overwrite another, and returns the size of the inputs if they are all files.
+    fn check_paths(&self) -> Result<Option<u64>, Error> {
+        let output = if let Output::File(path) = &self.output { Some(&**path) } else { None };
+        let rejects = if let Some(Rejects::File(path)) = &self.rejects { Some(&**path) } else { None };
+        paths::check(&self.inputs, output, rejects)
     }
 }

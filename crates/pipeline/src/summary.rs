@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use retide_core::internal::Accepted;
+
 /// Something to tell the user during a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -62,6 +64,25 @@ impl Summary {
     /// How many of them were refused.
     pub fn refused(&self) -> u64 {
         self.late + self.future + self.invalid
+    }
+
+    /// Adds what became of the records of `other`.
+    #[doc(hidden)]
+    pub fn add_counts(&mut self, other: &Self) {
+        let &Self { applied, unchanged, stale, filtered, late, future, invalid, .. } = other;
+        self.add_accepted(Accepted { applied, unchanged, stale, filtered });
+        self.late += late;
+        self.future += future;
+        self.invalid += invalid;
+    }
+
+    /// Adds the counts of the records that an operator accepted.
+    #[doc(hidden)]
+    pub fn add_accepted(&mut self, accepted: Accepted) {
+        self.applied += accepted.applied;
+        self.unchanged += accepted.unchanged;
+        self.stale += accepted.stale;
+        self.filtered += accepted.filtered;
     }
 }
 

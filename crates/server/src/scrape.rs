@@ -18,7 +18,7 @@ use crate::metrics::Labels;
 /// How many seconds the watermark is behind the wall clock. A table of ticks, or one that has ended, has no lag.
 fn lag(table: &Table, status: &Status) -> Option<f64> {
     let watermark = status.watermark?;
-    if watermark == Time::MAX || table.schema().clock.zone().is_none() {
+    if watermark == Time::MAX || table.schema().time_formatter.zone().is_none() {
         return None;
     }
     Some(retide_pipeline::internal::wall_clock().saturating_sub(watermark) as f64 / 1e6)

@@ -12,7 +12,7 @@ use retide_formats::Error;
 
 use crate::app::{App, Shared};
 use crate::problem::{Problem, Result};
-use crate::wire::{Query, spelled};
+use crate::wire::{Query, json_response};
 
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
@@ -35,7 +35,7 @@ async fn compute(app: &App, work: impl FnOnce() -> Result<String, Error> + Send 
         work()
     });
     // The task fails only if it panics, and the panic has then been printed.
-    Ok(spelled(task.await.map_err(|_| Problem::new("internal", "the replay failed"))??))
+    Ok(json_response(task.await.map_err(|_| Problem::new("internal", "the replay failed"))??))
 }
 
 /// Runs a request of the command protocol, or resumes a checkpoint, and gives the report. Nothing is stored.

@@ -70,7 +70,10 @@ pub(crate) fn routes() -> (Router<Arc<App>>, String) {
     }
     let spec = spec.to_string();
     let served = spec.clone();
-    (router.merge(site::lab()).route("/openapi.json", axum::routing::get(async move || wire::spelled(served))), spec)
+    (
+        router.merge(site::lab()).route("/openapi.json", axum::routing::get(async move || wire::json_response(served))),
+        spec,
+    )
 }
 
 /// The OpenAPI document.

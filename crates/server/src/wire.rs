@@ -51,13 +51,13 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
 }
 
 /// JSON that is spelled already.
-pub(crate) fn spelled(json: String) -> Response {
+pub(crate) fn json_response(json: String) -> Response {
     ([(CONTENT_TYPE, "application/json")], json).into_response()
 }
 
 /// A table's answer, with strings escaped as they are in its rows.
 pub(crate) fn serialized(answer: &impl Serialize) -> Response {
-    spelled(retide_table::internal::json::to_string(answer))
+    json_response(retide_table::internal::json::to_string(answer))
 }
 
 /// Text, or bytes that are not UTF-8.

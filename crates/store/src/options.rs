@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use retide_core::internal::Tuning;
+
 use crate::backend::Backend;
 use crate::memory::Memory;
 use crate::url::{Url, without_secrets};
@@ -18,15 +20,30 @@ pub struct Options {
     pub(crate) ring: usize,
     /// An access key's id and its secret.
     pub(crate) s3_credentials: Option<(String, String)>,
+    tuning: Tuning,
 }
 
 pub(crate) const DEFAULT_NAMESPACE: &str = "retide";
 
+impl Store {
+    /// The sizes that its tables use.
+    #[doc(hidden)]
+    pub fn tuning(&self) -> Tuning {
+        self.options().tuning
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
-        let (clock, latest_prefix, s3_credentials) = Default::default();
-        let (namespace, timeout) = (DEFAULT_NAMESPACE.into(), Duration::from_secs(10));
-        Self { namespace, timeout, clock, latest_prefix, ring: 1 << 20, s3_credentials }
+        Self {
+            namespace: DEFAULT_NAMESPACE.into(),
+            timeout: Duration::from_secs(10),
+            clock: Clock::default(),
+            latest_prefix: None,
+            ring: 1 << 20,
+            s3_credentials: None,
+            tuning: Tuning::DEFAULT,
+        }
     }
 }
 
@@ -97,6 +114,12 @@ impl Options {
                 "{name} is not a store; give a file's path, memory:, postgres://, redis:// or rediss://"
             ))),
         }
+    }
+
+    /// For tests: sets the sizes of the caches, trees and checkpoints of the store's tables.
+    #[doc(hidden)]
+    pub fn tuning(self, tuning: Tuning) -> Self {
+        Self { tuning, ..self }
     }
 
     /// For tests, which wrap a backend to make it fail.

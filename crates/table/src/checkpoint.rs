@@ -1,108 +1,130 @@
-//! What the commits since the last checkpoint have left to be filed: final rows, rejects and notes.
+//! The blocks of a checkpoint.
+//!
+//! When a writer reaches a commit that is marked as a checkpoint, it flushes the final rows, rejects and metadata that
+//! have accumulated since the previous checkpoint. Readers then find those without reading the log.
 
 use std::collections::BTreeMap;
 
-use retide_core::internal::{decode_rows, encode_row};
-use retide_core::{Delta, Phase, Row, Time};
+use retide_core::{Delta, Row, Time};
 use retide_store::Record;
-use serde_bytes::{ByteBuf, Bytes};
+use serde_bytes::Bytes;
 
-use crate::commit::{Commit, NoteKey, Reject};
-use crate::envelope::Fault;
-use crate::shelf::{BY_END, BY_KEY, NOTES, REJECTS, Shelf, bucket, halves, sortable};
+use crate::block_store::BlockStore;
+use crate::commit::{Commit, Metadata, MetadataKey, final_rows};
+use crate::format::envelope::Fault;
+use crate::format::v1::keys::{self, BY_END, BY_KEY, METADATA, REJECTS};
+use crate::format::v1::{self, RowBlock, decode_rows, encode_row};
+use crate::{Reject, Result};
 
 /// A block is closed once it has this many bytes.
 const BLOCK_BYTES: usize = 64 << 10;
-/// A block that one huge row makes larger than this goes on in the next record.
-const PART_BYTES: usize = 4 << 20;
+/// If one huge row makes a block larger than this, the row goes on in the next block.
+const MAX_BLOCK_BYTES: usize = 4 << 20;
 
-/// Encoded rows, with the end of the last.
-type Blocks = Vec<(Time, Vec<u8>)>;
+/// Encoded final rows, in order.
+struct OpenBlock {
+    last_end: Time,
+    bytes: Vec<u8>,
+}
 
+/// What has accumulated since the last checkpoint.
 #[derive(Default)]
-pub(crate) struct Pending {
-    by_end: Blocks,
-    by_bucket: BTreeMap<u64, Blocks>,
+pub(crate) struct Unflushed {
+    by_end: Vec<OpenBlock>,
+    by_bucket: BTreeMap<u64, Vec<OpenBlock>>,
     rejects: Vec<Reject>,
-    /// Each with its version.
-    pub notes: BTreeMap<NoteKey, (u64, ByteBuf)>,
+    metadata: BTreeMap<MetadataKey, Metadata>,
 }
 
-/// The order in which rows become final, which is also that of `window`.
-pub(crate) fn by_end(a: &Row, b: &Row) -> std::cmp::Ordering {
-    (a.end, &a.key, a.start).cmp(&(b.end, &b.key, b.start))
-}
-
-fn add(blocks: &mut Blocks, end: Time, row: &[u8]) {
-    match blocks.last_mut().filter(|(_, bytes)| bytes.len() < BLOCK_BYTES) {
-        Some(block) => {
-            block.0 = end;
-            block.1.extend_from_slice(row);
+fn add_row(blocks: &mut Vec<OpenBlock>, end: Time, encoded: &[u8]) {
+    match blocks.last_mut() {
+        Some(block) if block.bytes.len() < BLOCK_BYTES => {
+            block.last_end = end;
+            block.bytes.extend_from_slice(encoded);
         }
-        None => blocks.push((end, row.into())),
+        _ => blocks.push(OpenBlock { last_end: end, bytes: encoded.into() }),
     }
 }
 
-/// Reads the records of final rows, in order.
-#[derive(Default)]
-pub(crate) struct BlockReader(Vec<u8>);
-
-impl BlockReader {
-    /// It gives no rows until their block is whole.
-    pub fn read(&mut self, shelf: &Shelf, record: &Record) -> crate::Result<Vec<Row>> {
-        let (bytes, goes_on): (ByteBuf, bool) = shelf.open(record)?;
-        self.0.extend_from_slice(&bytes);
-        let whole = if goes_on { Vec::new() } else { std::mem::take(&mut self.0) };
-        decode_rows(&whole).ok_or_else(|| shelf.fault(Fault::Damaged, &record.0))
-    }
-
-    pub fn is_between_blocks(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-impl Pending {
-    pub fn absorb(&mut self, commit: Commit, deltas: &[Delta]) {
-        let mut finals: Vec<&Row> = deltas.iter().filter_map(|delta| delta.after.as_ref()).collect();
-        finals.retain(|row| row.phase == Phase::Final);
-        // Deltas are in the order of their keys already.
-        finals.sort_by_key(|row| row.end);
-        let mut bytes = Vec::new();
-        for row in finals {
-            bytes.clear();
-            encode_row(row, &mut bytes);
-            add(&mut self.by_end, row.end, &bytes);
-            add(self.by_bucket.entry(bucket(&row.key)).or_default(), row.end, &bytes);
+impl Unflushed {
+    pub fn add(&mut self, commit: Commit, deltas: &[Delta]) {
+        let mut encoded = Vec::new();
+        for row in final_rows(deltas) {
+            encoded.clear();
+            encode_row(row, &mut encoded);
+            add_row(&mut self.by_end, row.end, &encoded);
+            add_row(self.by_bucket.entry(keys::bucket(&row.key)).or_default(), row.end, &encoded);
         }
         self.rejects.extend(commit.rejects);
-        self.notes.extend(commit.notes.into_iter().map(|(key, note)| (key, (commit.standing.version, note))));
+        for (key, value) in commit.metadata {
+            self.metadata.insert(key, Metadata { version: commit.header.version, value });
+        }
     }
 
-    /// The records of the checkpoint at `version`.
-    pub fn into_records(self, shelf: &Shelf, version: u64) -> Vec<Record> {
-        let mut records = Vec::new();
-        let by_bucket = self.by_bucket.into_iter().map(|(bucket, blocks)| (BY_KEY, vec![bucket], blocks));
-        for (letter, prefix, blocks) in by_bucket.chain([(BY_END, Vec::new(), self.by_end)]) {
-            let mut numbers = 0..;
-            for (end, bytes) in blocks {
-                for (at, part) in (1..).zip(bytes.chunks(PART_BYTES)) {
-                    let place = [&prefix[..], &[sortable(end), version, numbers.next().unwrap_or_default()]].concat();
-                    records.push(shelf.block(letter, &place, &(Bytes::new(part), at * PART_BYTES < bytes.len())));
+    pub fn metadata(&self, key: &MetadataKey) -> Option<&Metadata> {
+        self.metadata.get(key)
+    }
+
+    /// The blocks of the checkpoint at `version`.
+    pub fn into_blocks(self, store: &BlockStore, version: u64) -> Vec<Record> {
+        let mut blocks = Vec::new();
+        let mut push_rows = |letter: u8, prefix: &[u64], rows: Vec<OpenBlock>| {
+            let mut number = 0;
+            for OpenBlock { last_end, bytes } in rows {
+                let mut parts = bytes.chunks(MAX_BLOCK_BYTES).peekable();
+                while let Some(part) = parts.next() {
+                    let numbers = [prefix, &[keys::sortable(last_end), version, number]].concat();
+                    let value = RowBlock { encoded_rows: part.to_vec().into(), continues: parts.peek().is_some() };
+                    blocks.push(store.block(letter, &numbers, &value));
+                    number += 1;
                 }
             }
-        }
-        for (key, (noted_at, note)) in self.notes {
-            let [high, low] = halves(&key);
-            records.push(shelf.block(NOTES, &[high, low, !noted_at], &note));
-        }
-        let mut bytes = 0;
-        let closes_block = |reject: &Reject| {
-            bytes += reject.record.len() + reject.message.len() + reject.row.len();
-            bytes >= BLOCK_BYTES && std::mem::take(&mut bytes) > 0
         };
-        for (nth, rejects) in (0..).zip(self.rejects.split_inclusive(closes_block)) {
-            records.push(shelf.block(REJECTS, &[version, nth], &rejects));
+        for (bucket, rows) in self.by_bucket {
+            push_rows(BY_KEY, &[bucket], rows);
         }
-        records
+        push_rows(BY_END, &[], self.by_end);
+
+        for (key, Metadata { version, value }) in self.metadata {
+            blocks.push(store.block(METADATA, &keys::metadata_numbers(&key, version), &Bytes::new(&value)));
+        }
+
+        let mut bytes = 0;
+        let fills_block = |reject: &Reject| {
+            bytes += reject.record.len() + reject.message.len() + reject.row.len();
+            let is_full = bytes >= BLOCK_BYTES;
+            if is_full {
+                bytes = 0;
+            }
+            is_full
+        };
+        for (number, rejects) in (0..).zip(self.rejects.split_inclusive(fills_block)) {
+            let stored: Vec<v1::Reject> = rejects.iter().map(Into::into).collect();
+            blocks.push(store.block(REJECTS, &[version, number], &stored));
+        }
+        blocks
+    }
+}
+
+/// Reads blocks of final rows, in order.
+#[derive(Default)]
+pub(crate) struct RowBlockReader {
+    /// The bytes of the blocks so far, if the last of them continues.
+    unfinished: Vec<u8>,
+}
+
+impl RowBlockReader {
+    /// The rows of a block. If it continues in the next one, they all come with that.
+    pub fn read(&mut self, store: &BlockStore, block: &Record) -> Result<Vec<Row>> {
+        let RowBlock { encoded_rows, continues } = store.open(block)?;
+        self.unfinished.extend_from_slice(&encoded_rows);
+        if continues {
+            return Ok(Vec::new());
+        }
+        decode_rows(&std::mem::take(&mut self.unfinished)).ok_or_else(|| store.error(Fault::Damaged, &block.0))
+    }
+
+    pub fn is_between_rows(&self) -> bool {
+        self.unfinished.is_empty()
     }
 }

@@ -1,87 +1,88 @@
 //! What a table computes.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
-use retide_core::internal::{Detail, FanOut, Journal, Layout};
+use retide_core::internal::{DeltaMode, FanOut, TableEngine, Tuning};
 use retide_pipeline::internal::Plan;
 use retide_pipeline::{Emit, Job};
-use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
-
-/// As the first commit holds it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Definition {
-    /// Stays through a backup, and tells the table from any other of its name.
-    pub uid: u64,
-    /// As JSON, which lets later releases add flags.
-    job: String,
-    /// The engine before any record. It has the zone's rules, so that an upgrade never moves a boundary.
-    #[serde(with = "serde_bytes")]
-    origin: Vec<u8>,
-}
+use crate::format::v1::Definition;
+use crate::{Error, InputOptions, Result};
 
 /// A definition, ready for use.
 pub(crate) struct Compiled {
     pub definition: Definition,
     pub job: Job,
-    pub plan: Plan,
-    pub layout: Layout,
-    /// With nothing counted.
+    pub plan: Arc<Plan>,
+    /// A count of no windows yet, from which to count those of a commit.
     pub fan_out: FanOut,
+    pub tuning: Tuning,
 }
 
-/// The job without what only says how `window` writes.
-pub(crate) fn essence(job: &Job) -> Job {
+/// The job without the flags that only say how `retide window` writes its output.
+pub(crate) fn without_output_flags(job: &Job) -> Job {
     let mut job = job.clone();
-    (job.emit, job.output_format) = (Emit::default(), None);
+    job.emit = Emit::default();
+    job.output_format = None;
     job
 }
 
-pub(crate) fn plan(job: &Job) -> Result<Plan> {
+fn table_plan(job: &Job, tuning: Tuning) -> Result<Plan> {
     let mut job = job.clone();
-    // Rows have a column `phase`, as those of a changelog do.
+    // A table's rows have a column `phase`, as those of a changelog do.
     job.emit = Emit::Changes;
-    let mut plan = Plan::new(&job)?;
+    let mut plan = Plan::tuned(&job, tuning)?;
     plan.schema.phase = true;
     Ok(plan)
 }
 
-impl Definition {
-    pub fn new(job: &Job) -> Result<Self> {
-        let plan = plan(job)?;
-        let origin = Journal::new(plan.config, plan.options, None)?.snapshot()?;
-        Ok(Self { uid: RandomState::new().hash_one(0) >> 1, job: job_json(job).to_string(), origin })
-    }
-
-    pub fn compile(self, name: &str) -> Result<Compiled> {
-        let newer = |error| Error::new("newer-format", format!("table {name:?} needs a later retide: {error}"));
-        let job = serde_json::from_str(&self.job).map_err(newer)?;
-        let plan = plan(&job)?;
-        let layout = Journal::new(plan.config.clone(), plan.options.clone(), None)?.layout();
-        Ok(Compiled { definition: self, job, fan_out: FanOut::new(&plan.config), plan, layout })
-    }
+/// The definition of a new table.
+pub(crate) fn define(job: &Job) -> Result<Definition> {
+    let plan = table_plan(job, Tuning::DEFAULT)?;
+    let empty_engine = TableEngine::new(plan.config, plan.options, None)?.snapshot()?;
+    Ok(Definition { uid: RandomState::new().hash_one(0) >> 1, job: job_json(job).to_string(), empty_engine })
 }
 
 impl Compiled {
-    /// The cheaper way to find the deltas of a commit. Record by record, each gives one for each of its windows.
-    pub fn detail(&self, records: u64, live_rows: u64) -> Detail {
+    pub fn new(definition: Definition, name: &str, tuning: Tuning) -> Result<Self> {
+        let newer = |error| Error::new("newer-format", format!("table {name:?} needs a later retide: {error}"));
+        let job = serde_json::from_str(&definition.job).map_err(newer)?;
+        let mut plan = table_plan(&job, tuning)?;
+        plan.layout = TableEngine::new(plan.config.clone(), plan.options.clone(), None)?.layout();
+        Ok(Self { definition, job, fan_out: FanOut::new(&plan.config), plan: Arc::new(plan), tuning })
+    }
+
+    /// The plan by which to read an input that has these options.
+    pub fn plan_for(&self, options: &InputOptions) -> Result<Arc<Plan>> {
+        let Some(job) = options.applied_to(&self.job) else { return Ok(Arc::clone(&self.plan)) };
+        let mut plan = table_plan(&job, self.tuning)?;
+        // Each plan has a hash seed of its own, and batches must be hashed with that of the table's engine.
+        plan.layout = self.plan.layout.clone();
+        Ok(Arc::new(plan))
+    }
+
+    /// The cheaper way to find the deltas of a commit. Going by record folds each window of each record twice.
+    pub fn delta_mode(&self, records: u64, live_rows: u64) -> DeltaMode {
         if records.saturating_mul(2 * self.fan_out.overlap()) > live_rows {
-            Detail::ByComparison
+            DeltaMode::ByComparison
         } else {
-            Detail::ByRecord
+            DeltaMode::ByRecord
         }
     }
 
-    pub fn journal(&self, snapshot: Option<&[u8]>) -> Result<Journal> {
-        let snapshot = snapshot.unwrap_or(&self.definition.origin);
-        Ok(Journal::new(self.plan.config.clone(), self.plan.options.clone(), Some(snapshot))?)
+    /// The engine as of a snapshot, or else before the first record.
+    pub fn engine(&self, snapshot: Option<&[u8]>) -> Result<TableEngine> {
+        let snapshot = snapshot.unwrap_or(&self.definition.empty_engine);
+        Ok(TableEngine::new(self.plan.config.clone(), self.plan.options.clone(), Some(snapshot))?)
     }
 }
 
-/// The flags that were given.
+/// The flags of a job that differ from their defaults.
 pub(crate) fn job_json(job: &Job) -> serde_json::Value {
     let [mut given, defaults] = [job, &Job::default()].map(|job| serde_json::to_value(job).unwrap_or_default());
-    given.as_object_mut().into_iter().for_each(|flags| flags.retain(|flag, value| defaults[flag] != *value));
+    if let Some(flags) = given.as_object_mut() {
+        flags.retain(|flag, value| defaults[flag] != *value);
+    }
     given
 }

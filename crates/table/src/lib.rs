@@ -17,28 +17,32 @@
 //! ```
 
 mod backup;
+mod block_store;
 mod checkpoint;
 mod commit;
 mod definition;
-mod envelope;
 mod error;
+mod format;
 mod ingest;
+mod input_options;
 mod json;
 mod post;
 mod read;
+mod reject;
 mod retention;
-mod shelf;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sink;
+mod source;
 mod table;
 mod topics;
 mod writer;
 
-pub use commit::Reject;
 pub use error::{Error, Result};
-pub use ingest::{Ingest, InputOptions};
+pub use ingest::Ingest;
+pub use input_options::InputOptions;
 pub use post::{Post, Receipt};
 pub use read::{Changes, Explanation, Member, Query, Rejects, Rows, Status, Step, Verdict};
+pub use reject::Reject;
 pub use retide_pipeline::{Job, Notice, Summary};
 pub use retide_store::Store;
 pub use retide_store::log::Keep;
@@ -49,9 +53,14 @@ pub use table::Table;
 /// For retide's own crates, which pin this exact version. It is no part of the public API.
 #[doc(hidden)]
 pub mod internal {
+    /// The codecs of the stored format, for tests and fuzzers.
+    pub mod codec {
+        pub use crate::format::v1::{
+            decode_deltas, decode_records, decode_rows, encode_deltas, encode_records, encode_row,
+        };
+    }
     pub use crate::json::Json;
     pub use crate::topics::{users_topic, users_topics};
-    pub use crate::writer::WORK_DIVISOR;
 
     /// The types that [`Json`] serializes, and the functions that write them.
     pub mod json {

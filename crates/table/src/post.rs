@@ -3,27 +3,40 @@
 use std::sync::Arc;
 
 use retide_core::internal::MAX_FAN_OUT;
-use retide_formats::internal::unpacks_past;
+#[cfg(feature = "parquet")]
+use retide_formats::internal::Frame;
+use retide_formats::internal::{Data, unpacks_past};
+use retide_pipeline::internal::RecordReader;
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
-use crate::ingest::{Origin, Parser};
-use crate::writer::{Request, Submission};
+use crate::writer::{Idempotency, RecordSlice, Request, Submission};
 use crate::{Error, InputOptions, Reject, Result, Summary, Table, busy};
 
 const MAX_POST_BYTES: usize = 64 << 20;
 const MAX_POST_RECORDS: usize = 1_000_000;
-/// What the posts of a process may take of its memory, from parsing to commit. A packed body says little of that.
+/// How much memory the posts of a process may hold between parsing and commit. It is counted after parsing, since the
+/// size of a compressed body says little about it.
 static MEMORY: Semaphore = Semaphore::const_new(512 << 20);
 const BYTES_PER_RECORD: usize = 200;
 /// Posts stop joining a commit once it has this many records.
 const COMMIT_RECORDS: usize = 200_000;
 
+#[derive(Clone, Debug)]
+enum Body {
+    Bytes(Arc<[u8]>),
+    #[cfg(feature = "parquet")]
+    Frame {
+        records: Frame,
+        storable: Frame,
+    },
+}
+
 /// Records in any format that `retide window` reads: at most 64 MiB and 1,000,000 of them.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Post {
-    body: Arc<[u8]>,
+    body: Body,
     name: String,
     idempotency_key: Option<Vec<u8>>,
     is_atomic: bool,
@@ -49,14 +62,74 @@ pub struct Receipt {
     pub reasons: std::collections::BTreeMap<String, u64>,
 }
 
-type Held = Vec<SemaphorePermit<'static>>;
-pub(crate) type Waiting = (Submission, Held, oneshot::Sender<Result<Receipt>>);
+/// A post that has been parsed, and waits for its commit.
+pub(crate) struct WaitingPost {
+    submission: Submission,
+    memory: Vec<SemaphorePermit<'static>>,
+    answer: oneshot::Sender<Result<Receipt>>,
+}
+
+fn too_large() -> Error {
+    Error::new("too-large", "a post is at most 64 MiB and 1,000,000 records, unpacked; split it")
+}
+
+impl Body {
+    /// Whether it is so quick to parse that this need not be moved off the runtime's thread.
+    fn is_small_text(&self) -> bool {
+        matches!(self, Self::Bytes(bytes) if bytes.len() < 1 << 16 && str::from_utf8(bytes).is_ok())
+    }
+
+    fn check_size(&self) -> Result<()> {
+        let is_too_large = match self {
+            // The parser reads past a record that is too long without counting it, however long that takes.
+            Self::Bytes(bytes) => !self.is_small_text() && unpacks_past(Arc::clone(bytes), MAX_POST_BYTES as u64),
+            // A frame may be that large in memory and still be within the limit, since Parquet packs repeated values.
+            #[cfg(feature = "parquet")]
+            Self::Frame { storable: frame, .. } => {
+                frame.memory_bytes() > MAX_POST_BYTES && frame.to_parquet()?.len() > MAX_POST_BYTES
+            }
+        };
+        if is_too_large { Err(too_large()) } else { Ok(()) }
+    }
+
+    /// The digest by which a retry is recognised. Stored receipts have it, so it must not change.
+    fn digest(&self, is_atomic: bool) -> Result<[u8; 16]> {
+        let digest = |bytes: &[u8]| xxh3_128_with_seed(bytes, is_atomic.into()).to_le_bytes();
+        match self {
+            Self::Bytes(bytes) => Ok(digest(bytes)),
+            // Equal frames can differ in memory, in padding and behind nulls. Their Parquet encodings do not.
+            #[cfg(feature = "parquet")]
+            Self::Frame { storable, .. } => Ok(digest(&storable.to_parquet()?)),
+        }
+    }
+
+    fn into_data(self, name: String) -> Data {
+        match self {
+            Self::Bytes(bytes) => Data::Bytes(name, bytes),
+            #[cfg(feature = "parquet")]
+            Self::Frame { records, .. } => Data::Frame(name, records),
+        }
+    }
+}
 
 impl Post {
     /// Each of its records is judged alone.
     pub fn new(body: impl AsRef<[u8]>) -> Self {
-        let (idempotency_key, is_atomic, input) = Default::default();
-        Self { body: body.as_ref().into(), name: "post".into(), idempotency_key, is_atomic, input }
+        Self::with_body(Body::Bytes(body.as_ref().into()))
+    }
+
+    /// For the Python package: a post of Arrow batches.
+    ///
+    /// `storable` has the same records in types that Parquet can hold. The size and the idempotency digest of such a
+    /// post are those of that Parquet file, which is made in memory, and only if one of the two is needed.
+    #[cfg(feature = "parquet")]
+    #[doc(hidden)]
+    pub fn frame(records: Frame, storable: Frame) -> Self {
+        Self::with_body(Body::Frame { records, storable })
+    }
+
+    fn with_body(body: Body) -> Self {
+        Self { body, name: "post".into(), idempotency_key: None, is_atomic: false, input: InputOptions::default() }
     }
 
     /// Makes a retry a duplicate, and other content under the same key an error. Keys are kept for good.
@@ -75,34 +148,35 @@ impl Post {
         Self { input, ..self }
     }
 
-    fn parse(self, table: &Table, is_small_text: bool) -> Result<(Submission, Held, Vec<String>)> {
-        let too_large =
-            || Error::new("too-large", "a post is at most 64 MiB and 1,000,000 records, unpacked; split it");
-        // The parser reads past a record that is too long without counting it, however long that takes.
-        if !is_small_text && unpacks_past(Arc::clone(&self.body), MAX_POST_BYTES as u64) {
-            return Err(too_large());
+    /// Parses it, and also returns its warnings.
+    fn parse(self, table: &Table, answer: oneshot::Sender<Result<Receipt>>) -> Result<(WaitingPost, Vec<String>)> {
+        self.body.check_size()?;
+        let mut submission = Submission::default();
+        submission.is_atomic = self.is_atomic;
+        if let Some(key) = &self.idempotency_key {
+            let key = xxh3_128(&[b"post\0", &key[..]].concat()).to_le_bytes();
+            submission.idempotency = Some(Idempotency { key, content: self.body.digest(self.is_atomic)? });
         }
-        let identity = self.idempotency_key.map(|key| {
-            let content = xxh3_128_with_seed(&self.body, self.is_atomic.into());
-            (xxh3_128(&[b"post\0", &key[..]].concat()).to_le_bytes(), content.to_le_bytes())
-        });
-        let mut submission = Submission { is_atomic: self.is_atomic, identity, ..Submission::default() };
-        let (mut parser, mut bytes) = (Parser::new(table, &self.input, Origin::Bytes(self.name, self.body))?, 0);
-        let (mut held, overloaded) =
-            (Vec::new(), |_| Error::new("overloaded", "too many posted records are waiting; try again shortly"));
-        while let Some(piece) = parser.next()? {
-            bytes += piece.chunk.text_bytes();
-            let weight = (piece.chunk.text_bytes() + BYTES_PER_RECORD * piece.len()).min(u32::MAX as usize);
-            held.push(MEMORY.try_acquire_many(weight as u32).map_err(overloaded)?);
-            submission.pieces.push(piece.encoded());
-            if bytes > MAX_POST_BYTES || submission.len() > MAX_POST_RECORDS {
+        let mut reader = RecordReader::new(table.0.compiled.plan_for(&self.input)?, self.body.into_data(self.name));
+        let mut memory = Vec::new();
+        while let Some(chunk) = reader.next_chunk()? {
+            let slice = RecordSlice::new(chunk);
+            let bytes = slice.chunk.raw.text_bytes() + BYTES_PER_RECORD * slice.len();
+            let permit = MEMORY
+                .try_acquire_many(u32::try_from(bytes).unwrap_or(u32::MAX))
+                .map_err(|_| Error::new("overloaded", "too many posted records are waiting; try again shortly"))?;
+            memory.push(permit);
+            submission.slices.push(slice.encode());
+            if submission.text_bytes() > MAX_POST_BYTES || submission.len() > MAX_POST_RECORDS {
                 return Err(too_large());
             }
             submission.has_room_for_windows(table)?;
         }
-        let is_empty = submission.len() == 0 && !submission.pieces.is_empty();
-        parser.warnings.extend(is_empty.then(|| "there are no records; were its line breaks lost?".into()));
-        Ok((submission, held, parser.warnings))
+        let mut warnings = reader.take_warnings();
+        if submission.len() == 0 && !submission.slices.is_empty() {
+            warnings.push("there are no records; were its line breaks lost?".into());
+        }
+        Ok((WaitingPost { submission, memory, answer }, warnings))
     }
 }
 
@@ -112,15 +186,14 @@ impl Table {
     /// After an error, or if the call is cancelled, they may have been committed. Give an idempotency key to
     /// make a retry safe.
     pub async fn post(&self, post: Post) -> Result<Receipt> {
-        let (sender, receipt) = oneshot::channel();
-        let is_small_text = post.body.len() < 1 << 16 && str::from_utf8(&post.body).is_ok();
-        let (submission, held, warnings) = busy(!is_small_text, || post.parse(self, is_small_text))?;
+        let (answer, receipt) = oneshot::channel();
+        let (waiting, warnings) = busy(!post.body.is_small_text(), || post.parse(self, answer))?;
         let is_first = {
             let mut posts = self.0.posts.lock();
-            posts.push((submission, held, sender));
+            posts.push(waiting);
             posts.len() == 1
         };
-        // In a task of its own, so that a caller who leaves takes no other's post along.
+        // The commit is a task of its own, so that a caller who gives up does not take the posts of others along.
         if is_first {
             tokio::spawn(self.clone().commit_posts());
         }
@@ -128,28 +201,33 @@ impl Table {
         Ok(Receipt { warnings, ..receipt.await.map_err(stopped)?? })
     }
 
+    /// Commits all the posts that are waiting once the writer is free, in as few commits as their size allows.
     async fn commit_posts(self) {
-        let mut turn = self.0.turn.lock().await;
+        let mut writer = self.0.writer.lock().await;
         let mut posts = std::mem::take(&mut *self.0.posts.lock()).into_iter().peekable();
         while posts.peek().is_some() {
-            let (mut submissions, mut senders, mut memory, mut records) = (Vec::new(), Vec::new(), Vec::new(), 0);
-            let (overlap, mut windows) = (self.0.compiled.fan_out.overlap(), 0);
-            while let Some((submission, held, sender)) =
-                posts.next_if(|_| records < COMMIT_RECORDS && windows < MAX_FAN_OUT / 2)
-            {
-                windows += submission.len() as u64 * overlap;
-                records +=
-                    submission.len().max(submission.pieces.iter().map(|piece| piece.chunk.text_bytes() / 100).sum());
-                submissions.push(submission);
-                senders.push(sender);
-                memory.extend(held);
+            let mut submissions = Vec::new();
+            let mut answers = Vec::new();
+            let mut memory = Vec::new();
+            let mut records = 0;
+            let mut windows = 0;
+            while let Some(post) = posts.next_if(|_| records < COMMIT_RECORDS && windows < MAX_FAN_OUT / 2) {
+                windows += post.submission.len() as u64 * self.0.compiled.fan_out.overlap();
+                // Long records count as several, which keeps the commit's size down too.
+                records += post.submission.len().max(post.submission.text_bytes() / 100);
+                submissions.push(post.submission);
+                answers.push(post.answer);
+                memory.extend(post.memory);
             }
-            let request = Request { submissions: &submissions, is_hurried: records > 1000, ..Request::default() };
-            match self.commit_in(&mut turn, &request).await {
-                Ok((_, receipts)) => {
-                    senders.into_iter().zip(receipts).for_each(|(sender, receipt)| drop(sender.send(receipt)))
+            let request = Request { submissions: &submissions, has_backlog: records > 1000, ..Request::default() };
+            let receipts = match writer.commit(&self, &request).await {
+                Ok(committed) => committed.receipts,
+                Err(error) => vec![Err(error); answers.len()],
+            };
+            for (answer, receipt) in answers.into_iter().zip(receipts) {
+                if let Err(Err(error)) = answer.send(receipt) {
+                    tracing::debug!(table = self.name(), %error, "a post failed after its caller had gone");
                 }
-                Err(error) => senders.into_iter().for_each(|sender| drop(sender.send(Err(error.clone())))),
             }
         }
     }

@@ -8,22 +8,18 @@ use retide_formats::internal::{Schema, TimeReader};
 use retide_pipeline::internal::wall_clock;
 use retide_store::log::{Entry, Topic, TopicInfo};
 
-use crate::commit::{Commit, Standing};
-use crate::definition::{Compiled, Definition, essence, job_json};
-use crate::envelope::{self, Fault, Kind};
-use crate::shelf::{DEFINITION, Shelf};
-use crate::writer::Turn;
-use crate::{Error, Job, Result, Store};
+use crate::block_store::BlockStore;
+use crate::commit::{Commit, CommitHeader};
+use crate::definition::{Compiled, define, job_json, without_output_flags};
+use crate::format::envelope::Fault;
+use crate::format::v1::Definition;
+use crate::format::v1::keys::{DEFINITION, RESTORING};
+use crate::post::WaitingPost;
+use crate::writer::Writer;
+use crate::{Error, Job, Result, Store, format};
 
-/// Of the names of a table's topic, records and lease.
+/// A table's topic, blocks and lease are all named by this and the table's name.
 pub(crate) const PREFIX: &str = "table:";
-/// The key, among a table's records, of the uid that is being restored.
-pub(crate) const RESTORING: &[u8] = b"r";
-
-pub(crate) async fn end_restoring(records: &retide_store::Records) -> Result<()> {
-    records.delete(RESTORING, Some(&[RESTORING, &[0]].concat())).await?;
-    Ok(())
-}
 const MAX_NAME_BYTES: usize = 200;
 
 /// A table. Clones are cheap, and share one engine, which is loaded by the first write.
@@ -37,32 +33,30 @@ pub(crate) struct Inner {
     pub name: String,
     pub store: Store,
     pub topic: Topic,
-    pub shelf: Shelf,
+    pub block_store: BlockStore,
     pub compiled: Compiled,
-    pub turn: tokio::sync::Mutex<Turn>,
-    pub posts: parking_lot::Mutex<Vec<crate::post::Waiting>>,
+    pub writer: tokio::sync::Mutex<Writer>,
+    pub posts: parking_lot::Mutex<Vec<WaitingPost>>,
 }
 
 pub(crate) fn topic_name(name: &str) -> Result<String> {
-    let is_plain = |c: char| c.is_alphanumeric() || "_-.".contains(c);
-    match name.starts_with(|c: char| c.is_alphanumeric() || c == '_')
-        && name.chars().all(is_plain)
-        && name.len() <= MAX_NAME_BYTES
-    {
-        true => Ok(format!("{PREFIX}{name}")),
-        false => Err(Error::new(
-            "invalid",
-            format!(
-                "a table's name is up to 200 bytes of letters, digits, _ and, after the first, - and .; {name:?} is not"
-            ),
-        )),
+    let starts_well = name.starts_with(|c: char| c.is_alphanumeric() || c == '_');
+    let is_plain = name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    if !starts_well || !is_plain || name.len() > MAX_NAME_BYTES {
+        let rule = "a table's name is up to 200 bytes of letters, digits, _ and, after the first, - and .";
+        return Err(Error::new("invalid", format!("{rule}; {name:?} is not")));
     }
+    Ok(format!("{PREFIX}{name}"))
 }
 
-fn open_entry(name: &str, entry: &Entry) -> Result<Commit> {
-    let commit = envelope::open::<Commit>(Kind::Commit, &entry.payload);
-    let in_place = |commit: Commit| if commit.standing.version == entry.seq { Ok(commit) } else { Err(Fault::Damaged) };
-    commit.and_then(in_place).map_err(|fault| entry_fault(name, entry.seq, fault))
+/// Deletes the marker of an unfinished restore.
+pub(crate) async fn end_restoring(records: &retide_store::Records) -> Result<()> {
+    records.delete(RESTORING, Some(&[RESTORING, &[0]].concat())).await?;
+    Ok(())
+}
+
+fn open_entry(name: &str, entry: &Entry) -> Result<(Commit, Option<Definition>)> {
+    format::decode_commit(entry.seq, &entry.payload).map_err(|fault| entry_fault(name, entry.seq, fault))
 }
 
 fn entry_fault(name: &str, version: u64, fault: Fault) -> Error {
@@ -72,14 +66,20 @@ fn entry_fault(name: &str, version: u64, fault: Fault) -> Error {
 impl Table {
     /// Creates a table, or opens it if it has the same job. The job's `emit` and `output_format` are left out.
     pub async fn create(store: &Store, name: &str, job: &Job) -> Result<Self> {
-        let (topic, job) = (store.topic(&topic_name(name)?), essence(job));
-        let standing = Standing { version: 1, committed_at: wall_clock(), ..Standing::default() };
-        let first = Commit { standing, definition: Some(Definition::new(&job)?), ..Commit::default() };
+        let topic = store.topic(&topic_name(name)?);
+        let job = without_output_flags(job);
+        let definition = define(&job)?;
         if topic.info().await?.is_none() {
             // A restore may have stopped before it appended anything.
             end_restoring(&store.records(topic.name())).await?;
-            let appended = topic.append_after(0, &[envelope::seal(Kind::Commit, &first)]).await;
-            appended.map(drop).or_else(|error| if error.code() == "conflict" { Ok(()) } else { Err(error) })?;
+            let header = CommitHeader { version: 1, committed_at: wall_clock(), ..CommitHeader::default() };
+            let first = format::encode_commit(&Commit { header, ..Commit::default() }, Some(definition));
+            // A conflict means that another process has just created it, and the jobs are compared below.
+            if let Err(error) = topic.append_after(0, &[first]).await
+                && error.code() != "conflict"
+            {
+                return Err(error.into());
+            }
         }
         let table = Self::open(store, name).await?;
         if *table.job() != job {
@@ -97,10 +97,10 @@ impl Table {
         let topic = store.topic(&topic_name(name)?);
         let missing = || Error::new("not-found", format!("there is no table {name:?}; retide table create makes one"));
         let id = topic.info().await?.ok_or_else(missing)?.id;
-        let shelf = Shelf { records: store.records(topic.name()), topic_id: id, table: name.into() };
-        let definition = match shelf.intact(DEFINITION, &[]).await? {
+        let block_store = BlockStore { records: store.records(topic.name()), topic_id: id, table: name.into() };
+        let definition = match block_store.get_if_intact(DEFINITION, &[]).await? {
             Some(definition) => definition,
-            None if shelf.records.get(RESTORING).await?.is_some() => {
+            None if block_store.records.get(RESTORING).await?.is_some() => {
                 return Err(Error::new(
                     "restoring",
                     format!("table {name:?} is not all restored; restore it again, or drop it"),
@@ -108,20 +108,29 @@ impl Table {
             }
             None => {
                 let first = topic.read(0, 1).await?.pop().ok_or_else(missing)?;
-                let definition =
-                    open_entry(name, &first)?.definition.ok_or_else(|| entry_fault(name, 1, Fault::Damaged))?;
-                // Only a copy, which spares the next reader the archive.
-                let _ = shelf.put(&[shelf.block(DEFINITION, &[], &definition)]).await;
+                let (_, definition) = open_entry(name, &first)?;
+                let definition = definition.ok_or_else(|| entry_fault(name, 1, Fault::Damaged))?;
+                // The copy only spares the next reader a trip to the archive, and a reader may have no right to write.
+                if let Err(error) = block_store.put_definition(&definition).await {
+                    tracing::debug!(table = name, %error, "the copy of the definition could not be stored");
+                }
                 definition
             }
         };
-        Self::on(store, shelf, definition)
+        Self::new(store, block_store, definition)
     }
 
-    pub(crate) fn on(store: &Store, shelf: Shelf, definition: Definition) -> Result<Self> {
-        let (name, (turn, posts)) = (shelf.table.clone(), Default::default());
-        let (topic, compiled) = (store.topic(&topic_name(&name)?).pinned(shelf.topic_id), definition.compile(&name)?);
-        Ok(Self(Arc::new(Inner { name, store: store.clone(), topic, shelf, compiled, turn, posts })))
+    pub(crate) fn new(store: &Store, block_store: BlockStore, definition: Definition) -> Result<Self> {
+        let name = block_store.table.clone();
+        Ok(Self(Arc::new(Inner {
+            store: store.clone(),
+            topic: store.topic(&topic_name(&name)?).pinned(block_store.topic_id),
+            compiled: Compiled::new(definition, &name, store.tuning())?,
+            name,
+            block_store,
+            writer: Default::default(),
+            posts: Default::default(),
+        })))
     }
 
     /// The names of the store's tables, in order.
@@ -132,11 +141,12 @@ impl Table {
     /// Deletes a table, however damaged, and says whether it existed. Its archived segments stay where they are.
     pub async fn drop(store: &Store, name: &str) -> Result<bool> {
         let topic = store.topic(&topic_name(name)?);
-        let (records, info) = (store.records(topic.name()), topic.info().await?);
+        let records = store.records(topic.name());
+        let info = topic.info().await?;
         let existed = topic.drop().await?;
         match info {
-            Some(info) => Shelf { records, topic_id: info.id, table: name.into() }.clear().await?,
-            // What an earlier drop left when it was cut off.
+            Some(info) => BlockStore { records, topic_id: info.id, table: name.into() }.clear().await?,
+            // An earlier drop may have been cut off, and left blocks behind.
             None => records.delete(&[], None).await?,
         }
         Ok(existed)
@@ -155,7 +165,7 @@ impl Table {
     /// Reads a time as the table's records have them: a timestamp, in its zone if it names none, or ticks.
     /// `name` is for the message.
     pub fn parse_time(&self, name: &str, text: &str) -> Result<Time> {
-        Ok(TimeReader::argument(name, text, self.schema().clock.zone())?)
+        Ok(TimeReader::argument(name, text, self.schema().time_formatter.zone())?)
     }
 
     #[doc(hidden)]
@@ -187,7 +197,7 @@ impl Table {
     }
 
     pub(crate) fn open_entry(&self, entry: &Entry) -> Result<Commit> {
-        open_entry(self.name(), entry)
+        open_entry(self.name(), entry).map(|(commit, _)| commit)
     }
 
     pub(crate) fn malformed(&self, version: u64) -> Error {
@@ -195,7 +205,7 @@ impl Table {
     }
 
     pub(crate) fn outcome(&self, commit: &Commit) -> Result<Outcome> {
-        commit.outcome().ok_or_else(|| self.malformed(commit.standing.version))
+        commit.outcome().ok_or_else(|| self.malformed(commit.header.version))
     }
 
     /// The commits after a version, and through another.

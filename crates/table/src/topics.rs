@@ -7,12 +7,13 @@ use crate::{Error, Result, Store};
 
 /// The topic of this name, unless it belongs to a table.
 pub fn users_topic(store: &Store, name: &str) -> Result<Topic> {
-    match name.starts_with(PREFIX) {
-        true => {
-            Err(Error::new("invalid", format!("topics that start with {PREFIX:?} belong to tables; use the table")))
-        }
-        false => Ok(store.topic(name)),
+    if name.starts_with(PREFIX) {
+        return Err(Error::new(
+            "invalid",
+            format!("topics that start with {PREFIX:?} belong to tables; use the table"),
+        ));
     }
+    Ok(store.topic(name))
 }
 
 /// The names of the topics that belong to no table.

@@ -16,7 +16,10 @@ struct Faulty {
 /// The log and records of `inner`. `fails` is asked before and after each write.
 /// Each call also yields once, so that tasks on one thread interleave.
 pub fn faulty(inner: &Store, fails: impl FnMut() -> bool + Send + 'static) -> Store {
-    Options::new().open_backend(Faulty { inner: inner.clone(), fails: Arc::new(Mutex::new(fails)) }).unwrap()
+    Options::new()
+        .tuning(inner.tuning())
+        .open_backend(Faulty { inner: inner.clone(), fails: Arc::new(Mutex::new(fails)) })
+        .unwrap()
 }
 
 thread_local!(static YIELDS: std::cell::Cell<u64> = const { std::cell::Cell::new(0) });

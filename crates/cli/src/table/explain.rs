@@ -25,10 +25,10 @@ pub struct Args {
 }
 
 fn story(table: &Table, Explanation { rows, members, steps, is_abridged, .. }: &Explanation) -> String {
-    let (clock, aggregates) = (&table.schema().clock, &table.schema().aggregates);
-    let spell = |row: &Row| {
+    let (clock, aggregates) = (&table.schema().time_formatter, &table.schema().aggregates);
+    let format = |row: &Row| {
         let values = aggregates.iter().zip(row.values()).map(|(agg, value)| format!("{}={value}", agg.column_name()));
-        format!("[{}, {}) {}", clock.spell(row.start), clock.spell(row.end), values.collect::<Vec<_>>().join(" "))
+        format!("[{}, {}) {}", clock.format(row.start), clock.format(row.end), values.collect::<Vec<_>>().join(" "))
     };
     let section = |title: &str, lines: Vec<Vec<String>>| {
         let text = align(&lines, &mut Vec::new(), |_| false);
@@ -41,23 +41,23 @@ fn story(table: &Table, Explanation { rows, members, steps, is_abridged, .. }: &
     let member = |member: &retide_table::Member| {
         let fields = member.fields.iter().map(|(name, value)| format!("{name}={value}"));
         let id = Some(member.id.clone()).filter(|id| !id.is_empty());
-        [format!("v{}", member.version), clock.spell(member.time)].into_iter().chain(id).chain(fields).collect()
+        [format!("v{}", member.version), clock.format(member.time)].into_iter().chain(id).chain(fields).collect()
     };
     let step = |step: &Step| {
         let cause =
-            [Some(step.cause.to_owned()), step.id.clone(), step.time.map(|time| format!("at {}", clock.spell(time)))];
+            [Some(step.cause.to_owned()), step.id.clone(), step.time.map(|time| format!("at {}", clock.format(time)))];
         let head = format!("{} by {}", step.effect, cause.into_iter().flatten().collect::<Vec<_>>().join(" "));
         let befores = step.deltas.iter().filter(|_| step.effect != "closed").filter_map(|delta| delta.before.as_ref());
         let afters = step.deltas.iter().filter_map(|delta| delta.after.as_ref());
         let images =
-            befores.map(|row| format!("- {}", spell(row))).chain(afters.map(|row| format!("+ {}", spell(row))));
+            befores.map(|row| format!("- {}", format(row))).chain(afters.map(|row| format!("+ {}", format(row))));
         [vec![format!("v{}", step.version), head]]
             .into_iter()
             .chain(images.map(|image| vec![String::new(), image]))
             .collect::<Vec<_>>()
     };
     let sections = [
-        section("rows:", rows.iter().map(|row| vec![spell(row), row.phase.to_string()]).collect()),
+        section("rows:", rows.iter().map(|row| vec![format(row), row.phase.to_string()]).collect()),
         section("members:", members.iter().map(member).collect()),
         section("changes:", steps.iter().flat_map(step).collect()),
     ];

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use retide_core::Key;
 use retide_formats::Error;
-use retide_formats::internal::{Load, wall_time};
+use retide_formats::internal::{OutputBatch, wall_time};
 use retide_pipeline::internal::open_rows;
 use retide_pipeline::{Emit, OutputFormat};
 use retide_table::internal::Json;
@@ -74,7 +74,7 @@ pub async fn rows(table: Table, args: Rows) -> Result<Ending, Failure> {
     let mut rows = table.rows(query).await?;
     let (encoder, mut writer) =
         open_rows(table.schema().clone(), args.output.filter(|path| path != "-"), args.output_format)?;
-    while let Some(mut load) = rows.next_page().await?.map(Load::of) {
+    while let Some(mut load) = rows.next_page().await?.map(OutputBatch::of) {
         encoder.encode(&mut load);
         writer.write(&load)?;
     }
@@ -95,7 +95,7 @@ pub async fn changes(table: Table, args: Changes) -> Result<Ending, Failure> {
             None => return Ok(Ending::Clean),
         };
         match args.emit {
-            Emit::Final => console::write(&[&json.final_rows(outcome)])?,
+            Emit::Final => console::write(&[&json.final_rows(&outcome)])?,
             Emit::Triggered => {
                 print(json.outcome(&outcome.triggered()))?;
             }

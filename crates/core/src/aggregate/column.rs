@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Aggregate, Parts, Sample};
 use crate::Value;
-use crate::state::Events;
+use crate::event_slots::EventSlots;
 
 /// Holds one state for each summary slot.
 pub(super) trait Column: Send + Sync {
@@ -13,8 +13,8 @@ pub(super) trait Column: Send + Sync {
     fn add(&mut self, slot: usize, sample: Sample<'_>);
     /// Merges `from` into `into`, and empties it.
     fn absorb(&mut self, into: usize, from: usize);
-    fn rebuild(&mut self, slot: usize, parts: &Parts, events: &Events, input: usize);
-    fn finish(&self, parts: &Parts, events: &Events, input: usize) -> Value;
+    fn rebuild(&mut self, slot: usize, parts: &Parts, events: &EventSlots, input: usize);
+    fn finish(&self, parts: &Parts, events: &EventSlots, input: usize) -> Value;
     fn save(&self, slot: usize) -> postcard::Result<Vec<u8>>;
     fn load(&mut self, slot: usize, bytes: &[u8]) -> postcard::Result<()>;
 }
@@ -29,7 +29,7 @@ impl<A: Aggregate> States<A> {
         Box::new(Self { aggregate: aggregate.into(), states: Vec::new() })
     }
 
-    fn fold(&self, parts: &Parts, events: &Events, input: usize) -> A::State {
+    fn fold(&self, parts: &Parts, events: &EventSlots, input: usize) -> A::State {
         let mut state = self.aggregate.empty();
         for &slot in &parts.summaries {
             self.aggregate.merge(&mut state, &self.states[slot as usize]);
@@ -62,11 +62,11 @@ impl<A: Aggregate> Column for States<A> {
         self.aggregate.merge(&mut self.states[into], &from);
     }
 
-    fn rebuild(&mut self, slot: usize, parts: &Parts, events: &Events, input: usize) {
+    fn rebuild(&mut self, slot: usize, parts: &Parts, events: &EventSlots, input: usize) {
         self.states[slot] = self.fold(parts, events, input);
     }
 
-    fn finish(&self, parts: &Parts, events: &Events, input: usize) -> Value {
+    fn finish(&self, parts: &Parts, events: &EventSlots, input: usize) -> Value {
         match (&*parts.summaries, &*parts.events) {
             (&[only], []) => self.aggregate.finish(&self.states[only as usize]),
             _ => self.aggregate.finish(&self.fold(parts, events, input)),

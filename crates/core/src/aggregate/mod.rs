@@ -1,4 +1,7 @@
 //! Aggregates: the built-in ones, and the trait for your own.
+//!
+//! To add a built-in one, implement [`Aggregate`] for it in `builtin.rs`, give it a [`Function`] and a name here, and
+//! map that to its column in `Summaries::new`. The oracle needs it too, in its `aggregates.rs`.
 
 mod builtin;
 mod column;
@@ -13,7 +16,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use column::{Column, States};
-pub use summaries::Input;
 pub(crate) use summaries::{Parts, StoredSummary, Summaries};
 
 use crate::{Decimal, Error, Time, Value};
@@ -162,7 +164,7 @@ impl Agg {
 
     /// The name of its column: `count`, `sum_amount`, `p95_latency`.
     pub fn column_name(&self) -> String {
-        self.spelled('_')
+        self.joined_by('_')
     }
 
     /// Whether its field must hold numbers.
@@ -183,7 +185,7 @@ impl Agg {
         matches!(self.function, Count | Distinct | Sum | Min | Max | First | Last)
     }
 
-    fn spelled(&self, separator: char) -> String {
+    fn joined_by(&self, separator: char) -> String {
         let function = match &self.function {
             Function::Percentile(percent) => format!("p{percent}"),
             Function::Custom { name, .. } => name.clone(),
@@ -248,7 +250,7 @@ impl FromStr for Agg {
 
 impl fmt::Display for Agg {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.spelled(':'))
+        f.pad(&self.joined_by(':'))
     }
 }
 

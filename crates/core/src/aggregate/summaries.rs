@@ -6,19 +6,12 @@ use super::builtin::{Distinct, Edge, Percentile, Spread};
 use super::column::{Column, States};
 use super::stats::{Stat, Stats};
 use super::{Agg, Function, Sample};
-use crate::batch::Batch;
+use crate::batch::{Batch, Input};
+use crate::event_slots::EventSlots;
+use crate::occupancy::Occupancy;
+use crate::prefetch::prefetch_at;
 use crate::row::Values;
-use crate::state::{Events, prefetch};
 use crate::{Decimal, Time, Value};
-
-/// A field that some aggregate reads. The engine keeps one value per input for each event.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Input {
-    /// The field's name.
-    pub field: String,
-    /// Whether it must hold numbers.
-    pub numeric: bool,
-}
 
 /// The summaries and single events that together make up a row.
 #[derive(Default)]
@@ -45,6 +38,7 @@ struct Extent {
 const ZERO: Value = Value::Number(Decimal::ZERO);
 const NO_EVENTS: Extent = Extent { count: 0, last: Time::MIN };
 
+/// A summary as a snapshot stores it. Any change to this type, or to [`Stats`], is a new format.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StoredSummary {
     pub count: u64,
@@ -60,17 +54,15 @@ enum Output {
 }
 
 pub(crate) struct Summaries {
-    pub inputs: Vec<Input>,
-    /// Whether a state grows with its events, so that caching it would only multiply memory.
-    pub holistic: bool,
-    /// Whether some aggregate looks at event ids.
-    pub reads_ids: bool,
+    inputs: Vec<Input>,
+    is_holistic: bool,
+    reads_ids: bool,
     outputs: Vec<Output>,
     /// The inputs that have [`Stats`]. Each slot has this many, side by side.
     stat_inputs: Vec<usize>,
     extents: Vec<Extent>,
     stats: Vec<Stats>,
-    /// Each with the input that it reads.
+    /// The states of the other aggregates, each after the input that it reads.
     columns: Vec<(usize, Box<dyn Column>)>,
     free: Vec<u32>,
 }
@@ -113,7 +105,7 @@ impl Summaries {
         let any = |test: fn(&Function) -> bool| aggregates.iter().any(|agg| test(&agg.function));
         Self {
             inputs,
-            holistic: any(|f| matches!(f, Function::Distinct | Function::Median | Function::Percentile(_))),
+            is_holistic: any(|f| matches!(f, Function::Distinct | Function::Median | Function::Percentile(_))),
             reads_ids: any(|f| matches!(f, Function::First | Function::Last | Function::Custom { .. })),
             outputs,
             stat_inputs,
@@ -124,9 +116,23 @@ impl Summaries {
         }
     }
 
-    /// Slots in use, and slots allocated.
-    pub fn occupancy(&self) -> (usize, usize) {
-        (self.extents.len() - self.free.len(), self.extents.len())
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
+    /// Whether some aggregate's state grows with its events, so that caching it would only multiply memory.
+    pub fn is_holistic(&self) -> bool {
+        self.is_holistic
+    }
+
+    /// Whether some aggregate looks at the ids of events.
+    pub fn reads_ids(&self) -> bool {
+        self.reads_ids
+    }
+
+    #[inline]
+    pub fn occupancy(&self) -> Occupancy {
+        Occupancy::of(self.extents.len(), &self.free)
     }
 
     #[inline]
@@ -157,15 +163,17 @@ impl Summaries {
     }
 
     #[inline(always)]
-    pub fn expect(&self, slot: u32) {
-        self.extents.get(slot as usize).into_iter().for_each(prefetch);
-        self.stats.get(slot as usize * self.stat_inputs.len()).into_iter().for_each(prefetch);
+    pub fn prefetch(&self, slot: u32) {
+        prefetch_at(&self.extents, slot as usize);
+        prefetch_at(&self.stats, slot as usize * self.stat_inputs.len());
     }
 
     /// Prefetches the slots that the next so many allocations will take.
     #[inline(always)]
-    pub fn expect_allocations(&self, slots: usize) {
-        self.free.iter().rev().take(slots).for_each(|&slot| self.expect(slot));
+    pub fn prefetch_allocations(&self, slots: usize) {
+        for &slot in self.free.iter().rev().take(slots) {
+            self.prefetch(slot);
+        }
     }
 
     #[inline]
@@ -197,28 +205,33 @@ impl Summaries {
         self.columns.is_empty()
     }
 
-    /// Adds each record of `batch` to its slot, where there are only stats. It gives their highest time.
+    /// Adds records of `batch` to summaries that have only stats, and returns their highest time. Each item of
+    /// `records` is a record's index and a summary's slot.
     #[inline(never)]
     pub fn add_all(&mut self, batch: &Batch, records: &[(u32, u32)]) -> Time {
-        let (extents, stats, mut highest) = (&mut self.extents[..], &mut self.stats[..], Time::MIN);
+        debug_assert!(records.is_empty() || self.has_only_stats());
+        let extents = &mut self.extents[..];
+        let mut highest = Time::MIN;
         for &(index, slot) in records {
-            let (extent, time) = (&mut extents[slot as usize], batch.records[index as usize].time);
+            let time = batch.records[index as usize].time;
+            let extent = &mut extents[slot as usize];
             *extent = Extent { count: extent.count + 1, last: extent.last.max(time) };
             highest = highest.max(time);
         }
-        let (width, inputs) = (self.stat_inputs.len(), self.inputs.len());
+        let stats_per_slot = self.stat_inputs.len();
+        let values_per_record = self.inputs.len();
         for (nth, &input) in self.stat_inputs.iter().enumerate() {
-            let (stats, values) =
-                (stats.get_mut(nth..).unwrap_or_default(), batch.values.get(input..).unwrap_or_default());
-            records
-                .iter()
-                .for_each(|&(index, slot)| stats[slot as usize * width].add(&values[index as usize * inputs]));
+            let stats = self.stats.get_mut(nth..).unwrap_or_default();
+            let values = batch.values.get(input..).unwrap_or_default();
+            for &(index, slot) in records {
+                stats[slot as usize * stats_per_slot].add(&values[index as usize * values_per_record]);
+            }
         }
         highest
     }
 
     /// Merges two slots, and gives the one that remains: the larger, so that merging stays cheap.
-    pub fn unite(&mut self, a: u32, b: u32) -> u32 {
+    pub fn merge(&mut self, a: u32, b: u32) -> u32 {
         let (into, from) = if self.count(a) >= self.count(b) { (a, b) } else { (b, a) };
         self.extents[into as usize] =
             Extent { count: self.count(a) + self.count(b), last: self.last(a).max(self.last(b)) };
@@ -237,7 +250,7 @@ impl Summaries {
     }
 
     #[inline(always)]
-    fn total_stats(&self, nth: usize, parts: &Parts, events: &Events) -> Stats {
+    fn total_stats(&self, nth: usize, parts: &Parts, events: &EventSlots) -> Stats {
         let mut total = Stats::EMPTY;
         for &slot in &parts.summaries {
             total.merge(&self.stats[slot as usize * self.stat_inputs.len() + nth]);
@@ -249,7 +262,7 @@ impl Summaries {
     }
 
     /// Makes `slot` the summary of `parts`.
-    pub fn rebuild(&mut self, slot: u32, parts: &Parts, events: &Events) {
+    pub fn rebuild(&mut self, slot: u32, parts: &Parts, events: &EventSlots) {
         self.extents[slot as usize].count = self.total_count(parts);
         for nth in 0..self.stat_inputs.len() {
             self.stats_mut(slot)[nth] = self.total_stats(nth, parts, events);
@@ -265,7 +278,7 @@ impl Summaries {
 
     /// Fills in the values of the row that `parts`, with `count` events, make up.
     #[inline(always)]
-    pub fn finish(&self, parts: &Parts, count: u64, events: &Events, values: &mut Values) {
+    pub fn finish(&self, parts: &Parts, count: u64, events: &EventSlots, values: &mut Values) {
         if self.outputs.len() > 4 {
             values.resize(self.outputs.len(), ZERO);
         }

@@ -1,79 +1,113 @@
-//! The keys that have live rows or a mark, in numbered slots.
+//! The keys that have live rows or a remembered session, in numbered slots.
 
 use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
 
 use hashbrown::HashTable;
 
-use super::prefetch::prefetch;
 use super::timeline::Timeline;
-use super::timers::NEVER;
 use crate::key::KeyRef;
+use crate::occupancy::Occupancy;
+use crate::prefetch::prefetch;
 use crate::{Key, Text, Time};
+
+/// The due time of a timer that is not set.
+pub(super) const NEVER: Time = Time::MAX;
 
 #[repr(C, align(128))]
 pub(super) struct KeyState {
     pub key: Key,
     pub timeline: Timeline,
-    /// For each frontier, when this key's timer is due. Never later than its next row's end.
-    pub armed: [Time; 2],
-    /// Entries before this are in final rows only. For sessions it is the end of the last final
-    /// one, and a put before it would overlap that.
+    /// When each of the key's two timers is due. The timers keep this here, in a cache line that is loaded anyway.
+    pub timer_due: [Time; 2],
+    /// The entries before this time are in final rows only. For sessions it is the end of the last final session,
+    /// and a put before it would overlap that session.
     pub final_until: Time,
-    /// The start of the last final session, to name it in a refusal.
+    /// The start of the last final session, to name that session in a refusal.
     pub final_start: Time,
-    /// Whether it is on the list of keys with something to forget.
-    pub unswept: bool,
-    /// The member list that was made last, until the key's events change. The next delta's before-image needs it.
-    pub listed: Option<Box<Listed>>,
+    /// Whether the key is in the queue of keys that have entries to forget.
+    is_queued_to_forget: bool,
+    /// The member list that was made last, kept until the key's events change. The next delta needs it as its
+    /// before-image.
+    pub member_list: Option<Box<MemberList>>,
 }
 
-pub(super) struct Listed {
+pub(super) struct MemberList {
     pub times: Range<Time>,
     pub members: Arc<[Text]>,
 }
 
 impl KeyState {
-    #[inline(always)]
-    pub fn expect(&self) {
-        prefetch(&self.key);
-        prefetch(&self.armed);
-    }
-
-    fn new(key: Key) -> Self {
-        let timeline = Timeline::default();
+    fn vacant() -> Self {
         Self {
-            key,
-            timeline,
-            armed: [NEVER; 2],
+            key: Key::default(),
+            timeline: Timeline::default(),
+            timer_due: [NEVER; 2],
             final_until: Time::MIN,
             final_start: Time::MIN,
-            unswept: false,
-            listed: None,
+            is_queued_to_forget: false,
+            member_list: None,
         }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch(&self.key);
+        prefetch(&self.timer_due);
+    }
+
+    /// Whether the key has no entries, and is not waiting to have any forgotten.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.timeline.first().is_none() && !self.is_queued_to_forget
     }
 }
 
+/// Every slot is either in `table` or in `free`.
 pub(super) struct Keys {
     table: HashTable<u32>,
     slots: Vec<KeyState>,
     free: Vec<u32>,
     seed: u64,
+    /// The keys that have entries in final rows, which are not yet forgotten.
+    to_forget: Vec<u32>,
+    /// How many keys the last collection of idle keys left, and how many records have come since.
+    left_by_collection: usize,
+    records_since_collection: usize,
 }
 
 impl Keys {
     pub fn new(seed: u64) -> Self {
-        Self { table: HashTable::new(), slots: Vec::new(), free: Vec::new(), seed }
+        Self {
+            table: HashTable::new(),
+            slots: Vec::new(),
+            free: Vec::new(),
+            seed,
+            to_forget: Vec::new(),
+            left_by_collection: 0,
+            records_since_collection: 0,
+        }
     }
 
-    /// Slots in use, and slots allocated.
-    pub fn occupancy(&self) -> (usize, usize) {
-        (self.table.len(), self.slots.len())
+    #[inline]
+    pub fn occupancy(&self) -> Occupancy {
+        debug_assert_eq!(self.table.len() + self.free.len(), self.slots.len());
+        Occupancy { used: self.table.len(), allocated: self.slots.len() }
     }
 
     #[inline(always)]
     pub fn find(&self, key: KeyRef<'_>) -> Option<u32> {
         self.table.find(key.hash, |&slot| key.is(&self[slot].key)).copied()
+    }
+
+    /// [`Self::find`] for a key that has not been hashed.
+    pub fn lookup(&self, key: &Key) -> Option<u32> {
+        self.find(key.hashed(self.seed))
+    }
+
+    /// The hash of the key in `slot`.
+    pub fn hash(&self, slot: u32) -> u64 {
+        self[slot].key.hashed(self.seed).hash
     }
 
     #[inline(always)]
@@ -87,38 +121,67 @@ impl Keys {
     #[inline(never)]
     fn insert(&mut self, key: KeyRef<'_>) -> u32 {
         let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(KeyState::new(Key::default()));
+            self.slots.push(KeyState::vacant());
             self.slots.len() as u32 - 1
         });
+        debug_assert!(self[slot].is_idle(), "a free slot still had entries");
         self[slot].key = key.to_key();
         self.table.insert_unique(key.hash, slot, |&slot| self.slots[slot as usize].key.hashed(self.seed).hash);
         slot
     }
 
-    /// Does nothing if the slot is free already.
+    /// Frees an idle key's slot, unless it is free already.
     pub fn remove(&mut self, slot: u32) {
-        let hash = self[slot].key.hashed(self.seed).hash;
-        if let Ok(entry) = self.table.find_entry(hash, |&found| found == slot) {
+        debug_assert!(self[slot].is_idle(), "a key was removed with its entries");
+        if let Ok(entry) = self.table.find_entry(self.hash(slot), |&found| found == slot) {
             entry.remove();
-            self[slot] = KeyState::new(Key::default());
+            self[slot] = KeyState::vacant();
             self.free.push(slot);
         }
     }
 
-    /// Removes every key that is `idle`.
-    pub fn remove_all(&mut self, idle: impl Fn(&KeyState) -> bool) {
-        self.table.retain(|&mut slot| {
-            let state = &mut self.slots[slot as usize];
-            let stays = !idle(state);
-            if !stays {
-                *state = KeyState::new(Key::default());
-                self.free.push(slot);
-            }
-            stays
-        });
+    /// Counts `records` more, and says whether looking for idle keys would now pay. It does once there are more than
+    /// `lingering` keys, if their number has doubled or if many records have come for each.
+    pub fn is_collection_due(&mut self, records: usize, lingering: usize) -> bool {
+        let keys = self.table.len();
+        let pays = keys > 2 * self.left_by_collection || self.records_since_collection > 16 * keys;
+        self.records_since_collection += records;
+        keys > lingering && pays
     }
 
-    /// The slots in use, in an order that must not show.
+    /// Frees every idle key whose last final session ended by `remembered_from`.
+    pub fn collect_idle(&mut self, remembered_from: Time) {
+        self.table.retain(|&mut slot| {
+            let state = &mut self.slots[slot as usize];
+            let is_needed = !state.is_idle() || state.final_until > remembered_from;
+            if !is_needed {
+                *state = KeyState::vacant();
+                self.free.push(slot);
+            }
+            is_needed
+        });
+        self.left_by_collection = self.table.len();
+        self.records_since_collection = 0;
+    }
+
+    /// Queues a key that has entries in final rows, unless it is queued already.
+    #[inline]
+    pub fn queue_to_forget(&mut self, slot: u32) {
+        if !self[slot].is_queued_to_forget {
+            self[slot].is_queued_to_forget = true;
+            self.to_forget.push(slot);
+        }
+    }
+
+    #[inline]
+    pub fn next_to_forget(&mut self) -> Option<u32> {
+        let slot = self.to_forget.pop()?;
+        debug_assert!(self[slot].is_queued_to_forget);
+        self[slot].is_queued_to_forget = false;
+        Some(slot)
+    }
+
+    /// The slots in use. Their order depends on the hash seed, so it must not show in any result.
     pub fn slots(&self) -> impl Iterator<Item = u32> {
         self.table.iter().copied()
     }

@@ -1,135 +1,130 @@
-//! The one state machine behind [`Engine`](crate::Engine) and the batch feed.
+//! The one state machine behind [`Engine`](crate::Engine) and the [operator](crate::operator).
 //!
-//! A change is first judged without touching anything (`judge`), then written (`write`). Rows are
-//! not stored: `rows` folds them from a key's timeline when they are needed. `sweep` moves the
-//! watermark, and forgets. `bulk` and `harvest` do the same for many records and rows at once.
+//! # Terms
+//!
+//! - The **horizon** is the watermark minus the lateness. A row that ends at or before it is final. A change is
+//!   **on time** if its event times are at or after the horizon, and it then cannot touch a final row.
+//! - A **pane** is the stretch of time between two neighbouring window boundaries. All events of a pane are in the
+//!   same windows.
+//! - A **summary** is the state of every aggregate over some events.
+//! - A key's **timeline** holds its events in time order. A job without ids cannot be corrected, so its timelines
+//!   hold one summary for each pane or session instead.
+//! - To **forget** an event is to free it once all its rows are final. Its id is then **sealed**.
+//! - A **tombstone** records that an id was sealed or retracted. With `remember`, tombstones **expire**.
+//!
+//! # Layout
+//!
+//! The state is made of parts. Each owns its fields and asserts its own invariants: `progress`, `windows`, `keys`
+//! with their `timeline`s, `pane_cache`, `ids` and `timers`, as well as the event slots and the summaries.
+//!
+//! The other modules are the operations that span several parts. A change is first checked without touching anything
+//! (`validate`), and then made (`write`), so nothing is ever rolled back. Rows are not stored: `rows` folds them from
+//! a timeline when they are needed. `advance` moves the watermark, and `forget` frees what has become final.
+//! `fast_path` and `final_rows` write and emit in bulk, for callers that need no deltas.
 
-mod bulk;
-mod events;
-mod harvest;
-mod id_index;
+mod advance;
+mod fast_path;
+mod final_rows;
+mod forget;
 mod ids;
-mod judge;
 mod keys;
-mod number_index;
-mod numbering;
+mod pane_cache;
 mod prefetch;
+mod progress;
 mod rebuild;
-mod recents;
 mod rows;
 mod snapshot;
-mod sweep;
 mod timeline;
 mod timers;
+mod validate;
+mod windows;
 mod write;
 
 use std::ops::RangeInclusive;
 
-pub(crate) use events::Events;
-pub(crate) use ids::Digest;
-use ids::{Ids, Standing};
+pub(crate) use fast_path::KeyLookups;
+use final_rows::Emitter;
+use ids::{IdState, Ids};
 use keys::Keys;
-pub use numbering::Numbering;
-pub(crate) use prefetch::prefetch;
-use recents::Recents;
-use timeline::Holds;
+use pane_cache::PaneCache;
+use progress::Progress;
+use timeline::{Holds, TreeOptions};
 use timers::Timers;
+use windows::Windows;
 
-use crate::aggregate::{Input, Parts, Summaries};
-use crate::key::KeyRef;
-use crate::window::{Cell, Shape};
-use crate::{Config, Decimal, Error, Event, Reason, Row, Text, Time, Value};
-
-/// Slots are numbered with 32 bits, less a few reserved values.
-const MAX_SLOTS: u64 = 4_000_000_000;
-
-/// An event to write, borrowed from wherever it came from.
-#[derive(Clone, Copy)]
-pub(crate) struct Put<'a> {
-    pub key: KeyRef<'a>,
-    pub time: Time,
-    /// One per input.
-    pub values: &'a [Value],
-    pub fields: &'a [(Text, Value)],
-}
-
-/// A change to one id.
-#[derive(Clone, Copy)]
-pub(crate) struct Edit<'a> {
-    pub digest: Digest,
-    /// May be empty if the state does not keep ids as text.
-    pub id: &'a str,
-    pub revision: Option<Decimal>,
-    /// `None` removes.
-    pub put: Option<Put<'a>>,
-}
-
-/// What an accepted change did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Effect {
-    Applied,
-    Unchanged,
-    Stale,
-}
-
-/// The two lines that move through time. A row's phase changes when one reaches its end.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Frontier {
-    /// The horizon: the watermark minus the lateness.
-    Final = 0,
-    /// The watermark.
-    Closing = 1,
-}
+use crate::aggregate::{Parts, Summaries};
+use crate::batch::Input;
+use crate::digest::Digest;
+use crate::event_slots::EventSlots;
+use crate::window::Shape;
+use crate::{Config, Error, Event, Reason, Row, Text, Time, Value};
 
 pub(crate) struct State {
-    pub config: Config,
-    pub version: u64,
-    /// `Time::MIN` until there is one, and `Time::MAX` once the input has ended.
-    watermark: Time,
-    /// Rows that end at or before this are final.
-    horizon: Time,
-    /// The horizon at the last forgetting. A sliding window that ended by then may have lost some of its events.
-    forgotten_through: Time,
-    /// Whether a harvest has paused with rows still due.
-    is_harvesting: bool,
-    /// The highest time of any event that was written.
-    highest: Time,
-    /// Events written so far, in an append-only state.
-    arrivals: u64,
-    /// Events held, and events forgotten.
-    pub live: u64,
-    pub sealed: u64,
-
-    shape: Shape,
-    valid_times: RangeInclusive<Time>,
-    /// No row ends after this. Asking a grid about a later time could overflow.
-    last_end: Time,
-    holds: Holds,
-    /// The session gap if timelines are walked to find sessions, else 0.
-    walk_gap: i64,
-    /// Whether the caller takes deltas. Without, rows that start closing need no timers.
-    tracks_deltas: bool,
-    /// Whether rows are folded often enough for cached summaries to pay.
-    caches: bool,
-    /// Whether a put into an existing pane or session only adds to its stats, and moves its end by the gap.
-    keeps_recents: bool,
-
+    config: Config,
+    mode: Mode,
+    windows: Windows,
+    progress: Progress,
     keys: Keys,
-    recents: Recents,
-    events: Events,
+    pane_cache: PaneCache,
     ids: Ids,
+    events: EventSlots,
     summaries: Summaries,
-    timers: [Timers; 2],
-    /// Keys with final entries that are not yet forgotten.
-    unswept: Vec<u32>,
-    /// The keys that it left, and the records since.
-    last_reaping: (usize, usize),
-    recent_cells: [Cell; 2],
+    timers: Timers,
+    emitter: Emitter,
+    scratch: Scratch,
+}
+
+/// How the state works for its config. It never changes.
+struct Mode {
+    holds: Holds,
+    tree: TreeOptions,
+    /// Whether the caller takes deltas.
+    tracks_deltas: bool,
+    /// Whether a row's step from open to closing needs a timer. It does only if that step has a delta of its own.
+    tracks_closing: bool,
+    /// Whether rows are folded often enough for summaries in the nodes of timelines to pay.
+    caches_summaries: bool,
+    /// Whether a put into an existing pane or session can go through the pane cache. It can if it only adds to
+    /// counts and sums, and moves a session's end by the gap.
+    caches_panes: bool,
+}
+
+/// Buffers that are kept only to save allocating them. No operation depends on what another left in them.
+#[derive(Default)]
+struct Scratch {
     parts: Parts,
-    folded: Vec<Row>,
+    rows: Vec<Row>,
+    /// The slots of the keys whose timers are due, each after a number to sort it by.
     due_keys: Vec<(u128, u32)>,
-    ripe: Vec<harvest::Ripe>,
+    /// The slots of the entries that are being forgotten.
     drained: Vec<u32>,
+}
+
+impl Mode {
+    fn new(config: &Config, shape: &Shape, summaries: &Summaries, tracks_deltas: bool) -> Self {
+        let settings = &config.settings;
+        let tracks_closing = tracks_deltas && settings.lateness > 0;
+        let folds_rows_repeatedly = match shape {
+            Shape::Grid(grid) => tracks_deltas || grid.overlap() > Some(1),
+            Shape::Session(_) => tracks_deltas && !settings.append_only,
+        };
+        let has_simple_ends = match shape {
+            Shape::Grid(_) => true,
+            Shape::Session(session) => session.cut.is_none() && !tracks_closing,
+        };
+        let gap = match shape {
+            Shape::Session(session) if !settings.append_only => session.gap,
+            _ => 0,
+        };
+        Self {
+            holds: if settings.append_only { Holds::Summaries } else { Holds::Events },
+            tree: TreeOptions::new(gap, &config.tuning),
+            tracks_deltas,
+            tracks_closing,
+            caches_summaries: folds_rows_repeatedly && !summaries.is_holistic() && !settings.members,
+            caches_panes: settings.lean && summaries.has_only_stats() && has_simple_ends,
+        }
+    }
 }
 
 impl State {
@@ -138,61 +133,29 @@ impl State {
         let settings = &config.settings;
         let shape = Shape::new(&settings.window)?;
         let summaries = Summaries::new(&config.aggregates);
-        let refolds = match &shape {
-            Shape::Grid(grid) => tracks_deltas || grid.overlap() > Some(1),
-            Shape::Session(_) => tracks_deltas && !settings.append_only,
-        };
-        let mut state = Self {
-            version: 0,
-            watermark: Time::MIN,
-            horizon: Time::MIN,
-            forgotten_through: Time::MIN,
-            highest: Time::MIN,
-            arrivals: 0,
-            live: 0,
-            sealed: 0,
-            valid_times: shape.times(),
-            last_end: match &shape {
-                Shape::Grid(grid) => grid.end(grid.last_started(*grid.times().end())),
-                Shape::Session(_) => Time::MAX,
-            },
-            holds: if settings.append_only { Holds::Summaries } else { Holds::Events },
-            walk_gap: match &shape {
-                Shape::Session(session) if !settings.append_only => session.gap,
-                _ => 0,
-            },
-            tracks_deltas,
-            caches: refolds && !summaries.holistic && !settings.members,
-            keeps_recents: settings.lean
-                && summaries.has_only_stats()
-                && match &shape {
-                    Shape::Grid(_) => true,
-                    Shape::Session(session) => session.cut.is_none() && !(tracks_deltas && settings.lateness > 0),
-                },
-            recents: Recents::new(),
+        let keeps_details = !settings.lean || settings.members || summaries.reads_ids();
+        Ok(Self {
+            mode: Mode::new(&config, &shape, &summaries, tracks_deltas),
+            windows: Windows::new(shape),
+            progress: Progress::new(settings, config.initial_watermark.unwrap_or(Time::MIN)),
             keys: Keys::new(config.hash_seed),
-            events: Events::new(summaries.inputs.len(), !settings.lean || settings.members || summaries.reads_ids),
+            pane_cache: PaneCache::new(config.tuning.pane_cache_slots),
             ids: Ids::new(&config),
-            timers: [Timers::new(), Timers::new()],
-            unswept: Vec::new(),
-            last_reaping: (0, 0),
-            recent_cells: Default::default(),
-            parts: Parts::default(),
-            folded: Vec::new(),
-            due_keys: Vec::new(),
-            ripe: Vec::new(),
-            drained: Vec::new(),
-            is_harvesting: false,
-            shape,
+            events: EventSlots::new(summaries.inputs().len(), keeps_details),
+            timers: Timers::new(),
+            emitter: Emitter::default(),
+            scratch: Scratch::default(),
             summaries,
             config,
-        };
-        state.set_watermark(state.config.initial_watermark.unwrap_or(Time::MIN));
-        Ok(state)
+        })
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
     }
 
     pub fn inputs(&self) -> &[Input] {
-        &self.summaries.inputs
+        self.summaries.inputs()
     }
 
     /// Appends the value of each input, from an event's fields.
@@ -208,72 +171,79 @@ impl State {
     }
 
     pub fn keeps_id_text(&self) -> bool {
-        self.events.is_detailed()
+        self.events.has_details()
+    }
+
+    /// How many commands an [`Engine`](crate::Engine) has accepted.
+    pub fn version(&self) -> u64 {
+        self.progress.version()
+    }
+
+    pub fn count_command(&mut self) {
+        self.progress.count_command();
     }
 
     #[inline]
     pub fn watermark(&self) -> Option<Time> {
-        (self.watermark != Time::MIN).then_some(self.watermark)
+        Some(self.progress.watermark()).filter(|watermark| *watermark != Time::MIN)
     }
 
-    #[inline]
-    fn set_watermark(&mut self, watermark: Time) {
-        self.watermark = watermark;
-        let lateness = if watermark == Time::MAX { 0 } else { self.config.settings.lateness };
-        self.horizon = watermark.saturating_sub_unsigned(lateness);
+    pub fn live_events(&self) -> u64 {
+        self.progress.live_events()
     }
 
-    /// With `remember`, sessions that ended by this time may have left no trace.
-    #[inline]
-    fn remembered_from(&self) -> Time {
-        self.config.settings.remember.map_or(Time::MIN, |remember| self.horizon.saturating_sub_unsigned(remember))
+    pub fn sealed_events(&self) -> u64 {
+        self.progress.sealed_events()
     }
 
-    /// Whether it matters at which watermark an id was sealed or removed.
-    pub fn dates_marks(&self) -> bool {
-        self.holds == Holds::Events && self.config.settings.remember.is_some()
+    /// Whether it matters at which watermark an id was sealed or retracted.
+    fn tombstones_expire(&self) -> bool {
+        self.mode.holds == Holds::Events && self.config.settings.remember.is_some()
     }
 
     pub fn valid_times(&self) -> RangeInclusive<Time> {
-        self.valid_times.clone()
+        self.windows.valid_times()
     }
 
-    #[inline]
-    pub fn is_valid_time(&self, time: Time) -> bool {
-        (*self.valid_times.start() <= time) & (time <= *self.valid_times.end())
+    /// About how many windows each event is in.
+    pub fn overlap(&self) -> u64 {
+        self.windows.overlap()
     }
 
     fn event_in(&self, slot: u32) -> Event {
         let stored = self.events[slot];
-        let (id, fields) = (self.events.id(slot).into(), self.events.fields(slot).into());
-        Event { id, key: self.keys[stored.key].key.clone(), time: stored.time, fields }
+        Event {
+            id: self.events.id(slot).into(),
+            key: self.keys[stored.key].key.clone(),
+            time: stored.time,
+            fields: self.events.fields(slot).into(),
+        }
     }
 
     fn live_slot(&self, digest: Digest) -> Option<u32> {
-        if let (_, Standing::Live(slot)) = self.ids.find(digest)? { Some(slot) } else { None }
+        match self.ids.find(digest)?.state {
+            IdState::Live(slot) => Some(slot),
+            IdState::Sealed | IdState::Removed => None,
+        }
     }
 
     pub fn event(&self, digest: Digest) -> Option<Event> {
         self.live_slot(digest).map(|slot| self.event_in(slot))
     }
 
+    /// Every live event, by id.
     pub fn events(&self) -> Vec<Event> {
-        let keys = self.keys.slots().filter(|_| self.holds == Holds::Events);
-        let entries = keys.flat_map(|key| self.keys[key].timeline.entries());
+        if self.mode.holds == Holds::Summaries {
+            return Vec::new();
+        }
+        let entries = self.keys.slots().flat_map(|key| self.keys[key].timeline.entries());
         let mut events: Vec<Event> = entries.map(|entry| self.event_in(entry.slot)).collect();
         events.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         events
     }
 
-    /// The keys, and their ids or summaries.
-    pub fn weight(&self) -> usize {
-        self.keys.occupancy().0 + self.ids.occupancy().0.max(self.summaries.occupancy().0)
-    }
-
-    /// How many slots are allocated but unused, if that is most of them and worth a rebuild.
-    pub fn waste(&self) -> Option<usize> {
-        let pools = [self.keys.occupancy(), self.events.occupancy(), self.ids.occupancy(), self.summaries.occupancy()];
-        let (used, allocated) = pools.iter().fold((0, 0), |total, pool| (total.0 + pool.0, total.1 + pool.1));
-        (allocated > 2 * used + if cfg!(test) { 0 } else { 4096 }).then_some(allocated - used)
+    /// About how many items a snapshot would hold: the keys, and their ids or summaries.
+    pub fn size(&self) -> usize {
+        self.keys.occupancy().used + self.ids.occupancy().used.max(self.summaries.occupancy().used)
     }
 }

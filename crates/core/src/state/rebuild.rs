@@ -1,30 +1,42 @@
-//! Makes a state anew from its image, to give memory back or to join shards.
+//! Builds a state anew from its image, to give memory back or to merge shards.
 
 use super::State;
-use super::snapshot::{Image, unstorable};
-use crate::config::Shard;
+use super::snapshot::Image;
+use crate::config::ShardId;
 use crate::{Config, Error};
 
 impl State {
-    /// Rebuilds the state in as little memory as it needs. If a custom state will not be stored, it stays as it is.
+    /// How many slots are allocated but unused, if those are most of them and are worth a compaction.
+    pub fn wasted_slots(&self) -> Option<usize> {
+        let pools = [self.keys.occupancy(), self.events.occupancy(), self.ids.occupancy(), self.summaries.occupancy()];
+        let used: usize = pools.iter().map(|pool| pool.used).sum();
+        let allocated: usize = pools.iter().map(|pool| pool.allocated).sum();
+        (allocated > 2 * used + self.config.tuning.min_wasted_slots).then_some(allocated - used)
+    }
+
+    /// Rebuilds the state in as little memory as it needs.
+    ///
+    /// That fails if a custom aggregate's state does not serialize. The state is then still right, only larger.
     pub fn compact(&mut self) {
-        let rebuilt = self.image().map(|image| Self::from_image(self.config.clone(), self.tracks_deltas, image));
-        if let Ok(Ok(state)) = rebuilt {
-            *self = state;
+        let rebuilt =
+            self.image().and_then(|image| Self::from_image(self.config.clone(), self.mode.tracks_deltas, image));
+        match rebuilt {
+            Ok(state) => *self = state,
+            Err(error) => tracing::warn!(%error, "the engine could not be compacted, so it keeps its unused memory"),
         }
     }
 
-    /// One state with the keys of all these shards, which have one watermark.
-    pub fn unite(shards: impl Iterator<Item = Self>) -> Result<Self, Error> {
-        let mut united: Option<(Config, Image)> = None;
+    /// One state with the keys of all these shards, which must be at the same watermark.
+    pub fn merge(shards: impl Iterator<Item = Self>) -> Result<Self, Error> {
+        let mut config = None;
+        let mut images = Vec::new();
         for shard in shards {
-            let image = shard.image().map_err(unstorable)?;
-            match &mut united {
-                None => united = Some((Config { shard: Shard::default(), ..shard.config }, image)),
-                Some((_, all)) => all.absorb(image),
-            }
+            images.push(shard.image()?);
+            config = Some(Config { shard: ShardId::default(), ..shard.config });
         }
-        let (config, image) = united.ok_or_else(|| Error::config("there is no shard"))?;
+        let (Some(config), Some(image)) = (config, Image::merge(images)) else {
+            return Err(Error::config("there is no shard"));
+        };
         Self::from_image(config, false, image)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::State;
-use super::keys::Listed;
+use super::keys::MemberList;
 use super::timeline::{Entry, Holds, Timeline};
 use crate::aggregate::Parts;
 use crate::window::{Grid, Session, Shape};
@@ -29,22 +29,18 @@ pub(super) fn grid_span(grid: &Grid, timeline: &Timeline, mut index: i64) -> Opt
 }
 
 impl State {
-    /// About how many windows each event is in.
-    pub fn overlap(&self) -> u64 {
-        if let Shape::Grid(grid) = &self.shape { grid.overlap().unwrap_or(1) as u64 } else { 1 }
-    }
-
     /// The time of the last event that `entry` stands for, in a session.
     #[inline]
     pub(super) fn last_of(&self, entry: Entry) -> Time {
-        if self.holds == Holds::Events { entry.time } else { self.summaries.last(entry.slot) }
+        if self.mode.holds == Holds::Events { entry.time } else { self.summaries.last(entry.slot) }
     }
 
     /// The end of the session that `entry` is in.
     #[inline]
     pub(super) fn session_end(&self, session: &Session, timeline: &Timeline, entry: Entry) -> Time {
-        let (mut last, until) = (self.last_of(entry), session.room(entry.time).1);
-        if self.holds == Holds::Events {
+        let mut last = self.last_of(entry);
+        let (_, until) = session.room(entry.time);
+        if self.mode.holds == Holds::Events {
             timeline.run_forward(&mut last, until, session.gap);
         }
         (last + session.gap).min(until)
@@ -54,7 +50,7 @@ impl State {
     #[inline]
     pub(super) fn session_start(&self, session: &Session, timeline: &Timeline, entry: Entry) -> Time {
         let mut start = entry.time;
-        if self.holds == Holds::Events {
+        if self.mode.holds == Holds::Events {
             timeline.run_backward(&mut start, session.room(entry.time).0, session.gap);
         }
         start
@@ -73,10 +69,10 @@ impl State {
 
     /// The first row of `timeline` that ends after `time`.
     pub(super) fn span_ending_after(&self, timeline: &Timeline, time: Time) -> Option<Span> {
-        match &self.shape {
+        match self.windows.shape() {
             Shape::Grid(grid) => {
                 let first = timeline.first()?.time;
-                grid_span(grid, timeline, grid.first_unended(time.clamp(first, self.last_end)))
+                grid_span(grid, timeline, grid.first_unended(time.clamp(first, self.windows.last_end())))
             }
             Shape::Session(session) => {
                 let entry = self.entry_reaching(session, timeline, time).or_else(|| timeline.ceiling(time))?;
@@ -86,7 +82,7 @@ impl State {
     }
 
     fn span_following(&self, timeline: &Timeline, span: Span) -> Option<Span> {
-        match &self.shape {
+        match self.windows.shape() {
             Shape::Grid(grid) => grid_span(grid, timeline, span.index + 1),
             Shape::Session(session) => Some(self.session_around(session, timeline, timeline.ceiling(span.end)?)),
         }
@@ -96,7 +92,7 @@ impl State {
     /// their bounds alone, so a row that a change leaves as it was is found both before and after.
     pub(super) fn spans_near(&self, key: u32, time: Time, spans: &mut Vec<(u32, Span)>) {
         let timeline = &self.keys[key].timeline;
-        match &self.shape {
+        match self.windows.shape() {
             Shape::Grid(grid) => {
                 let (first, last) = grid.covering(time).into_inner();
                 // Times come in order, and those close together share nearly all their windows.
@@ -129,11 +125,11 @@ impl State {
     #[inline(always)]
     fn fold(&self, key: u32, span: Span, parts: &mut Parts, rows: &mut Vec<Row>) -> u64 {
         parts.clear();
-        self.keys[key].timeline.gather(&(span.start..span.end), self.holds, parts);
+        self.keys[key].timeline.gather(&(span.start..span.end), self.mode.holds, parts);
         self.fold_parts(key, span, parts, rows)
     }
 
-    /// [`Self::fold`], given what the row is made of. A row is large, so it is built where it stays.
+    /// [`Self::fold`], given what the row is made of. A row is large, so it is built in place in `rows`.
     #[inline(always)]
     pub(super) fn fold_parts(
         &self,
@@ -144,7 +140,11 @@ impl State {
     ) -> u64 {
         let state = &self.keys[key];
         let count = self.summaries.total_count(parts);
-        let phase = if end <= self.horizon { Phase::Final } else { self.live_phase(end, count, self.watermark) };
+        let phase = if end <= self.progress.horizon() {
+            Phase::Final
+        } else {
+            self.live_phase(end, count, self.progress.watermark())
+        };
         let values = || self.summaries.blank_values();
         rows.extend(std::iter::once_with(|| Row {
             key: state.key.clone(),
@@ -157,7 +157,7 @@ impl State {
         let Some(row) = rows.last_mut() else { return count };
         self.summaries.finish(parts, count, &self.events, &mut row.values);
         if self.config.settings.members {
-            row.members = Some(match &state.listed {
+            row.members = Some(match &state.member_list {
                 Some(listed) if listed.times == (start..end) => Arc::clone(&listed.members),
                 _ => self.events.sorted_ids(&parts.events),
             });
@@ -168,35 +168,42 @@ impl State {
     /// [`Self::fold`], leaving caches behind that make the next fold of this row cheap.
     #[inline(always)]
     pub(super) fn push_row(&mut self, key: u32, span: Span, parts: &mut Parts, rows: &mut Vec<Row>) -> u64 {
-        if self.caches && matches!(self.keys[key].timeline, Timeline::Inner(_)) {
-            // The next event must find its pane the long way, which marks the caches over it as stale.
-            self.recents.at(self.keys[key].key.hashed(self.config.hash_seed).hash).until = Time::MIN;
+        if self.mode.caches_summaries && matches!(self.keys[key].timeline, Timeline::Inner(_)) {
+            // The next event must find its pane in the timeline, which marks the caches above that pane as stale.
+            self.pane_cache.evict_pane(self.keys.hash(key));
             let times = span.start..span.end;
-            self.keys[key].timeline.refresh(&times, self.holds, &mut self.summaries, &self.events, parts);
+            self.keys[key].timeline.refresh(&times, self.mode.holds, &mut self.summaries, &self.events, parts);
         }
         let count = self.fold(key, span, parts, rows);
-        let live = rows.last().filter(|row| self.tracks_deltas && row.phase != Phase::Final);
+        let live = rows.last().filter(|row| self.mode.tracks_deltas && row.phase != Phase::Final);
         if let Some(members) = live.and_then(|row| row.members.clone()) {
-            self.keys[key].listed = Some(Box::new(Listed { times: span.start..span.end, members }));
+            self.keys[key].member_list = Some(Box::new(MemberList { times: span.start..span.end, members }));
         }
         count
     }
 
-    /// Gives the rows of these keys and spans.
+    /// Calls `each` with the row of each of these keys and spans.
     pub(super) fn each_row(&mut self, spans: impl IntoIterator<Item = (u32, Span)>, each: &mut impl FnMut(Row)) {
-        let (mut parts, mut rows) = (std::mem::take(&mut self.parts), std::mem::take(&mut self.folded));
+        let mut parts = std::mem::take(&mut self.scratch.parts);
+        let mut rows = std::mem::take(&mut self.scratch.rows);
         for (key, span) in spans {
             self.push_row(key, span, &mut parts, &mut rows);
-            rows.pop().into_iter().for_each(&mut *each);
+            if let Some(row) = rows.pop() {
+                each(row);
+            }
         }
-        (self.parts, self.folded) = (parts, rows);
+        self.scratch.parts = parts;
+        self.scratch.rows = rows;
     }
 
-    /// Gives each row that is not final, in no order.
+    /// Calls `each` with every row that is not final, in no particular order.
     pub fn each_live_row(&mut self, mut each: impl FnMut(Row)) {
-        let keys: Vec<u32> = self.keys.slots().filter(|_| self.horizon != Time::MAX).collect();
+        if self.progress.has_ended() {
+            return;
+        }
+        let keys: Vec<u32> = self.keys.slots().collect();
         for key in keys {
-            let mut next = self.span_ending_after(&self.keys[key].timeline, self.horizon);
+            let mut next = self.span_ending_after(&self.keys[key].timeline, self.progress.horizon());
             while let Some(span) = next {
                 self.each_row([(key, span)], &mut each);
                 next = self.span_following(&self.keys[key].timeline, span);
@@ -206,12 +213,15 @@ impl State {
 
     /// Every row that is not forgotten, by identity.
     pub fn rows(&self) -> Vec<Row> {
-        let (mut rows, mut parts) = (Vec::new(), Parts::default());
+        let mut rows = Vec::new();
+        let mut parts = Parts::default();
         for key in self.keys.sorted() {
             let timeline = &self.keys[key].timeline;
-            let first = self.span_ending_after(timeline, self.forgotten_through);
+            let first = self.span_ending_after(timeline, self.progress.forgotten_through());
             let spans = std::iter::successors(first, |span| self.span_following(timeline, *span));
-            spans.for_each(|span| _ = self.fold(key, span, &mut parts, &mut rows));
+            for span in spans {
+                self.fold(key, span, &mut parts, &mut rows);
+            }
         }
         rows
     }

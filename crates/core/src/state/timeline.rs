@@ -1,19 +1,34 @@
-//! One key's entries in time order: a B-tree whose nodes cache a summary and know whether a
-//! session runs unbroken through them. Both make a correction O(log n).
+//! One key's entries in time order, as a B-tree.
+//!
+//! Each node caches the summary of its entries, and knows whether a session runs unbroken through them. Together,
+//! these make a correction cost O(log n).
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::Events;
-use super::prefetch::prefetch;
 use crate::Time;
 use crate::aggregate::{Parts, Summaries};
+use crate::event_slots::EventSlots;
+use crate::prefetch::prefetch;
+use crate::tuning::Tuning;
 
-// Small in tests, so that a few events already make a deep tree.
-const LEAF_ENTRIES: usize = if cfg!(test) { 4 } else { 32 };
-const CHILDREN: usize = if cfg!(test) { 4 } else { 16 };
 const NO_CACHE: u32 = u32::MAX;
+
+/// What all the timelines of a state have in common.
+pub(super) struct TreeOptions {
+    /// The session gap, if sessions are found by walking the entries. Otherwise it is 0.
+    gap: i64,
+    leaf_entries: usize,
+    children: usize,
+}
+
+impl TreeOptions {
+    pub fn new(gap: i64, tuning: &Tuning) -> Self {
+        debug_assert!(tuning.leaf_entries >= 4 && tuning.node_children >= 4);
+        Self { gap, leaf_entries: tuning.leaf_entries, children: tuning.node_children }
+    }
+}
 
 /// An event's slot or, in an append-only engine, the summary slot of a pane or session starting at `time`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,10 +45,9 @@ pub(super) enum Holds {
     Summaries,
 }
 
-/// Every `gap` argument is the session gap, or 0 where sessions are never walked.
 pub(super) enum Timeline {
     Leaf(SmallVec<[Entry; 2]>),
-    /// Never empty, and no child is.
+    /// It has at least one child, and no child is empty.
     Inner(Vec<Child>),
 }
 
@@ -57,14 +71,16 @@ impl Child {
     fn new(node: Timeline, gap: i64) -> Self {
         let unset = Entry { time: 0, slot: 0 };
         let mut child = Self { first: unset, last: unset, joined: false, fresh: false, cache: NO_CACHE, node };
-        child.changed(gap);
+        child.update_bounds(gap);
         child
     }
 
-    /// Brings everything but the cache up to date. False if the node is now empty.
-    fn changed(&mut self, gap: i64) -> bool {
+    /// Brings everything but the cache up to date after the node has changed. It returns false if the node is empty.
+    fn update_bounds(&mut self, gap: i64) -> bool {
         let (Some(first), Some(last)) = (self.node.first(), self.node.last()) else { return false };
-        (self.first, self.last, self.fresh) = (first, last, false);
+        self.first = first;
+        self.last = last;
+        self.fresh = false;
         self.joined = gap > 0
             && match &self.node {
                 Timeline::Leaf(entries) => entries.windows(2).all(|pair| joins(pair[0].time, pair[1].time, gap)),
@@ -94,9 +110,9 @@ fn overlapping(children: &[Child], times: &Range<Time>) -> Range<usize> {
 }
 
 #[inline(always)]
-fn insert_in_order(entries: &mut SmallVec<[Entry; 2]>, entry: Entry) {
+fn insert_in_order(entries: &mut SmallVec<[Entry; 2]>, entry: Entry, tree: &TreeOptions) {
     if entries.len() == entries.capacity() {
-        entries.grow((entries.len() * 4).min(LEAF_ENTRIES));
+        entries.grow((entries.len() * 4).min(tree.leaf_entries));
     }
     entries.push(entry);
     let entries = entries.as_mut_slice();
@@ -210,47 +226,54 @@ impl Timeline {
     }
 
     #[inline(always)]
-    pub fn expect_children(&self) {
+    pub fn prefetch_children(&self) {
         if let Self::Inner(children) = self {
-            children.iter().for_each(|child| prefetch(&child.last));
+            for child in children {
+                prefetch(&child.last);
+            }
         }
     }
 
     #[inline(always)]
-    pub fn expect_last(&self) {
+    pub fn prefetch_last(&self) {
         match self {
-            Self::Leaf(entries) => entries.last().into_iter().for_each(prefetch),
-            Self::Inner(children) => children.last().into_iter().for_each(|child| prefetch(&child.last)),
+            Self::Leaf(entries) if let Some(last) = entries.last() => prefetch(last),
+            Self::Inner(children) if let Some(child) = children.last() => prefetch(&child.last),
+            _ => {}
         }
     }
 
     #[inline(always)]
-    pub fn insert(&mut self, entry: Entry, gap: i64) {
+    pub fn insert(&mut self, entry: Entry, tree: &TreeOptions) {
         match self {
-            Self::Leaf(entries) if entries.len() < LEAF_ENTRIES => insert_in_order(entries, entry),
-            _ => self.insert_deep(entry, gap),
+            Self::Leaf(entries) if entries.len() < tree.leaf_entries => insert_in_order(entries, entry, tree),
+            _ => self.insert_deep(entry, tree),
         }
     }
 
-    fn insert_deep(&mut self, entry: Entry, gap: i64) {
-        if let Some(right) = self.insert_below(entry, gap, true) {
+    fn insert_deep(&mut self, entry: Entry, tree: &TreeOptions) {
+        if let Some(right) = self.insert_below(entry, tree, true) {
             let left = std::mem::take(self);
-            *self = Self::Inner(vec![Child::new(left, gap), Child::new(right, gap)]);
+            *self = Self::Inner(vec![Child::new(left, tree.gap), Child::new(right, tree.gap)]);
         }
     }
 
     /// Gives a new right sibling if this node had to split. The rightmost node splits near its end,
     /// so that entries in time order leave full nodes behind them.
-    fn insert_below(&mut self, entry: Entry, gap: i64, rightmost: bool) -> Option<Self> {
+    fn insert_below(&mut self, entry: Entry, tree: &TreeOptions, rightmost: bool) -> Option<Self> {
         match self {
-            Self::Leaf(entries) if entries.len() < LEAF_ENTRIES => {
-                insert_in_order(entries, entry);
+            Self::Leaf(entries) if entries.len() < tree.leaf_entries => {
+                insert_in_order(entries, entry, tree);
                 None
             }
             Self::Leaf(entries) => {
                 let at = entries.partition_point(|other| *other < entry);
-                let kept = if rightmost && at > LEAF_ENTRIES * 3 / 4 { LEAF_ENTRIES - 2 } else { LEAF_ENTRIES / 2 };
-                let mut right = SmallVec::with_capacity(LEAF_ENTRIES);
+                let kept = if rightmost && at > tree.leaf_entries * 3 / 4 {
+                    tree.leaf_entries - 2
+                } else {
+                    tree.leaf_entries / 2
+                };
+                let mut right = SmallVec::with_capacity(tree.leaf_entries);
                 right.extend(entries.drain(kept..));
                 if at <= kept {
                     entries.insert(at, entry)
@@ -263,22 +286,24 @@ impl Timeline {
                 let at = children.iter().rposition(|child| child.first < entry).unwrap_or(0);
                 let rightmost = rightmost && at + 1 == children.len();
                 let child = &mut children[at];
-                let sibling = child.node.insert_below(entry, gap, rightmost);
+                let sibling = child.node.insert_below(entry, tree, rightmost);
                 if sibling.is_none() && entry > child.last {
-                    child.joined &= joins(child.last.time, entry.time, gap);
-                    (child.last, child.fresh) = (entry, false);
+                    child.joined &= joins(child.last.time, entry.time, tree.gap);
+                    child.last = entry;
+                    child.fresh = false;
                     return None;
                 }
-                child.changed(gap);
-                children.reserve_exact(usize::from(sibling.is_some()));
-                children.insert(at + 1, Child::new(sibling?, gap));
-                let kept = if rightmost { CHILDREN - 1 } else { CHILDREN / 2 };
-                (children.len() > CHILDREN).then(|| Self::Inner(children.split_off(kept)))
+                child.update_bounds(tree.gap);
+                let sibling = sibling?;
+                children.reserve_exact(1);
+                children.insert(at + 1, Child::new(sibling, tree.gap));
+                let kept = if rightmost { tree.children - 1 } else { tree.children / 2 };
+                (children.len() > tree.children).then(|| Self::Inner(children.split_off(kept)))
             }
         }
     }
 
-    /// Notes that what `entry` stands for has changed.
+    /// Marks the caches above `entry` as stale, after its summary has changed.
     #[inline]
     pub fn invalidate(&mut self, entry: Entry) {
         let mut node = self;
@@ -290,57 +315,66 @@ impl Timeline {
         }
     }
 
-    /// Nodes go only when they are empty, so depth is logarithmic in the most entries ever held.
-    pub fn remove(&mut self, entry: Entry, gap: i64, summaries: &mut Summaries) {
-        self.remove_below(entry, gap, summaries);
+    /// Removes an entry. A node is dropped only when it is empty, so the depth is logarithmic in the most entries that
+    /// the timeline ever held.
+    pub fn remove(&mut self, entry: Entry, tree: &TreeOptions, summaries: &mut Summaries) {
+        self.remove_below(entry, tree, summaries);
         self.shorten(summaries);
     }
 
-    fn remove_below(&mut self, entry: Entry, gap: i64, summaries: &mut Summaries) {
+    fn remove_below(&mut self, entry: Entry, tree: &TreeOptions, summaries: &mut Summaries) {
         match self {
             Self::Leaf(entries) => {
+                debug_assert!(entries.contains(&entry), "the entry to remove is not in the timeline");
                 if let Some(at) = entries.iter().position(|other| *other == entry) {
                     entries.remove(at);
                 }
             }
             Self::Inner(children) => {
                 let Some(at) = children.iter().position(|child| child.last >= entry) else { return };
-                children[at].node.remove_below(entry, gap, summaries);
-                if !children[at].changed(gap) {
+                children[at].node.remove_below(entry, tree, summaries);
+                if !children[at].update_bounds(tree.gap) {
                     children.remove(at).release(summaries);
                 }
             }
         }
     }
 
+    /// Replaces a root that has at most one child by that child.
     #[inline]
     fn shorten(&mut self, summaries: &mut Summaries) {
         while let Self::Inner(children) = self
             && children.len() < 2
         {
-            *self = children.pop().inspect(|only| only.release(summaries)).map(|only| only.node).unwrap_or_default();
+            *self = match children.pop() {
+                Some(only) => {
+                    only.release(summaries);
+                    only.node
+                }
+                None => Self::default(),
+            };
         }
     }
 
     /// Takes out every entry before `time`, and appends their slots to `slots`.
     #[inline]
-    pub fn drain_before(&mut self, time: Time, gap: i64, summaries: &mut Summaries, slots: &mut Vec<u32>) {
+    pub fn drain_before(&mut self, time: Time, tree: &TreeOptions, summaries: &mut Summaries, slots: &mut Vec<u32>) {
         if let Self::Leaf(entries) = self {
             return drain_leaf(entries, time, slots);
         }
-        self.drain_below(time, gap, summaries, slots);
+        self.drain_below(time, tree, summaries, slots);
         self.shorten(summaries);
     }
 
-    fn drain_below(&mut self, time: Time, gap: i64, summaries: &mut Summaries, slots: &mut Vec<u32>) {
+    fn drain_below(&mut self, time: Time, tree: &TreeOptions, summaries: &mut Summaries, slots: &mut Vec<u32>) {
         match self {
             Self::Leaf(entries) => drain_leaf(entries, time, slots),
             Self::Inner(children) => children.retain_mut(|child| {
                 if child.first.time >= time {
                     return true;
                 }
-                child.node.drain_below(time, gap, summaries, slots);
-                let remains = child.changed(gap);
+                child.node.drain_below(time, tree, summaries, slots);
+                let remains = child.update_bounds(tree.gap);
                 if !remains {
                     child.release(summaries);
                 }
@@ -349,7 +383,7 @@ impl Timeline {
         }
     }
 
-    /// Moves `last` on through every entry that joins it, stopping before `until`. False if it met a break.
+    /// Moves `last` on through every entry that joins it, stopping before `until`. It returns false if it met a break.
     pub fn run_forward(&self, last: &mut Time, until: Time, gap: i64) -> bool {
         let step = |last: &mut Time, time: Time| {
             let goes_on = time <= *last || (time < until && joins(*last, time, gap));
@@ -371,7 +405,7 @@ impl Timeline {
         }
     }
 
-    /// Moves `first` back through every entry that joins it, as far as `from`. False if it met a break.
+    /// Moves `first` back through every entry that joins it, as far as `from`. It returns false if it met a break.
     pub fn run_backward(&self, first: &mut Time, from: Time, gap: i64) -> bool {
         let step = |first: &mut Time, time: Time| {
             let goes_on = time >= *first || (time >= from && joins(time, *first, gap));
@@ -408,9 +442,10 @@ impl Timeline {
             }
             Self::Inner(children) => {
                 for child in &children[overlapping(children, times)] {
-                    match child.fresh && child.is_within(times) {
-                        true => parts.summaries.push(child.cache),
-                        false => child.node.gather(times, holds, parts),
+                    if child.fresh && child.is_within(times) {
+                        parts.summaries.push(child.cache);
+                    } else {
+                        child.node.gather(times, holds, parts);
                     }
                 }
             }
@@ -423,7 +458,7 @@ impl Timeline {
         times: &Range<Time>,
         holds: Holds,
         summaries: &mut Summaries,
-        events: &Events,
+        events: &EventSlots,
         parts: &mut Parts,
     ) {
         let Self::Inner(children) = self else { return };

@@ -145,7 +145,7 @@ impl Scenario {
         let config = Config::new(self.setting.window.clone()).aggregates(aggregates).lateness(self.lateness as u64);
         let config = self.remember.into_iter().fold(config, |config, ticks| config.remember(ticks as u64));
         let config = self.trigger.into_iter().fold(config, |config, count| config.trigger_count(count as u64));
-        config.members(self.members).append_only(self.append_only)
+        config.members(self.members).append_only(self.append_only).tuning(internal::Tuning::TINY)
     }
 
     pub fn modelled(&self, step: &Step, now: i64) -> oracle::Change {

@@ -22,14 +22,14 @@ pub(crate) enum Grid {
 
 /// A pane: a stretch of time whose events are all in the same windows.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Cell {
+pub(crate) struct Pane {
     pub from: Time,
     pub until: Time,
     /// The end of the first of those windows.
     pub first_end: Time,
 }
 
-impl Cell {
+impl Pane {
     #[inline]
     pub fn contains(&self, time: Time) -> bool {
         (self.from <= time) & (time < self.until)
@@ -171,9 +171,9 @@ impl Grid {
         self.first_unended(time)..=self.last_started(time)
     }
 
-    pub fn cell(&self, time: Time) -> Cell {
+    pub fn pane(&self, time: Time) -> Pane {
         let (first, last) = self.covering(time).into_inner();
         let first_end = self.end(first);
-        Cell { from: self.start(last).max(self.end(first - 1)), until: self.start(last + 1).min(first_end), first_end }
+        Pane { from: self.start(last).max(self.end(first - 1)), until: self.start(last + 1).min(first_end), first_end }
     }
 }

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use grid::{Cell, Grid};
+pub(crate) use grid::{Grid, Pane};
 pub use zone::Zone;
 
 use crate::{Error, Time};

@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::block::Positioned;
+use super::data::Text;
 use super::json_frame::Framer;
 use super::legacy::Encoding;
-use super::source::Text;
 use super::{Block, Body, Chunk, Claim, Fault, Input, MAX_RECORD_BYTES, count_lines, csv};
 
 /// How much of a record that is too long is kept, to show which one it was.

@@ -52,7 +52,7 @@ fn widened<T: ArrowPrimitiveType<Native: Into<i64>>>(
     array.as_primitive::<T>().values().iter().map(|value| scale((*value).into())).collect()
 }
 
-fn spelled(values: impl Iterator<Item = impl Display>) -> LargeStringArray {
+fn to_text(values: impl Iterator<Item = impl Display>) -> LargeStringArray {
     let mut texts = LargeStringBuilder::new();
     for value in values {
         let _ = write!(texts, "{value}");
@@ -62,12 +62,12 @@ fn spelled(values: impl Iterator<Item = impl Display>) -> LargeStringArray {
 }
 
 fn numbers<T: ArrowPrimitiveType<Native: Display>>(array: &ArrayRef) -> Values {
-    Values::Number(spelled(array.as_primitive::<T>().values().iter()))
+    Values::Number(to_text(array.as_primitive::<T>().values().iter()))
 }
 
 fn decimals<T: DecimalType<Native: Display>>(array: &ArrayRef, scale: i8) -> Values {
     let digits = array.as_primitive::<T>().values().iter();
-    Values::Number(spelled(digits.map(|digits| T::format_decimal(*digits, T::MAX_PRECISION + 1, scale))))
+    Values::Number(to_text(digits.map(|digits| T::format_decimal(*digits, T::MAX_PRECISION + 1, scale))))
 }
 
 fn hex(bytes: &[u8]) -> String {
@@ -86,8 +86,8 @@ fn text_or_hex(bytes: &[u8]) -> String {
     }
 }
 
-fn binary<'a>(values: impl Iterator<Item = Option<&'a [u8]>>, spell: fn(&[u8]) -> String) -> Values {
-    Values::LargeText(values.map(|bytes| bytes.map(spell)).collect())
+fn binary<'a>(values: impl Iterator<Item = Option<&'a [u8]>>, format: fn(&[u8]) -> String) -> Values {
+    Values::LargeText(values.map(|bytes| bytes.map(format)).collect())
 }
 
 impl Values {
@@ -102,7 +102,7 @@ impl Values {
             DataType::BinaryView => binary(array.as_binary_view().iter(), text_or_hex),
             DataType::FixedSizeBinary(16) if path.is_uuid => binary(array.as_fixed_size_binary().iter(), uuid),
             DataType::FixedSizeBinary(_) => binary(array.as_fixed_size_binary().iter(), text_or_hex),
-            DataType::Boolean => Self::LargeText(spelled(array.as_boolean().values().iter())),
+            DataType::Boolean => Self::LargeText(to_text(array.as_boolean().values().iter())),
             DataType::Int64 => Self::Integer(array.as_primitive::<Int64Type>().values().clone()),
             DataType::Int32 => Self::Integer(widened::<Int32Type>(array, same)),
             DataType::Int16 => Self::Integer(widened::<Int16Type>(array, same)),

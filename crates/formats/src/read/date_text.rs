@@ -104,7 +104,7 @@ impl Cursor<'_> {
     }
 
     /// The time of day, which is midnight if there is none.
-    fn clock(&mut self) -> Option<i64> {
+    fn time_formatter(&mut self) -> Option<i64> {
         self.skip(b" ,:Tt_");
         if self.eat_word("at ") || self.digits_ahead() > 0 {
             let compact = self.digits_ahead() > 2;
@@ -148,7 +148,7 @@ impl Cursor<'_> {
 
     /// The rest of the text, as a time on day 0.
     fn rest(mut self) -> Option<Stamp> {
-        let stamp = Stamp { local: self.clock()?, offset: self.offset()? };
+        let stamp = Stamp { local: self.time_formatter()?, offset: self.offset()? };
         self.0.is_empty().then_some(stamp)
     }
 }
@@ -169,7 +169,7 @@ impl Stamp {
 
 /// `2024-12-10T17:36:46`, an optional fraction, and `Z` or nothing: most timestamps, read quickly.
 #[inline(always)]
-pub(super) fn read_usual(text: &[u8]) -> Option<Stamp> {
+pub(super) fn read_fast(text: &[u8]) -> Option<Stamp> {
     let (&[y1, y2, y3, y4, b'-', mo1, mo2, b'-', d1, d2, b'T' | b' ', h1, h2, b':', m1, m2, b':', s1, s2], rest) =
         text.split_first_chunk()?
     else {
@@ -238,9 +238,9 @@ fn month_named_first(mut cursor: Cursor<'_>) -> Option<Stamp> {
     let day = cursor.number(1, 2).filter(|_| cursor.digits_ahead() == 0)?;
     skip_ordinal(&mut cursor);
     if cursor.0.get(cursor.digits_ahead()) == Some(&b':') && cursor.digits_ahead() <= 2 {
-        let (clock, year) = cursor.0.split_at(cursor.0.iter().rposition(|byte| *byte == b' ')?);
+        let (time_formatter, year) = cursor.0.split_at(cursor.0.iter().rposition(|byte| *byte == b' ')?);
         let year = Some(Cursor(&year[1..])).filter(|year| year.0.len() == 4)?.number(4, 4)?;
-        return Cursor(clock).rest()?.on(day_number(year, month, day));
+        return Cursor(time_formatter).rest()?.on(day_number(year, month, day));
     }
     let year = cursor.year()?;
     cursor.rest()?.on(day_number(year, month, day))
@@ -253,9 +253,9 @@ fn day_or_month_first(mut cursor: Cursor<'_>) -> Option<Reading> {
     let named = cursor.name(&MONTHS);
     let second = named.or_else(|| cursor.number(1, 2).filter(|_| cursor.0.first().copied() == mark))?;
     cursor.skip(b" ,.-/");
-    let (year, clock) = (cursor.year()?, cursor.rest()?);
+    let (year, time_formatter) = (cursor.year()?, cursor.rest()?);
     let (day_first, month_first) =
-        (clock.on(day_number(year, second, first)), clock.on(day_number(year, first, second)));
+        (time_formatter.on(day_number(year, second, first)), time_formatter.on(day_number(year, first, second)));
     match named {
         Some(_) => day_first.map(Reading::Named),
         None => {
@@ -304,7 +304,7 @@ mod tests {
                 panic!("{text} was not read");
             };
             assert_eq!(stamp.local - stamp.offset.unwrap_or(0), expected, "{text}");
-            assert!(read_usual(text.as_bytes()).is_none_or(|usual| usual == stamp), "{text}");
+            assert!(read_fast(text.as_bytes()).is_none_or(|fast_path| fast_path == stamp), "{text}");
         }
     }
 
@@ -329,7 +329,7 @@ mod tests {
             "2024-12-10T17:",
             "2024-12-10T17:36:4",
         ] {
-            assert_eq!((read(text), read_usual(text.as_bytes())), (None, None), "{text}");
+            assert_eq!((read(text), read_fast(text.as_bytes())), (None, None), "{text}");
         }
     }
 }

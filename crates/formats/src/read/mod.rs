@@ -11,11 +11,14 @@ mod column;
 #[cfg(feature = "parquet")]
 mod columns;
 mod csv;
+mod data;
 mod date_text;
 mod debezium;
+#[cfg(feature = "parquet")]
+mod frame;
+mod json_fast;
 mod json_frame;
 mod json_full;
-mod json_quick;
 mod json_shape;
 mod json_token;
 mod legacy;
@@ -26,7 +29,6 @@ mod reader;
 mod record;
 mod run;
 mod sniff;
-mod source;
 mod time;
 
 use std::borrow::Cow;
@@ -36,16 +38,18 @@ use std::sync::Arc;
 pub use block::{Block, Claim};
 #[cfg(feature = "parquet")]
 pub use columns::column_type;
+#[cfg(feature = "parquet")]
+pub use data::Batches;
+pub use data::{Data, unpacks_past};
+#[cfg(feature = "parquet")]
+pub use frame::Frame;
 pub use number::{NumberStyle, is_missing, read_number};
 #[cfg(feature = "parquet")]
 pub use parquet::is_decoding_parquet;
 pub use reader::{ReadOptions, Reader};
-pub use record::{Ambiguity, Filter, Parsed, RecordSpec, Rejected, Spellings};
+pub use record::{Ambiguity, ColumnFormats, Filter, Parsed, RecordSpec, Rejected};
 pub use run::Run;
-#[cfg(feature = "parquet")]
-pub use source::Batches;
-pub use source::{Source, unpacks_past};
-pub use time::{TimeFault, TimeReader, TimeSpelling, wall_time};
+pub use time::{TimeFault, TimeFormat, TimeReader, wall_time};
 
 /// The longest line, or record of several lines, that is read.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -99,7 +103,7 @@ impl<'a> Cell<'a> {
         match *self {
             Self::Loose(text) | Self::Text(text) | Self::Number(text) => Some(text.into()),
             Self::Missing | Self::Null => Some("".into()),
-            _ => self.spelled().map(Cow::Owned),
+            _ => self.typed_text().map(Cow::Owned),
         }
     }
 
@@ -113,8 +117,8 @@ impl<'a> Cell<'a> {
         }
     }
 
-    fn spelled(&self) -> Option<String> {
-        let timestamp = |micros| crate::write::Clock::utc().spell(micros);
+    fn typed_text(&self) -> Option<String> {
+        let timestamp = |micros| crate::write::TimeFormatter::utc().format(micros);
         match *self {
             Self::Integer(integer) => Some(integer.to_string()),
             Self::Instant(micros) => Some(timestamp(micros)),
@@ -330,7 +334,7 @@ pub fn scan(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
         #[cfg(feature = "parquet")]
         (Body::Columns(batch), Dialect::Columns(columns)) => columns.scan(batch, &mut line, visitor),
         (_, Dialect::Csv(csv)) => csv.scan(bytes, wanted.names.len(), &mut line, visitor),
-        (Body::Lines, Dialect::Json(paths)) => json_quick::scan(bytes, paths, &mut line, visitor),
+        (Body::Lines, Dialect::Json(paths)) => json_fast::scan(bytes, paths, &mut line, visitor),
         (Body::Elements(elements), dialect) => {
             let mut counted = 0;
             let flow = elements.iter().try_for_each(|element| {

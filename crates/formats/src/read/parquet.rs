@@ -12,8 +12,8 @@ use parquet::basic::{LogicalType, Type};
 use parquet::file::reader::ChunkReader;
 
 use super::columns::{Columns, Slicer};
+use super::data::Stream;
 use super::sniff::Sniffed;
-use super::source::Stream;
 use super::{MAX_RECORD_BYTES, Wanted};
 use crate::Error;
 use crate::text::quoted;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::chunker::Chunker;
+use super::data::{self, Opened};
 use super::sniff::{Sniffed, Sniffer};
-use super::source::{self, Opened};
-use super::{Block, Body, Chunk, Claim, Dialect, Format, Input, Source, Wanted, debezium, json_full};
+use super::{Block, Body, Chunk, Claim, Data, Dialect, Format, Input, Wanted, debezium, json_full};
 use crate::Error;
 
 /// How to read.
@@ -29,7 +29,7 @@ enum Open {
 
 /// Cuts inputs into chunks.
 pub struct Reader {
-    waiting: VecDeque<Source>,
+    waiting: VecDeque<Data>,
     opened: usize,
     current: Option<(Arc<Input>, Open)>,
     wanted: Wanted,
@@ -40,7 +40,7 @@ pub struct Reader {
 
 impl Reader {
     /// A reader that has opened nothing yet.
-    pub fn new(sources: Vec<Source>, wanted: Wanted, options: ReadOptions) -> Self {
+    pub fn new(sources: Vec<Data>, wanted: Wanted, options: ReadOptions) -> Self {
         Self { waiting: sources.into(), opened: 0, current: None, wanted, options, bytes_read: Arc::default() }
     }
 
@@ -65,18 +65,16 @@ impl Reader {
                     None => self.current = None,
                 }
             }
-            let Some(source) = self.waiting.pop_front() else { return Ok(None) };
-            self.current = self.open(source)?;
+            let Some(data) = self.waiting.pop_front() else { return Ok(None) };
+            self.current = self.open(data)?;
             self.opened += 1;
             is_new = true;
         }
     }
 
-    fn open(&self, source: Source) -> Result<Option<(Arc<Input>, Open)>, Error> {
-        let (name, file) = (source.name(), source.file().map(ToOwned::to_owned));
-        let (sniffed, open) = match source::open(source, &self.bytes_read)
-            .map_err(|error| Error::reading(&name, error))?
-        {
+    fn open(&self, data: Data) -> Result<Option<(Arc<Input>, Open)>, Error> {
+        let (name, file) = (data.name(), data.file().map(ToOwned::to_owned));
+        let (sniffed, open) = match data::open(data, &self.bytes_read).map_err(|error| Error::reading(&name, error))? {
             Opened::Text(_) if self.options.format == Some(Format::Parquet) => {
                 return Err(Error::reading(&name, "it is not Parquet; leave --input-format out to have it detected"));
             }

@@ -11,7 +11,7 @@ use crate::civil::{DAY, SECOND};
 
 /// How a column's times are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TimeSpelling {
+pub enum TimeFormat {
     /// Integers that are not timestamps.
     Ticks,
     /// Numbers since the epoch, of this many nanoseconds each.
@@ -30,7 +30,7 @@ pub enum TimeSpelling {
     Pattern,
 }
 
-impl TimeSpelling {
+impl TimeFormat {
     /// For people.
     pub fn describe(self) -> &'static str {
         match self {
@@ -63,7 +63,7 @@ pub enum TimeFault {
 pub struct TimeReader {
     /// The zone of times that name none.
     pub zone: Zone,
-    /// A `strptime` pattern, for [`TimeSpelling::Pattern`].
+    /// A `strptime` pattern, for [`TimeFormat::Pattern`].
     pub pattern: String,
 }
 
@@ -85,11 +85,10 @@ impl TimeReader {
     /// Reads the one time that a flag or parameter `name` gives. With no zone of its own it is in `zone`.
     pub fn argument(name: &str, text: &str, zone: Option<&Zone>) -> Result<Time, crate::Error> {
         let reader = Self { zone: zone.cloned().unwrap_or_else(Zone::utc), pattern: String::new() };
-        let mut spelling = zone.is_none().then_some(TimeSpelling::Ticks);
-        let time = reader.read(&Cell::Text(text), &mut spelling).ok();
+        let mut format = zone.is_none().then_some(TimeFormat::Ticks);
+        let time = reader.read(&Cell::Text(text), &mut format).ok();
         // "2027" is meant as a year, and not as seconds since 1970.
-        let is_misread =
-            |time: &Time| matches!(spelling, Some(TimeSpelling::Epoch(_))) && (1..365 * DAY).contains(time);
+        let is_misread = |time: &Time| matches!(format, Some(TimeFormat::Epoch(_))) && (1..365 * DAY).contains(time);
         time.filter(|time| !is_misread(time)).ok_or_else(|| {
             let form =
                 if zone.is_some() { "a time; write it as in 2026-03-04T15:30:00Z" } else { "a whole number of ticks" };
@@ -97,26 +96,26 @@ impl TimeReader {
         })
     }
 
-    /// Reads a value, and decides `spelling` if it is open and the value is usable.
+    /// Reads a value, and decides `format` if it is open and the value is usable.
     #[inline(always)]
-    pub fn read(&self, cell: &Cell<'_>, spelling: &mut Option<TimeSpelling>) -> Result<Time, TimeFault> {
-        if let Some(time) = self.read_quickly(cell, *spelling) { Ok(time) } else { self.read_any(cell, spelling) }
+    pub fn read(&self, cell: &Cell<'_>, format: &mut Option<TimeFormat>) -> Result<Time, TimeFault> {
+        if let Some(time) = self.read_fast(cell, *format) { Ok(time) } else { self.read_any(cell, format) }
     }
 
     /// A value that is plainly in the column's spelling.
     #[inline(always)]
-    pub(super) fn read_quickly(&self, cell: &Cell<'_>, spelling: Option<TimeSpelling>) -> Option<Time> {
-        match (spelling, cell) {
-            (_, &Cell::Local(local)) if spelling != Some(TimeSpelling::Ticks) && self.zone.is_utc() => {
+    pub(super) fn read_fast(&self, cell: &Cell<'_>, format: Option<TimeFormat>) -> Option<Time> {
+        match (format, cell) {
+            (_, &Cell::Local(local)) if format != Some(TimeFormat::Ticks) && self.zone.is_utc() => {
                 Some(local).filter(is_civil)
             }
-            (_, &Cell::Instant(time)) if spelling != Some(TimeSpelling::Ticks) => Some(time).filter(is_civil),
-            (Some(TimeSpelling::Epoch(nanos @ 1000..)), _) => {
+            (_, &Cell::Instant(time)) if format != Some(TimeFormat::Ticks) => Some(time).filter(is_civil),
+            (Some(TimeFormat::Epoch(nanos @ 1000..)), _) => {
                 cell.integer().and_then(|count| count.checked_mul(nanos / 1000)).filter(is_civil)
             }
-            (Some(TimeSpelling::Ticks), _) => cell.integer(),
-            (Some(TimeSpelling::Iso), Cell::Loose(text) | Cell::Text(text)) => {
-                date_text::read_usual(text.as_bytes()).map(|stamp| self.instant(stamp)).filter(is_civil)
+            (Some(TimeFormat::Ticks), _) => cell.integer(),
+            (Some(TimeFormat::Iso), Cell::Loose(text) | Cell::Text(text)) => {
+                date_text::read_fast(text.as_bytes()).map(|stamp| self.instant(stamp)).filter(is_civil)
             }
             _ => None,
         }
@@ -131,27 +130,27 @@ impl TimeReader {
         }
     }
 
-    fn read_any(&self, cell: &Cell<'_>, spelling: &mut Option<TimeSpelling>) -> Result<Time, TimeFault> {
-        let (time, found) = match (*cell, *spelling) {
-            (Cell::Instant(_) | Cell::Local(_), Some(TimeSpelling::Ticks)) => return Err(not_a_tick()),
+    fn read_any(&self, cell: &Cell<'_>, format: &mut Option<TimeFormat>) -> Result<Time, TimeFault> {
+        let (time, found) = match (*cell, *format) {
+            (Cell::Instant(_) | Cell::Local(_), Some(TimeFormat::Ticks)) => return Err(not_a_tick()),
             (Cell::Instant(time), _) => (time, None),
             (Cell::Local(local), _) => (self.instant(Stamp { local, offset: None }), None),
             _ => {
                 let text = cell.text().ok_or_else(|| invalid("which is not a time"))?;
-                if *spelling == Some(TimeSpelling::Ticks) {
+                if *format == Some(TimeFormat::Ticks) {
                     let ticks = read_decimal(text.trim().as_bytes()).ok().filter(|(_, rounded)| !rounded);
                     return ticks.and_then(|(ticks, _)| ticks.to_i64()).ok_or_else(not_a_tick);
                 }
-                if spelling.is_none() && matches!(cell, Cell::Loose(_)) && is_like_serial(text.trim()) {
+                if format.is_none() && matches!(cell, Cell::Loose(_)) && is_like_serial(text.trim()) {
                     let remedy = "pass --time-format excel or --time-unit s";
                     return Err(TimeFault::Ambiguous(format!(
                         "which is a spreadsheet's date, or seconds into 1970; {remedy}"
                     )));
                 }
-                self.read_text(text.trim(), *spelling)?
+                self.read_text(text.trim(), *format)?
             }
         };
-        match (*spelling, found) {
+        match (*format, found) {
             (Some(held), Some(found)) if held != found => {
                 Err(invalid(format!("but the column's first time made it {}", held.describe())))
             }
@@ -160,15 +159,15 @@ impl TimeReader {
                 Err(invalid(format!("which{read_as} is outside the years 1 to 9998")))
             }
             (held, found) => {
-                *spelling = held.or(found);
+                *format = held.or(found);
                 Ok(time)
             }
         }
     }
 
     /// The time, and the spelling that it shows, if it shows one.
-    fn read_text(&self, text: &str, held: Option<TimeSpelling>) -> Result<(Time, Option<TimeSpelling>), TimeFault> {
-        use TimeSpelling::*;
+    fn read_text(&self, text: &str, held: Option<TimeFormat>) -> Result<(Time, Option<TimeFormat>), TimeFault> {
+        use TimeFormat::*;
         let number = read_decimal(text.as_bytes()).ok().map(|(number, _)| number.scaled());
         let clamped = |time: i128| time.clamp(Time::MIN.into(), Time::MAX.into()) as Time;
         let epoch = |scaled: i128, nanos: i64| {
@@ -238,10 +237,12 @@ impl TimeReader {
             let rest = text
                 .get(len..)
                 .filter(|rest| parts.hour().is_none() && !rest.starts_with(|c: char| c.is_ascii_digit()));
-            let Some(Reading::Iso(clock)) = rest.and_then(|rest| date_text::read(&format!("1970-01-01{rest}"))) else {
+            let Some(Reading::Iso(time_formatter)) =
+                rest.and_then(|rest| date_text::read(&format!("1970-01-01{rest}")))
+            else {
                 return Err(invalid(format!("which goes on past --time-format {:?}", self.pattern)));
             };
-            stamp = Stamp { local: stamp.local + clock.local, offset: clock.offset };
+            stamp = Stamp { local: stamp.local + time_formatter.local, offset: time_formatter.offset };
         }
         match parts.iana_time_zone().filter(|_| stamp.offset.is_none()) {
             Some(name) => Zone::named(name)

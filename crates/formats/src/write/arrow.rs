@@ -50,8 +50,10 @@ impl ColumnTypes {
             false => Kind::Text,
         };
         // The instants are the same in any zone, and some readers fail on one that is only an offset.
-        let zone =
-            schema.clock.zone().map(|zone| if zone.name().starts_with(['+', '-']) { "UTC" } else { zone.name() });
+        let zone = schema
+            .time_formatter
+            .zone()
+            .map(|zone| if zone.name().starts_with(['+', '-']) { "UTC" } else { zone.name() });
         Self { kinds: schema.aggregates.iter().map(kind).collect(), zone: zone.map(Into::into), schema }
     }
 
@@ -70,12 +72,12 @@ impl ColumnTypes {
             column_type(input, time),
             Some(DataType::Timestamp(_, None) | DataType::Date32 | DataType::Date64)
         );
-        types.zone.take_if(|_| is_local && types.schema.clock.zone().is_some_and(|zone| zone.is_utc()));
+        types.zone.take_if(|_| is_local && types.schema.time_formatter.zone().is_some_and(|zone| zone.is_utc()));
         types
     }
 
     fn times(&self, times: Int64Array) -> ArrayRef {
-        match self.schema.clock.zone() {
+        match self.schema.time_formatter.zone() {
             Some(_) => {
                 Arc::new(TimestampMicrosecondArray::with_timezone_opt(times.reinterpret_cast(), self.zone.clone()))
             }

@@ -1,9 +1,9 @@
 //! Rows as lines of CSV or NDJSON, and the changelog. Any thread can encode any rows.
 
-use retide_core::internal::{encoded_bytes, read_decimal, write_decimal};
+use retide_core::internal::{read_decimal, write_decimal};
 use retide_core::{Delta, Outcome, Row, RowId, Time, Value};
 
-use super::{Clock, Load, OutputFormat, Schema};
+use super::{OutputBatch, OutputFormat, Schema, TimeFormatter};
 use crate::changelog::{write_deltas, write_phase};
 use crate::text::{is_plain_in_json, printable, write_integer, write_json_array, write_json_string};
 
@@ -41,8 +41,8 @@ impl Encoder {
     }
 
     /// How it writes times.
-    pub fn clock(&self) -> &Clock {
-        &self.schema.clock
+    pub fn time_formatter(&self) -> &TimeFormatter {
+        &self.schema.time_formatter
     }
 
     pub(super) fn header(&self) -> Vec<u8> {
@@ -59,7 +59,7 @@ impl Encoder {
     }
 
     /// Merges the runs of `load`, and turns what it can into bytes. It gives the runs back, empty.
-    pub fn encode(&self, Load { runs, outcomes, bytes, rows }: &mut Load) -> Vec<Vec<Row>> {
+    pub fn encode(&self, OutputBatch { runs, outcomes, bytes, rows }: &mut OutputBatch) -> Vec<Vec<Row>> {
         let mut merged: Vec<&Row> = Vec::with_capacity(runs.iter().map(Vec::len).sum());
         runs.iter().for_each(|run| merged.extend(run));
         if runs.len() > 1 {
@@ -81,13 +81,13 @@ impl Encoder {
 
     /// Appends rows as lines: of CSV if that is the format, and else of JSON.
     pub fn encode_rows<'a>(&self, rows: impl IntoIterator<Item = &'a Row>, out: &mut Vec<u8>) {
-        let mut clock = self.schema.clock.clone();
+        let mut time_formatter = self.schema.time_formatter.clone();
         for row in rows {
             if self.format == OutputFormat::Csv {
-                self.csv_row(row, &mut clock, out);
+                self.csv_row(row, &mut time_formatter, out);
                 continue;
             }
-            self.json_fields(row, &mut clock, out);
+            self.json_fields(row, &mut time_formatter, out);
             if self.schema.phase {
                 write_phase(row, out)
             } else {
@@ -99,14 +99,14 @@ impl Encoder {
 
     /// Appends one version of the changelog.
     pub fn encode_outcome(&self, outcome: &Outcome, out: &mut Vec<u8>) {
-        let mut clock = self.schema.clock.clone();
+        let mut time_formatter = self.schema.time_formatter.clone();
         out.extend_from_slice(b"{\"version\":");
         write_integer(outcome.version, out);
         out.extend_from_slice(b",\"watermark\":");
         match outcome.watermark {
             None => out.extend_from_slice(b"null"),
             Some(Time::MAX) => out.extend_from_slice(b"\"end\""),
-            Some(watermark) => clock.write_json(watermark, out),
+            Some(watermark) => time_formatter.write_json(watermark, out),
         }
         out.extend_from_slice(b",\"deltas\":");
         self.encode_deltas(&outcome.deltas, out);
@@ -115,19 +115,23 @@ impl Encoder {
 
     /// Appends deltas as a JSON array.
     pub fn encode_deltas(&self, deltas: &[Delta], out: &mut Vec<u8>) {
-        let mut clock = self.schema.clock.clone();
-        write_deltas(deltas, out, |row, out| self.json_fields(row, &mut clock, out));
+        let mut time_formatter = self.schema.time_formatter.clone();
+        write_deltas(deltas, out, |row, out| self.json_fields(row, &mut time_formatter, out));
     }
 
     /// Appends a row's identity as a JSON object.
     pub fn encode_identity(&self, id: &RowId, out: &mut Vec<u8>) {
-        self.json_identity(&Row::new(id.clone(), retide_core::Phase::Final, []), &mut self.schema.clock.clone(), out);
+        self.json_identity(
+            &Row::new(id.clone(), retide_core::Phase::Final, []),
+            &mut self.schema.time_formatter.clone(),
+            out,
+        );
         out.push(b'}');
     }
 
     #[inline]
-    fn json_identity(&self, row: &Row, clock: &mut Clock, out: &mut Vec<u8>) {
-        let (keys, key) = (self.schema.keys.len(), encoded_bytes(&row.key));
+    fn json_identity(&self, row: &Row, time_formatter: &mut TimeFormatter, out: &mut Vec<u8>) {
+        let (keys, key) = (self.schema.keys.len(), row.key.encoded_bytes());
         if keys == 1 && key.iter().copied().all(is_plain_in_json) {
             [&self.leads[0], &b"\""[..], key, b"\""].iter().for_each(|piece| out.extend_from_slice(piece));
         } else {
@@ -138,14 +142,14 @@ impl Encoder {
         }
         for (lead, time) in self.leads[keys..].iter().zip([row.start, row.end]) {
             out.extend_from_slice(lead);
-            clock.write_json(time, out);
+            time_formatter.write_json(time, out);
         }
     }
 
     /// A row's object, without its closing brace.
     #[inline]
-    fn json_fields(&self, row: &Row, clock: &mut Clock, out: &mut Vec<u8>) {
-        self.json_identity(row, clock, out);
+    fn json_fields(&self, row: &Row, time_formatter: &mut TimeFormatter, out: &mut Vec<u8>) {
+        self.json_identity(row, time_formatter, out);
         for (lead, value) in self.leads[self.schema.keys.len() + 2..].iter().zip(row.values()) {
             out.extend_from_slice(lead);
             match value {
@@ -161,8 +165,8 @@ impl Encoder {
     }
 
     #[inline]
-    fn csv_row(&self, row: &Row, clock: &mut Clock, out: &mut Vec<u8>) {
-        let key = encoded_bytes(&row.key);
+    fn csv_row(&self, row: &Row, time_formatter: &mut TimeFormatter, out: &mut Vec<u8>) {
+        let key = row.key.encoded_bytes();
         if self.schema.keys.len() == 1 && key.iter().all(|byte| IS_WORD[usize::from(*byte)]) {
             out.extend_from_slice(key);
             out.push(b',');
@@ -172,9 +176,9 @@ impl Encoder {
                 out.push(b',');
             }
         }
-        clock.write(row.start, out);
+        time_formatter.write(row.start, out);
         out.push(b',');
-        clock.write(row.end, out);
+        time_formatter.write(row.end, out);
         for value in row.values() {
             out.push(b',');
             match value {

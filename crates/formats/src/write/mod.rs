@@ -2,23 +2,23 @@
 
 #[cfg(feature = "parquet")]
 mod arrow;
-mod clock;
 mod file;
 mod lines;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod table;
+mod time_formatter;
 
 use std::io::{self, Write};
 
 #[cfg(feature = "parquet")]
 pub use arrow::ColumnTypes;
-pub use clock::Clock;
 pub use file::{WholeFile, names_a_descriptor};
 pub use lines::Encoder;
 pub(crate) use lines::write_members;
 use retide_core::{Agg, Outcome, Row};
 pub use table::align;
+pub use time_formatter::TimeFormatter;
 
 use crate::Error;
 
@@ -42,7 +42,7 @@ pub type Consumer = Box<dyn FnMut(&[Row], &[Outcome]) -> Result<(), Error> + Sen
 
 /// A piece of output. An [`Encoder`] turns what it can of it into bytes, on any thread, and a [`Writer`] does the rest.
 #[derive(Default)]
-pub struct Load {
+pub struct OutputBatch {
     /// Final rows, in runs that are each in the order `(end, key, start)`.
     pub runs: Vec<Vec<Row>>,
     /// Versions of a changelog.
@@ -52,7 +52,7 @@ pub struct Load {
     rows: Vec<Row>,
 }
 
-impl Load {
+impl OutputBatch {
     /// Some rows.
     pub fn of(rows: Vec<Row>) -> Self {
         Self { runs: vec![rows], ..Self::default() }
@@ -79,7 +79,7 @@ pub struct Schema {
     /// Whether the last column is `phase`.
     pub phase: bool,
     /// How bounds are written.
-    pub clock: Clock,
+    pub time_formatter: TimeFormatter,
 }
 
 impl Schema {
@@ -172,7 +172,7 @@ impl Writer {
     }
 
     /// Writes a load that was encoded.
-    pub fn write(&mut self, Load { rows, outcomes, bytes, .. }: &Load) -> Result<(), Error> {
+    pub fn write(&mut self, OutputBatch { rows, outcomes, bytes, .. }: &OutputBatch) -> Result<(), Error> {
         let result = match &mut self.kind {
             Kind::Lines(target, header) => target
                 .write_all(&std::mem::take(header))

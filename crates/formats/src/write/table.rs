@@ -48,7 +48,7 @@ impl Table {
     pub fn write(&mut self, rows: &[Row], out: &mut impl Write) -> io::Result<()> {
         for row in rows {
             let keys = row.key.parts().take(self.schema.keys.len()).map(String::from);
-            let bounds = [row.start, row.end].map(|time| self.schema.clock.spell(time));
+            let bounds = [row.start, row.end].map(|time| self.schema.time_formatter.format(time));
             let members =
                 self.schema.members.then(|| row.members().iter().map(Text::to_string).collect::<Vec<_>>().join(" "));
             let (values, phase) =
@@ -62,7 +62,7 @@ impl Table {
     }
 
     pub fn flush(&mut self, out: &mut impl Write) -> io::Result<()> {
-        let first = self.schema.keys.len() + if self.schema.clock.zone().is_some() { 2 } else { 0 };
+        let first = self.schema.keys.len() + if self.schema.time_formatter.zone().is_some() { 2 } else { 0 };
         let numbers = first..self.schema.keys.len() + 2 + self.schema.aggregates.len();
         let text = align(&std::mem::take(&mut self.page), &mut self.widths, |column| numbers.contains(&column));
         out.write_all(text.as_bytes()).and_then(|()| out.flush())

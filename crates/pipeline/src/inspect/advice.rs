@@ -1,13 +1,13 @@
 //! Guesses a `retide window` command to start from.
 
-use retide_formats::internal::{DAY, Format, SECOND, TimeSpelling};
+use retide_formats::internal::{DAY, Format, SECOND, TimeFormat};
 
 use super::survey::{Field, MAX_DISTINCT};
 use crate::duration;
 
 /// The field that is most likely the event's time: by its name, then by coming first.
 pub(super) fn time_field(fields: &[Field]) -> Option<&Field> {
-    let is_ticks = |field: &Field| field.times.spelling == Some(TimeSpelling::Ticks);
+    let is_ticks = |field: &Field| field.times.format == Some(TimeFormat::Ticks);
     let is_frozen = |field: &Field| field.distinct.len() < 2;
     fields
         .iter()
@@ -73,7 +73,7 @@ pub(super) fn command(file: &str, format: Format, fields: &[Field], time: &Field
     op.iter().for_each(|op| flag("op", &op.name));
     let (span, [.., disorder]) =
         (time.times.span.map_or(DAY as u64 * 30, |(low, high)| high.abs_diff(low)), time.times.disorder());
-    let is_ticks = time.times.spelling == Some(TimeSpelling::Ticks);
+    let is_ticks = time.times.format == Some(TimeFormat::Ticks);
     let sizes = [(120 * DAY, "1mo"), (4 * DAY, "1d"), (DAY / 6, "1h"), (240 * SECOND, "1m"), (0, "1s")];
     let size = sizes.iter().find(|(least, _)| span >= *least as u64).map_or("1s", |(_, size)| size);
     flag("tumbling", &if is_ticks { round_up(span / 20).to_string() } else { size.into() });
@@ -81,7 +81,7 @@ pub(super) fn command(file: &str, format: Format, fields: &[Field], time: &Field
     // Times say nothing of how late corrections come, and a delay near the whole span would save no memory.
     if id.is_none() && time.times.span.is_some() && disorder <= span / 10 {
         let whole_seconds = || disorder.div_ceil(SECOND as u64) * SECOND as u64;
-        flag("max-delay", &if is_ticks { disorder.to_string() } else { duration::spell(whole_seconds()) });
+        flag("max-delay", &if is_ticks { disorder.to_string() } else { duration::format(whole_seconds()) });
     }
     words.join(" ")
 }

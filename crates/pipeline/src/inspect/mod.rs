@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use retide_formats::internal::{
-    Clock, Format, Input, Reader, Source, TimeSpelling, Wanted, align, missing_field, printable, quoted, scan,
+    Data, Format, Input, Reader, TimeFormat, TimeFormatter, Wanted, align, missing_field, printable, quoted, scan,
 };
 use survey::{Field, MAX_DISTINCT, Survey, Times};
 
@@ -63,7 +63,7 @@ impl Inspect {
 
     fn reader(&self, path: &Path, names: &[String]) -> Result<Reader, Error> {
         let wanted = Wanted { names: names.into(), ..Wanted::default() };
-        Ok(Reader::new(vec![Source::Path(path.into())], wanted, read_options(self.format, None)?))
+        Ok(Reader::new(vec![Data::Path(path.into())], wanted, read_options(self.format, None)?))
     }
 
     /// The survey, and its first fault with that fault's line.
@@ -71,15 +71,15 @@ impl Inspect {
         &self,
         path: &Path,
         names: &[String],
-        spellings: &[Option<TimeSpelling>],
+        formats: &[Option<TimeFormat>],
     ) -> Result<(Survey, Option<String>), Error> {
-        let field = |(name, spelling): (&String, _)| Field {
+        let field = |(name, format): (&String, _)| Field {
             name: name.clone(),
-            times: Times::spelled(spelling),
+            times: Times::in_format(format),
             ..Field::default()
         };
         let mut survey =
-            Survey::new(names.iter().zip(spellings.iter().copied()).map(field).collect(), self.time.as_deref());
+            Survey::new(names.iter().zip(formats.iter().copied()).map(field).collect(), self.time.as_deref());
         let (mut reader, wanted) = (self.reader(path, names)?, Wanted { names: names.into(), ..Wanted::default() });
         let (mut lines, mut first_fault, mut buffer) = (0, None, Vec::new());
         while let Some(chunk) = reader.next(buffer)? {
@@ -106,10 +106,9 @@ impl Inspect {
             .for_each(|name| _ = names.slot(name));
         let (all, names) = (names.names.len(), &names.names[..names.names.len().min(MAX_FIELDS)]);
         let (mut survey, fault) = self.survey(path, names, &vec![None; names.len()])?;
-        if survey.fields.iter().any(|field| field.times.ambiguity.is_some() && field.times.spelling.is_some()) {
-            survey = self
-                .survey(path, names, &survey.fields.iter().map(|field| field.times.spelling).collect::<Vec<_>>())?
-                .0;
+        if survey.fields.iter().any(|field| field.times.ambiguity.is_some() && field.times.format.is_some()) {
+            survey =
+                self.survey(path, names, &survey.fields.iter().map(|field| field.times.format).collect::<Vec<_>>())?.0;
         }
 
         let mut head = vec![format!("{name}: {}, {} records", format_name(&first.input), survey.records)];
@@ -149,8 +148,8 @@ fn format_name(input: &Input) -> String {
 }
 
 fn field_line(field: &Field, records: u64) -> Vec<String> {
-    let kind = match field.times.spelling {
-        Some(spelling) if field.is_time() => format!("time ({})", spelling.describe()),
+    let kind = match field.times.format {
+        Some(format) if field.is_time() => format!("time ({})", format.describe()),
         _ if field.is_time() => "time".into(),
         _ if field.nested > 0 => "list or object".into(),
         _ if field.present == 0 => "empty".into(),
@@ -169,15 +168,21 @@ fn field_line(field: &Field, records: u64) -> Vec<String> {
 }
 
 fn time_lines(field: &Field) -> Vec<String> {
-    let (name, is_ticks) = (quoted(&field.name), field.times.spelling == Some(TimeSpelling::Ticks));
+    let (name, is_ticks) = (quoted(&field.name), field.times.format == Some(TimeFormat::Ticks));
     if let Some(ambiguity) = &field.times.ambiguity {
         return vec![format!("{name} is {ambiguity}")];
     }
-    let clock = if is_ticks { Clock::ticks() } else { Clock::timestamps(retide_core::Zone::utc()) };
-    let length = |ticks: u64| if is_ticks { ticks.to_string() } else { duration::spell(ticks) };
+    let time_formatter =
+        if is_ticks { TimeFormatter::ticks() } else { TimeFormatter::timestamps(retide_core::Zone::utc()) };
+    let length = |ticks: u64| if is_ticks { ticks.to_string() } else { duration::format(ticks) };
     let ((low, high), [median, p99, max]) = (field.times.span.unwrap_or_default(), field.times.disorder().map(length));
     vec![
-        format!("{name} spans {} to {} ({})", clock.spell(low), clock.spell(high), length(high.abs_diff(low))),
+        format!(
+            "{name} spans {} to {} ({})",
+            time_formatter.format(low),
+            time_formatter.format(high),
+            length(high.abs_diff(low))
+        ),
         format!("Out of order by: median {median}, p99 {p99}, max {max}"),
     ]
 }

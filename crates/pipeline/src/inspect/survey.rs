@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use retide_core::{Time, Zone};
 use retide_formats::internal::{
-    Cell, DAY, Fault, Hint, NumberStyle, Place, TimeFault, TimeReader, TimeSpelling, Visitor, is_missing, read_number,
+    Cell, DAY, Fault, Hint, NumberStyle, Place, TimeFault, TimeFormat, TimeReader, Visitor, is_missing, read_number,
 };
 
 /// Different values are counted up to this many.
@@ -25,7 +25,7 @@ pub(super) struct Field {
 
 #[derive(Default)]
 pub(super) struct Times {
-    pub spelling: Option<TimeSpelling>,
+    pub format: Option<TimeFormat>,
     pub count: u64,
     /// A value with two readings that was met before the spelling was known, with its remedy.
     pub ambiguity: Option<String>,
@@ -36,8 +36,8 @@ pub(super) struct Times {
 }
 
 impl Times {
-    pub fn spelled(spelling: Option<TimeSpelling>) -> Self {
-        Self { spelling, ..Self::default() }
+    pub fn in_format(format: Option<TimeFormat>) -> Self {
+        Self { format, ..Self::default() }
     }
 
     /// The median, 99th percentile and maximum of how far records are out of order.
@@ -53,25 +53,25 @@ impl Times {
         if self.failures > 100 + self.count {
             return;
         }
-        let mut spelling = self.spelling;
-        let mut result = reader.read(&cell, &mut spelling);
+        let mut format = self.format;
+        let mut result = reader.read(&cell, &mut format);
         let is_recent = |time: &Time| (20 * 365 * DAY..130 * 365 * DAY).contains(time);
         let is_number = || cell.text().is_some_and(|text| read_number(&text, NumberStyle::Point).is_ok());
         let needs_asking = is_named && matches!(result, Err(TimeFault::Ambiguous(_)));
         // Any number is an epoch of some day, so one that is not recent is a time only if its name says so.
-        if self.spelling.is_none() && !result.as_ref().is_ok_and(is_recent) && is_number() && !needs_asking {
+        if self.format.is_none() && !result.as_ref().is_ok_and(is_recent) && is_number() && !needs_asking {
             if !is_named {
                 result = Err(TimeFault::Invalid(String::new()));
             } else if result != Ok(0) {
-                spelling = Some(TimeSpelling::Ticks);
-                result = reader.read(&cell, &mut spelling);
+                format = Some(TimeFormat::Ticks);
+                result = reader.read(&cell, &mut format);
             }
         }
         match result {
             Ok(time) => {
                 let (low, high) = self.span.unwrap_or((time, time));
                 self.behind.extend((time < high).then(|| high.abs_diff(time)));
-                (self.spelling, self.span) = (spelling, Some((low.min(time), high.max(time))));
+                (self.format, self.span) = (format, Some((low.min(time), high.max(time))));
                 self.count += 1;
             }
             Err(TimeFault::Ambiguous(remedy)) => {

@@ -5,7 +5,7 @@ use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::Event;
 use axum::response::{IntoResponse, Response};
-use retide_formats::internal::{Clock, wall_time};
+use retide_formats::internal::{TimeFormatter, wall_time};
 use retide_store::log::{self, Follower, Keep};
 use retide_table::internal::json::Archive;
 use retide_table::internal::{users_topic, users_topics};
@@ -69,7 +69,7 @@ impl From<log::Entry> for Entry {
     fn from(entry: log::Entry) -> Self {
         Self {
             seq: entry.seq,
-            created_at: Clock::utc().spell(entry.created_at.saturating_mul(1000)),
+            created_at: TimeFormatter::utc().format(entry.created_at.saturating_mul(1000)),
             payload: Payload::of(entry.payload),
         }
     }

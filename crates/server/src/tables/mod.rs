@@ -18,7 +18,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::app::Shared;
 use crate::problem::{Problem, Result};
-use crate::wire::{Given, Query, serialized, spelled};
+use crate::wire::{Given, Query, json_response, serialized};
 
 async fn status(table: Table) -> Result<json::Status> {
     Ok(Json::new(&table).status_value(&table.status().await?))
@@ -130,7 +130,7 @@ pub(crate) async fn post_events(
         problem.receipt = Some(json::raw(answer));
         return Err(problem);
     }
-    Ok(spelled(answer))
+    Ok(json_response(answer))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -15,7 +15,7 @@ use super::page::{Page, Position, parse_cursor};
 use crate::app::Shared;
 use crate::events::{self, Feed};
 use crate::problem::Result;
-use crate::wire::{Query, serialized, spelled};
+use crate::wire::{Query, json_response, serialized};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -184,7 +184,7 @@ pub(crate) async fn explain(
         let explanation = table.explain(Key::tuple(key), table.parse_time("at", at)?).await?;
         Ok(Json::new(&table).explanation(&explanation))
     };
-    app.on_table(&name, explain).await.map(spelled)
+    app.on_table(&name, explain).await.map(json_response)
 }
 
 #[derive(Deserialize, IntoParams)]

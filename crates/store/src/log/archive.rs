@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::segment::{Segment, damaged};
-use super::shelf::Shelf;
+use super::segment_store::SegmentStore;
 use super::{ArchiveInfo, Keep, Topic, TopicInfo};
 use crate::{Error, Result};
 
@@ -23,7 +23,7 @@ const BY_TIME: u8 = b't';
 /// Saves a reader that pages through a segment from fetching it again.
 #[derive(Default)]
 pub(super) struct Cache {
-    shelf: Mutex<Option<Arc<Shelf>>>,
+    segment_store: Mutex<Option<Arc<SegmentStore>>>,
     segment: Mutex<Option<Arc<Segment>>>,
 }
 
@@ -42,14 +42,16 @@ impl Topic {
     /// Each segment is synced, then the watermark advances, and only then is the live store trimmed.
     /// To move an archive, copy its files and archive to the new place.
     pub async fn archive(&self, location: &str, keep: Keep) -> Result<Option<ArchiveInfo>> {
-        let shelf = Shelf::open(location, self.store.options())?;
+        let segment_store = SegmentStore::open(location, self.store.options())?;
         let Some(mut info) = self.info().await? else { return Ok(None) };
         let (topic, through) = (self.pinned(info.id), self.dispensable(&info, keep).await?);
         loop {
             let step = match &info.archive {
-                Some(archive) if archive.location != shelf.location => topic.relocate(&info, archive, &shelf).await,
+                Some(archive) if archive.location != segment_store.location => {
+                    topic.relocate(&info, archive, &segment_store).await
+                }
                 archive if archive.as_ref().map_or(info.floor, |archive| archive.through) >= through => break,
-                _ => topic.archive_segment(&info, &shelf, through).await,
+                _ => topic.archive_segment(&info, &segment_store, through).await,
             };
             // After a conflict a rival has done the step, or made it a different one.
             step.or_else(|error| if error.code() == "conflict" { Ok(()) } else { Err(error) })?;
@@ -67,10 +69,11 @@ impl Topic {
         format!("{}-{topic_id:016x}/{first_seq:020}.segment", self.name.chars().take(64).map(plain).collect::<String>())
     }
 
-    async fn load(&self, shelf: &Shelf, topic_id: u64, first_seq: u64) -> Result<Segment> {
+    async fn load(&self, segment_store: &SegmentStore, topic_id: u64, first_seq: u64) -> Result<Segment> {
         let name = self.segment_name(topic_id, first_seq);
-        let bytes = shelf.get(&name).await?.ok_or_else(|| damaged(&shelf.place(&name), "is missing"))?;
-        Segment::decode(&bytes, &shelf.place(&name), topic_id, first_seq)
+        let bytes =
+            segment_store.get(&name).await?.ok_or_else(|| damaged(&segment_store.place(&name), "is missing"))?;
+        Segment::decode(&bytes, &segment_store.place(&name), topic_id, first_seq)
     }
 
     /// The live entries after `after` and through `through`, as far as they fit a segment.
@@ -92,20 +95,20 @@ impl Topic {
         Ok(Segment { topic_id, entries })
     }
 
-    async fn archive_segment(&self, info: &TopicInfo, shelf: &Shelf, through: u64) -> Result<()> {
-        let (location, floor, floor_created_at) = (shelf.location.clone(), info.floor, info.floor_created_at);
+    async fn archive_segment(&self, info: &TopicInfo, segment_store: &SegmentStore, through: u64) -> Result<()> {
+        let (location, floor, floor_created_at) = (segment_store.location.clone(), info.floor, info.floor_created_at);
         let archive = info.archive.clone().unwrap_or(ArchiveInfo { location, through: floor, floor, floor_created_at });
         let mut segment = self.gather(info.id, archive.through, through).await?;
         let name = self.segment_name(info.id, segment.first_seq());
-        if !shelf.create(&name, segment.encode()).await? {
-            segment = self.load(shelf, info.id, segment.first_seq()).await?;
+        if !segment_store.create(&name, segment.encode()).await? {
+            segment = self.load(segment_store, info.id, segment.first_seq()).await?;
             // A store that was restored, or lost its last writes, can have other entries under these seqs.
             let reach = segment.last().seq.min(self.info().await?.unwrap_or_default().last_seq);
             if self.gather(info.id, archive.through, reach).await?.entries != segment.entries {
                 let remedy = "move it away if the live store is right";
                 return Err(Error::new(
                     "damaged-segment",
-                    format!("{} differs from the live entries; {remedy}", shelf.place(&name)),
+                    format!("{} differs from the live entries; {remedy}", segment_store.place(&name)),
                 ));
             }
         }
@@ -120,20 +123,20 @@ impl Topic {
         self.store.write(self.port()?.mark_archived(&self.name, info.id, from, archive)).await
     }
 
-    /// Takes `shelf` as the archive's place, if every segment has been copied there.
-    async fn relocate(&self, info: &TopicInfo, archive: &ArchiveInfo, shelf: &Shelf) -> Result<()> {
+    /// Takes `segment_store` as the archive's place, if every segment has been copied there.
+    async fn relocate(&self, info: &TopicInfo, archive: &ArchiveInfo, segment_store: &SegmentStore) -> Result<()> {
         let mut checked = archive.floor;
         while checked < archive.through {
-            let segment = self.load(shelf, info.id, checked + 1).await.map_err(|error| match error.code() {
+            let segment = self.load(segment_store, info.id, checked + 1).await.map_err(|error| match error.code() {
                 "damaged-segment" => Error::invalid(format!(
                     "topic {:?} is archived in {}; archive there, or first copy all of it to {} ({error})",
-                    self.name, archive.location, shelf.location
+                    self.name, archive.location, segment_store.location
                 )),
                 _ => error,
             })?;
             checked = segment.last().seq;
         }
-        self.mark(info, &ArchiveInfo { location: shelf.location.clone(), ..archive.clone() }).await
+        self.mark(info, &ArchiveInfo { location: segment_store.location.clone(), ..archive.clone() }).await
     }
 
     /// The first segment that `reaches` far enough.
@@ -147,9 +150,11 @@ impl Topic {
         reaches: impl Fn(&Segment) -> bool,
     ) -> Result<Arc<Segment>> {
         let archive = info.archive.as_ref().ok_or_else(|| Error::trimmed(&self.name, info.floor))?;
-        let known = self.cache.shelf.lock().clone().filter(|shelf| shelf.location == archive.location);
-        let shelf = known.map_or_else(|| Shelf::open(&archive.location, self.store.options()).map(Arc::new), Ok)?;
-        *self.cache.shelf.lock() = Some(Arc::clone(&shelf));
+        let known =
+            self.cache.segment_store.lock().clone().filter(|segment_store| segment_store.location == archive.location);
+        let segment_store =
+            known.map_or_else(|| SegmentStore::open(&archive.location, self.store.options()).map(Arc::new), Ok)?;
+        *self.cache.segment_store.lock() = Some(Arc::clone(&segment_store));
 
         let (from, to) = (index_key(info.id, index, &[position]), index_key(info.id, index + 1, &[]));
         // A malformed hint is harmless, because the search then starts from the first segment.
@@ -160,7 +165,7 @@ impl Topic {
             let cached = self.cache.segment.lock().clone().filter(is_it);
             let segment = match cached {
                 Some(segment) => segment,
-                None => Arc::new(self.load(&shelf, info.id, first_seq).await?),
+                None => Arc::new(self.load(&segment_store, info.id, first_seq).await?),
             };
             if reaches(&segment) {
                 *self.cache.segment.lock() = Some(Arc::clone(&segment));

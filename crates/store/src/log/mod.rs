@@ -8,7 +8,7 @@ mod read;
 #[cfg(feature = "s3")]
 mod s3;
 mod segment;
-mod shelf;
+mod segment_store;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -6,7 +6,7 @@ use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
 use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 
-use super::shelf::MAX_SEGMENT_BYTES;
+use super::segment_store::MAX_SEGMENT_BYTES;
 use crate::error::with_causes;
 use crate::url::Url;
 use crate::{Error, Options, Result};

@@ -59,7 +59,7 @@ impl<'a> Call<'a> {
     }
 
     /// The same call with the script's text, for a server that does not have it.
-    pub fn spelled_out(&self) -> Cmd {
+    pub fn with_source(&self) -> Cmd {
         let mut command = redis::cmd("EVAL");
         command.arg(self.source);
         for arg in self.command.args_iter().skip(2) {
@@ -73,7 +73,7 @@ impl<'a> Call<'a> {
     pub async fn run(self, redis: &Redis) -> Result<Fields<'a>> {
         match redis.attempt(self.key, &self.command).await? {
             // A restart, a failover or SCRIPT FLUSH took it.
-            Err(error) if error.code() == Some("NOSCRIPT") => Box::pin(redis.send(self.key, &self.spelled_out())).await,
+            Err(error) if error.code() == Some("NOSCRIPT") => Box::pin(redis.send(self.key, &self.with_source())).await,
             reply => redis.answer(self.key, reply),
         }
     }

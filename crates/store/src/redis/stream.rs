@@ -66,7 +66,7 @@ impl Stream {
         let Router { name, timeout, .. } = &self.router;
         // As an end, a bare millisecond includes all its entries, where `<ms>-0` has only the first.
         let call = script!("stream_read").on(&self.key, &[]).arg(format!("({after}")).arg(until).arg(limit);
-        let reply = within(*timeout, name, self.router.send(&self.key, &call.spelled_out())).await;
+        let reply = within(*timeout, name, self.router.send(&self.key, &call.with_source())).await;
         let reply = reply.and_then(|reply| match reply {
             Err(error) if error.to_string().contains("WRONGTYPE") => {
                 Err(Error::invalid(format!("the key {:?} of {name} is not a stream", self.key)))

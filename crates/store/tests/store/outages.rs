@@ -11,13 +11,13 @@ use tokio::task::block_in_place;
 use crate::{open, soon};
 
 #[derive(Default)]
-struct Load {
+struct OutputBatch {
     done: AtomicUsize,
     failed: AtomicUsize,
     stops: AtomicBool,
 }
 
-impl Load {
+impl OutputBatch {
     fn wait_for(count: &AtomicUsize, more: usize) {
         let goal = count.load(SeqCst) + more;
         block_in_place(|| wait_until("the writers go on", || count.load(SeqCst) >= goal));
@@ -41,8 +41,8 @@ impl Load {
 }
 
 /// Runs writers and a follower through `trouble`.
-async fn nothing_is_lost_or_repeated(url: &str, trouble: impl FnOnce(&Load)) {
-    let (store, load) = (open(url).await, Arc::new(Load::default()));
+async fn nothing_is_lost_or_repeated(url: &str, trouble: impl FnOnce(&OutputBatch)) {
+    let (store, load) = (open(url).await, Arc::new(OutputBatch::default()));
     let writers: Vec<_> = (0..4).map(|writer| tokio::spawn(Arc::clone(&load).write(store.clone(), writer))).collect();
     let mut follower = store.topic("t").follow(0);
     let follower = tokio::spawn(async move {
@@ -55,9 +55,9 @@ async fn nothing_is_lost_or_repeated(url: &str, trouble: impl FnOnce(&Load)) {
             }
         }
     });
-    Load::wait_for(&load.done, 50);
+    OutputBatch::wait_for(&load.done, 50);
     trouble(&load);
-    Load::wait_for(&load.done, 50);
+    OutputBatch::wait_for(&load.done, 50);
     load.stops.store(true, SeqCst);
     let tries = futures_util::future::try_join_all(writers).await.unwrap().concat();
     let last = store.topic("t").append(&["end"]).await.unwrap();
@@ -75,12 +75,12 @@ async fn survives_kills(mut server: Server) -> Result<()> {
     let url = format!("{}?timeout_ms=3000", server.url);
     let pubsub = open(&url).await.pubsub();
     let mut subscription = pubsub.subscribe("c").await?;
-    let kill_twice = |load: &Load| {
+    let kill_twice = |load: &OutputBatch| {
         for _ in 0..2 {
             server.kill();
-            Load::wait_for(&load.failed, 8);
+            OutputBatch::wait_for(&load.failed, 8);
             block_in_place(|| server.start());
-            Load::wait_for(&load.done, 50);
+            OutputBatch::wait_for(&load.done, 50);
         }
     };
     nothing_is_lost_or_repeated(&url, kill_twice).await;
@@ -109,9 +109,9 @@ async fn postgres_is_killed_and_restarted() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn calls_to_a_server_that_hangs_time_out() {
     let server = Server::redis("");
-    let pause = |load: &Load| {
+    let pause = |load: &OutputBatch| {
         server.signal("STOP");
-        Load::wait_for(&load.failed, 8);
+        OutputBatch::wait_for(&load.failed, 8);
         server.signal("CONT");
     };
     nothing_is_lost_or_repeated(&format!("{}?timeout_ms=1000", server.url), pause).await;
@@ -123,14 +123,14 @@ async fn a_slot_moves_under_load() {
     let slot = redis_cli(nodes[0].port, &["CLUSTER", "KEYSLOT", "t"]);
     let (from, to) = (&nodes[2], &nodes[1]);
     let [from_id, to_id] = [from, to].map(|node| redis_cli(node.port, &["CLUSTER", "MYID"]));
-    let migrate = |load: &Load| {
+    let migrate = |load: &OutputBatch| {
         assert_eq!(redis_cli(to.port, &["CLUSTER", "SETSLOT", &slot, "IMPORTING", &from_id]), "OK");
         assert_eq!(redis_cli(from.port, &["CLUSTER", "SETSLOT", &slot, "MIGRATING", &to_id]), "OK");
         for key in redis_cli(from.port, &["CLUSTER", "GETKEYSINSLOT", &slot, "9"]).lines() {
             assert_eq!(redis_cli(from.port, &["MIGRATE", "127.0.0.1", &to.port.to_string(), key, "0", "60000"]), "OK");
         }
         // These are all redirected with ASK.
-        Load::wait_for(&load.done, 50);
+        OutputBatch::wait_for(&load.done, 50);
         for node in [to, from, &nodes[0]] {
             redis_cli(node.port, &["CLUSTER", "SETSLOT", &slot, "NODE", &to_id]);
         }

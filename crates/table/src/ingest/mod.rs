@@ -1,12 +1,6 @@
 //! Reads files, pipes and Redis streams into a table, each record once.
 
-mod file;
-mod parser;
-mod progress;
-#[cfg(feature = "redis")]
-mod redis;
 mod run;
-mod tail;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -14,22 +8,25 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
-pub use parser::InputOptions;
-pub(crate) use parser::{Origin, Parser};
+use retide_formats::internal::Data;
 use run::Run;
 
-use crate::{Notice, Result, Summary, Table};
+use crate::source::{CatchingUp, Context, FileSource, NamedPipe, Notify, PipeSource, unreadable};
+use crate::{InputOptions, Notice, Result, Summary, Table};
 
 const COMMIT_RECORDS: usize = 100_000;
 
 enum Input {
     File(PathBuf),
-    Stream(String, Box<dyn Read + Send>),
+    /// An input that can be read only once.
+    Pipe(Data),
     #[cfg(feature = "redis")]
-    Redis(String, Option<u64>, u64),
+    Redis {
+        url: String,
+        since: Option<u64>,
+        until: u64,
+    },
 }
-
-type Notify<'a> = Box<dyn FnMut(Notice<'_>) + Send + 'a>;
 
 /// The sources of an ingest, and how to read them.
 #[derive(Default)]
@@ -57,14 +54,22 @@ impl<'a> Ingest<'a> {
 
     /// Adds a pipe, which has no position: all that it gives is new. `name` is for messages.
     pub fn stream(mut self, name: impl Into<String>, stream: impl Read + Send + 'static) -> Self {
-        self.inputs.push(Input::Stream(name.into(), Box::new(stream)));
+        self.inputs.push(Input::Pipe(Data::Stream(name.into(), Box::new(stream))));
+        self
+    }
+
+    /// For the Python package: adds Arrow batches. Like a pipe, they have no position.
+    #[cfg(feature = "parquet")]
+    #[doc(hidden)]
+    pub fn batches(mut self, name: impl Into<String>, batches: retide_formats::internal::Batches) -> Self {
+        self.inputs.push(Input::Pipe(Data::Batches(name.into(), batches)));
         self
     }
 
     /// Adds the Redis stream `redis://HOST/?stream=KEY`, from its cursor, or between two milliseconds, both included.
     #[cfg(feature = "redis")]
     pub fn redis(mut self, url: impl Into<String>, since: Option<u64>, until: Option<u64>) -> Self {
-        self.inputs.push(Input::Redis(url.into(), since, until.unwrap_or(u64::MAX)));
+        self.inputs.push(Input::Redis { url: url.into(), since, until: until.unwrap_or(u64::MAX) });
         self
     }
 
@@ -101,30 +106,48 @@ impl Table {
     /// [`Summary::written`] is the number of commits.
     pub async fn ingest(&self, ingest: Ingest<'_>) -> Result<Summary> {
         let Ingest { inputs, options, follows, commit_records, notify, interrupt } = ingest;
-        for path in inputs.iter().filter_map(|input| if let Input::File(path) = input { Some(path) } else { None }) {
-            path.metadata().map_err(|error| retide_formats::Error::reading(&path.display().to_string(), error))?;
+        // A mistyped name should fail before anything is committed.
+        for input in &inputs {
+            if let Input::File(path) = input {
+                path.metadata().map_err(|error| unreadable(path, error))?;
+            }
         }
-        let (notify, commit_records) =
-            (notify.unwrap_or_else(|| Box::new(|_| {})).into(), commit_records.unwrap_or(COMMIT_RECORDS));
-        let run = Run {
+        let context = Context {
             table: self.clone(),
             options,
             follows,
-            commit_records,
-            interrupt,
-            notify,
-            counts: Mutex::default(),
-            behind: Arc::default(),
-            is_down: false.into(),
+            commit_records: commit_records.unwrap_or(COMMIT_RECORDS),
+            notify: Mutex::new(notify.unwrap_or_else(|| Box::new(|_| {}))),
+            catching_up: CatchingUp::default(),
         };
-        let mut sources = Vec::new();
+        let run = Run::new(context, interrupt);
+        let mut followed = Vec::new();
         for input in inputs {
-            if follows { sources.push(run.source(input)) } else { run.source(input).await? }
+            if follows {
+                followed.push(read_input(&run, input));
+            } else {
+                read_input(&run, input).await?;
+            }
         }
-        futures_util::future::try_join_all(sources).await?;
-        let (counts, commits) = *run.counts.lock();
-        let mut summary = counts.summary();
-        (summary.written, summary.interrupted) = (commits, run.is_interrupted());
-        Ok(summary)
+        futures_util::future::try_join_all(followed).await?;
+        Ok(run.finish())
+    }
+}
+
+/// Reads an input through the source of its kind.
+async fn read_input(run: &Run<'_>, input: Input) -> Result<()> {
+    let context = &run.context;
+    match input {
+        Input::Pipe(data) => run.read(PipeSource::new(context, data)?).await,
+        // A path may name a pipe, as it does in a shell's process substitution.
+        Input::File(path) if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) => {
+            let data = Data::Stream(path.display().to_string(), Box::new(NamedPipe::new(path)));
+            run.read(PipeSource::new(context, data)?).await
+        }
+        Input::File(path) => run.read_resumable(|| Ok(FileSource::new(path.clone()))).await,
+        #[cfg(feature = "redis")]
+        Input::Redis { url, since, until } => {
+            run.read_resumable(|| crate::source::RedisSource::new(context, &url, since, until)).await
+        }
     }
 }

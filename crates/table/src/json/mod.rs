@@ -8,8 +8,7 @@ mod encoded;
 mod types;
 mod write;
 
-use retide_core::Phase;
-use retide_formats::internal::{Clock, Encoder, OutputFormat};
+use retide_formats::internal::{Encoder, OutputFormat, TimeFormatter};
 
 pub use self::encoded::{Job, Outcome, Row, Time};
 pub use self::types::{Archive, Counts, Explanation, Member, Receipt, Reject, Status, Step};
@@ -58,7 +57,7 @@ impl Json {
         if time == retide_core::Time::MAX {
             return to_string(&"end");
         }
-        encoded(|out| self.encoder.clock().clone().write_json(time, out))
+        encoded(|out| self.encoder.time_formatter().clone().write_json(time, out))
     }
 
     fn time_value(&self, time: retide_core::Time) -> Time {
@@ -82,12 +81,9 @@ impl Json {
     }
 
     /// The rows that a version made final, a line each.
-    pub fn final_rows(&self, outcome: retide_core::Outcome) -> Vec<u8> {
-        let after_images = outcome.deltas.into_iter().filter_map(|delta| delta.after);
-        let mut rows: Vec<_> = after_images.filter(|row| row.phase == Phase::Final).collect();
-        rows.sort_unstable_by(crate::checkpoint::by_end);
+    pub fn final_rows(&self, outcome: &retide_core::Outcome) -> Vec<u8> {
         let mut out = Vec::new();
-        self.encoder.encode_rows(&rows, &mut out);
+        self.encoder.encode_rows(crate::commit::final_rows(&outcome.deltas), &mut out);
         out
     }
 
@@ -137,7 +133,7 @@ impl Json {
         Status {
             name: self.table.name().into(),
             version: status.version,
-            committed_at: Clock::utc().spell(status.committed_at),
+            committed_at: TimeFormatter::utc().format(status.committed_at),
             watermark: status.watermark.map(|time| self.time_value(time)),
             held_by: status.held_by.clone(),
             summary: counts(&status.summary),

@@ -18,11 +18,13 @@ impl Table {
     pub async fn changes(&self, after: u64) -> Result<Changes> {
         let info = self.info().await?;
         let last = info.last_seq;
-        match after <= last {
-            true if after < info.earliest_cursor() => Err(self.trimmed(info.earliest_cursor())),
-            true => Ok(Changes { table: self.clone(), follower: self.0.topic.follow(after), last }),
-            false => Err(self.no_version(after, last)),
+        if after > last {
+            return Err(self.no_version(after, last));
         }
+        if after < info.earliest_cursor() {
+            return Err(self.trimmed(info.earliest_cursor()));
+        }
+        Ok(Changes { table: self.clone(), follower: self.0.topic.follow(after), last })
     }
 
     pub(crate) fn no_version(&self, version: u64, last: u64) -> Error {
@@ -41,7 +43,10 @@ impl Changes {
     pub async fn wait(&mut self) -> Result<Outcome> {
         let entry = self.follower.next().await.map_err(|error| self.table.log_error(error))?;
         let outcome = self.table.open_entry(&entry).and_then(|commit| self.table.outcome(&commit));
-        // A damaged version is never skipped.
-        outcome.inspect_err(|_| self.follower = self.table.0.topic.follow(entry.seq - 1))
+        if outcome.is_err() {
+            // A damaged version is never skipped, so the next call meets it again.
+            self.follower = self.table.0.topic.follow(entry.seq - 1);
+        }
+        outcome
     }
 }

@@ -1,9 +1,10 @@
-//! Reading a table. None of it takes the writers' turn, or loads their engine.
+//! Reading a table. No read waits for the writer, or uses its engine.
 
 mod changes;
 mod explain;
 mod rejects;
 mod rows;
+mod trace;
 mod verify;
 
 pub use changes::Changes;
@@ -13,7 +14,7 @@ use retide_core::Time;
 pub use rows::{Query, Rows};
 pub use verify::Verdict;
 
-use crate::shelf::Image;
+use crate::format::v1::keys::Image;
 use crate::{Error, Result, Summary, Table};
 
 /// How a table stands.
@@ -49,17 +50,18 @@ pub struct Status {
 impl Table {
     /// How the table stands.
     pub async fn status(&self) -> Result<Status> {
-        let (info, snapshots) = (self.info().await?, self.0.shelf.versions(Image::Engine).await?);
-        let standing = self.commit_at(info.last_seq).await?.standing;
+        let info = self.info().await?;
+        let snapshots = self.0.block_store.versions(Image::Engine).await?;
+        let header = self.commit_at(info.last_seq).await?.header;
         Ok(Status {
-            version: standing.version,
-            committed_at: standing.committed_at,
-            watermark: standing.watermark,
-            held_by: standing.held_by,
-            summary: standing.counts.summary(),
-            live_events: standing.live_events,
-            live_rows: standing.live_rows,
-            final_rows: standing.final_rows,
+            version: header.version,
+            committed_at: header.committed_at,
+            watermark: header.watermark,
+            held_by: header.held_by,
+            summary: header.summary,
+            live_events: header.live_events,
+            live_rows: header.live_rows,
+            final_rows: header.final_rows,
             log_bytes: info.appended_bytes,
             snapshot: snapshots.first().copied(),
             trimmed_through: info.earliest_cursor(),
@@ -82,13 +84,14 @@ impl Table {
         let (mut low, mut high) = (info.earliest_cursor(), info.last_seq);
         while low < high {
             let middle = (low + high).div_ceil(2);
-            if self.commit_at(middle).await?.standing.committed_at <= time { low = middle } else { high = middle - 1 }
+            if self.commit_at(middle).await?.header.committed_at <= time { low = middle } else { high = middle - 1 }
         }
-        match low > 0 && low == info.earliest_cursor() {
-            true => {
-                Err(Error::new("trimmed", format!("the history of table {:?} at that time was trimmed", self.name())))
-            }
-            false => Ok(low),
+        if low > 0 && low == info.earliest_cursor() {
+            return Err(Error::new(
+                "trimmed",
+                format!("the history of table {:?} at that time was trimmed", self.name()),
+            ));
         }
+        Ok(low)
     }
 }

@@ -1,6 +1,7 @@
-//! What was refused.
+//! What was refused: the rejects that checkpoints have flushed, and then those of the commits since.
 
-use crate::shelf::{Image, REJECTS};
+use crate::block_store::KeyRange;
+use crate::format::v1::{self, keys::REJECTS};
 use crate::table::Commits;
 use crate::{Reject, Result, Table};
 
@@ -8,36 +9,40 @@ use crate::{Reject, Result, Table};
 pub struct Rejects {
     table: Table,
     after: u64,
-    /// The keys of the blocks that are left.
-    blocks: (Vec<u8>, Vec<u8>),
+    blocks: KeyRange,
     tail: Commits,
 }
 
 impl Table {
     /// The rejects of the versions after one.
     pub async fn rejects(&self, after: u64) -> Result<Rejects> {
-        let shelf = &self.0.shelf;
-        let (filed, last) = (shelf.versions(Image::Rows).await?.first().copied().unwrap_or(0), self.version().await?);
-        let blocks = (shelf.key_after(REJECTS, &[after]), shelf.key_after(REJECTS, &[filed]));
-        Ok(Rejects { table: self.clone(), after, blocks, tail: self.commits(filed.max(after), last) })
+        let store = &self.0.block_store;
+        let checkpoint = store.last_checkpoint().await?;
+        let last = self.version().await?;
+        let blocks =
+            KeyRange { from: store.key_after(REJECTS, &[after]), until: store.key_after(REJECTS, &[checkpoint]) };
+        Ok(Rejects { table: self.clone(), after, blocks, tail: self.commits(checkpoint.max(after), last) })
     }
 }
 
 impl Rejects {
     /// Some rejects, or `None` at the end.
     pub async fn next_page(&mut self) -> Result<Option<Vec<Reject>>> {
-        let (shelf, mut page) = (&self.table.0.shelf, Vec::<Reject>::new());
-        while page.is_empty() {
-            page = match shelf.page(&mut self.blocks.0, &self.blocks.1, 1).await?.pop() {
-                Some(block) => shelf.open(&block)?,
-                None => match self.tail.next().await? {
-                    Some(commit) => commit.rejects,
-                    // The blocks also run out if the table is dropped meanwhile.
-                    None => return self.table.info().await.map(|_| None),
-                },
+        let store = &self.table.0.block_store;
+        loop {
+            let mut page: Vec<Reject> = if let Some(block) = store.next_page(&mut self.blocks, 1).await?.pop() {
+                store.open::<Vec<v1::Reject>>(&block)?.into_iter().map(Into::into).collect()
+            } else if let Some(commit) = self.tail.next().await? {
+                commit.rejects
+            } else {
+                // The blocks also run out if the table is dropped meanwhile, and that must be an error.
+                self.table.info().await?;
+                return Ok(None);
             };
             page.retain(|reject| reject.version > self.after);
+            if !page.is_empty() {
+                return Ok(Some(page));
+            }
         }
-        Ok(Some(page))
     }
 }

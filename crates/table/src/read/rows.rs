@@ -1,16 +1,23 @@
-//! Rows as of any version: the final ones that are filed, those of the commits since, and then the live ones.
+//! Rows as of any version.
+//!
+//! A read starts from a checkpoint. It returns the final rows that were flushed by then, then those that the later
+//! commits made final, and last the live rows, which are the checkpoint's with those commits' deltas applied.
 
 use std::collections::BTreeMap;
 
-use retide_core::internal::decode_rows;
 use retide_core::{Delta, Key, Phase, Row, Time};
 
-use crate::checkpoint::{BlockReader, by_end};
-use crate::commit::Standing;
-use crate::shelf::{BY_END, BY_KEY, Image, bucket, number, sortable};
+use crate::block_store::KeyRange;
+use crate::checkpoint::RowBlockReader;
+use crate::commit::{CommitHeader, final_rows};
+use crate::format::v1::decode_rows;
+use crate::format::v1::keys::{self, BY_END, BY_KEY, Image};
 use crate::table::Commits;
 use crate::writer::State;
 use crate::{Error, Result, Table};
+
+/// The most live rows in a page.
+const LIVE_PAGE: usize = 10_000;
 
 /// Which rows to read. By default, all of them as they are now.
 #[derive(Clone, Debug, Default)]
@@ -60,57 +67,79 @@ pub struct Rows {
     query: Query,
     version: u64,
     /// The checkpoint that it starts from.
-    base: Standing,
-    /// The keys of the blocks that are left.
-    blocks: (Vec<u8>, Vec<u8>),
-    reader: BlockReader,
+    base: CommitHeader,
+    /// The blocks of final rows that are left to read. `None` once there are no more.
+    blocks: Option<KeyRange>,
+    reader: RowBlockReader,
+    /// The commits after the checkpoint.
     tail: Commits,
     live: BTreeMap<(Time, Key, Time), Row>,
 }
 
-fn place(row: &Row) -> (Time, Key, Time) {
+fn sort_key(row: &Row) -> (Time, Key, Time) {
     (row.end, row.key.clone(), row.start)
 }
 
 impl Table {
     pub(crate) fn check_key(&self, key: &Key) -> Result<()> {
-        let (names, given) = (&self.schema().keys, key.parts().count());
-        match given == names.len() || names.is_empty() && *key == Key::default() {
-            true => Ok(()),
-            false => Err(Error::new(
-                "invalid",
-                format!("the key of table {:?} has the parts {names:?}; give one value for each", self.name()),
-            )),
+        let names = &self.schema().keys;
+        if key.parts().count() == names.len() || (names.is_empty() && *key == Key::default()) {
+            return Ok(());
         }
+        let message = format!("the key of table {:?} has the parts {names:?}; give one value for each", self.name());
+        Err(Error::new("invalid", message))
     }
 
     /// The newest checkpoint that is intact and no later than `version`, with its live rows.
-    async fn checkpoint(&self, version: u64) -> Result<(Standing, Vec<Row>)> {
-        for filed in self.0.shelf.versions(Image::Rows).await?.into_iter().filter(|filed| *filed <= version) {
-            if let Some((standing, bytes)) = self.0.shelf.image(Image::Rows, filed).await?
-                && let Some(rows) = decode_rows(&bytes)
+    async fn checkpoint(&self, version: u64) -> Result<(CommitHeader, Vec<Row>)> {
+        let store = &self.0.block_store;
+        for checkpoint in store.versions(Image::Rows).await? {
+            if checkpoint <= version
+                && let Some(image) = store.image(Image::Rows, checkpoint).await?
+                && let Some(rows) = decode_rows(&image.bytes)
             {
-                return Ok((standing, rows));
+                return Ok((image.header, rows));
             }
         }
-        let (mut state, mut rows) = (State::earliest(self).await?, Vec::new());
-        state.journal.each_live_row(|row| rows.push(row));
-        Ok(if state.standing.version <= version { (state.standing, rows) } else { Default::default() })
+        let mut state = State::earliest(self).await?;
+        if state.header.version > version {
+            // That version was trimmed, which reading the log from its start will report.
+            return Ok((CommitHeader::default(), Vec::new()));
+        }
+        let mut rows = Vec::new();
+        state.engine.each_live_row(|row| rows.push(row));
+        Ok((state.header, rows))
     }
 
     /// The rows that a query asks for.
     pub async fn rows(&self, query: Query) -> Result<Rows> {
-        query.key.iter().try_for_each(|key| self.check_key(key))?;
-        let (base, rows) = self.checkpoint(query.as_of.unwrap_or(u64::MAX)).await?;
-        let (shelf, last) = (&self.0.shelf, self.version().await?);
-        let version = query
-            .as_of
-            .map_or(Ok(last), |as_of| if as_of <= last { Ok(as_of) } else { Err(self.no_version(as_of, last)) })?;
-        let (letter, prefix) = query.key.as_ref().map_or((BY_END, Vec::new()), |key| (BY_KEY, vec![bucket(key)]));
-        let from = shelf.key(letter, &[&prefix[..], &[sortable(query.from.unwrap_or(Time::MIN))]].concat());
-        let live = rows.into_iter().filter(|row| query.wants(row)).map(|row| (place(&row), row)).collect();
-        let (blocks, tail) = ((from, shelf.key_after(letter, &prefix)), self.commits(base.version, version));
-        Ok(Rows { table: self.clone(), query, version, base, blocks, reader: BlockReader::default(), tail, live })
+        if let Some(key) = &query.key {
+            self.check_key(key)?;
+        }
+        let (base, live) = self.checkpoint(query.as_of.unwrap_or(u64::MAX)).await?;
+        let last = self.version().await?;
+        let version = query.as_of.unwrap_or(last);
+        if version > last {
+            return Err(self.no_version(version, last));
+        }
+        let store = &self.0.block_store;
+        let first_end = keys::sortable(query.from.unwrap_or(Time::MIN));
+        let blocks = match query.key.as_ref().map(keys::bucket) {
+            Some(bucket) => {
+                KeyRange { from: store.key(BY_KEY, &[bucket, first_end]), until: store.key_after(BY_KEY, &[bucket]) }
+            }
+            None => KeyRange { from: store.key(BY_END, &[first_end]), until: store.key_after(BY_END, &[]) },
+        };
+        Ok(Rows {
+            table: self.clone(),
+            version,
+            blocks: Some(blocks),
+            reader: RowBlockReader::default(),
+            tail: self.commits(base.version, version),
+            live: live.into_iter().filter(|row| query.wants(row)).map(|row| (sort_key(&row), row)).collect(),
+            base,
+            query,
+        })
     }
 }
 
@@ -120,54 +149,65 @@ impl Rows {
         self.version
     }
 
-    /// `None` once there are no more blocks.
-    async fn filed(&mut self) -> Result<Option<Vec<Row>>> {
-        let (shelf, by_key) = (&self.table.0.shelf, self.query.key.is_some());
-        let (blocks, mut rows) =
-            (shelf.page(&mut self.blocks.0, &self.blocks.1, if by_key { 256 } else { 16 }).await?, Vec::new());
-        let last_end = self.query.to.map_or(Time::MAX, |to| to.saturating_add_unsigned(self.base.longest));
+    /// The wanted rows of the next few blocks. `None` once there are no more blocks.
+    async fn next_flushed(&mut self) -> Result<Option<Vec<Row>>> {
+        let Some(range) = &mut self.blocks else { return Ok(None) };
+        let store = &self.table.0.block_store;
+        // Blocks by key are small, and their keys start with a bucket before the end and the version.
+        let (limit, end_at) = if self.query.key.is_some() { (256, 1) } else { (16, 0) };
+        let blocks = store.next_page(range, limit).await?;
+        if blocks.is_empty() {
+            // The blocks also run out if the table is dropped meanwhile, and that must be an error.
+            self.blocks = None;
+            self.table.info().await?;
+            return Ok(None);
+        }
+        let last_end = self.query.to.map_or(Time::MAX, |to| to.saturating_add_unsigned(self.base.longest_final_row));
+        let mut rows = Vec::new();
         for block in &blocks {
-            // A later checkpoint has only later ends.
-            let is_later = number(&block.0, 1 + usize::from(by_key)) > self.base.version;
-            if !is_later {
-                rows.extend(self.reader.read(shelf, block)?.into_iter().filter(|row| self.query.wants(row)));
+            // A later checkpoint has only later ends, so no block after one of those is wanted either.
+            let is_after_base = keys::number(&block.0, end_at + 1) > self.base.version;
+            if !is_after_base {
+                rows.extend(self.reader.read(store, block)?.into_iter().filter(|row| self.query.wants(row)));
             }
-            let is_past = number(&block.0, usize::from(by_key)) > sortable(last_end);
-            if is_later || is_past && self.reader.is_between_blocks() {
-                self.blocks.1.clear();
+            let is_past_query = keys::number(&block.0, end_at) > keys::sortable(last_end);
+            if is_after_base || (is_past_query && self.reader.is_between_rows()) {
+                self.blocks = None;
                 break;
             }
         }
-        // The blocks also run out if the table is dropped meanwhile.
-        if blocks.is_empty() && !std::mem::take(&mut self.blocks.1).is_empty() {
-            self.table.info().await?;
-        }
-        Ok((!blocks.is_empty()).then_some(rows))
+        Ok(Some(rows))
     }
 
-    /// Folds the next commit, and gives the rows that it made final.
-    async fn folded(&mut self) -> Result<Option<Vec<Row>>> {
-        let (Some(commit), mut finals) = (self.tail.next().await?, Vec::new()) else { return Ok(None) };
-        for Delta { before, after } in self.table.outcome(&commit)?.deltas {
-            before.filter(|row| self.query.wants(row)).map(|row| self.live.remove(&place(&row)));
-            match after.filter(|row| self.query.wants(row)) {
-                Some(row) if row.phase == Phase::Final => finals.push(row),
-                Some(row) => drop(self.live.insert(place(&row), row)),
-                None => {}
+    /// Applies the next commit to the live rows, and returns the wanted rows that it made final.
+    async fn next_from_log(&mut self) -> Result<Option<Vec<Row>>> {
+        let Some(commit) = self.tail.next().await? else { return Ok(None) };
+        let deltas = self.table.outcome(&commit)?.deltas;
+        let finals = final_rows(&deltas).into_iter().filter(|row| self.query.wants(row)).cloned().collect();
+        for Delta { before, after } in deltas {
+            if let Some(row) = before.filter(|row| self.query.wants(row)) {
+                self.live.remove(&sort_key(&row));
+            }
+            if let Some(row) = after.filter(|row| row.phase != Phase::Final && self.query.wants(row)) {
+                self.live.insert(sort_key(&row), row);
             }
         }
-        finals.sort_unstable_by(by_end);
         Ok(Some(finals))
     }
 
     /// Some rows, or `None` at the end.
     pub async fn next_page(&mut self) -> Result<Option<Vec<Row>>> {
-        while let Some(rows) = if let Some(rows) = self.filed().await? { Some(rows) } else { self.folded().await? } {
+        while let Some(rows) = self.next_flushed().await? {
             if !rows.is_empty() {
                 return Ok(Some(rows));
             }
         }
-        let rows: Vec<_> = std::iter::from_fn(|| self.live.pop_first()).take(10_000).map(|(_, row)| row).collect();
+        while let Some(rows) = self.next_from_log().await? {
+            if !rows.is_empty() {
+                return Ok(Some(rows));
+            }
+        }
+        let rows: Vec<_> = std::iter::from_fn(|| self.live.pop_first()).take(LIVE_PAGE).map(|(_, row)| row).collect();
         Ok((!rows.is_empty()).then_some(rows))
     }
 

@@ -1,13 +1,16 @@
 //! Recomputes a table from its log, and compares.
 
-use retide_core::internal::encode_row;
-use retide_core::{Delta, Outcome, Phase, Row, View};
+use retide_core::{Outcome, Phase, Row, View};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::checkpoint::BlockReader;
-use crate::shelf::{BY_KEY, DEFINITION, Image, number};
+use crate::checkpoint::RowBlockReader;
+use crate::commit::final_rows;
+use crate::format::v1::encode_row;
+use crate::format::v1::keys::{self, BY_KEY, Image};
 use crate::writer::{COMMIT_WORK, State};
 use crate::{Query, Result, Table, busy};
+
+const REPAIR: &str = "retide table verify --repair rebuilds it from the log";
 
 /// What [`Table::verify`] found.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +26,7 @@ pub struct Verdict {
     pub final_rows: u64,
 }
 
-/// Of a set of rows, in any order.
+/// The count and the digest of a set of rows. It does not depend on their order.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Tally {
     count: u64,
@@ -34,7 +37,8 @@ impl Tally {
     fn add(&mut self, row: &Row) {
         let mut bytes = Vec::new();
         encode_row(row, &mut bytes);
-        (self.count, self.digest) = (self.count + 1, self.digest.wrapping_add(xxh3_128(&bytes)));
+        self.count += 1;
+        self.digest = self.digest.wrapping_add(xxh3_128(&bytes));
     }
 }
 
@@ -49,86 +53,112 @@ impl Table {
             }
             fault => fault?,
         };
-        let (version, final_rows) = (state.standing.version, state.standing.final_rows);
-        Ok(Verdict { fault, version, rows: final_rows + state.standing.live_rows, final_rows })
+        let (version, final_rows) = (state.header.version, state.header.final_rows);
+        Ok(Verdict { fault, version, rows: final_rows + state.header.live_rows, final_rows })
     }
 
     async fn first_fault(&self, state: &mut State) -> Result<Option<String>> {
-        let (shelf, repair) = (&self.0.shelf, "retide table verify --repair rebuilds it from the log");
-        let (snapshots, filed) = (shelf.versions(Image::Engine).await?, shelf.versions(Image::Rows).await?);
-        let (last, mut live, mut expected) = (self.version().await?, Vec::new(), Tally::default());
-        // What was final before the start can only be counted.
-        let before = state.standing.final_rows;
-        state.journal.each_live_row(|row| live.push(row));
-        let mut view = View::from_rows(live, state.standing.version, state.standing.watermark)?;
-        let (mut commits, mut filed_rows, mut retired) = (self.commits(state.standing.version, last), before, 0);
+        let store = &self.0.block_store;
+        let snapshots = store.versions(Image::Engine).await?;
+        let checkpoints = store.versions(Image::Rows).await?;
+        let last_checkpoint = checkpoints.first().copied().unwrap_or(0);
+        let last = self.version().await?;
+        // The rows that were final before the starting state cannot be recomputed, only counted.
+        let final_at_start = state.header.final_rows;
+        let mut final_at_checkpoint = final_at_start;
+        let mut expected = Tally::default();
+
+        let mut live = Vec::new();
+        state.engine.each_live_row(|row| live.push(row));
+        let mut view = View::from_rows(live, state.header.version, state.header.watermark)?;
+        let mut final_in_view = 0;
+        let mut commits = self.commits(state.header.version, last);
         while let Some(commit) = commits.next().await? {
-            let (version, stored) = (commit.standing.version, self.outcome(&commit)?);
-            let other_work = state.standing.work + stored.deltas.len() as u64 + COMMIT_WORK;
-            let detail =
-                self.0.compiled.detail(commit.standing.work.saturating_sub(other_work), state.standing.live_rows);
-            let deltas = busy(true, || state.replay(self, &commit, detail))?;
-            if Outcome::new(version, state.journal.watermark(), deltas) != stored {
+            let version = commit.header.version;
+            let stored = self.outcome(&commit)?;
+            let work_but_records = state.header.work + stored.deltas.len() as u64 + COMMIT_WORK;
+            let records = commit.header.work.saturating_sub(work_but_records);
+            let mode = self.0.compiled.delta_mode(records, state.header.live_rows);
+            let deltas = busy(true, || state.replay(self, &commit, mode))?;
+            if Outcome::new(version, state.engine.watermark(), deltas) != stored {
                 return Ok(Some(format!("version {version} has other deltas than its records give")));
             }
             if let Err(error) = view.apply(&stored) {
                 return Ok(Some(format!("version {version}: {error}")));
             }
-            for row in stored
-                .deltas
-                .iter()
-                .filter_map(|Delta { after, .. }| after.as_ref().filter(|row| row.phase == Phase::Final))
-            {
+            for row in final_rows(&stored.deltas) {
                 expected.add(row);
-                retired += 1;
+                final_in_view += 1;
             }
-            // The engine vouches that final rows stay, so the view need not hold them all.
-            if retired > 100_000.max(commit.standing.live_rows) {
+            // The engine has shown that final rows stay as they are, so the view need not hold them all.
+            if final_in_view > 100_000.max(commit.header.live_rows) {
                 let live = view.rows().filter(|row| row.phase != Phase::Final).cloned();
-                (view, retired) = (View::from_rows(live, version, stored.watermark)?, 0);
+                view = View::from_rows(live, version, stored.watermark)?;
+                final_in_view = 0;
             }
-            state.standing = commit.standing;
-            filed_rows = if filed.first() == Some(&version) { state.standing.final_rows } else { filed_rows };
-            for (image, versions) in [(Image::Engine, &snapshots), (Image::Rows, &filed)] {
-                let found = if versions.contains(&version) { shelf.image(image, version).await? } else { continue };
-                let differs =
-                    |(_, bytes): (_, Vec<u8>)| matches!(image, Image::Engine) && state.journal.snapshot() != Ok(bytes);
-                // One that is gone has been replaced meanwhile.
-                if found.is_none_or(differs) && shelf.versions(image).await?.contains(&version) {
-                    return Ok(Some(format!("the snapshot of version {version} is damaged; {repair}")));
+            state.header = commit.header;
+            if version == last_checkpoint {
+                final_at_checkpoint = state.header.final_rows;
+            }
+            for (image, versions) in [(Image::Engine, &snapshots), (Image::Rows, &checkpoints)] {
+                if versions.contains(&version) && self.is_image_damaged(image, state).await? {
+                    return Ok(Some(format!("the snapshot of version {version} is damaged; {REPAIR}")));
                 }
             }
         }
-        state.journal.each_live_row(|row| expected.add(&row));
-        let (mut rows, mut skipped, mut found) =
-            (self.rows(Query::new().as_of(last)).await?, 0..before, Tally::default());
-        while let Some(page) = rows.next_page().await? {
-            page.iter().filter(|_| skipped.next().is_none()).for_each(|row| found.add(row));
-        }
-        let is_indexed = self.rows_by_key(filed.first().copied().unwrap_or(0)).await? == filed_rows;
-        Ok((found != expected || !is_indexed).then(|| format!("the stored rows are not those of the log; {repair}")))
+        state.engine.each_live_row(|row| expected.add(&row));
+        let found = self.tally_rows(last, final_at_start).await?;
+        let is_indexed = self.count_rows_by_key(last_checkpoint).await? == final_at_checkpoint;
+        Ok((found != expected || !is_indexed).then(|| format!("the stored rows are not those of the log; {REPAIR}")))
     }
 
-    /// How many rows the index by key has, through a checkpoint.
-    async fn rows_by_key(&self, version: u64) -> Result<u64> {
-        let (shelf, mut reader) = (&self.0.shelf, BlockReader::default());
-        let (mut from, to, mut count) = (shelf.key(BY_KEY, &[]), shelf.key_after(BY_KEY, &[]), 0);
-        while let page @ [_, ..] = &shelf.page(&mut from, &to, 256).await?[..] {
-            for block in page.iter().filter(|(key, _)| number(key, 2) <= version) {
-                count += reader.read(shelf, block)?.len() as u64;
+    /// Whether the image at the state's version cannot be read, or is a snapshot that differs from the state.
+    async fn is_image_damaged(&self, kind: Image, state: &State) -> Result<bool> {
+        let store = &self.0.block_store;
+        let is_right = match store.image(kind, state.header.version).await? {
+            Some(image) => kind != Image::Engine || state.engine.snapshot() == Ok(image.bytes),
+            None => false,
+        };
+        // An image that is no longer listed has been replaced by a newer one meanwhile.
+        Ok(!is_right && store.versions(kind).await?.contains(&state.header.version))
+    }
+
+    /// The tally of the rows that a read gives as of `version`, without the first `skipped`.
+    async fn tally_rows(&self, version: u64, mut skipped: u64) -> Result<Tally> {
+        let mut rows = self.rows(Query::new().as_of(version)).await?;
+        let mut tally = Tally::default();
+        while let Some(page) = rows.next_page().await? {
+            for row in &page {
+                if skipped > 0 {
+                    skipped -= 1;
+                } else {
+                    tally.add(row);
+                }
             }
         }
-        Ok(count)
+        Ok(tally)
+    }
+
+    /// How many rows the blocks by key have, through a checkpoint.
+    async fn count_rows_by_key(&self, checkpoint: u64) -> Result<u64> {
+        let store = &self.0.block_store;
+        let mut range = store.all(BY_KEY);
+        let mut reader = RowBlockReader::default();
+        let mut count = 0;
+        loop {
+            let page = store.next_page(&mut range, 256).await?;
+            if page.is_empty() {
+                return Ok(count);
+            }
+            for block in page.iter().filter(|(key, _)| keys::number(key, 2) <= checkpoint) {
+                count += reader.read(store, block)?.len() as u64;
+            }
+        }
     }
 
     /// Writes the blocks of rows, the rejects and the snapshots again, from the log.
     pub async fn repair(&self) -> Result<()> {
-        let (shelf, mut state) = (&self.0.shelf, State::earliest(self).await?);
-        state.rewrites = Some(shelf.versions(Image::Engine).await?);
-        if state.standing.version > 0 {
-            state.put_live_rows(self).await?;
-        }
-        state.replay_tail(self).await?;
-        shelf.put(&[shelf.block(DEFINITION, &[], &self.0.compiled.definition)]).await
+        State::rewrite_blocks(self).await?;
+        self.0.block_store.put_definition(&self.0.compiled.definition).await
     }
 }

@@ -1,61 +1,58 @@
-//! Commits: catch up, apply, append, and only then answer.
+//! The one way that a table is written.
+//!
+//! To commit, a writer catches up with the log (`state`), answers what needs no commit (`admit`), runs the rest through
+//! the engine (`apply`), and appends one entry that names the version before it. Only then does it answer.
+//!
+//! Between applying and appending, the engine is ahead of the log. So if the append fails, or another writer was first,
+//! the engine is thrown away, and recovered from the store.
 
+mod admit;
 mod apply;
+mod request;
 mod state;
+mod submission;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use apply::{COMMIT_WORK, Piece, Position, Submission};
-pub(crate) use state::State;
-pub use state::WORK_DIVISOR;
-
+pub(crate) use apply::COMMIT_WORK;
+use request::Advance;
+pub(crate) use request::Request;
 use retide_core::Time;
 use retide_pipeline::internal::wall_clock;
-use serde_bytes::ByteBuf;
+pub(crate) use state::State;
+pub(crate) use submission::{EncodedSlice, Idempotency, PositionUpdate, RecordSlice, Submission};
 
-use crate::commit::NoteKey;
-use crate::envelope::{self, Kind};
-use crate::{Error, Receipt, Result, Table, busy};
+use crate::commit::{Metadata, MetadataKey};
+use crate::{Error, Receipt, Result, Table, busy, format};
 
-/// A writer that dies in its turn holds the others up this long.
+/// A writer that dies while it holds the lease holds the others up this long.
 const LEASE: Duration = Duration::from_secs(2);
 const LEASE_POLL: Duration = Duration::from_millis(2);
-/// Writers take turns for this long after they last saw a rival.
-const WARY: Duration = Duration::from_secs(10);
+/// After a writer has seen another commit, it takes the lease for each of its own commits for this long.
+const CONTENTION: Duration = Duration::from_secs(10);
 
-/// What the writers of one process share.
+/// What the handles of one table in one process share.
 #[derive(Default)]
-pub(crate) struct Turn {
-    /// It is taken out during a commit, so that a failure or a cancellation leaves none that is ahead of the log.
+pub(crate) struct Writer {
+    /// It is taken out during a commit, so that a failure or a cancellation leaves no engine that is ahead of the log.
     state: Option<State>,
-    rival_seen: Option<Instant>,
+    /// When it last saw that another writer had committed.
+    other_writer_seen: Option<Instant>,
 }
 
-#[derive(Default)]
-pub(crate) struct Request<'a> {
-    pub submissions: &'a [Submission],
-    pub advance: Option<Advance>,
-    /// More is waiting, so checkpoints can be rarer.
-    pub is_hurried: bool,
-    /// It ends in a snapshot, even if that takes an empty commit.
-    pub snapshots: bool,
+/// The answer to a request.
+pub(crate) struct Committed {
+    /// The table's version after it.
+    pub version: u64,
+    /// What became of each submission.
+    pub receipts: Vec<Result<Receipt>>,
 }
-
-#[derive(Clone, Copy)]
-pub(crate) enum Advance {
-    To(Time),
-    /// With the wall clock, if no record has come for `--quiet-after`.
-    IfQuiet,
-}
-
-/// The version, and for each submission what became of it.
-pub(crate) type Answer = (u64, Vec<Result<Receipt>>);
 
 impl Table {
     /// Moves the watermark, and gives the version. Rows that end `lateness` or more before `to` become final.
     /// [`Time::MAX`] makes all rows final, for good.
     pub async fn advance(&self, to: Time) -> Result<u64> {
-        Ok(self.commit(&Request { advance: Some(Advance::To(to)), ..Request::default() }).await?.0)
+        Ok(self.commit(&Request { advance: Some(Advance::To(to)), ..Request::default() }).await?.version)
     }
 
     /// Moves the watermark with the wall clock if the job has `quiet_after`, and no record has come for that long.
@@ -66,89 +63,98 @@ impl Table {
         Ok(())
     }
 
-    pub(crate) async fn commit(&self, request: &Request<'_>) -> Result<Answer> {
-        self.commit_in(&mut *self.0.turn.lock().await, request).await
+    pub(crate) async fn commit(&self, request: &Request<'_>) -> Result<Committed> {
+        self.0.writer.lock().await.commit(self, request).await
     }
 
-    async fn current_state(&self, turn: &mut Turn) -> Result<State> {
-        let Some(mut state) = turn.state.take() else { return State::recover(self).await };
-        if state.catch_up(self).await? {
-            turn.rival_seen = Some(Instant::now());
-        }
-        Ok(state)
+    /// The newest metadata under any of these keys.
+    pub(crate) async fn metadata(&self, keys: &[MetadataKey]) -> Result<Option<Metadata>> {
+        let mut writer = self.0.writer.lock().await;
+        let state = writer.take_current_state(self).await?;
+        writer.state.insert(state).metadata(self, keys).await
     }
 
-    /// The newest of the notes under these keys, with its version.
-    pub(crate) async fn note(&self, keys: &[NoteKey]) -> Result<Option<(u64, ByteBuf)>> {
-        let mut turn = self.0.turn.lock().await;
-        let state = self.current_state(&mut turn).await?;
-        turn.state.insert(state).note(self, keys).await
-    }
-
-    /// It only saves work: a writer that goes without is still safe.
+    /// Waits for the writers' lease, and returns its token. It only saves work: a writer without it is still safe.
     async fn take_lease(&self) -> Option<u64> {
-        let (leases, began) = (self.0.store.leases(), Instant::now());
+        let began = Instant::now();
         while began.elapsed() < LEASE * 2 {
-            match leases.acquire(self.0.topic.name(), "", LEASE).await.ok()? {
-                Some(lease) => return Some(lease.token),
-                None => tokio::time::sleep(LEASE_POLL).await,
+            match self.0.store.leases().acquire(self.0.topic.name(), "", LEASE).await {
+                Ok(Some(lease)) => return Some(lease.token),
+                Ok(None) => tokio::time::sleep(LEASE_POLL).await,
+                Err(error) => {
+                    tracing::debug!(table = self.name(), %error, "the lease could not be taken");
+                    return None;
+                }
             }
         }
         None
     }
 
-    pub(crate) async fn commit_in(&self, turn: &mut Turn, request: &Request<'_>) -> Result<Answer> {
+    async fn release_lease(&self, token: u64) {
+        if let Err(error) = self.0.store.leases().evict(self.0.topic.name(), Some(token)).await {
+            tracing::debug!(table = self.name(), %error, "the lease could not be released, and is left to expire");
+        }
+    }
+}
+
+impl Writer {
+    /// Commits a request, and tries again for as long as other writers come first.
+    pub async fn commit(&mut self, table: &Table, request: &Request<'_>) -> Result<Committed> {
         loop {
-            // Recovery may take longer than a lease lasts.
-            if turn.state.is_none() {
-                turn.state = Some(State::recover(self).await?);
+            // Recovery comes before the lease, since it may take longer than a lease lasts.
+            if self.state.is_none() {
+                self.state = Some(State::recover(table).await?);
             }
-            let token =
-                if turn.rival_seen.is_some_and(|seen| seen.elapsed() < WARY) { self.take_lease().await } else { None };
-            let result = self.try_commit(turn, request).await;
-            if token.is_some() && !result.as_ref().is_err_and(Error::is_transient) {
-                let _ = self.0.store.leases().evict(self.0.topic.name(), token).await;
+            let is_contended = self.other_writer_seen.is_some_and(|seen| seen.elapsed() < CONTENTION);
+            let lease = if is_contended { table.take_lease().await } else { None };
+            let result = self.try_commit(table, request).await;
+            // If the store is unreachable, releasing the lease would only wait for it again.
+            if let Some(token) = lease.filter(|_| !result.as_ref().is_err_and(Error::is_transient)) {
+                table.release_lease(token).await;
             }
             match result {
-                Err(error) if error.code() == "conflict" => turn.rival_seen = Some(Instant::now()),
+                Err(error) if error.code() == "conflict" => self.other_writer_seen = Some(Instant::now()),
                 result => return result,
             }
         }
     }
 
-    async fn try_commit(&self, turn: &mut Turn, request: &Request<'_>) -> Result<Answer> {
-        let mut state = self.current_state(turn).await?;
-        let now = wall_clock().max(state.standing.committed_at);
-        let admitted = match state.admit(self, request, now).await {
+    async fn take_current_state(&mut self, table: &Table) -> Result<State> {
+        let Some(mut state) = self.state.take() else { return State::recover(table).await };
+        if state.catch_up(table).await? {
+            self.other_writer_seen = Some(Instant::now());
+        }
+        Ok(state)
+    }
+
+    async fn try_commit(&mut self, table: &Table, request: &Request<'_>) -> Result<Committed> {
+        let mut state = self.take_current_state(table).await?;
+        let now = wall_clock().max(state.header.committed_at);
+        let mut admitted = match state.admit(table, request, now).await {
             Ok(admitted) => admitted,
             Err(error) => {
-                turn.state = Some(state);
+                self.state = Some(state);
                 return Err(error);
             }
         };
-        let mut receipts = admitted.receipts;
-        if receipts.iter().any(Option::is_none)
-            || admitted.advance.is_some()
-            || (request.snapshots && !state.is_at_checkpoint)
-        {
-            let is_long =
-                request.submissions.iter().map(Submission::len).sum::<usize>() > 1000 || admitted.advance.is_some();
+        if admitted.needs_commit() || (request.needs_snapshot && !state.is_at_checkpoint()) {
+            let is_long = request.records() > 1000 || admitted.advance.is_some();
             let (commit, deltas, entry) = busy(is_long, || {
-                let (commit, deltas) = state.apply(self, request, admitted.advance, now, &mut receipts);
-                let entry = envelope::seal(Kind::Commit, &commit);
+                let (commit, deltas) = state.apply(table, request, &mut admitted, now);
+                let entry = format::encode_commit(&commit, None);
                 (commit, deltas, entry)
             });
-            let appended = self.0.topic.append_after(commit.standing.version - 1, &[entry]).await;
-            appended.map_err(|error| self.log_error(error))?;
-            state.absorb(commit, &deltas);
+            let appended = table.0.topic.append_after(commit.header.version - 1, &[entry]).await;
+            appended.map_err(|error| table.log_error(error))?;
+            state.record_commit(commit, &deltas);
         }
-        let answer = (state.standing.version, receipts.into_iter().flatten().collect());
-        // The commit stands whatever becomes of this. Recovery files again what was not filed.
-        match state.file(self, request).await {
-            Ok(()) => turn.state = Some(state),
-            Err(error) if request.snapshots => return Err(error),
-            Err(_) => {}
+        let version = state.header.version;
+        match state.flush(table, request).await {
+            Ok(()) => self.state = Some(state),
+            Err(error) if request.needs_snapshot => return Err(error),
+            // The commit stands all the same. The state is dropped, and its recovery flushes what is missing.
+            Err(error) => tracing::warn!(table = table.name(), version, %error, "a checkpoint could not be stored"),
         }
-        Ok(answer)
+        Ok(Committed { version, receipts: admitted.receipts.into_iter().flatten().collect() })
     }
 }

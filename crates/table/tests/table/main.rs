@@ -6,16 +6,17 @@ mod golden;
 mod history;
 mod moving;
 mod posts;
+mod records;
 mod redis;
 mod simulation;
 
-use retide_table::internal::{Json, WORK_DIVISOR};
+use retide_core::internal::Tuning;
+use retide_table::internal::Json;
 use retide_table::{Job, Post, Query, Reject, Result, Store, Table};
 
 /// Here a checkpoint comes every commit or two.
 async fn open(url: &str) -> Store {
-    WORK_DIVISOR.store(200, std::sync::atomic::Ordering::Relaxed);
-    Store::open(url).await.unwrap()
+    retide_store::Options::new().tuning(Tuning::TINY).open(url).await.unwrap()
 }
 
 /// From flags such as `session=10 key=k`. The time is `t`.

@@ -6,9 +6,9 @@ use std::ops::ControlFlow;
 use retide_core::internal::{Draft, Op, encode_part, read_decimal};
 use retide_core::{Decimal, Time};
 
-use super::usual::Scratch;
-use super::{Ambiguity, Column, Filter, Parsed, RecordSpec, Rejected, Spellings};
-use crate::read::{Cell, Chunk, Fault, Hint, NumberStyle, Place, Run, TimeFault, TimeSpelling, Visitor};
+use super::fast_path::Scratch;
+use super::{Ambiguity, Column, ColumnFormats, Filter, Parsed, RecordSpec, Rejected};
+use crate::read::{Cell, Chunk, Fault, Hint, NumberStyle, Place, Run, TimeFault, TimeFormat, Visitor};
 use crate::text::{has_nul, quoted};
 
 pub(super) enum Problem {
@@ -45,11 +45,10 @@ impl Visitor for Builder<'_> {
         let result = self.build(cells, hint);
         if let Some(column) = self.settling {
             // A stray value in some other spelling says nothing of the order of day and month.
-            let is_other =
-                |spelling: &mut TimeSpelling| !matches!(spelling, TimeSpelling::DayFirst | TimeSpelling::MonthFirst);
+            let is_other = |format: &mut TimeFormat| !matches!(format, TimeFormat::DayFirst | TimeFormat::MonthFirst);
             match column {
-                Column::Time => _ = self.out.spellings.time.take_if(is_other),
-                Column::Revision => _ = self.out.spellings.revision.take_if(is_other),
+                Column::Time => _ = self.out.formats.time.take_if(is_other),
+                Column::Revision => _ = self.out.formats.revision.take_if(is_other),
                 Column::Input(_) => {}
             }
         }
@@ -58,9 +57,9 @@ impl Visitor for Builder<'_> {
             Problem::Invalid(fault) => self.fault(place, fault),
             Problem::Ambiguous(..) if self.settling.is_some() => {}
             Problem::Ambiguous(column, message, style) => {
-                let likely = style.map(|style| Spellings {
+                let likely = style.map(|style| ColumnFormats {
                     numbers: vec![Some(style); self.spec.inputs.len()],
-                    ..Spellings::default()
+                    ..ColumnFormats::default()
                 });
                 self.out.ambiguity = Some(Ambiguity { column, place, message, likely });
                 return ControlFlow::Break(());
@@ -265,10 +264,9 @@ impl<'a> Builder<'a> {
     #[inline(always)]
     fn time(&mut self, cells: &[Cell<'_>]) -> Attempt<Time> {
         let slot = self.spec.wanted.time.unwrap_or(0);
-        let time = self.spec.times.read(&cells[slot], &mut self.out.spellings.time);
+        let time = self.spec.times.read(&cells[slot], &mut self.out.formats.time);
         let time = time.map_err(|fault| self.time_problem(Column::Time, "bad-time", slot, &cells[slot], fault))?;
-        if time.unsigned_abs() < 365 * crate::civil::DAY as u64 && self.out.spellings.time != Some(TimeSpelling::Ticks)
-        {
+        if time.unsigned_abs() < 365 * crate::civil::DAY as u64 && self.out.formats.time != Some(TimeFormat::Ticks) {
             self.doubt_epoch(slot, &cells[slot]);
         }
         Ok(time)
@@ -277,35 +275,35 @@ impl<'a> Builder<'a> {
     #[cold]
     fn doubt_epoch(&mut self, slot: usize, cell: &Cell<'_>) {
         let is_told = self.out.warnings.iter().any(|(kind, ..)| *kind == "1970");
-        if let Some(spelling @ TimeSpelling::Epoch(_)) = self.out.spellings.time.filter(|_| !is_told) {
+        if let Some(format @ TimeFormat::Epoch(_)) = self.out.formats.time.filter(|_| !is_told) {
             let remedy =
                 "if that is wrong, check its unit and --time-unit, or use durations without units for plain ticks";
             let message =
-                self.complaint(slot, cell, &format!("which in {} is around 1970; {remedy}", spelling.describe()));
+                self.complaint(slot, cell, &format!("which in {} is around 1970; {remedy}", format.describe()));
             self.warn("1970", || message);
         }
     }
 
     fn revision(&mut self, slot: usize, cell: &Cell<'_>) -> Attempt<Decimal> {
-        let held = &mut self.out.spellings.revision;
+        let held = &mut self.out.formats.revision;
         let number = match *cell {
             Cell::Integer(integer) => Some(integer.into()),
             _ => cell.text().and_then(|text| read_decimal(text.trim().as_bytes()).ok()).map(|(number, _)| number),
         };
         let fault = match (number, *held) {
-            (Some(number), None | Some(TimeSpelling::Ticks)) => {
-                *held = Some(TimeSpelling::Ticks);
+            (Some(number), None | Some(TimeFormat::Ticks)) => {
+                *held = Some(TimeFormat::Ticks);
                 return Ok(number);
             }
-            (None, Some(TimeSpelling::Ticks)) => {
+            (None, Some(TimeFormat::Ticks)) => {
                 TimeFault::Invalid("but the column's first revision was a number".into())
             }
             _ => {
                 let mut result = self.spec.times.read(cell, held);
                 // --time-format settles the revision's dates as well as the time's.
                 if result.is_err() && held.is_none() && !self.spec.times.pattern.is_empty() {
-                    result = self.spec.times.read(cell, &mut Some(TimeSpelling::Pattern));
-                    *held = result.is_ok().then_some(TimeSpelling::Pattern);
+                    result = self.spec.times.read(cell, &mut Some(TimeFormat::Pattern));
+                    *held = result.is_ok().then_some(TimeFormat::Pattern);
                 }
                 match result {
                     Ok(time) => return Ok(time.into()),

@@ -22,7 +22,7 @@ impl Builder<'_> {
 
     fn number(&mut self, input: usize, slot: usize, cell: &Cell<'_>, text: &str) -> Attempt<Value> {
         use NumberStyle::{Comma, Point};
-        let held = self.out.spellings.numbers[input];
+        let held = self.out.formats.numbers[input];
         let result = match (*cell, held) {
             (Cell::Number(_), _) => read_decimal(text.as_bytes()),
             _ if is_missing(text) || text == "-" => return Ok(Value::Null),
@@ -44,7 +44,7 @@ impl Builder<'_> {
                     (Err(_), Ok(comma)) => (Some(Comma), Ok(comma)),
                     (point, _) => (point.is_ok().then_some(Point), point),
                 };
-                self.out.spellings.numbers[input] = style;
+                self.out.formats.numbers[input] = style;
                 result
             }
         };

@@ -1,15 +1,15 @@
 //! Turns the cells of a chunk into a batch for the engine.
 
 mod builder;
+mod fast_path;
 mod measure;
-mod usual;
 
 use std::collections::BTreeSet;
 
 use builder::Builder;
 use retide_core::internal::{Batch, Layout};
 
-use super::{Chunk, Fault, NumberStyle, Place, TimeReader, TimeSpelling, Wanted, scan};
+use super::{Chunk, Fault, NumberStyle, Place, TimeFormat, TimeReader, Wanted, scan};
 
 /// A condition of `--where`.
 #[derive(Clone, Debug)]
@@ -43,16 +43,16 @@ pub struct RecordSpec {
 
 /// What has been decided about how one input's columns are spelled.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Spellings {
+pub struct ColumnFormats {
     /// Of the time.
-    pub time: Option<TimeSpelling>,
+    pub time: Option<TimeFormat>,
     /// Of the revision. Ticks stand for any number.
-    pub revision: Option<TimeSpelling>,
+    pub revision: Option<TimeFormat>,
     /// Of each input.
     pub numbers: Vec<Option<NumberStyle>>,
 }
 
-impl Spellings {
+impl ColumnFormats {
     /// Takes from `other` what settles `ambiguity`, and says whether there was anything.
     pub fn settle(&mut self, ambiguity: &Ambiguity, other: &Self) -> bool {
         let before = self.clone();
@@ -81,7 +81,7 @@ pub struct Ambiguity {
     /// Its readings, and the flag that settles it.
     pub message: String,
     /// What to go by if nothing settles it, where one reading is far more usual.
-    pub likely: Option<Spellings>,
+    pub likely: Option<ColumnFormats>,
 }
 
 /// A record that cannot be read.
@@ -108,7 +108,7 @@ pub struct Parsed {
     /// The value at which parsing stopped.
     pub ambiguity: Option<Ambiguity>,
     /// What was decided by the end.
-    pub spellings: Spellings,
+    pub formats: ColumnFormats,
     /// For each wanted field, whether any record had it.
     pub seen: Vec<bool>,
     /// Whether any record was a put, readable or not.
@@ -120,8 +120,8 @@ pub struct Parsed {
 impl Parsed {
     /// One with nothing in it.
     pub fn new(layout: &Layout) -> Self {
-        let (places, rejected, warnings, ambiguity, spellings, seen, has_puts, lines) = Default::default();
-        Self { batch: Batch::new(layout), places, rejected, warnings, ambiguity, spellings, seen, has_puts, lines }
+        let (places, rejected, warnings, ambiguity, formats, seen, has_puts, lines) = Default::default();
+        Self { batch: Batch::new(layout), places, rejected, warnings, ambiguity, formats, seen, has_puts, lines }
     }
 
     /// Its warnings through `last_line`, in order, but for those of a kind that is in `warned`, which it adds to.
@@ -142,13 +142,13 @@ impl Parsed {
         all.into_iter().filter(|(line, _)| *line <= last_line).map(placed).collect()
     }
 
-    /// Parses `chunk`, starting from `spellings`. It stops at an ambiguous value, unless it is `settling` one.
-    pub fn fill(&mut self, chunk: &Chunk, spec: &RecordSpec, spellings: &Spellings, settling: Option<&Ambiguity>) {
+    /// Parses `chunk`, starting from `formats`. It stops at an ambiguous value, unless it is `settling` one.
+    pub fn fill(&mut self, chunk: &Chunk, spec: &RecordSpec, formats: &ColumnFormats, settling: Option<&Ambiguity>) {
         self.batch.clear();
         self.places.clear();
         self.rejected.clear();
         self.warnings.clear();
-        self.spellings.clone_from(spellings);
+        self.formats.clone_from(formats);
         (self.ambiguity, self.has_puts, self.seen) = (None, false, vec![false; spec.wanted.names.len()]);
         self.lines = scan(chunk, &spec.wanted, &mut Builder::new(spec, self, chunk, settling));
     }

@@ -21,8 +21,8 @@ impl Cells {
         for part in row.key.parts().take(schema.keys.len()) {
             self.cells.push(Some(without_nul(&part)));
         }
-        self.cells.push(Some(schema.clock.spell(row.start)));
-        self.cells.push(Some(schema.clock.spell(row.end)));
+        self.cells.push(Some(schema.time_formatter.format(row.start)));
+        self.cells.push(Some(schema.time_formatter.format(row.end)));
         for value in row.values() {
             self.cells.push(if value.is_null() { None } else { Some(without_nul(&value.to_string())) });
         }

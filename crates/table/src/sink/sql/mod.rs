@@ -67,7 +67,7 @@ impl Mirror {
         let source = Source {
             name: self.table.name().to_owned(),
             table_id: self.table.0.compiled.definition.uid as i64,
-            log_id: self.table.0.shelf.topic_id as i64,
+            log_id: self.table.0.block_store.topic_id as i64,
         };
         let work = move |tx: Transaction| async move { position::load_or_create(&tx, &statements, &source).await };
         Ok(self.database.transact(LOCK, work).await?)

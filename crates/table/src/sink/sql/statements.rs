@@ -55,7 +55,7 @@ fn columns(schema: &Schema, dialect: Dialect) -> Vec<Column> {
         Dialect::Sqlite => ("TEXT", UNTYPED),
         Dialect::Postgres => ("TIMESTAMPTZ", "NUMERIC"),
     };
-    let time_type = if schema.clock.zone().is_some() { timestamp_type } else { "BIGINT" };
+    let time_type = if schema.time_formatter.zone().is_some() { timestamp_type } else { "BIGINT" };
 
     let mut types = vec!["TEXT"; schema.keys.len()];
     types.extend([time_type, time_type]);

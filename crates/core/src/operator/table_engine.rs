@@ -1,0 +1,165 @@
+//! An operator that is driven a commit at a time. Records are still validated one by one, but a commit has one set of
+//! net deltas.
+
+use std::ops::Range;
+
+use super::{Accepted, Emit, Operator, OperatorOptions, Output, RefusedTransaction};
+use crate::batch::{Batch, Layout};
+use crate::{Config, Delta, Error, Phase, Refusal, Row, Time, outcome};
+
+/// How a commit finds its deltas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeltaMode {
+    /// It reports only the rows that became final, as inserts.
+    Finals,
+    /// It folds the rows near each record, which suits a few records.
+    ByRecord,
+    /// It compares all live rows before and after, which suits many records.
+    ByComparison,
+}
+
+/// The engine of a table, or of a Spark bucket. It can be stored and restored between commits.
+pub struct TableEngine {
+    operator: Operator,
+    /// What the operator has emitted in this commit.
+    output: Output,
+    /// The deltas of this commit so far, if it goes by record.
+    deltas: Vec<Delta>,
+    /// The live rows by identity, as of the end of the last commit. They are kept only while commits go by comparison,
+    /// which saves folding them twice.
+    baseline: Option<Vec<Row>>,
+}
+
+impl TableEngine {
+    /// An engine that has seen nothing, or one that goes on from a snapshot.
+    pub fn new(config: Config, options: OperatorOptions, snapshot: Option<&[u8]>) -> Result<Self, Error> {
+        // A table keeps records that are too far ahead as rejects, however many there are.
+        let options = OperatorOptions { max_ahead_in_a_row: None, emit: Emit::Final, ..options };
+        let operator = Operator::durable(config, options, snapshot)?;
+        Ok(Self { operator, output: Output::default(), deltas: Vec::new(), baseline: None })
+    }
+
+    /// Its state between two commits. Equal states give equal bytes.
+    pub fn snapshot(&self) -> Result<Vec<u8>, Error> {
+        self.operator.snapshot()
+    }
+
+    /// What its batches must hold.
+    pub fn layout(&self) -> Layout {
+        self.operator.layout().clone()
+    }
+
+    /// Starts a commit.
+    pub fn begin(&mut self, mode: DeltaMode) {
+        debug_assert!(self.deltas.is_empty() && self.output.rows.is_empty(), "the last commit was not ended");
+        self.operator.set_emit(if mode == DeltaMode::ByRecord { Emit::Changes } else { Emit::Final });
+        self.output.accepted = Accepted::default();
+        self.output.retracted_by_filter = 0;
+        if mode != DeltaMode::ByComparison {
+            self.baseline = None;
+        } else if self.baseline.is_none() {
+            self.baseline = Some(self.with_live_rows(Vec::new()));
+        }
+    }
+
+    /// Adds the live rows to `rows`, and sorts them all by identity.
+    fn with_live_rows(&mut self, mut rows: Vec<Row>) -> Vec<Row> {
+        self.operator.each_live_row(|row| rows.push(row));
+        rows.sort_by_cached_key(Row::id);
+        rows
+    }
+
+    /// Applies some records, each alone, and returns those that were refused, in order.
+    pub fn process(&mut self, batch: &Batch, records: Range<usize>, latest: Time) -> Vec<(usize, Refusal)> {
+        self.operator.process(batch, records, latest, &mut self.output);
+        self.collect_deltas();
+        let mut refusals = std::mem::take(&mut self.output.refusals);
+        refusals.sort_by_key(|(index, _)| *index);
+        refusals
+    }
+
+    /// Applies all the records as one transaction, or none. It returns the indexes of those that changed an event.
+    pub fn transact(&mut self, batch: &Batch, latest: Time) -> Result<Vec<usize>, RefusedTransaction> {
+        let changed = self.operator.transact(batch, latest, &mut self.output)?;
+        self.collect_deltas();
+        Ok(changed)
+    }
+
+    /// Raises the watermark. A jump in time is then measured from there.
+    pub fn advance(&mut self, to: Time) {
+        self.operator.advance(to, &mut self.output);
+        self.collect_deltas();
+    }
+
+    fn collect_deltas(&mut self) {
+        self.deltas.extend(self.output.outcomes.drain(..).flat_map(|outcome| outcome.deltas));
+    }
+
+    /// Whether any record that [`Self::process`] took in this commit changed an event, even by failing the filter.
+    pub fn has_changed_an_event(&self) -> bool {
+        self.output.accepted.applied + self.output.retracted_by_filter > 0
+    }
+
+    /// What became of this commit's records since this was last called.
+    pub fn take_counts(&mut self) -> Accepted {
+        std::mem::take(&mut self.output.accepted)
+    }
+
+    /// Ends a commit, and returns its net deltas.
+    pub fn end(&mut self) -> Vec<Delta> {
+        let final_rows = std::mem::take(&mut self.output.rows);
+        let Some(before) = self.baseline.take() else {
+            let mut deltas = std::mem::take(&mut self.deltas);
+            deltas.extend(final_rows.into_iter().map(|row| Delta { before: None, after: Some(row) }));
+            outcome::net(&mut deltas);
+            return deltas;
+        };
+        let after = self.with_live_rows(final_rows);
+        self.baseline = Some(after.iter().filter(|row| row.phase != Phase::Final).cloned().collect());
+        difference(before, after)
+    }
+
+    /// Calls `each` with every row that is not final, in no particular order.
+    pub fn each_live_row(&mut self, each: impl FnMut(Row)) {
+        self.operator.each_live_row(each);
+    }
+
+    /// The watermark, once there is one.
+    pub fn watermark(&self) -> Option<Time> {
+        self.operator.watermark()
+    }
+
+    /// The source that holds the watermark back.
+    pub fn held_by(&self) -> Option<&str> {
+        self.operator.held_by()
+    }
+
+    /// How many events are not yet forgotten.
+    pub fn live_events(&self) -> u64 {
+        self.operator.live_events()
+    }
+
+    /// About how many items a snapshot would hold.
+    pub fn size(&self) -> u64 {
+        self.operator.size()
+    }
+}
+
+/// The net deltas between two lists of rows that are both sorted by identity: first the deletes, then the upserts.
+fn difference(before: Vec<Row>, after: Vec<Row>) -> Vec<Delta> {
+    let mut deletes = Vec::new();
+    let mut upserts = Vec::with_capacity(after.len());
+    let mut before = before.into_iter().peekable();
+    for row in after {
+        while let Some(gone) = before.next_if(|old| old.identity() < row.identity()) {
+            deletes.push(Delta { before: Some(gone), after: None });
+        }
+        let old = before.next_if(|old| old.identity() == row.identity());
+        if old.as_ref() != Some(&row) {
+            upserts.push(Delta { before: old, after: Some(row) });
+        }
+    }
+    deletes.extend(before.map(|gone| Delta { before: Some(gone), after: None }));
+    upserts.splice(0..0, deletes);
+    upserts
+}

@@ -1,0 +1,82 @@
+//! Where the windows of the state's config fall.
+
+use std::ops::RangeInclusive;
+
+use crate::Time;
+use crate::window::{Pane, Shape};
+
+pub(super) struct Windows {
+    shape: Shape,
+    valid_times: RangeInclusive<Time>,
+    /// No row ends after this time. Asking a grid about a later one could overflow.
+    last_end: Time,
+    /// The two panes that were last asked for, the newer first. A calendar is slow to compute them.
+    recent_panes: [Pane; 2],
+}
+
+impl Windows {
+    pub fn new(shape: Shape) -> Self {
+        let last_end = match &shape {
+            Shape::Grid(grid) => grid.end(grid.last_started(*grid.times().end())),
+            Shape::Session(_) => Time::MAX,
+        };
+        Self { valid_times: shape.times(), last_end, shape, recent_panes: Default::default() }
+    }
+
+    #[inline(always)]
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    #[inline(always)]
+    pub fn are_sessions(&self) -> bool {
+        matches!(self.shape, Shape::Session(_))
+    }
+
+    /// The gap of sessions, or 0 for other windows.
+    #[inline(always)]
+    pub fn session_gap(&self) -> i64 {
+        match &self.shape {
+            Shape::Session(session) => session.gap,
+            Shape::Grid(_) => 0,
+        }
+    }
+
+    /// About how many windows each event is in.
+    pub fn overlap(&self) -> u64 {
+        match &self.shape {
+            Shape::Grid(grid) => grid.overlap().unwrap_or(1) as u64,
+            Shape::Session(_) => 1,
+        }
+    }
+
+    pub fn last_end(&self) -> Time {
+        self.last_end
+    }
+
+    /// The times whose windows can be computed without overflow.
+    #[inline]
+    pub fn valid_times(&self) -> RangeInclusive<Time> {
+        self.valid_times.clone()
+    }
+
+    #[inline]
+    pub fn is_valid_time(&self, time: Time) -> bool {
+        (*self.valid_times.start() <= time) & (time <= *self.valid_times.end())
+    }
+
+    /// The pane that holds `time`. Sessions have no panes.
+    #[inline(always)]
+    pub fn pane(&mut self, time: Time) -> Pane {
+        debug_assert!(!self.are_sessions() && self.is_valid_time(time));
+        let [newer, older] = &self.recent_panes;
+        let recent = if newer.contains(time) { *newer } else { *older };
+        match &self.shape {
+            Shape::Grid(grid) if !recent.contains(time) => {
+                self.recent_panes = [grid.pane(time), *newer];
+                self.recent_panes[0]
+            }
+            _ => recent,
+        }
+    }
+}

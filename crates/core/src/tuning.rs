@@ -1,0 +1,74 @@
+//! The sizes of buffers, caches and trees.
+
+/// Sizes that trade speed against memory. No row, delta or refusal depends on any of them.
+///
+/// Releases use [`Tuning::DEFAULT`]. Tests use [`Tuning::TINY`], with which a few dozen records already fill a run,
+/// collide in a cache, deepen a tree and reach a checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tuning {
+    /// About how many bytes of input one thread parses at a time. The default is large enough to make hand-offs
+    /// between threads rare, and small enough to be parsed while it is still in the processor's cache.
+    pub chunk_bytes: usize,
+    /// How many puts the fast path takes at a time, from 1 to 128.
+    pub fast_path_run: usize,
+    /// The most slots in the pane cache. It must be a power of two.
+    pub pane_cache_slots: usize,
+    /// The most entries in a leaf of a key's timeline. It must be at least 4.
+    pub leaf_entries: usize,
+    /// The most children of any other node of a timeline. It must be at least 4.
+    pub node_children: usize,
+    /// About how many keys have their final sessions collected together. The default is enough to overlap their
+    /// cache misses, and few enough that they stay cached.
+    pub keys_per_collection: usize,
+    /// A shard pauses after about this many rows or deltas, which bounds memory when much becomes final at once.
+    pub rows_per_pause: usize,
+    /// A shard keeps this many keys without looking for idle ones.
+    pub lingering_keys: usize,
+    /// The state is not compacted to free fewer slots than this.
+    pub min_wasted_slots: usize,
+    /// Makes a shard free its idle keys and compact its state after every batch.
+    pub always_compacts: bool,
+    /// The least work, in records and deltas, between a table's checkpoints while no more input is waiting.
+    pub checkpoint_work: u64,
+    /// The same while more input is waiting.
+    pub busy_checkpoint_work: u64,
+}
+
+impl Tuning {
+    /// The sizes that the benchmarks chose.
+    pub const DEFAULT: Self = Self {
+        chunk_bytes: 256 << 10,
+        fast_path_run: 128,
+        pane_cache_slots: 32_768,
+        leaf_entries: 32,
+        node_children: 16,
+        keys_per_collection: 512,
+        rows_per_pause: 2048,
+        lingering_keys: 16_384,
+        min_wasted_slots: 4096,
+        always_compacts: false,
+        checkpoint_work: 20_000,
+        busy_checkpoint_work: 500_000,
+    };
+
+    /// The smallest useful sizes. A test that wants small chunks or constant compaction sets those itself.
+    pub const TINY: Self = Self {
+        fast_path_run: 5,
+        pane_cache_slots: 4,
+        leaf_entries: 4,
+        node_children: 4,
+        keys_per_collection: 2,
+        rows_per_pause: 3,
+        lingering_keys: 2,
+        min_wasted_slots: 0,
+        checkpoint_work: 100,
+        busy_checkpoint_work: 2500,
+        ..Self::DEFAULT
+    };
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}

@@ -1,0 +1,162 @@
+//! A table in one file, which any backend can take back.
+
+mod file;
+
+use std::path::Path;
+
+use file::{FrameReader, FrameWriter};
+use retide_store::log::Topic;
+
+use crate::block_store::BlockStore;
+use crate::format::envelope::{self, Fault};
+use crate::format::v1::Frame;
+use crate::format::v1::keys::{BY_END, BY_KEY, DEFINITION, Image, METADATA, REJECTS, RESTORING};
+use crate::table::{end_restoring, topic_name};
+use crate::writer::State;
+use crate::{Error, Keep, Result, Store, Table, busy};
+
+/// A restore appends entries once it has this many bytes of them, or this many.
+const APPEND_BYTES: usize = 8 << 20;
+const APPEND_ENTRIES: usize = 5000;
+/// How many empty entries it appends at a time, and how many blocks it puts.
+const APPEND_PLACEHOLDERS: u64 = 50_000;
+const PUT_BLOCKS: usize = 256;
+
+impl Table {
+    /// Writes the table, its archived history included, to a file that appears whole or not at all.
+    /// Others may go on writing. It gives the last version in the file.
+    pub async fn backup(&self, path: impl AsRef<Path>) -> Result<u64> {
+        let mut file = FrameWriter::create(path.as_ref())?;
+        let floor = self.info().await?.earliest_cursor();
+        let earliest = State::earliest(self).await?;
+        file.write(Frame::Head { name: self.name().into(), definition: self.0.compiled.definition.clone(), floor })?;
+        // Everything else can be rebuilt from a whole log.
+        if floor > 0 {
+            for letter in [BY_END, BY_KEY, METADATA, REJECTS] {
+                self.back_up_blocks(letter, &mut file).await?;
+            }
+            let snapshot = busy(true, || earliest.engine.snapshot())?;
+            file.write(Frame::Snapshot((&earliest.header).into(), snapshot.into()))?;
+        }
+        let last = self.version().await?;
+        let mut commits = self.commits(floor, last);
+        while let Some(entry) = commits.next_entry().await? {
+            // Opening it keeps a damaged entry out of the backup.
+            self.open_entry(&entry)?;
+            file.write(Frame::Entry(entry.payload.into()))?;
+        }
+        file.write(Frame::End { last })?;
+        file.finish()?;
+        Ok(last)
+    }
+
+    async fn back_up_blocks(&self, letter: u8, file: &mut FrameWriter) -> Result<()> {
+        let store = &self.0.block_store;
+        let mut range = store.all(letter);
+        loop {
+            let page = store.next_page(&mut range, 64).await?;
+            if page.is_empty() {
+                return Ok(());
+            }
+            for block in page {
+                // Opening it keeps a damaged block out of the backup.
+                store.open::<()>(&block)?;
+                let (key, value) = block;
+                file.write(Frame::Block(key[size_of_val(&store.topic_id)..].to_vec().into(), value.into()))?;
+            }
+        }
+    }
+
+    /// Makes a table from a backup, under its old name or another. The whole file is checked first.
+    /// After a crash or an error, the same call goes on.
+    pub async fn restore(store: &Store, path: impl AsRef<Path>, name: Option<&str>) -> Result<Self> {
+        let path = path.as_ref();
+        let last = busy(true, || FrameReader::open(path)?.check())?;
+        let mut file = FrameReader::open(path)?;
+        let Frame::Head { name: old_name, definition, floor } = file.next()? else {
+            return Err(file.error(Fault::Damaged));
+        };
+        let name = name.unwrap_or(&old_name);
+        let topic = store.topic(&topic_name(name)?);
+        let records = store.records(topic.name());
+        // The marker tells an unfinished restore of this very backup from any other table of the name.
+        let marker = envelope::encode(&(definition.uid, floor, last));
+        let restored_through = match topic.info().await? {
+            None => {
+                records.put(&[(RESTORING, &marker)]).await?;
+                0
+            }
+            Some(info) if records.get(RESTORING).await?.as_ref() == Some(&marker) => info.last_seq,
+            Some(_) => {
+                let message = format!("table {name:?} exists; drop it, or restore under another name");
+                return Err(Error::new("exists", message));
+            }
+        };
+        restore_log(&topic, file, floor, restored_through).await?;
+
+        let topic_id = topic.info().await?.unwrap_or_default().id;
+        let table = Self::new(store, BlockStore { records, topic_id, table: name.into() }, definition)?;
+        table.restore_blocks(FrameReader::open(path)?).await?;
+        table.repair().await?;
+        end_restoring(&table.0.block_store.records).await?;
+        Ok(table)
+    }
+
+    /// Stores the blocks and the snapshot that stand in for trimmed history, if the backup has them.
+    async fn restore_blocks(&self, mut file: FrameReader) -> Result<()> {
+        let store = &self.0.block_store;
+        let mut blocks = Vec::new();
+        loop {
+            match file.next()? {
+                Frame::Head { .. } => {}
+                Frame::Block(key, value) if key.first() != Some(&DEFINITION) => {
+                    blocks.push(([&store.topic_id.to_be_bytes(), &key[..]].concat(), value.into_vec()));
+                    if blocks.len() >= PUT_BLOCKS {
+                        store.put(&blocks).await?;
+                        blocks.clear();
+                    }
+                }
+                Frame::Snapshot(header, bytes) => {
+                    let header = header.into();
+                    store.put(&blocks).await?;
+                    store.put_image(Image::Spare, &header, &bytes).await?;
+                    return store.put_image(Image::Engine, &header, &bytes).await;
+                }
+                _ => return Ok(()),
+            }
+        }
+    }
+}
+
+/// Appends the backup's entries that come after the version `last`, which the topic has already.
+async fn restore_log(topic: &Topic, mut file: FrameReader, floor: u64, mut last: u64) -> Result<()> {
+    // A topic starts at 1, so empty entries stand in for the versions that were trimmed, and are then trimmed too.
+    while last < floor {
+        let placeholders = vec![b""; (floor - last).min(APPEND_PLACEHOLDERS) as usize];
+        last = topic.append_after(last, &placeholders).await?;
+    }
+    let mut version = floor;
+    let mut entries = Vec::new();
+    let mut bytes = 0;
+    let mut has_ended = false;
+    while !has_ended {
+        match file.next()? {
+            Frame::Entry(entry) => {
+                version += 1;
+                if version > last {
+                    bytes += entry.len();
+                    entries.push(entry.into_vec());
+                }
+            }
+            Frame::End { .. } => has_ended = true,
+            Frame::Head { .. } | Frame::Block(..) | Frame::Snapshot(..) => {}
+        }
+        if has_ended || bytes >= APPEND_BYTES || entries.len() >= APPEND_ENTRIES {
+            last = topic.append_after(last, &entries).await?;
+            entries.clear();
+            bytes = 0;
+        }
+    }
+    topic.trim(Keep::After(floor)).await?;
+    Ok(())
+}

@@ -1,0 +1,34 @@
+//! The flags that say how to read one input.
+
+use retide_pipeline::{DecimalMark, InputFormat, Job, TimeUnit};
+
+/// How to read an input, where that differs from what the table's job says. Each is the flag of its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub struct InputOptions {
+    pub input_format: Option<InputFormat>,
+    pub time_unit: Option<TimeUnit>,
+    pub time_format: Option<String>,
+    pub decimal: Option<DecimalMark>,
+    pub separator: Option<String>,
+}
+
+impl InputOptions {
+    /// The job with these options in place of its own. `None` if that changes nothing.
+    pub(crate) fn applied_to(&self, original: &Job) -> Option<Job> {
+        if *self == Self::default() {
+            return None;
+        }
+        let mut job = original.clone();
+        // A job may have only one of these two, so either replaces both.
+        if self.time_unit.is_some() || self.time_format.is_some() {
+            job.time_unit = self.time_unit;
+            job.time_format = self.time_format.clone();
+        }
+        job.input_format = self.input_format.or(job.input_format);
+        job.decimal = self.decimal.or(job.decimal);
+        job.separator = self.separator.clone().or(job.separator);
+        (job != *original).then_some(job)
+    }
+}

@@ -1,0 +1,105 @@
+//! Reads a blocking source on a thread of its own, and gathers what it reads into commits.
+
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::{ByteProgress, Context, Next, POLL, ReadBatch};
+use crate::writer::{EncodedSlice, Submission};
+use crate::{Error, Notice, Reject, Result};
+
+/// A commit is closed once it has this many bytes of input.
+const COMMIT_BYTES: usize = 16 << 20;
+/// A live source is committed once it pauses this long.
+const PAUSE: Duration = Duration::from_millis(5);
+/// A live source that never pauses is committed this often.
+const LONGEST_WAIT: Duration = Duration::from_millis(200);
+/// How many chunks the thread may read ahead.
+const READ_AHEAD: usize = 32;
+
+/// What the thread hands over for each chunk.
+pub(super) struct ReadChunk {
+    /// `None` at the end of the input, which may still have warnings.
+    pub slice: Option<EncodedSlice>,
+    pub lost: Vec<Reject>,
+    /// The source's position after the chunk.
+    pub position: Vec<u8>,
+    pub warnings: Vec<String>,
+    pub bytes_read: u64,
+}
+
+pub(super) struct Background {
+    chunks: mpsc::Receiver<Result<ReadChunk>>,
+    /// What was received but did not go into the last commit.
+    held: Option<Result<ReadChunk>>,
+    /// The size of a file that is not followed. `None` for a live source.
+    total_bytes: Option<u64>,
+}
+
+impl Background {
+    /// Calls `read` on a new thread until it returns `None` or fails, or until this is dropped.
+    pub fn spawn(
+        total_bytes: Option<u64>,
+        mut read: impl FnMut() -> Result<Option<ReadChunk>> + Send + 'static,
+    ) -> Result<Self> {
+        let (sender, chunks) = mpsc::channel(READ_AHEAD);
+        let pump = move || {
+            while let Some(chunk) = read().transpose() {
+                let has_failed = chunk.is_err();
+                let is_abandoned = sender.blocking_send(chunk).is_err();
+                if has_failed || is_abandoned {
+                    return;
+                }
+            }
+        };
+        std::thread::Builder::new()
+            .spawn(pump)
+            .map_err(|error| Error::new("threads", format!("cannot start a thread: {error}")))?;
+        Ok(Self { chunks, held: None, total_bytes })
+    }
+
+    /// Gathers the next commit. An error of the thread comes only after the records before it.
+    pub async fn next(&mut self, context: &Context<'_>) -> Result<Next> {
+        let is_live = self.total_bytes.is_none();
+        let mut chunk = match self.held.take() {
+            Some(held) => held?,
+            None => match timeout(POLL, self.chunks.recv()).await {
+                Ok(Some(chunk)) => chunk?,
+                Ok(None) => return Ok(Next::End),
+                Err(_elapsed) => return Ok(if is_live { Next::Idle } else { Next::Pending }),
+            },
+        };
+        let began = Instant::now();
+        let mut submission = Submission::default();
+        let (position, bytes_read) = loop {
+            for warning in &chunk.warnings {
+                context.notify(Notice::Warning(warning));
+            }
+            submission.slices.extend(chunk.slice);
+            submission.lost.extend(chunk.lost);
+            let next = if is_live {
+                timeout(PAUSE, self.chunks.recv()).await.unwrap_or(None)
+            } else {
+                self.chunks.recv().await
+            };
+            let has_room = submission.has_room_for_windows(&context.table)?
+                && submission.len() < context.commit_records
+                && submission.text_bytes() < COMMIT_BYTES;
+            let is_overdue = is_live && began.elapsed() >= LONGEST_WAIT;
+            match next {
+                Some(Ok(next)) if has_room && !is_overdue => chunk = next,
+                next => {
+                    self.held = next;
+                    break (chunk.position, chunk.bytes_read);
+                }
+            }
+        };
+        if submission.len() == 0 && submission.lost.is_empty() {
+            return Ok(Next::Pending);
+        }
+        let has_backlog = submission.len() > 1000 && matches!(self.held, Some(Ok(ReadChunk { slice: Some(_), .. })));
+        let progress = Some(ByteProgress { read: bytes_read, total: self.total_bytes });
+        Ok(Next::Batch(Box::new(ReadBatch { submission, position, has_backlog, progress })))
+    }
+}

@@ -1,0 +1,84 @@
+//! A source that can be read only once: a pipe, or a stream of Arrow batches.
+
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use retide_formats::internal::Data;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::background::{Background, ReadChunk};
+use super::{Context, Identity, Next, Source};
+use crate::Result;
+use crate::commit::Metadata;
+use crate::writer::RecordSlice;
+
+pub(crate) struct PipeSource(Background);
+
+impl PipeSource {
+    /// Starts to read at once, since there is no position to go on from.
+    pub fn new(context: &Context<'_>, data: Data) -> Result<Self> {
+        let mut reader = context.reader(data)?;
+        let mut chunks = 0_u64;
+        let mut has_ended = false;
+        let read = move || {
+            if has_ended {
+                return Ok(None);
+            }
+            let slice = reader.next_chunk()?.map(|chunk| RecordSlice::new(chunk).encode());
+            has_ended = slice.is_none();
+            chunks += 1;
+            Ok(Some(ReadChunk {
+                slice,
+                lost: Vec::new(),
+                position: chunks.to_le_bytes().into(),
+                warnings: reader.take_warnings(),
+                bytes_read: reader.bytes_read(),
+            }))
+        };
+        Background::spawn(None, read).map(Self)
+    }
+}
+
+impl Source for PipeSource {
+    /// An ingest that follows tries a commit again after an outage. To learn whether the first try landed, it stores
+    /// the number of chunks so far, under a key that no other ingest will use.
+    fn identify(&mut self, context: &Context<'_>) -> Result<Option<Identity>> {
+        let mut identity = Identity::default();
+        if context.follows {
+            identity.keys.push(xxh3_128(&RandomState::new().hash_one(0).to_le_bytes()).to_le_bytes());
+        }
+        Ok(Some(identity))
+    }
+
+    fn seek(&mut self, _: &Context<'_>, position: Option<&Metadata>) -> Result<()> {
+        debug_assert!(position.is_none(), "a pipe's key is new");
+        Ok(())
+    }
+
+    async fn next(&mut self, context: &Context<'_>) -> Result<Next> {
+        self.0.next(context).await
+    }
+}
+
+/// A named pipe. Opening one waits for its writer, so that is left to the thread that reads it.
+pub(crate) struct NamedPipe {
+    path: PathBuf,
+    file: Option<File>,
+}
+
+impl NamedPipe {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, file: None }
+    }
+}
+
+impl Read for NamedPipe {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &mut self.file {
+            Some(file) => file.read(buffer),
+            None => self.file.insert(File::open(&self.path)?).read(buffer),
+        }
+    }
+}

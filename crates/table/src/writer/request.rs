@@ -1,0 +1,29 @@
+//! What a caller asks of the writer.
+
+use retide_core::Time;
+
+use super::submission::Submission;
+
+#[derive(Default)]
+pub(crate) struct Request<'a> {
+    pub submissions: &'a [Submission],
+    /// A move of the watermark, after the submissions.
+    pub advance: Option<Advance>,
+    /// Whether more input is waiting, so that checkpoints can be rarer.
+    pub has_backlog: bool,
+    /// Whether it must end in a snapshot, even if that takes an empty commit.
+    pub needs_snapshot: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Advance {
+    To(Time),
+    /// Move with the wall clock, if no record has come for `--quiet-after`.
+    IfQuiet,
+}
+
+impl Request<'_> {
+    pub fn records(&self) -> usize {
+        self.submissions.iter().map(Submission::len).sum()
+    }
+}

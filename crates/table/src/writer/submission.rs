@@ -1,0 +1,130 @@
+//! Records on their way into a commit.
+
+use std::ops::Range;
+
+use retide_core::internal::{FanOut, MAX_FAN_OUT};
+use retide_formats::internal::{Fault, Place, TimeFormatter};
+use retide_pipeline::internal::{Cause, ParsedChunk, Rejection};
+
+use crate::commit::MetadataKey;
+use crate::format::v1::encode_records;
+use crate::{Error, Reject, Result, Table};
+
+/// Consecutive records of a chunk. A source narrows it to leave out those that the table has had.
+pub(crate) struct RecordSlice {
+    pub chunk: ParsedChunk,
+    /// The indexes of those that could be read, in the chunk's batch.
+    pub records: Range<usize>,
+    /// The indexes of those that could not, in the chunk's list of them.
+    pub unreadable: Range<usize>,
+    /// A name for each line of the chunk, where the source has no line numbers. Otherwise it is empty.
+    pub line_names: Vec<String>,
+}
+
+/// A slice with its records as the log will hold them. They are encoded by whoever reads them, to spare the writer.
+pub(crate) struct EncodedSlice {
+    pub slice: RecordSlice,
+    pub run: Vec<u8>,
+}
+
+/// Records that are answered together: one post, or what one source has read.
+#[derive(Default)]
+pub(crate) struct Submission {
+    pub slices: Vec<EncodedSlice>,
+    /// Rejects for records that the source lost or spoiled, and that are in no slice. They are listed first.
+    pub lost: Vec<Reject>,
+    /// Whether its records are one transaction.
+    pub is_atomic: bool,
+    pub idempotency: Option<Idempotency>,
+    pub position: Option<PositionUpdate>,
+    /// The count of its sliding windows, once there could be too many, and how many slices are in that count.
+    windows: Option<FanOut>,
+    slices_counted: usize,
+}
+
+/// What tells a retry of a post from a new one.
+#[derive(Clone, Copy)]
+pub(crate) struct Idempotency {
+    pub key: MetadataKey,
+    /// The digest of the post's content.
+    pub content: [u8; 16],
+}
+
+/// A source's position after a submission.
+pub(crate) struct PositionUpdate {
+    pub keys: Vec<MetadataKey>,
+    /// The version that stored the position before it. If there is a newer one, another process has read on.
+    pub replaces: Option<u64>,
+    pub value: Vec<u8>,
+}
+
+impl RecordSlice {
+    /// All the records of a chunk.
+    pub fn new(chunk: ParsedChunk) -> Self {
+        let records = 0..chunk.parsed.batch.len();
+        let unreadable = 0..chunk.parsed.rejected.len();
+        Self { chunk, records, unreadable, line_names: Vec::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.records.len() + self.unreadable.len()
+    }
+
+    pub fn encode(self) -> EncodedSlice {
+        let mut run = Vec::with_capacity(self.records.len() * 24);
+        encode_records(&self.chunk.parsed.batch, self.records.clone(), &mut run);
+        EncodedSlice { slice: self, run }
+    }
+
+    pub fn reject(&self, rejection: &Rejection<'_>, times: &TimeFormatter) -> Reject {
+        let reject = Reject::new(rejection, times);
+        match self.line_names.get(rejection.place.line as usize) {
+            Some(name) => Reject { input: name.clone(), line: 0, ..reject },
+            None => reject,
+        }
+    }
+
+    /// A reject for the record at `place`, for a fault that neither the parser nor the engine found.
+    pub fn reject_at(&self, place: Place, reason: &'static str, message: &str) -> Reject {
+        let fault = Fault { reason, message: message.into() };
+        let rejection = Rejection { chunk: &self.chunk, place, index: None, cause: Cause::Unreadable(&fault) };
+        self.reject(&rejection, &TimeFormatter::ticks())
+    }
+}
+
+impl Submission {
+    /// How many records it has.
+    pub fn len(&self) -> usize {
+        self.slices.iter().map(|encoded| encoded.slice.len()).sum()
+    }
+
+    /// The size of the text that its records were read from.
+    pub fn text_bytes(&self) -> usize {
+        self.slices.iter().map(|encoded| encoded.slice.chunk.raw.text_bytes()).sum()
+    }
+
+    /// Whether its sliding windows leave room for more in the same commit. Too many for any commit are an error.
+    pub fn has_room_for_windows(&mut self, table: &Table) -> Result<bool> {
+        let no_windows = &table.0.compiled.fan_out;
+        let room = MAX_FAN_OUT / 2;
+        if no_windows.overlap() == 1 || self.len() as u64 * no_windows.overlap() <= room {
+            return Ok(true);
+        }
+        let windows = self.windows.get_or_insert_with(|| no_windows.clone());
+        for EncodedSlice { slice, .. } in &self.slices[self.slices_counted..] {
+            let batch = &slice.chunk.parsed.batch;
+            for index in slice.records.clone() {
+                let Some((key, _)) = batch.content(index) else { continue };
+                windows.add(&key, batch.draft(index).time);
+                if windows.weight() > MAX_FAN_OUT {
+                    let message = "by here one commit would be in more than 5,000,000 windows, or 50,000,000 lists of \
+                        members; send fewer records at a time, or use a longer slide";
+                    let reject = slice.reject_at(slice.chunk.parsed.places[index], "too-large", message);
+                    return Err(Error::new("too-large", format!("{}: {message}", reject.location())));
+                }
+            }
+        }
+        self.slices_counted = self.slices.len();
+        Ok(windows.weight() <= room)
+    }
+}
