@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ from decimal import Decimal
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import retide
@@ -116,3 +118,60 @@ def test_looking_for_a_table_creates_no_store(tmp_path):
     with pytest.raises(retide.Error, match="not-found"):
         Table.open("usage", store=tmp_path / "typo.db")
     assert Table.list(store=tmp_path / "typo.db") == [] == list(tmp_path.iterdir())
+
+
+def test_a_frame_needs_no_temporary_file(tmp_path, monkeypatch):
+    table = Table.create("usage", store="memory:", **JOB)
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "missing"))
+    frame = pl.DataFrame([usage("u1", 15, 100)])
+    assert table.post(frame, idempotency_key="k").summary.applied == 1
+    assert table.ingest(pl.DataFrame([usage("u2", 16, 5)])).applied == 1
+    assert totals(table.rows()) == [(105, "open")]
+    # Parquet bytes do go through a temporary file, which shows that one could not have been made.
+    with pytest.raises(retide.Error, match="No such file"):
+        table.post(parquet_bytes(frame.to_arrow()))
+
+
+def parquet_bytes(frame):
+    file = io.BytesIO()
+    pq.write_table(frame, file)
+    return file.getvalue()
+
+
+COLUMNS = {
+    "duration": pa.array([5, None, 5], pa.duration("ms")),
+    "seconds": pa.array([5, None, 86400], pa.timestamp("s", "UTC")),
+    "date64": pa.array([0, None, 86400000], pa.date64()),
+    "dictionary": pa.array(["a", None, "b"]).dictionary_encode(),
+    "decimal": pa.array([Decimal("1.50"), None, Decimal("2")]),
+    "unsigned": pa.array([2**63, None, 1], pa.uint64()),
+    "list": pa.array([[1], None, []]),
+}
+
+
+@pytest.mark.filterwarnings("ignore::retide.RetideWarning")
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_a_frame_counts_as_its_parquet_file_does(kind):
+    frame = pa.table({"t": [1, 2, 3], "k": COLUMNS[kind], "s": pa.StructArray.from_arrays([COLUMNS[kind]], ["k"])})
+
+    def result(data):
+        table = Table.create("t", store="memory:", time="t", key=["k", "s.k"], tumbling=10)
+        return table.post(data).summary, table.rows().to_polars().rows(), table.rejects()
+
+    assert result(frame) == result(parquet_bytes(frame))
+
+
+def test_run_end_encoded_columns_are_read():
+    keys = pa.RunEndEncodedArray.from_arrays([2, 3], ["a", "b"])
+    table = Table.create("t", store="memory:", time="t", key="k", tumbling=10)
+    table.ingest(pa.table({"t": [1, 2, 3], "k": keys}))
+    assert table.rows().to_polars().select("k", "count").rows() == [("a", 2), ("b", 1)]
+
+
+def test_a_retried_frame_is_a_duplicate_however_it_is_cut_into_batches():
+    table = Table.create("usage", store="memory:", **JOB)
+    frame = pa.Table.from_pylist([usage("u1", 15, 100), usage("u2", 16, 5)])
+    table.post(frame, idempotency_key="k")
+    assert table.post(pa.Table.from_batches(frame.to_batches(max_chunksize=1)), idempotency_key="k").duplicate
+    with pytest.raises(retide.Error, match="other content"):
+        table.post(frame.slice(1), idempotency_key="k")

@@ -98,7 +98,7 @@ impl Reason {
             Self::Final => ("final", "would touch a final row"),
             Self::Sealed => ("sealed", "is sealed: its rows are final and it was forgotten"),
             Self::Forgotten => ("forgotten", "is older than what is remembered"),
-            Self::UnknownId => ("unknown-id", "cannot be removed: it was never put, or its mark has lapsed"),
+            Self::UnknownId => ("unknown-id", "cannot be removed: it was never put, or its tombstone has expired"),
             Self::MissingId => ("missing-id", "has no id; give it one, or make the config append-only"),
             Self::RepeatedId => ("repeated-id", "occurs twice in one transaction"),
             Self::MissingMeasure => ("missing-measure", "lacks a required field"),
