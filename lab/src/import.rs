@@ -1,5 +1,6 @@
 //! A user's file as commands of the protocol, read as `retide window` reads it.
 
+use std::io::Cursor;
 use std::sync::Arc;
 
 use retide_core::{Decimal, Time};
@@ -56,7 +57,7 @@ struct Scale {
 }
 
 fn data(file: &[u8]) -> Data {
-    Data::Bytes("the file".into(), file.into())
+    Data::Stream("the file".into(), Box::new(Cursor::new(file.to_vec())))
 }
 
 /// A job that reads the columns. The `size` of its windows only says whether times are ticks or timestamps.
@@ -76,7 +77,8 @@ fn job(columns: &Columns, size: &str) -> Job {
 impl Sample {
     fn read(file: &[u8], job: &Job) -> Result<Self, Error> {
         let plan = Arc::new(Plan::new(job)?);
-        let mut reader = RecordReader::new(Arc::clone(&plan), data(file));
+        let mut reader = RecordReader::new(Arc::clone(&plan), data(file))
+            .looking_ahead_in(Some(Data::Bytes("the file".into(), file.into())));
         let mut records = Vec::new();
         let mut faults = Vec::new();
         while records.len() + faults.len() <= MAX_RECORDS

@@ -104,7 +104,7 @@ impl Table {
             let ingest = match data {
                 Data::Files(paths) => paths.iter().fold(ingest, Ingest::file),
                 Data::Bytes(bytes) => ingest.stream("data", Cursor::new(bytes.to_vec())),
-                Data::Arrow(batches) => ingest.batches("data", table_frame::batches(batches)?),
+                Data::Arrow(batches) => ingest.frame("data", table_frame::frame(batches)?),
             };
             Ok(table.ingest(ingest).await?)
         });

@@ -12,15 +12,29 @@ use retide_table::Post;
 
 use crate::error::Result;
 
+const SMALL_BATCH_ROWS: usize = 256;
+
 /// A post of all the batches.
 pub fn post(stream: Batches) -> Result<Post> {
     let frame = collect(stream)?;
-    Ok(Post::frame(cast(&frame, as_read)?, cast(&frame, as_written)?))
+    Ok(Post::frame(records(&frame)?, cast(&frame, as_written)?))
 }
 
 /// All the batches, for an ingest.
-pub fn batches(stream: Batches) -> Result<Batches> {
-    Ok(cast(&collect(stream)?, as_read)?.into_batches())
+pub fn frame(stream: Batches) -> Result<Frame> {
+    records(&collect(stream)?)
+}
+
+/// The frame as a table reads it. Runs of small batches are joined, since a table pays something for each batch.
+fn records(frame: &Frame) -> Result<Frame> {
+    let Frame { schema, batches } = cast(frame, as_read)?;
+    let mut joined = Vec::new();
+    for run in batches.chunk_by(|a, b| a.num_rows().max(b.num_rows()) < SMALL_BATCH_ROWS) {
+        for some in run.chunks(SMALL_BATCH_ROWS) {
+            joined.push(arrow_select::concat::concat_batches(&schema, some)?);
+        }
+    }
+    Ok(Frame { schema, batches: joined })
 }
 
 /// Reads the whole stream first. If it fails halfway, nothing has been committed, so the caller can try again.
@@ -40,18 +54,22 @@ fn as_written(field: &FieldRef) -> Field {
 
 /// A column as it would be read back from Parquet.
 fn as_read(field: &FieldRef) -> Field {
-    let field = as_written(field);
-    let kind = type_as_read(field.data_type());
-    if kind == *field.data_type() { field } else { field.with_data_type(kind).with_nullable(true) }
+    field_as_read(&as_written(field))
+}
+
+/// The field loses its metadata, and so any extension type. A UUID is then plain bytes, as ids that tables hold have it.
+fn field_as_read(field: &Field) -> Field {
+    Field::new(field.name(), type_as_read(field.data_type()), true)
 }
 
 fn type_as_read(kind: &DataType) -> DataType {
     match kind {
-        DataType::Duration(_) => DataType::Int64,
+        // The last two are left only within a struct or a dictionary, where `as_written` does not reach.
+        DataType::Duration(_) | DataType::Timestamp(TimeUnit::Second, _) | DataType::Date64 => DataType::Int64,
         DataType::Time32(TimeUnit::Second) => DataType::Int32,
         DataType::RunEndEncoded(_, values) => type_as_read(values.data_type()),
         DataType::Dictionary(keys, values) => DataType::Dictionary(keys.clone(), type_as_read(values).into()),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(as_read).collect()),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| field_as_read(field)).collect()),
         other => other.clone(),
     }
 }

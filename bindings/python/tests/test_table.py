@@ -152,7 +152,9 @@ COLUMNS = {
 @pytest.mark.filterwarnings("ignore::retide.RetideWarning")
 @pytest.mark.parametrize("kind", COLUMNS)
 def test_a_frame_counts_as_its_parquet_file_does(kind):
-    frame = pa.table({"t": [1, 2, 3], "k": COLUMNS[kind], "s": pa.StructArray.from_arrays([COLUMNS[kind]], ["k"])})
+    # Within a struct, pyarrow and retide write these two to Parquet differently.
+    inner = COLUMNS["duration" if kind in ("seconds", "date64") else kind]
+    frame = pa.table({"t": [1, 2, 3], "k": COLUMNS[kind], "s": pa.StructArray.from_arrays([inner], ["k"])})
 
     def result(data):
         table = Table.create("t", store="memory:", time="t", key=["k", "s.k"], tumbling=10)
@@ -175,3 +177,17 @@ def test_a_retried_frame_is_a_duplicate_however_it_is_cut_into_batches():
     assert table.post(pa.Table.from_batches(frame.to_batches(max_chunksize=1)), idempotency_key="k").duplicate
     with pytest.raises(retide.Error, match="other content"):
         table.post(frame.slice(1), idempotency_key="k")
+
+
+def test_a_uuid_column_keeps_the_text_that_tables_hold():
+    table = Table.create("t", store="memory:", time="t", key="k", tumbling=10)
+    table.post(pa.table({"t": [1], "k": pa.array([bytes(range(16))], pa.uuid())}))
+    assert table.rows().to_polars()["k"].to_list() == ["\\x000102030405060708090a0b0c0d0e0f"]
+
+
+def test_an_unfit_frame_is_refused_with_its_place():
+    table = Table.create("t", store="memory:", time="t", key="k", tumbling=10)
+    with pytest.raises(retide.Error, match=r'^post: no record has a field "k"'):
+        table.post(pa.table({"t": [1]}))
+    with pytest.raises(retide.Error, match='cannot read data: the values of "k" are longer than 16 MiB'):
+        table.ingest(pa.table({"t": [1], "k": ["x" * (17 << 20)]}))

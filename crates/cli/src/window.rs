@@ -46,8 +46,16 @@ pub fn execute(args: Args) -> Result<Ending, Error> {
     for file in args.files {
         run = if file == *"-" { run.input_stream("stdin", std::io::stdin()) } else { run.input_file(file) };
     }
-    let run = args.rejects.into_iter().fold(output.iter().fold(run, Run::output_file), Run::rejects_file);
-    let result = args.threads.map(usize::from).into_iter().fold(run, Run::threads).execute();
+    if let Some(path) = &output {
+        run = run.output_file(path);
+    }
+    if let Some(path) = args.rejects {
+        run = run.rejects_file(path);
+    }
+    if let Some(threads) = args.threads {
+        run = run.threads(threads.into());
+    }
+    let result = run.execute();
     display.finish();
 
     let summary = result?;

@@ -151,11 +151,23 @@ impl Options {
     /// Takes the parameters that every backend has.
     pub(crate) fn with_parameters(mut self, url: &str) -> Result<(Self, Url)> {
         let mut url = Url::parse(url);
-        self = url.take("namespace").into_iter().fold(self, Self::namespace);
-        self = url.take_positive("timeout_ms")?.map(Duration::from_millis).into_iter().fold(self, Self::timeout);
+        if let Some(namespace) = url.take("namespace") {
+            self = self.namespace(namespace);
+        }
+        if let Some(milliseconds) = url.take_positive("timeout_ms")? {
+            self = self.timeout(Duration::from_millis(milliseconds));
+        }
         match &*url.scheme {
-            "memory" => self = url.take_positive("ring")?.map(|ring| ring as usize).into_iter().fold(self, Self::ring),
-            "redis" | "rediss" => self = url.take("latest_prefix").into_iter().fold(self, Self::latest_prefix),
+            "memory" => {
+                if let Some(ring) = url.take_positive("ring")? {
+                    self = self.ring(ring as usize);
+                }
+            }
+            "redis" | "rediss" => {
+                if let Some(prefix) = url.take("latest_prefix") {
+                    self = self.latest_prefix(prefix);
+                }
+            }
             _ => {}
         }
         self.check().map(|()| (self, url))

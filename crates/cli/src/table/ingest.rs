@@ -68,12 +68,15 @@ async fn write_rejects(table: &Table, after: u64, mut file: WholeFile, name: &st
 }
 
 pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
-    let (since, until) =
-        (milliseconds("--since", args.since.as_deref(), 999)?, milliseconds("--until", args.until.as_deref(), 0)?);
-    let (mut options, mut display) = (InputOptions::default(), Display::new(true));
-    (options.input_format, options.time_unit, options.time_format) =
-        (args.input_format, args.time_unit, args.time_format);
-    (options.decimal, options.separator) = (args.decimal, args.separator);
+    let since = milliseconds("--since", args.since.as_deref(), 999)?;
+    let until = milliseconds("--until", args.until.as_deref(), 0)?;
+    let mut display = Display::new(true);
+    let mut options = InputOptions::default();
+    options.input_format = args.input_format;
+    options.time_unit = args.time_unit;
+    options.time_format = args.time_format;
+    options.decimal = args.decimal;
+    options.separator = args.separator;
     let mut ingest = Ingest::new().input(options).follow(args.follow).commit_records(args.commit_records);
     for source in &args.sources {
         ingest = match source.to_str() {

@@ -66,8 +66,13 @@ pub fn key(table: &Table, parts: &[String]) -> Key {
 
 pub async fn rows(table: Table, args: Rows) -> Result<Ending, Failure> {
     let time = |flag, text: Option<String>| text.map(|text| table.parse_time(flag, &text)).transpose();
-    let query = time("--from", args.from)?.into_iter().fold(Query::new(), Query::from);
-    let query = time("--to", args.to)?.into_iter().fold(query, Query::to);
+    let mut query = Query::new();
+    if let Some(from) = time("--from", args.from)? {
+        query = query.from(from);
+    }
+    if let Some(to) = time("--to", args.to)? {
+        query = query.to(to);
+    }
     let query = if args.key.is_empty() { query } else { query.key(key(&table, &args.key)) };
     let query =
         if let Some(as_of) = &args.as_of { query.as_of(table.version_named("--as-of", as_of).await?) } else { query };

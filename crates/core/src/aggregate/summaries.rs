@@ -62,7 +62,7 @@ pub(crate) struct Summaries {
     stat_inputs: Vec<usize>,
     extents: Vec<Extent>,
     stats: Vec<Stats>,
-    /// The states of the other aggregates, each after the input that it reads.
+    /// The states of the other aggregates, each paired with the input that it reads.
     columns: Vec<(usize, Box<dyn Column>)>,
     free: Vec<u32>,
 }

@@ -94,7 +94,7 @@ struct Mode {
 struct Scratch {
     parts: Parts,
     rows: Vec<Row>,
-    /// The slots of the keys whose timers are due, each after a number to sort it by.
+    /// The slots of the keys whose timers are due, each paired with a number to sort it by.
     due_keys: Vec<(u128, u32)>,
     /// The slots of the entries that are being forgotten.
     drained: Vec<u32>,

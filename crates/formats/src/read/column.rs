@@ -78,7 +78,7 @@ fn uuid(bytes: &[u8]) -> String {
     [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex(&bytes[group])).join("-")
 }
 
-/// No two values are spelled alike.
+/// No two values are written alike.
 fn text_or_hex(bytes: &[u8]) -> String {
     match str::from_utf8(bytes) {
         Ok(text) if !has_nul(bytes) && !text.starts_with("\\x") => text.into(),

@@ -15,7 +15,7 @@ use super::run::{RUN, Run};
 use super::sniff::{Sniffed, find_columns};
 use super::{Batches, Body, Cell, Chunk, Dialect, Format, Input, Place, Visitor, Wanted};
 use crate::Error;
-use crate::text::write_json_string;
+use crate::text::{quoted, write_json_string};
 
 /// A chunk has fewer rows if their text is longer than this.
 const MAX_TEXT_BYTES: usize = 4 << 20;
@@ -43,6 +43,27 @@ fn array_at<'a>(batch: &'a RecordBatch, path: &Path) -> Option<(&'a ArrayRef, Op
         array = array.as_struct_opt()?.column_by_name(name)?;
     }
     Some((array, nulls))
+}
+
+/// How much text one column of a batch has.
+pub(super) fn text_bytes(batch: &RecordBatch, path: &Path) -> usize {
+    let Some((array, _)) = array_at(batch, path) else { return 0 };
+    // A view starts with its length.
+    let viewed = |views: &[u128]| views.iter().map(|view| *view as u32 as usize).sum();
+    match array.data_type() {
+        DataType::Utf8View => viewed(array.as_string_view().views()),
+        DataType::BinaryView => viewed(array.as_binary_view().views()),
+        DataType::Utf8 | DataType::LargeUtf8 | DataType::Binary | DataType::LargeBinary => {
+            array.to_data().get_slice_memory_size().unwrap_or(0)
+        }
+        _ => 0,
+    }
+}
+
+/// The error for a column of `input` whose average value is longer than a record may be.
+pub(super) fn values_too_long(input: &str, column: &str) -> Error {
+    let cause = format!("the values of {} are longer than 16 MiB; shorten them, or name another field", quoted(column));
+    Error::reading(input, cause)
 }
 
 /// The type of the values in the column that a job reads for the field `name`.
@@ -81,16 +102,7 @@ impl Columns {
 
     /// How much text a chunk of these rows would copy.
     fn text_bytes(&self, batch: &RecordBatch) -> usize {
-        let viewed = |views: &[u128]| views.iter().map(|view| *view as u32 as usize).sum();
-        let bytes = |(array, _): (&ArrayRef, _)| match array.data_type() {
-            DataType::Utf8View => viewed(array.as_string_view().views()),
-            DataType::BinaryView => viewed(array.as_binary_view().views()),
-            DataType::Utf8 | DataType::LargeUtf8 | DataType::Binary | DataType::LargeBinary => {
-                array.to_data().get_slice_memory_size().unwrap_or(0)
-            }
-            _ => 0,
-        };
-        self.0.iter().filter_map(|path| array_at(batch, path)).map(bytes).sum()
+        self.0.iter().map(|path| text_bytes(batch, path)).sum()
     }
 
     #[inline(never)]

@@ -112,12 +112,12 @@ pub(super) fn split(record: &str, separator: u8, padded: bool) -> impl Iterator<
 impl Csv {
     #[inline(never)]
     pub fn scan(&self, bytes: &[u8], wanted: usize, line: &mut u32, visitor: &mut impl Visitor) -> ControlFlow<()> {
-        // An empty text makes the quick way decline every line.
+        // An empty text makes the fast path decline every line.
         let is_simple = |text: &&str| text.len() <= MAX_RECORD_BYTES && !self.padded;
         let text = simdutf8::basic::from_utf8(bytes).ok().filter(is_simple).unwrap_or_default();
         let slot_of = |column| self.columns.iter().position(|wanted| *wanted == Some(column)).unwrap_or(wanted);
         let slots: Vec<usize> = (0..self.header.len()).map(slot_of).collect();
-        // Two names may find one column, which the quick way gives to just one.
+        // Two names may find one column, which the fast path gives to just one.
         let text = if slots.iter().filter(|slot| **slot < wanted).count() == self.columns.iter().flatten().count() {
             text
         } else {
@@ -156,7 +156,7 @@ impl Csv {
             return None;
         }
         let separators = u8x16::splat(self.separator);
-        // Line breaks and NUL are among the controls up to CR. A tab in a field just takes the general way.
+        // Line breaks and NUL are among the controls up to CR. A tab in a field just takes the general path.
         let specials = |block: u8x16| block.min(u8x16::splat(b'\r')).simd_eq(block) | block.simd_eq(u8x16::splat(b'"'));
         let field = |at: usize| {
             let stop = first_stop(bytes, at, |block| (specials(block) | block.simd_eq(separators)).to_bitmask())?;

@@ -73,6 +73,8 @@ pub(super) enum Opened {
     Parquet(Stream),
     #[cfg(feature = "parquet")]
     Batches(Batches),
+    #[cfg(feature = "parquet")]
+    Frame(Frame),
 }
 
 struct Counted(Stream, Arc<AtomicU64>);
@@ -135,7 +137,7 @@ pub(super) fn open(data: Data, bytes_read: &Arc<AtomicU64>) -> io::Result<Opened
         Data::Stream(_, stream) => stream,
         Data::Bytes(_, bytes) => Box::new(Cursor::new(bytes)),
         #[cfg(feature = "parquet")]
-        Data::Frame(_, frame) => return Ok(Opened::Batches(frame.into_batches())),
+        Data::Frame(_, frame) => return Ok(Opened::Frame(frame)),
         #[cfg(feature = "parquet")]
         Data::Batches(_, batches) => return Ok(Opened::Batches(batches)),
     };

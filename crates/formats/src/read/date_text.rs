@@ -1,4 +1,4 @@
-//! Dates and times as text, in the usual spellings.
+//! Dates and times as text, in the usual formats.
 
 use crate::civil::{DAY, SECOND, day_number};
 

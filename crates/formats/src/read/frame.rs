@@ -1,9 +1,12 @@
 //! Arrow batches in memory.
 
-use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
+use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use parquet::arrow::ArrowWriter;
 
+use super::columns::{Columns, Slicer, text_bytes, values_too_long};
+use super::sniff::Sniffed;
+use super::{MAX_RECORD_BYTES, Wanted};
 use crate::Error;
 
 /// Arrow batches in memory, which can be read any number of times. Clones share their buffers.
@@ -16,9 +19,18 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// Its batches as a stream.
-    pub fn into_batches(self) -> Box<dyn RecordBatchReader + Send> {
-        Box::new(RecordBatchIterator::new(self.batches.into_iter().map(Ok), self.schema))
+    /// Starts to read it, after the same checks as a Parquet file gets.
+    pub(super) fn open(self, name: &str, wanted: &Wanted, chunk_bytes: usize) -> Result<(Sniffed, Slicer), Error> {
+        let (columns, fields) = Columns::find(&self.schema, wanted).map_err(|error| error.at(name))?;
+        let rows: usize = self.batches.iter().map(RecordBatch::num_rows).sum();
+        for path in &columns.0 {
+            let bytes: usize = self.batches.iter().map(|batch| text_bytes(batch, path)).sum();
+            if bytes / rows.max(1) > MAX_RECORD_BYTES {
+                return Err(values_too_long(name, &path.names.join(".")));
+            }
+        }
+        let batches = self.batches.into_iter().map(Ok);
+        Ok((columns.sniffed(fields), Slicer::new(batches, Slicer::rows_for(chunk_bytes), 0.0)))
     }
 
     /// The size of its buffers.

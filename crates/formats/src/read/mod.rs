@@ -84,7 +84,7 @@ pub enum Cell<'a> {
     Loose(&'a str),
     /// A string, or a boolean as text.
     Text(&'a str),
-    /// A number in JSON's spelling.
+    /// A number in JSON's format.
     Number(&'a str),
     /// An integer from a typed column.
     Integer(i64),
@@ -349,13 +349,13 @@ pub fn scan(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
     line
 }
 
-/// [`scan`] without the quick scanners, for the fuzzer to hold them against.
+/// [`scan`] without the fast scanners, for the fuzzer to hold them against.
 /// CSV may gain a last line, which is a fault.
 #[cfg(fuzzing)]
 pub fn scan_generally(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
     let (bytes, mut line) = (chunk.bytes(), 0);
     match (&chunk.body, &chunk.input.dialect) {
-        // The quick way declines all of a text that is not UTF-8.
+        // The fast path declines all of a text that is not UTF-8.
         (Body::Lines, Dialect::Csv(csv)) if bytes.ends_with(b"\n") => {
             _ = csv.scan(&[bytes, b"\xff"].concat(), wanted.names.len(), &mut line, visitor);
         }

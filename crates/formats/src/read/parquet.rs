@@ -11,12 +11,11 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::basic::{LogicalType, Type};
 use parquet::file::reader::ChunkReader;
 
-use super::columns::{Columns, Slicer};
+use super::columns::{Columns, Slicer, values_too_long};
 use super::data::Stream;
 use super::sniff::Sniffed;
 use super::{MAX_RECORD_BYTES, Wanted};
 use crate::Error;
-use crate::text::quoted;
 
 thread_local!(static DECODING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
 
@@ -90,8 +89,7 @@ fn start(
         let wanted = group.columns().iter().enumerate().filter(|(leaf, _)| is_wanted(leaf));
         for (_, column) in wanted {
             if column.uncompressed_size() / column.num_values().max(1) > MAX_RECORD_BYTES as i64 {
-                let cause = format!("the values of {} are longer than 16 MiB", quoted(&column.column_path().string()));
-                return Err(unreadable(io::Error::other(cause + "; shorten them, or name another field")));
+                return Err(values_too_long(name, &column.column_path().string()));
             }
         }
     }

@@ -100,6 +100,11 @@ impl Reader {
                 let (sniffed, batches) = super::columns::open(batches, &self.wanted, self.options.chunk_bytes)?;
                 (sniffed, Open::Columns(batches))
             }
+            #[cfg(feature = "parquet")]
+            Opened::Frame(frame) => {
+                let (sniffed, batches) = frame.open(&name, &self.wanted, self.options.chunk_bytes)?;
+                (sniffed, Open::Columns(batches))
+            }
             #[cfg(not(feature = "parquet"))]
             Opened::Parquet(stream) => {
                 drop((file, stream));

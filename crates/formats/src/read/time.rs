@@ -1,4 +1,4 @@
-//! Reads a column of times, whose spelling is decided once, by its first usable value.
+//! Reads a column of times, whose format is decided once, by its first usable value.
 
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::Offset;
@@ -102,7 +102,7 @@ impl TimeReader {
         if let Some(time) = self.read_fast(cell, *format) { Ok(time) } else { self.read_any(cell, format) }
     }
 
-    /// A value that is plainly in the column's spelling.
+    /// A value that is plainly in the column's format.
     #[inline(always)]
     pub(super) fn read_fast(&self, cell: &Cell<'_>, format: Option<TimeFormat>) -> Option<Time> {
         match (format, cell) {
@@ -165,7 +165,7 @@ impl TimeReader {
         }
     }
 
-    /// The time, and the spelling that it shows, if it shows one.
+    /// The time, and the format that it shows, if it shows one.
     fn read_text(&self, text: &str, held: Option<TimeFormat>) -> Result<(Time, Option<TimeFormat>), TimeFault> {
         use TimeFormat::*;
         let number = read_decimal(text.as_bytes()).ok().map(|(number, _)| number.scaled());

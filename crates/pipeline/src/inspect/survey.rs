@@ -27,7 +27,7 @@ pub(super) struct Field {
 pub(super) struct Times {
     pub format: Option<TimeFormat>,
     pub count: u64,
-    /// A value with two readings that was met before the spelling was known, with its remedy.
+    /// A value with two readings that was met before the format was known, with its remedy.
     pub ambiguity: Option<String>,
     pub span: Option<(Time, Time)>,
     /// How far each record that is out of order is behind the highest time before it.

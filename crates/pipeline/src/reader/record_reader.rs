@@ -29,11 +29,8 @@ impl RecordReader {
     pub fn new(plan: Arc<Plan>, data: Data) -> Self {
         let mut options = plan.read.clone();
         // A post is often a few bytes, and clearing a buffer of the usual size would take longer than parsing it.
-        if let Data::Bytes(_, bytes) = &data
-            && bytes.len() < options.chunk_bytes
-            && str::from_utf8(bytes).is_ok()
-        {
-            options.chunk_bytes = bytes.len() + 64;
+        if let Data::Bytes(_, bytes) = &data {
+            options.chunk_bytes = options.chunk_bytes.min(bytes.len() + 64);
         }
         Self {
             second_copy: data.reopen(),
@@ -46,10 +43,10 @@ impl RecordReader {
         }
     }
 
-    /// Looks ahead in `data`, for a stream whose content can be had from there too.
+    /// Looks ahead in `data`, which must have the same content as the input, or does not look ahead at all.
     #[must_use]
-    pub fn looking_ahead_in(self, data: Data) -> Self {
-        Self { second_copy: Some(data), ..self }
+    pub fn looking_ahead_in(self, data: Option<Data>) -> Self {
+        Self { second_copy: data, ..self }
     }
 
     /// Starts with the column formats that an earlier part of the same source decided.

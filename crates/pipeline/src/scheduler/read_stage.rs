@@ -74,7 +74,7 @@ impl ReadStage {
         Some(next)
     }
 
-    /// Has later chunks parsed with the formats that this one ended with.
+    /// Remembers the formats that this chunk ended with, so that later chunks are parsed with them.
     pub fn set_known_formats(&mut self, chunk: &ParsedChunk) {
         self.current_input = chunk.raw.input.index;
         self.known_formats.clone_from(&chunk.parsed.formats);

@@ -92,7 +92,7 @@ impl ShardStage {
         &mut self.steps[(self.slots[nth].steps_finished - self.first_step) as usize]
     }
 
-    /// Takes the rows that no shard can still emit a row before, as runs that each come after their shard's number.
+    /// Takes the rows up to the time that every shard has reached. Each run of them is paired with its shard's number.
     fn take_settled_rows(&mut self) -> Vec<(usize, Vec<Row>)> {
         let through = self.slots.iter().map(|slot| slot.emitted_through).min().unwrap_or(Time::MIN);
         let mut runs = Vec::new();

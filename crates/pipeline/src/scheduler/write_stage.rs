@@ -44,7 +44,7 @@ impl WriteStage {
         self.batches_submitted - self.batches_written
     }
 
-    /// Queues some output. Each run of rows comes after the number of its shard.
+    /// Queues some output. Each run of rows is paired with the number of its shard.
     pub fn submit(&mut self, runs: Vec<(usize, Vec<Row>)>, outcomes: Vec<Outcome>) {
         let (shards, runs): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
         if runs.is_empty() && outcomes.is_empty() {

@@ -58,11 +58,11 @@ impl<'a> Ingest<'a> {
         self
     }
 
-    /// For the Python package: adds Arrow batches. Like a pipe, they have no position.
+    /// For the Python package: adds a frame. Like a pipe, it has no position.
     #[cfg(feature = "parquet")]
     #[doc(hidden)]
-    pub fn batches(mut self, name: impl Into<String>, batches: retide_formats::internal::Batches) -> Self {
-        self.inputs.push(Input::Pipe(Data::Batches(name.into(), batches)));
+    pub fn frame(mut self, name: impl Into<String>, frame: retide_formats::internal::Frame) -> Self {
+        self.inputs.push(Input::Pipe(Data::Frame(name.into(), frame)));
         self
     }
 

@@ -73,7 +73,7 @@ impl<'a> Run<'a> {
     /// Reads a source from its stored position for as long as it has this identity. It returns whether it has ended.
     async fn read_as(&self, source: &mut impl Source, identity: Identity) -> Result<bool> {
         let table = &self.context.table;
-        let mut stored = if identity.keys.is_empty() { None } else { table.metadata(&identity.keys).await? };
+        let mut stored = if identity.is_new { None } else { table.metadata(&identity.keys).await? };
         let mut replaces = stored.as_ref().map(|stored| stored.version);
         if let (None, Some(fallback)) = (&stored, identity.fallback) {
             stored = table.metadata(&[fallback]).await?;

@@ -76,7 +76,7 @@ impl FileSource {
         if first.is_unterminated {
             keys.push(by_path_alone);
         }
-        Ok(Some(Identity { keys, fallback: Some(by_path_alone) }))
+        Ok(Some(Identity { keys, fallback: Some(by_path_alone), is_new: false }))
     }
 }
 
@@ -152,7 +152,7 @@ impl Pass {
         let followed = FollowedFile::open(self.path.clone(), Arc::clone(signals))
             .map_err(|error| unreadable(&self.path, error))?;
         let stream = Data::Stream(file.name(), Box::new(followed));
-        Ok(RecordReader::new(Arc::clone(&self.plan), stream).looking_ahead_in(file))
+        Ok(RecordReader::new(Arc::clone(&self.plan), stream).looking_ahead_in(Some(file)))
     }
 
     /// The next chunk that has anything new.

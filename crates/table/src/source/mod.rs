@@ -47,12 +47,13 @@ pub(crate) trait Source: Send {
 }
 
 /// The keys under which a source's position is stored. A source with none has no position.
-#[derive(Default)]
 pub(crate) struct Identity {
     /// The position is stored under each of these, and the newest of them counts.
     pub keys: Vec<MetadataKey>,
     /// Where else to look, if none of those has a position.
     pub fallback: Option<MetadataKey>,
+    /// Whether the keys cannot have a position yet. Reading then starts without asking the store, even in an outage.
+    pub is_new: bool,
 }
 
 /// What a source has for the table.

@@ -1,4 +1,4 @@
-//! A source that can be read only once: a pipe, or a stream of Arrow batches.
+//! A source that can be read only once: a pipe, or a frame.
 
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
@@ -19,7 +19,7 @@ pub(crate) struct PipeSource(Background);
 impl PipeSource {
     /// Starts to read at once, since there is no position to go on from.
     pub fn new(context: &Context<'_>, data: Data) -> Result<Self> {
-        let mut reader = context.reader(data)?;
+        let mut reader = context.reader(data)?.looking_ahead_in(None);
         let mut chunks = 0_u64;
         let mut has_ended = false;
         let read = move || {
@@ -45,7 +45,7 @@ impl Source for PipeSource {
     /// An ingest that follows tries a commit again after an outage. To learn whether the first try landed, it stores
     /// the number of chunks so far, under a key that no other ingest will use.
     fn identify(&mut self, context: &Context<'_>) -> Result<Option<Identity>> {
-        let mut identity = Identity::default();
+        let mut identity = Identity { keys: Vec::new(), fallback: None, is_new: true };
         if context.follows {
             identity.keys.push(xxh3_128(&RandomState::new().hash_one(0).to_le_bytes()).to_le_bytes());
         }

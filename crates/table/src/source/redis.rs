@@ -162,7 +162,7 @@ impl RedisSource {
 impl Source for RedisSource {
     fn identify(&mut self, _: &Context<'_>) -> Result<Option<Identity>> {
         let key = xxh3_128(format!("redis\0{}", self.name).as_bytes()).to_le_bytes();
-        Ok(Some(Identity { keys: vec![key], fallback: None }))
+        Ok(Some(Identity { keys: vec![key], fallback: None, is_new: false }))
     }
 
     fn seek(&mut self, context: &Context<'_>, position: Option<&Metadata>) -> Result<()> {

@@ -46,7 +46,7 @@ pub(crate) struct KeyImage {
     pub last_final_session: Option<(Time, Time)>,
     /// Sorted by time, and then by digest.
     pub events: Vec<EventImage>,
-    /// The summaries of panes or sessions, each after its start. They are sorted by that.
+    /// The summaries of panes or sessions, each paired with its start. They are sorted by that.
     pub summaries: Vec<(Time, StoredSummary)>,
 }
 

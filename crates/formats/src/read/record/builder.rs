@@ -44,7 +44,7 @@ impl Visitor for Builder<'_> {
         self.place = place;
         let result = self.build(cells, hint);
         if let Some(column) = self.settling {
-            // A stray value in some other spelling says nothing of the order of day and month.
+            // A stray value in some other format says nothing of the order of day and month.
             let is_other = |format: &mut TimeFormat| !matches!(format, TimeFormat::DayFirst | TimeFormat::MonthFirst);
             match column {
                 Column::Time => _ = self.out.formats.time.take_if(is_other),

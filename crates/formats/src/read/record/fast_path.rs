@@ -1,4 +1,4 @@
-//! The usual puts of a run, read a column at a time. Whatever is in doubt is left to the builder's general way.
+//! The fast path: it reads the plain puts of a run a column at a time. Whatever is in doubt is left to the builder's general path.
 
 use std::ops::{ControlFlow, Range};
 
@@ -10,7 +10,7 @@ use crate::civil::DAY;
 use crate::read::run::{NO_INTEGER, RUN, Run, visit_row};
 use crate::read::{Cell, NumberStyle, TimeFormat};
 
-/// In the column of times, a record that is not a usual put.
+/// In the column of times, a record that needs the general path.
 const SLOW_PATH: Time = NO_INTEGER;
 /// Setting up the columns does not pay for fewer records.
 const FEWEST_ROWS: usize = 4;
@@ -84,7 +84,7 @@ impl Builder<'_> {
         }
     }
 
-    /// Only in a spelling that is decided, and not so near 1970 as to need a warning.
+    /// Only in a format that is decided, and not so near 1970 as to need a warning.
     #[inline(never)]
     fn read_times(&self, run: &impl Run, times: &mut [Time]) {
         let (slot, format) = (self.spec.wanted.time.unwrap_or(0), self.out.formats.time);

@@ -1,4 +1,4 @@
-//! Reads the fields that are aggregated, and decides how their numbers are spelled.
+//! Reads the fields that are aggregated, and decides the format of their numbers.
 
 use retide_core::Value;
 use retide_core::internal::{NumberFault, read_decimal};

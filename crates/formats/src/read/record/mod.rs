@@ -41,7 +41,7 @@ pub struct RecordSpec {
     pub times: TimeReader,
 }
 
-/// What has been decided about how one input's columns are spelled.
+/// What has been decided about the formats of one input's columns.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ColumnFormats {
     /// Of the time.
@@ -72,7 +72,7 @@ pub(super) enum Column {
     Input(usize),
 }
 
-/// A value with two readings, in a column whose spelling is still open.
+/// A value with two readings, in a column whose format is still open.
 #[derive(Clone, Debug)]
 pub struct Ambiguity {
     column: Column,
@@ -149,7 +149,9 @@ impl Parsed {
         self.rejected.clear();
         self.warnings.clear();
         self.formats.clone_from(formats);
-        (self.ambiguity, self.has_puts, self.seen) = (None, false, vec![false; spec.wanted.names.len()]);
+        self.ambiguity = None;
+        self.has_puts = false;
+        self.seen = vec![false; spec.wanted.names.len()];
         self.lines = scan(chunk, &spec.wanted, &mut Builder::new(spec, self, chunk, settling));
     }
 }
