@@ -31,8 +31,7 @@ fn run(job: Job, chunk_bytes: usize) -> Result<(Summary, String), String> {
     let output = Output::default();
     let run = Run::new(job).input_file(FOLDER.path().join("input")).output_stream(output.clone());
     let tuning = Tuning { chunk_bytes, always_compacts: chunk_bytes < 256, ..Tuning::TINY };
-    let summary =
-        run.threads(1 + chunk_bytes % 2).tuning(tuning).execute().map_err(|error| error.to_string())?;
+    let summary = run.threads(1 + chunk_bytes % 2).tuning(tuning).execute().map_err(|error| error.to_string())?;
     Ok((summary, String::from_utf8(std::mem::take(&mut output.0.lock().unwrap())).unwrap()))
 }
 

@@ -13,7 +13,7 @@ use retide_table::internal::codec::*;
 
 const SEPARATOR: &[u8] = b"\xfe|\xfe";
 
-static PLANS: LazyLock<Vec<(Config, FeedOptions)>> = LazyLock::new(|| {
+static PLANS: LazyLock<Vec<(Config, OperatorOptions)>> = LazyLock::new(|| {
     (0..jobs::COUNT)
         .map(|choice| Plan::new(&jobs::job(choice)).unwrap())
         .map(|plan| (plan.config, plan.options))

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use retide_core::internal::{FIRST_CIVIL, LAST_CIVIL, read_decimal};
 use retide_core::{Agg, Decimal, Engine, Event, Zone};
-use retide_formats::internal::{Cell, NumberStyle, TimeReader, TimeSpelling, read_number};
+use retide_formats::internal::{Cell, NumberStyle, TimeFormat, TimeReader, read_number};
 use retide_fuzz::seeds;
 use retide_pipeline::Job;
 use retide_pipeline::internal::{Plan, wall_duration};
@@ -19,7 +19,7 @@ const SEEDS: &str = "2026-03-04T09:05:00.123456+01:00|2026-03-04 09:05|20260304T
 
 /// A space before a value sends it past the quick paths.
 fn times(text: &str, pattern: &str) {
-    use TimeSpelling::*;
+    use TimeFormat::*;
     let spellings =
         [Ticks, Epoch(1), Epoch(1000), Epoch(1_000_000_000), Iso, Named, DayFirst, MonthFirst, Serial, Pattern];
     for zone in &*ZONES {
