@@ -17,6 +17,11 @@ pub struct Tuning {
     pub leaf_entries: usize,
     /// The most children of any other node of a timeline. It must be at least 4.
     pub node_children: usize,
+    /// The fewest events for which a row may have a tally for `distinct` and percentiles. It must be at least 1.
+    pub large_row_events: u64,
+    /// A large row gets its tally once it has been folded more often than this. The default lets one change, which
+    /// needs a before-image and an after-image, go by without the cost of making a tally.
+    pub folds_before_tally: u32,
     /// About how many keys have their final sessions collected together. The default is enough to overlap their
     /// cache misses, and few enough that they stay cached.
     pub keys_per_collection: usize,
@@ -42,6 +47,8 @@ impl Tuning {
         pane_cache_slots: 32_768,
         leaf_entries: 32,
         node_children: 16,
+        large_row_events: 64,
+        folds_before_tally: 2,
         keys_per_collection: 512,
         rows_per_pause: 2048,
         lingering_keys: 16_384,
@@ -57,6 +64,8 @@ impl Tuning {
         pane_cache_slots: 4,
         leaf_entries: 4,
         node_children: 4,
+        large_row_events: 2,
+        folds_before_tally: 1,
         keys_per_collection: 2,
         rows_per_pause: 3,
         lingering_keys: 2,

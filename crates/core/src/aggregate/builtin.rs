@@ -130,8 +130,40 @@ impl Aggregate for Distinct {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Percentile {
     pub percent: Decimal,
+}
+
+/// A hundred percent, scaled as a decimal is.
+const WHOLE: i128 = 100 * ONE;
+
+/// Where a percentile falls among some sorted numbers.
+pub(super) struct Position {
+    /// The index of the last number that is not past it.
+    pub rank: u64,
+    /// How far it is from that number toward the next, out of [`WHOLE`].
+    toward_next: i128,
+}
+
+impl Percentile {
+    /// Its position among so many numbers, unless there are none.
+    pub fn position(&self, numbers: u64) -> Option<Position> {
+        let scaled = self.percent.scaled() * i128::from(numbers.checked_sub(1)?);
+        Some(Position { rank: (scaled / WHOLE) as u64, toward_next: scaled % WHOLE })
+    }
+}
+
+impl Position {
+    /// The percentile, given the number at its rank and the next one.
+    pub fn interpolate(&self, at_rank: Decimal, next: Decimal) -> Value {
+        if self.toward_next == 0 {
+            return at_rank.into();
+        }
+        let blend = BigInt::from(at_rank.scaled()) * (WHOLE - self.toward_next)
+            + BigInt::from(next.scaled()) * self.toward_next;
+        scaled_value(&divide_half_even(&blend, &WHOLE.into()))
+    }
 }
 
 impl Aggregate for Percentile {
@@ -150,17 +182,9 @@ impl Aggregate for Percentile {
     }
 
     fn finish(&self, state: &Self::State) -> Value {
-        const WHOLE: i128 = 100 * ONE;
-        let Some(last) = state.len().checked_sub(1) else { return Value::Null };
-        let position = self.percent.scaled() * last as i128;
+        let Some(position) = self.position(state.len() as u64) else { return Value::Null };
         let mut numbers = state.clone();
-        let (_, &mut below, above) = numbers.select_nth_unstable((position / WHOLE) as usize);
-        match (position % WHOLE, above.iter().min()) {
-            (toward @ 1.., Some(above)) => {
-                let blend = BigInt::from(below.scaled()) * (WHOLE - toward) + BigInt::from(above.scaled()) * toward;
-                scaled_value(&divide_half_even(&blend, &WHOLE.into()))
-            }
-            _ => below.into(),
-        }
+        let (_, &mut at_rank, later) = numbers.select_nth_unstable(position.rank as usize);
+        position.interpolate(at_rank, later.iter().min().copied().unwrap_or(at_rank))
     }
 }

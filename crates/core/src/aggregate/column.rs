@@ -1,5 +1,6 @@
 //! The states of one [`Aggregate`], with its type erased.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use super::{Aggregate, Parts, Sample};
@@ -15,6 +16,7 @@ pub(super) trait Column: Send + Sync {
     fn absorb(&mut self, into: usize, from: usize);
     fn rebuild(&mut self, slot: usize, parts: &Parts, events: &EventSlots, input: usize);
     fn finish(&self, parts: &Parts, events: &EventSlots, input: usize) -> Value;
+    fn state(&self, slot: usize) -> &dyn Any;
     fn save(&self, slot: usize) -> postcard::Result<Vec<u8>>;
     fn load(&mut self, slot: usize, bytes: &[u8]) -> postcard::Result<()>;
 }
@@ -71,6 +73,10 @@ impl<A: Aggregate> Column for States<A> {
             (&[only], []) => self.aggregate.finish(&self.states[only as usize]),
             _ => self.aggregate.finish(&self.fold(parts, events, input)),
         }
+    }
+
+    fn state(&self, slot: usize) -> &dyn Any {
+        &self.states[slot]
     }
 
     fn save(&self, slot: usize) -> postcard::Result<Vec<u8>> {

@@ -5,8 +5,11 @@
 
 mod builtin;
 mod column;
+mod multiset;
+mod ranked;
 mod stats;
 mod summaries;
+mod tally;
 
 use std::fmt;
 use std::str::FromStr;
@@ -17,6 +20,7 @@ use serde::de::DeserializeOwned;
 
 use column::{Column, States};
 pub(crate) use summaries::{Parts, StoredSummary, Summaries};
+pub(crate) use tally::Tally;
 
 use crate::{Decimal, Error, Time, Value};
 
@@ -139,13 +143,16 @@ impl Agg {
         first First,
         /// The latest value: by time, then id, then arrival.
         last Last,
-        /// The exact number of different values. It costs O(row) per row.
+        /// The exact number of different values. A change to a row of n events costs O(log n), and a large row
+        /// that keeps changing holds a counted copy of its values for that. Merging or splitting sessions costs time
+        /// in proportion to the smaller side.
         distinct Distinct,
         /// The 50th [percentile](Self::percentile).
         median Median,
     }
 
-    /// A continuous percentile from 0 to 100, as SQL's `percentile_cont`. It costs O(row) per row.
+    /// A continuous percentile from 0 to 100, as SQL's `percentile_cont`. It is exact, and costs what
+    /// [`Self::distinct`] does. All the percentiles of one field share one counted copy of its values.
     pub fn percentile(percent: impl Into<Decimal>, field: impl Into<String>) -> Self {
         Self { function: Function::Percentile(percent.into()), field: Some(field.into()) }
     }

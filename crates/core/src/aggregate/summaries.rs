@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::builtin::{Distinct, Edge, Percentile, Spread};
 use super::column::{Column, States};
 use super::stats::{Stat, Stats};
-use super::{Agg, Function, Sample};
+use super::{Agg, Function, Sample, Tally};
 use crate::batch::{Batch, Input};
 use crate::event_slots::EventSlots;
 use crate::occupancy::Occupancy;
@@ -55,7 +55,9 @@ enum Output {
 
 pub(crate) struct Summaries {
     inputs: Vec<Input>,
-    is_holistic: bool,
+    /// The positions in `columns` of the aggregates whose states grow with their events.
+    holistic_columns: Vec<usize>,
+    empty_tally: Tally,
     reads_ids: bool,
     outputs: Vec<Output>,
     /// The inputs that have [`Stats`]. Each slot has this many, side by side.
@@ -77,6 +79,8 @@ fn position_or_push<T>(items: &mut Vec<T>, is_it: impl Fn(&T) -> bool, new: impl
 impl Summaries {
     pub fn new(aggregates: &[Agg]) -> Self {
         let (mut inputs, mut stat_inputs, mut columns) = (Vec::<Input>::new(), Vec::new(), Vec::new());
+        let mut holistic_columns = Vec::new();
+        let mut empty_tally = Tally::default();
         let mut plan = |agg: &Agg| {
             let Some(field) = agg.field() else { return Output::Count };
             let new_input = || Input { field: field.to_owned(), numeric: false };
@@ -98,6 +102,10 @@ impl Summaries {
                 Function::Percentile(percent) => States::boxed(Percentile { percent: *percent }),
                 Function::Custom { column, .. } => column(),
             };
+            if matches!(agg.function, Function::Distinct | Function::Median | Function::Percentile(_)) {
+                holistic_columns.push(columns.len());
+                empty_tally.cover(&agg.function, input, columns.len());
+            }
             columns.push((input, column));
             Output::Column(columns.len() - 1)
         };
@@ -105,7 +113,8 @@ impl Summaries {
         let any = |test: fn(&Function) -> bool| aggregates.iter().any(|agg| test(&agg.function));
         Self {
             inputs,
-            is_holistic: any(|f| matches!(f, Function::Distinct | Function::Median | Function::Percentile(_))),
+            holistic_columns,
+            empty_tally,
             reads_ids: any(|f| matches!(f, Function::First | Function::Last | Function::Custom { .. })),
             outputs,
             stat_inputs,
@@ -121,8 +130,24 @@ impl Summaries {
     }
 
     /// Whether some aggregate's state grows with its events, so that caching it would only multiply memory.
+    #[inline]
     pub fn is_holistic(&self) -> bool {
-        self.is_holistic
+        !self.holistic_columns.is_empty()
+    }
+
+    /// A tally of no events, for all the holistic aggregates.
+    pub fn empty_tally(&self) -> Tally {
+        self.empty_tally.clone()
+    }
+
+    /// Adds the events of `parts`, none of which may be a cache, to a tally.
+    pub fn add_to_tally(&self, tally: &mut Tally, parts: &Parts, events: &EventSlots) {
+        for &slot in &parts.summaries {
+            tally.add_summary(|column| self.columns[column].1.state(slot as usize));
+        }
+        for &slot in &parts.events {
+            tally.add(events.values(slot));
+        }
     }
 
     /// Whether some aggregate looks at the ids of events.
@@ -261,13 +286,17 @@ impl Summaries {
         total
     }
 
-    /// Makes `slot` the summary of `parts`.
+    /// Makes `slot` a cache of `parts`. A cache is their summary, except that its holistic states stay empty.
     pub fn rebuild(&mut self, slot: u32, parts: &Parts, events: &EventSlots) {
         self.extents[slot as usize].count = self.total_count(parts);
         for nth in 0..self.stat_inputs.len() {
             self.stats_mut(slot)[nth] = self.total_stats(nth, parts, events);
         }
-        self.columns.iter_mut().for_each(|(input, column)| column.rebuild(slot as usize, parts, events, *input));
+        for (nth, (input, column)) in self.columns.iter_mut().enumerate() {
+            if !self.holistic_columns.contains(&nth) {
+                column.rebuild(slot as usize, parts, events, *input);
+            }
+        }
     }
 
     /// For [`Self::finish`] to fill in.
@@ -277,8 +306,17 @@ impl Summaries {
     }
 
     /// Fills in the values of the row that `parts`, with `count` events, make up.
+    ///
+    /// If any part is a cache, the holistic values must come from the row's `tally`.
     #[inline(always)]
-    pub fn finish(&self, parts: &Parts, count: u64, events: &EventSlots, values: &mut Values) {
+    pub fn finish(
+        &self,
+        parts: &Parts,
+        count: u64,
+        events: &EventSlots,
+        mut tally: Option<&mut Tally>,
+        values: &mut Values,
+    ) {
         if self.outputs.len() > 4 {
             values.resize(self.outputs.len(), ZERO);
         }
@@ -295,7 +333,11 @@ impl Summaries {
                         None => *value = held.1.finish(stat),
                     }
                 }
-                Output::Column(nth) => *value = self.columns[nth].1.finish(parts, events, self.columns[nth].0),
+                Output::Column(nth) => {
+                    let (input, column) = &self.columns[nth];
+                    let tallied = tally.as_mut().and_then(|tally| tally.value_of(nth));
+                    *value = tallied.unwrap_or_else(|| column.finish(parts, events, *input));
+                }
             }
         }
     }

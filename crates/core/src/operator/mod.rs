@@ -28,7 +28,7 @@ use crate::config::ShardId;
 use crate::numbering::IdNumbering;
 use crate::routing::Routing;
 use crate::state::State;
-use crate::{Config, Error, Reason, Refusal, Row, Time};
+use crate::{Config, Delta, Error, Reason, Refusal, Row, Time};
 
 /// Turns batches of records into rows or deltas.
 pub struct Operator {
@@ -125,10 +125,15 @@ impl Operator {
         Ok(bytes)
     }
 
-    fn set_emit(&mut self, emit: Emit) {
-        for shard in &mut self.shards {
-            shard.set_emit(emit);
-        }
+    /// Starts a commit, which either emits final rows or keeps its deltas for [`Self::end_commit`].
+    fn begin_commit(&mut self, keeps_deltas: bool) {
+        debug_assert_eq!(self.shards.len(), 1, "a commit cannot span shards");
+        self.shards[0].begin_commit(keeps_deltas);
+    }
+
+    /// Returns the deltas that the commit has kept. They are not yet netted.
+    fn end_commit(&mut self) -> Vec<Delta> {
+        self.shards[0].end_commit()
     }
 
     /// Applies some records of a batch, each as a transaction of its own.

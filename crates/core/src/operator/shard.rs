@@ -18,7 +18,7 @@ pub struct Shard {
     records_done: usize,
     /// How many records have come since most of its memory fell idle.
     records_while_wasteful: usize,
-    /// The deltas that are not yet in a version of the changelog.
+    /// The deltas that are not yet in a version of the changelog, or in a commit.
     deltas: Vec<Delta>,
 }
 
@@ -43,9 +43,17 @@ impl Shard {
         &mut self.state
     }
 
-    pub(super) fn set_emit(&mut self, emit: Emit) {
-        debug_assert!(self.records_done == 0 && self.deltas.is_empty(), "the shard is in the middle of a batch");
-        self.emit = emit;
+    /// Starts a commit, which either emits final rows or keeps its deltas for [`Self::end_commit`].
+    pub(super) fn begin_commit(&mut self, keeps_deltas: bool) {
+        debug_assert!(self.records_done == 0 && self.deltas.is_empty(), "the last commit was not ended");
+        self.emit = if keeps_deltas { Emit::Changes } else { Emit::Final };
+        self.state.defer_after_images(keeps_deltas);
+    }
+
+    /// Returns the deltas that the commit has kept. They are not yet netted.
+    pub(super) fn end_commit(&mut self) -> Vec<Delta> {
+        self.state.push_after_images(&mut self.deltas);
+        std::mem::take(&mut self.deltas)
     }
 
     /// Every final row that ends by this time has been emitted.
@@ -182,7 +190,7 @@ impl Shard {
     }
 
     /// Applies all the records of a batch as one transaction, whose ids must all differ. It returns the indexes of
-    /// the records that changed an event. Its deltas are published by the next call of [`Self::process`].
+    /// the records that changed an event.
     pub(super) fn transact(&mut self, batch: &Batch, output: &mut Output) -> Result<Vec<usize>, RefusedTransaction> {
         let is_explicit = |index: usize| matches!(batch.records[index].op, Op::Put | Op::Remove);
         // A filtered record or a rename retracts an id only if there is something to retract.
@@ -210,13 +218,16 @@ impl Shard {
     }
 
     /// Raises the watermark, and emits the net deltas since the last version as a new version. It returns their
-    /// number. A version with no deltas is emitted only to end a changelog.
+    /// number. A version with no deltas is emitted only to end a changelog. A commit has no versions.
     fn publish(&mut self, watermark: Time, output: &mut Output) -> usize {
         let moves = watermark > self.state.watermark().unwrap_or(Time::MIN);
         if moves {
             // At the end of the input, everything is about to be dropped anyway.
             let forget = watermark != Time::MAX;
             self.state.advance_with_deltas(watermark, forget, &mut self.deltas);
+        }
+        if self.state.defers_after_images() {
+            return 0;
         }
         let ends_changelog = moves && watermark == Time::MAX && self.version > 0;
         if self.deltas.is_empty() && !ends_changelog {

@@ -12,7 +12,7 @@ use crate::{Config, Delta, Error, Phase, Refusal, Row, Time, outcome};
 pub enum DeltaMode {
     /// It reports only the rows that became final, as inserts.
     Finals,
-    /// It folds the rows near each record, which suits a few records.
+    /// It folds each row that its records touch, once before and once after, which suits a few records.
     ByRecord,
     /// It compares all live rows before and after, which suits many records.
     ByComparison,
@@ -23,8 +23,6 @@ pub struct TableEngine {
     operator: Operator,
     /// What the operator has emitted in this commit.
     output: Output,
-    /// The deltas of this commit so far, if it goes by record.
-    deltas: Vec<Delta>,
     /// The live rows by identity, as of the end of the last commit. They are kept only while commits go by comparison,
     /// which saves folding them twice.
     baseline: Option<Vec<Row>>,
@@ -36,7 +34,7 @@ impl TableEngine {
         // A table keeps records that are too far ahead as rejects, however many there are.
         let options = OperatorOptions { max_ahead_in_a_row: None, emit: Emit::Final, ..options };
         let operator = Operator::durable(config, options, snapshot)?;
-        Ok(Self { operator, output: Output::default(), deltas: Vec::new(), baseline: None })
+        Ok(Self { operator, output: Output::default(), baseline: None })
     }
 
     /// Its state between two commits. Equal states give equal bytes.
@@ -51,8 +49,8 @@ impl TableEngine {
 
     /// Starts a commit.
     pub fn begin(&mut self, mode: DeltaMode) {
-        debug_assert!(self.deltas.is_empty() && self.output.rows.is_empty(), "the last commit was not ended");
-        self.operator.set_emit(if mode == DeltaMode::ByRecord { Emit::Changes } else { Emit::Final });
+        debug_assert!(self.output.rows.is_empty(), "the last commit was not ended");
+        self.operator.begin_commit(mode == DeltaMode::ByRecord);
         self.output.accepted = Accepted::default();
         self.output.retracted_by_filter = 0;
         if mode != DeltaMode::ByComparison {
@@ -72,7 +70,6 @@ impl TableEngine {
     /// Applies some records, each alone, and returns those that were refused, in order.
     pub fn process(&mut self, batch: &Batch, records: Range<usize>, latest: Time) -> Vec<(usize, Refusal)> {
         self.operator.process(batch, records, latest, &mut self.output);
-        self.collect_deltas();
         let mut refusals = std::mem::take(&mut self.output.refusals);
         refusals.sort_by_key(|(index, _)| *index);
         refusals
@@ -80,19 +77,12 @@ impl TableEngine {
 
     /// Applies all the records as one transaction, or none. It returns the indexes of those that changed an event.
     pub fn transact(&mut self, batch: &Batch, latest: Time) -> Result<Vec<usize>, RefusedTransaction> {
-        let changed = self.operator.transact(batch, latest, &mut self.output)?;
-        self.collect_deltas();
-        Ok(changed)
+        self.operator.transact(batch, latest, &mut self.output)
     }
 
     /// Raises the watermark. A jump in time is then measured from there.
     pub fn advance(&mut self, to: Time) {
         self.operator.advance(to, &mut self.output);
-        self.collect_deltas();
-    }
-
-    fn collect_deltas(&mut self) {
-        self.deltas.extend(self.output.outcomes.drain(..).flat_map(|outcome| outcome.deltas));
     }
 
     /// Whether any record that [`Self::process`] took in this commit changed an event, even by failing the filter.
@@ -109,7 +99,7 @@ impl TableEngine {
     pub fn end(&mut self) -> Vec<Delta> {
         let final_rows = std::mem::take(&mut self.output.rows);
         let Some(before) = self.baseline.take() else {
-            let mut deltas = std::mem::take(&mut self.deltas);
+            let mut deltas = self.operator.end_commit();
             deltas.extend(final_rows.into_iter().map(|row| Delta { before: None, after: Some(row) }));
             outcome::net(&mut deltas);
             return deltas;

@@ -12,14 +12,20 @@ const KEYS_AHEAD: usize = 16;
 
 impl State {
     /// Raises the watermark, and appends a delta for each row whose phase changes.
+    ///
+    /// A pending row has had its before-image. It gets an insert if it becomes final, and otherwise stays pending.
     pub fn advance_with_deltas(&mut self, to: Time, forget: bool, deltas: &mut Vec<Delta>) {
         let previous = self.progress.watermark();
         self.progress.advance(to);
         let mut rows = std::mem::take(&mut self.scratch.rows);
         for (frontier, reached) in [(Frontier::Final, self.progress.horizon()), (Frontier::Closing, to)] {
             while self.timers.is_due(frontier, reached) {
-                self.fold_next_due(frontier, forget, &mut rows, |state, rows, count| {
+                self.fold_next_due(frontier, forget, &mut rows, |state, key, span, rows, count| {
                     let Some(row) = rows.pop() else { return };
+                    if state.pending_rows.as_mut().is_some_and(|pending| pending.remove(key, span)) {
+                        deltas.push(Delta { before: None, after: Some(row) });
+                        return;
+                    }
                     // A row that passed both frontiers in this step got its delta at the first.
                     let has_delta = frontier == Frontier::Closing && row.phase == Phase::Final;
                     let phase = state.live_phase(row.end, count, previous);
@@ -34,13 +40,13 @@ impl State {
     }
 
     /// Fires the timers that are due first, and appends their rows by key. After each row it calls `each` with the
-    /// row's number of events. Some timer must be due.
+    /// row's key, span and number of events. Some timer must be due.
     pub(super) fn fold_next_due(
         &mut self,
         frontier: Frontier,
         forget: bool,
         rows: &mut Vec<Row>,
-        mut each: impl FnMut(&Self, &mut Vec<Row>, u64),
+        mut each: impl FnMut(&mut Self, u32, Span, &mut Vec<Row>, u64),
     ) {
         let mut keys = std::mem::take(&mut self.scratch.due_keys);
         let mut parts = std::mem::take(&mut self.scratch.parts);
@@ -53,8 +59,13 @@ impl State {
             self.prefetch_rows(&keys[nth..], due);
             let mut window = first_window;
             while let Some(span) = self.next_span_if_due(frontier, key, due, window) {
-                let count = self.push_row(key, span, &mut parts, rows);
-                each(self, rows, count);
+                // The after-image of a pending row will show that it is closing.
+                let is_deferred = frontier == Frontier::Closing
+                    && self.pending_rows.as_ref().is_some_and(|pending| pending.contains(key, span));
+                if !is_deferred {
+                    let count = self.push_row(key, span, &mut parts, rows);
+                    each(self, key, span, rows, count);
+                }
                 if frontier == Frontier::Final {
                     self.record_final(key, span, forget);
                 }

@@ -75,6 +75,9 @@ impl State {
                 Holds::Summaries => self.put_summaries(batch, routing, run),
                 Holds::Events => self.put_events(batch, routing, run, lookups),
             };
+            if self.mode.holds == Holds::Events && !self.large_rows.is_empty() {
+                self.tally_run(batch, &run[..end.taken]);
+            }
             taken += end.taken;
             if end.is_blocked {
                 break;

@@ -53,7 +53,7 @@ impl State {
                 return false;
             }
             if !self.windows.are_sessions() {
-                self.fold_next_due(Frontier::Final, forget, rows, |_, _, _| {});
+                self.fold_next_due(Frontier::Final, forget, rows, |_, _, _, _, _| {});
             } else if self.emitter.expired.is_empty() {
                 self.collect_expired_sessions();
             } else {
@@ -167,7 +167,7 @@ impl State {
                 }
                 parts.clear();
                 parts.summaries.push(slot);
-                self.fold_parts(key, span, &parts, rows);
+                self.fold_parts(key, span, &parts, None, rows);
             }
             self.record_final(key, span, forget);
             if rows.len() >= budget && expired.last().is_some_and(|next| next.end > end) {

@@ -20,6 +20,10 @@ impl State {
                 state.final_until = span.end;
             }
         }
+        if !self.large_rows.is_empty() {
+            // No tally may outlive the entries that it counts.
+            self.large_rows.free_before(key, state.final_until);
+        }
         if forget {
             self.forget_entries(key);
         } else {

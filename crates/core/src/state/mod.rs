@@ -9,31 +9,38 @@
 //! - A **summary** is the state of every aggregate over some events.
 //! - A key's **timeline** holds its events in time order. A job without ids cannot be corrected, so its timelines
 //!   hold one summary for each pane or session instead.
+//! - A **tally** is a counted copy of a large row's values, from which `distinct` and percentiles are read. It is
+//!   updated by each change, since the summaries of those aggregates are too large to cache.
 //! - To **forget** an event is to free it once all its rows are final. Its id is then **sealed**.
 //! - A **tombstone** records that an id was sealed or retracted. With `remember`, tombstones **expire**.
 //!
 //! # Layout
 //!
 //! The state is made of parts. Each owns its fields and asserts its own invariants: `progress`, `windows`, `keys`
-//! with their `timeline`s, `pane_cache`, `ids` and `timers`, as well as the event slots and the summaries.
+//! with their `timeline`s, `pane_cache`, `large_rows`, `ids` and `timers`, as well as the event slots and the
+//! summaries.
 //!
 //! The other modules are the operations that span several parts. A change is first checked without touching anything
 //! (`validate`), and then made (`write`), so nothing is ever rolled back. Rows are not stored: `rows` folds them from
 //! a timeline when they are needed. `advance` moves the watermark, and `forget` frees what has become final.
-//! `fast_path` and `final_rows` write and emit in bulk, for callers that need no deltas.
+//! `fast_path` and `final_rows` write and emit in bulk, for callers that need no deltas. `tallies` reads rows through
+//! their tallies, and `after_images` lets a commit fold each row once, however many of its records touch it.
 
 mod advance;
+mod after_images;
 mod fast_path;
 mod final_rows;
 mod forget;
 mod ids;
 mod keys;
+mod large_rows;
 mod pane_cache;
 mod prefetch;
 mod progress;
 mod rebuild;
 mod rows;
 mod snapshot;
+mod tallies;
 mod timeline;
 mod timers;
 mod validate;
@@ -42,17 +49,19 @@ mod write;
 
 use std::ops::RangeInclusive;
 
+use after_images::PendingRows;
 pub(crate) use fast_path::KeyLookups;
 use final_rows::Emitter;
 use ids::{IdState, Ids};
 use keys::Keys;
+use large_rows::LargeRows;
 use pane_cache::PaneCache;
 use progress::Progress;
 use timeline::{Holds, TreeOptions};
 use timers::Timers;
 use windows::Windows;
 
-use crate::aggregate::{Parts, Summaries};
+use crate::aggregate::{Parts, Summaries, Tally};
 use crate::batch::Input;
 use crate::digest::Digest;
 use crate::event_slots::EventSlots;
@@ -69,6 +78,9 @@ pub(crate) struct State {
     ids: Ids,
     events: EventSlots,
     summaries: Summaries,
+    large_rows: LargeRows,
+    /// It is `None` unless after-images are deferred.
+    pending_rows: Option<PendingRows>,
     timers: Timers,
     emitter: Emitter,
     scratch: Scratch,
@@ -84,6 +96,8 @@ struct Mode {
     tracks_closing: bool,
     /// Whether rows are folded often enough for summaries in the nodes of timelines to pay.
     caches_summaries: bool,
+    /// Whether large rows get tallies. They do if they are read again and again, and some aggregate needs one.
+    keeps_tallies: bool,
     /// Whether a put into an existing pane or session can go through the pane cache. It can if it only adds to
     /// counts and sums, and moves a session's end by the gap.
     caches_panes: bool,
@@ -98,6 +112,25 @@ struct Scratch {
     due_keys: Vec<(u128, u32)>,
     /// The slots of the entries that are being forgotten.
     drained: Vec<u32>,
+}
+
+/// Whether each row is exactly one entry of a timeline, which is then its summary.
+fn has_one_summary_per_row(config: &Config, shape: &Shape) -> bool {
+    config.settings.append_only
+        && match shape {
+            Shape::Grid(grid) => grid.overlap() == Some(1),
+            Shape::Session(_) => true,
+        }
+}
+
+/// The tally that each large row starts from.
+fn empty_tally(config: &Config, shape: &Shape, summaries: &Summaries) -> Tally {
+    if has_one_summary_per_row(config, shape) {
+        // The row's summary is a set of its values already, and counting them takes no time.
+        summaries.empty_tally().without_distinct()
+    } else {
+        summaries.empty_tally()
+    }
 }
 
 impl Mode {
@@ -116,12 +149,16 @@ impl Mode {
             Shape::Session(session) if !settings.append_only => session.gap,
             _ => 0,
         };
+        let keeps_tallies = tracks_deltas && empty_tally(config, shape, summaries).has_columns();
+        // Caches leave out the holistic aggregates, so they are of use only beside a tally that has all of those.
+        let can_use_caches = !summaries.is_holistic() || (keeps_tallies && !has_one_summary_per_row(config, shape));
         Self {
             holds: if settings.append_only { Holds::Summaries } else { Holds::Events },
             tree: TreeOptions::new(gap, &config.tuning),
             tracks_deltas,
             tracks_closing,
-            caches_summaries: folds_rows_repeatedly && !summaries.is_holistic() && !settings.members,
+            caches_summaries: folds_rows_repeatedly && can_use_caches && !settings.members,
+            keeps_tallies,
             caches_panes: settings.lean && summaries.has_only_stats() && has_simple_ends,
         }
     }
@@ -136,6 +173,8 @@ impl State {
         let keeps_details = !settings.lean || settings.members || summaries.reads_ids();
         Ok(Self {
             mode: Mode::new(&config, &shape, &summaries, tracks_deltas),
+            large_rows: LargeRows::new(empty_tally(&config, &shape, &summaries), &config.tuning),
+            pending_rows: None,
             windows: Windows::new(shape),
             progress: Progress::new(settings, config.initial_watermark.unwrap_or(Time::MIN)),
             keys: Keys::new(config.hash_seed),

@@ -21,7 +21,10 @@ impl State {
         let rebuilt =
             self.image().and_then(|image| Self::from_image(self.config.clone(), self.mode.tracks_deltas, image));
         match rebuilt {
-            Ok(state) => *self = state,
+            Ok(mut state) => {
+                state.pending_rows = self.pending_rows_for(&state);
+                *self = state;
+            }
             Err(error) => tracing::warn!(%error, "the engine could not be compacted, so it keeps its unused memory"),
         }
     }

@@ -1,11 +1,12 @@
 //! Finds a key's windows in its timeline, and folds them into rows.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::State;
 use super::keys::MemberList;
 use super::timeline::{Entry, Holds, Timeline};
-use crate::aggregate::Parts;
+use crate::aggregate::{Parts, Tally};
 use crate::window::{Grid, Session, Shape};
 use crate::{Phase, Row, Time};
 
@@ -123,10 +124,17 @@ impl State {
 
     /// Appends the row, and gives its number of events.
     #[inline(always)]
-    fn fold(&self, key: u32, span: Span, parts: &mut Parts, rows: &mut Vec<Row>) -> u64 {
+    pub(super) fn fold(&self, key: u32, span: Span, parts: &mut Parts, rows: &mut Vec<Row>) -> u64 {
+        let timeline = &self.keys[key].timeline;
+        let times = span.start..span.end;
         parts.clear();
-        self.keys[key].timeline.gather(&(span.start..span.end), self.mode.holds, parts);
-        self.fold_parts(key, span, parts, rows)
+        if self.summaries.is_holistic() {
+            // Caches leave out the holistic aggregates.
+            timeline.gather_entries(&times, self.mode.holds, parts);
+        } else {
+            timeline.gather(&times, self.mode.holds, parts);
+        }
+        self.fold_parts(key, span, parts, None, rows)
     }
 
     /// [`Self::fold`], given what the row is made of. A row is large, so it is built in place in `rows`.
@@ -136,6 +144,7 @@ impl State {
         key: u32,
         Span { start, end, .. }: Span,
         parts: &Parts,
+        tally: Option<&mut Tally>,
         rows: &mut Vec<Row>,
     ) -> u64 {
         let state = &self.keys[key];
@@ -155,7 +164,7 @@ impl State {
             members: None,
         }));
         let Some(row) = rows.last_mut() else { return count };
-        self.summaries.finish(parts, count, &self.events, &mut row.values);
+        self.summaries.finish(parts, count, &self.events, tally, &mut row.values);
         if self.config.settings.members {
             row.members = Some(match &state.member_list {
                 Some(listed) if listed.times == (start..end) => Arc::clone(&listed.members),
@@ -165,16 +174,25 @@ impl State {
         count
     }
 
-    /// [`Self::fold`], leaving caches behind that make the next fold of this row cheap.
+    /// Rebuilds the key's stale caches within `times`, if the state keeps caches. `parts` is scratch space.
     #[inline(always)]
-    pub(super) fn push_row(&mut self, key: u32, span: Span, parts: &mut Parts, rows: &mut Vec<Row>) -> u64 {
+    pub(super) fn refresh_caches(&mut self, key: u32, times: &Range<Time>, parts: &mut Parts) {
         if self.mode.caches_summaries && matches!(self.keys[key].timeline, Timeline::Inner(_)) {
             // The next event must find its pane in the timeline, which marks the caches above that pane as stale.
             self.pane_cache.evict_pane(self.keys.hash(key));
-            let times = span.start..span.end;
-            self.keys[key].timeline.refresh(&times, self.mode.holds, &mut self.summaries, &self.events, parts);
+            self.keys[key].timeline.refresh(times, self.mode.holds, &mut self.summaries, &self.events, parts);
         }
-        let count = self.fold(key, span, parts, rows);
+    }
+
+    /// [`Self::fold`], leaving caches or a tally behind that make the next fold of this row cheap.
+    #[inline(always)]
+    pub(super) fn push_row(&mut self, key: u32, span: Span, parts: &mut Parts, rows: &mut Vec<Row>) -> u64 {
+        let count = if self.mode.keeps_tallies {
+            self.fold_with_tally(key, span, parts, rows)
+        } else {
+            self.refresh_caches(key, &(span.start..span.end), parts);
+            self.fold(key, span, parts, rows)
+        };
         let live = rows.last().filter(|row| self.mode.tracks_deltas && row.phase != Phase::Final);
         if let Some(members) = live.and_then(|row| row.members.clone()) {
             self.keys[key].member_list = Some(Box::new(MemberList { times: span.start..span.end, members }));

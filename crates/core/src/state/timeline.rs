@@ -452,6 +452,14 @@ impl Timeline {
         }
     }
 
+    /// Adds the entries within `times` to `parts`, and no cache.
+    pub fn gather_entries(&self, times: &Range<Time>, holds: Holds, parts: &mut Parts) {
+        let Self::Inner(children) = self else { return self.gather(times, holds, parts) };
+        for child in &children[overlapping(children, times)] {
+            child.node.gather_entries(times, holds, parts);
+        }
+    }
+
     /// Rebuilds the stale caches that lie within `times`. `parts` is scratch space.
     pub fn refresh(
         &mut self,

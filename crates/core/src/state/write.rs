@@ -5,12 +5,13 @@ use std::ops::Range;
 use super::State;
 use super::ids::IdState;
 use super::pane_cache::CachedPane;
+use super::rows::Span;
 use super::timeline::{Entry, Holds};
 use super::validate::{Plan, Touch};
 use crate::edit::{Edit, Effect};
 use crate::event_slots::StoredEvent;
 use crate::window::Shape;
-use crate::{Delta, Reason, Refusal, Row, Text, Time, Value};
+use crate::{Delta, Reason, Refusal, Text, Time, Value};
 
 /// An event whose key and id have their slots already.
 #[derive(Clone, Copy)]
@@ -25,6 +26,7 @@ impl State {
     /// Applies a transaction, whole or not at all. Its ids must all differ.
     ///
     /// It appends a delete for each nearby row as it was, and an insert for each as it is. The caller nets them.
+    /// While after-images are [deferred](Self::defer_after_images), it appends only each row's first delete.
     pub fn transact(
         &mut self,
         edits: &[Edit<'_>],
@@ -44,7 +46,12 @@ impl State {
         }
 
         if let Some(deltas) = &mut deltas {
-            self.rows_near(&touches, |row| deltas.push(Delta { before: Some(row), after: None }));
+            let mut spans = self.spans_touched(&touches);
+            if let Some(pending) = &mut self.pending_rows {
+                // A pending row needs no before-image. It becomes pending again below, unless its bounds change.
+                spans.retain(|&(key, span)| !pending.remove(key, span));
+            }
+            self.each_row(spans, &mut |row| deltas.push(Delta { before: Some(row), after: None }));
         }
         // Tombstones are dated by the state after the whole transaction, whatever the order within it.
         for touch in touches.iter().filter(|touch| touch.removed.is_none()) {
@@ -55,7 +62,14 @@ impl State {
         }
         self.expire_tombstones();
         if let Some(deltas) = deltas {
-            self.rows_near(&touches, |row| deltas.push(Delta { before: None, after: Some(row) }));
+            let spans = self.spans_touched(&touches);
+            if let Some(pending) = &mut self.pending_rows {
+                for (key, span) in spans {
+                    pending.insert(key, span);
+                }
+            } else {
+                self.each_row(spans, &mut |row| deltas.push(Delta { before: None, after: Some(row) }));
+            }
         }
         Ok(plans.iter().map(|plan| plan.effect).collect())
     }
@@ -78,8 +92,8 @@ impl State {
         Ok(plan.effect)
     }
 
-    /// Calls `each` with every row that the touches can change. They must be sorted.
-    fn rows_near(&mut self, touches: &[Touch<'_>], mut each: impl FnMut(Row)) {
+    /// The key and span of every row that the touches can change, once each. The touches must be sorted.
+    fn spans_touched(&self, touches: &[Touch<'_>]) -> Vec<(u32, Span)> {
         let mut spans = Vec::with_capacity(2);
         for touches in touches.chunk_by(|a, b| a.key == b.key) {
             let Some(key) = self.keys.lookup(&touches[0].key) else { continue };
@@ -88,8 +102,8 @@ impl State {
             }
         }
         spans.sort_unstable();
-        spans.dedup();
-        self.each_row(spans, &mut each);
+        spans.dedup_by_key(|(key, span)| (*key, span.start, span.end));
+        spans
     }
 
     fn write(&mut self, edit: &Edit<'_>, plan: &Plan) {
@@ -126,6 +140,9 @@ impl State {
                 id_record,
                 NewEvent { time: put.time, values: put.values, fields: put.fields, id: edit.id },
             );
+            if !self.large_rows.is_empty() {
+                self.large_rows.add_event(key, put.time, put.values);
+            }
         }
         id_record
     }
@@ -142,6 +159,9 @@ impl State {
     }
 
     /// [`Self::insert_event`], and sets the key's timers for the event's rows.
+    ///
+    /// The caller must add the event to the large rows too. That is left to it so that the fast path can ask just once
+    /// for each run whether there are any.
     #[inline(always)]
     pub(super) fn add_event(&mut self, key: u32, id_record: u32, event: NewEvent<'_>) {
         self.insert_event(key, id_record, event);
@@ -154,7 +174,11 @@ impl State {
     }
 
     fn remove_event(&mut self, slot: u32) {
-        let StoredEvent { time, key, .. } = self.events.remove(slot);
+        let StoredEvent { time, key, .. } = self.events[slot];
+        if !self.large_rows.is_empty() {
+            self.large_rows.remove_event(key, time, self.events.values(slot));
+        }
+        self.events.remove(slot);
         self.keys[key].timeline.remove(Entry { time, slot }, &self.mode.tree, &mut self.summaries);
         self.keys[key].member_list = None;
         self.progress.count_removed(1);
@@ -174,6 +198,10 @@ impl State {
         self.progress.count_arrivals(1);
         self.progress.observe(time);
         if !self.mode.caches_panes {
+            // A job that has tallies never caches panes, so each of its events comes this way.
+            if !self.large_rows.is_empty() {
+                self.tally_append(key, time, values);
+            }
             return;
         }
         let (from, until) = match (self.windows.shape(), self.keys[key].timeline.last()) {
@@ -230,6 +258,11 @@ impl State {
     /// The event starts a new session, or moves the start of the session `ahead` back to itself, or merges that
     /// session with the one that it falls `within`.
     fn reshape_sessions(&mut self, key: u32, times: Range<Time>, within: Option<Entry>, ahead: Option<Entry>) -> u32 {
+        if let Some(ahead) = ahead
+            && !self.large_rows.is_empty()
+        {
+            self.tally_merge(key, within.map_or(times.start, |within| within.time), ahead);
+        }
         let timeline = &mut self.keys[key].timeline;
         for entry in [within, ahead].into_iter().flatten() {
             timeline.remove(entry, &self.mode.tree, &mut self.summaries);

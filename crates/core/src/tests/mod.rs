@@ -2,5 +2,7 @@
 //! tree nodes of `cfg(test)`, and so reach deep trees with few events.
 
 mod calendars;
+mod commits;
+mod costs;
 mod properties;
 mod scenario;

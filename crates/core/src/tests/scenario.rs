@@ -99,9 +99,9 @@ pub fn scenarios(settings: impl Strategy<Value = Setting>) -> impl Strategy<Valu
             collection::vec(command, 1..90)
         },
     );
-    // Holistic aggregates and members turn caches off, so most runs go without.
+    // Rows with holistic aggregates are read in another way, so half the runs go without those.
     let aggregates =
-        prop_oneof![2 => sample::subsequence(&AGGREGATES[..10], 0..5), 1 => sample::subsequence(&AGGREGATES[..], 1..8)];
+        prop_oneof![sample::subsequence(&AGGREGATES[..10], 0..5), sample::subsequence(&AGGREGATES[..], 1..8)];
     let flags = (prop::bool::weighted(0.2), prop::bool::weighted(0.25));
     let limits = (prop_oneof![Just(0), 0..15_i64], option::of(0..20_i64), option::weighted(0.3, 1..5_usize));
     (settings, aggregates, limits, flags, commands).prop_map(
