@@ -82,7 +82,8 @@ async fn small_backup(choice: u8, keep: u64) -> Result<Vec<u8>> {
 }
 
 fn backups() -> Vec<Vec<u8>> {
-    let golden = ["whole", "trimmed"].map(|name| seeds::file(&format!("crates/table/tests/golden/{name}-v1.backup")));
+    let names = ["whole-v1", "trimmed-v1", "whole-v2", "trimmed-v2"];
+    let golden = names.map(|name| seeds::file(&format!("crates/table/tests/golden/{name}.backup")));
     let small = [1, 2, 6].into_iter().flat_map(|job| [1, 9].map(|keep| block_on(small_backup(job, keep)).unwrap()));
     golden.into_iter().chain(small).map(|backup| from_backup(&backup)).collect()
 }
@@ -100,6 +101,7 @@ async fn read(table: &Table) -> Result<()> {
     while let Some(page) = rejects.next_page().await? {
         json.rejects(&page);
     }
+    let _ = table.stored_runs(status.version.min(2)).await;
     let Some(row) = rows.first() else { return Ok(()) };
     table.rows(Query::new().key(row.key.clone()).from(row.start).to(row.end)).await?.collect().await?;
     table.rows(Query::new().as_of(status.version - 1)).await?.collect().await?;

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from retide import _native
 from retide._data import Data, Path, native_data
@@ -49,11 +49,25 @@ class Table:
         self._decoder = Decoder(self._clock, native.columns())
 
     @classmethod
-    def create(cls, name: str, *, time: str, store: Store | Path | None = None, **options: Unpack[JobOptions]) -> Self:
-        """Creates a table, or opens it if it has the same job. The options are those of `window`."""
+    def create(
+        cls,
+        name: str,
+        *,
+        time: str,
+        store: Store | Path | None = None,
+        store_fields: Literal["used", "all"] | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Self:
+        """Creates a table, or opens it if it has the same job. The options are those of `window`.
+
+        A table keeps its records whole. With `store_fields="used"` it keeps only the fields that it computes with.
+        """
+        if store_fields not in (None, "used", "all"):
+            raise Error("usage", f"store_fields is {store_fields!r}; it must be one of used, all")
         if options.get("emit"):
             raise Error("usage", "a table takes no emit; it has both rows() and changes()")
-        return cls(name, _native.create_table(_native_store(store), name, json.dumps(job_of(time, options))))
+        job = job_of(time, options) | {"store_fields": store_fields}
+        return cls(name, _native.create_table(_native_store(store), name, json.dumps(job)))
 
     @classmethod
     def open(cls, name: str, *, store: Store | Path | None = None) -> Self:

@@ -37,6 +37,10 @@ pub struct Tuning {
     pub checkpoint_work: u64,
     /// The same while more input is waiting.
     pub busy_checkpoint_work: u64,
+    /// The most bytes of records, rejects and deltas in an entry of a table's log. A larger commit stores them beside it.
+    pub max_entry_bytes: usize,
+    /// A table does not compress fewer bytes than this, which keeps a small post quick.
+    pub min_packed_bytes: usize,
 }
 
 impl Tuning {
@@ -56,6 +60,8 @@ impl Tuning {
         always_compacts: false,
         checkpoint_work: 20_000,
         busy_checkpoint_work: 500_000,
+        max_entry_bytes: 7 << 20,
+        min_packed_bytes: 1024,
     };
 
     /// The smallest useful sizes. A test that wants small chunks or constant compaction sets those itself.
@@ -72,6 +78,8 @@ impl Tuning {
         min_wasted_slots: 0,
         checkpoint_work: 100,
         busy_checkpoint_work: 2500,
+        max_entry_bytes: 500,
+        min_packed_bytes: 200,
         ..Self::DEFAULT
     };
 }

@@ -114,6 +114,10 @@ pub struct Job {
     /// The separator of CSV: one character, or tab. Detected if not given.
     #[cfg_attr(feature = "clap", arg(long, value_name = "CHAR", help_heading = "Input"))]
     pub separator: Option<String>,
+
+    /// Which fields of its records a table stores. The default is all. Only tables have this flag.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub store_fields: Option<StoreFields>,
 }
 
 impl Job {
@@ -174,6 +178,14 @@ choices! {
         Debezium,
         /// Apache's and nginx's common and combined logs.
         AccessLog,
+    }
+
+    /// Which fields of its records a table stores.
+    pub enum StoreFields {
+        /// Only those that it computes with.
+        Used,
+        /// Every record, as it was written.
+        All,
     }
 
     /// The unit of epoch numbers.

@@ -28,7 +28,7 @@ mod summary;
 mod wall_clock;
 
 pub use inspect::Inspect;
-pub use job::{DecimalMark, Emit, InputFormat, Job, OutputFormat, TimeUnit};
+pub use job::{DecimalMark, Emit, InputFormat, Job, OutputFormat, StoreFields, TimeUnit};
 pub use retide_formats::Error;
 pub use run::Run;
 pub use summary::{Notice, Summary};

@@ -25,14 +25,15 @@ pub(crate) fn is_wanted(headers: &HeaderMap) -> bool {
 }
 
 pub(crate) fn last_id(headers: &HeaderMap) -> Result<Option<u64>> {
-    let id = headers
-        .get("last-event-id")
-        .filter(|id| !id.is_empty())
-        .map(|id| id.to_str().ok().and_then(|id| id.parse().ok()));
+    parse_last_id(headers, |id| id.parse().ok())
+}
+
+pub(crate) fn parse_last_id<T>(headers: &HeaderMap, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+    let id = headers.get("last-event-id").filter(|id| !id.is_empty()).map(|id| id.to_str().ok().and_then(parse));
     id.map(|id| id.ok_or_else(|| Problem::invalid("Last-Event-ID must be the id of an event"))).transpose()
 }
 
-pub(crate) fn numbered(id: u64, json: String) -> Event {
+pub(crate) fn numbered(id: impl ToString, json: String) -> Event {
     Event::default().id(id.to_string()).data(json)
 }
 

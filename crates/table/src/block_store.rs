@@ -6,9 +6,11 @@ use serde::de::DeserializeOwned;
 use serde_bytes::{ByteBuf, Bytes};
 
 use crate::commit::{CommitHeader, Metadata, MetadataKey};
-use crate::format::envelope::{self, Fault, Kind};
+use crate::format::envelope::{self, Fault, Kind, Versioned};
 use crate::format::v1::keys::{self, DEFINITION, IMAGE_PART_BYTES, Image, METADATA};
-use crate::format::v1::{Definition, ImageHead};
+use crate::format::v1::{self, Definition};
+use crate::format::v2::ImageHead;
+use crate::log::Digest;
 use crate::{Error, Result};
 
 /// One write to the store has about this many bytes at most, and at most this many records.
@@ -53,6 +55,11 @@ impl BlockStore {
     /// A block, ready to be put.
     pub fn block(&self, letter: u8, numbers: &[u64], value: &impl Serialize) -> Record {
         (self.key(letter, numbers), envelope::seal(Kind::Block, value))
+    }
+
+    /// A block of format 2, which an older release refuses to read.
+    pub fn block_v2(&self, letter: u8, numbers: &[u64], value: &impl Serialize) -> Record {
+        (self.key(letter, numbers), envelope::seal_v2(Kind::Block, value))
     }
 
     pub fn open<T: DeserializeOwned>(&self, (key, value): &Record) -> Result<T> {
@@ -117,8 +124,9 @@ impl BlockStore {
             }
             self.put(&blocks).await?;
         }
-        let value = ImageHead { header: header.into(), length: bytes.len() };
-        self.put(&[self.block(head, &[!header.version], &value)]).await?;
+        let value =
+            ImageHead { header: header.into(), length: bytes.len(), digest: header.digest.map(|digest| digest.0) };
+        self.put(&[self.block_v2(head, &[!header.version], &value)]).await?;
         if let [_, oldest_kept, _, ..] = self.versions(image).await?[..] {
             self.records.delete(&self.key_after(head, &[!oldest_kept]), Some(&self.key_after(head, &[]))).await?;
             self.records.delete(&self.key(part, &[]), Some(&self.key(part, &[oldest_kept]))).await?;
@@ -128,7 +136,7 @@ impl BlockStore {
 
     /// Reads an image. `None` if it is damaged, or has been replaced meanwhile.
     pub async fn image(&self, image: Image, version: u64) -> Result<Option<LoadedImage>> {
-        let Some(head) = self.get_if_intact::<ImageHead>(image.head_letter(), &[!version]).await? else {
+        let Some(head) = self.image_head(image, version).await? else {
             return Ok(None);
         };
         let mut bytes = Vec::new();
@@ -139,7 +147,23 @@ impl BlockStore {
             bytes.extend_from_slice(&part);
         }
         let is_whole = bytes.len() == head.length && head.header.version == version;
-        Ok(is_whole.then(|| LoadedImage { header: head.header.into(), bytes }))
+        let header = CommitHeader { digest: head.digest.map(Digest), ..head.header.into() };
+        Ok(is_whole.then_some(LoadedImage { header, bytes }))
+    }
+
+    /// Reads the head of an image, in either format. `None` if it is missing or damaged.
+    async fn image_head(&self, image: Image, version: u64) -> Result<Option<ImageHead>> {
+        let key = self.key(image.head_letter(), &[!version]);
+        let Some(value) = self.records.get(&key).await? else { return Ok(None) };
+        match envelope::open_versioned(Kind::Block, &value) {
+            Ok(Versioned::V1(v1::ImageHead { header, length })) => Ok(Some(ImageHead { header, length, digest: None })),
+            Ok(Versioned::V2(head)) => Ok(Some(head)),
+            Err(Fault::Damaged) => {
+                tracing::warn!(error = %self.error(Fault::Damaged, &key), "a damaged block was passed over");
+                Ok(None)
+            }
+            Err(newer) => Err(self.error(newer, &key)),
+        }
     }
 
     /// Reads a block that the caller can do without. `None` if it is missing or damaged.

@@ -2,7 +2,8 @@
 
 use retide_core::{Delta, Outcome, Phase, Row, Time};
 
-use crate::format::v1::decode_deltas;
+use crate::format::v2::{Packed, Run, decode_deltas};
+use crate::log::{Bookmark, Digest};
 use crate::{Reject, Summary};
 
 /// Names a piece of metadata. It is the digest of an idempotency key, or of a source's identity.
@@ -18,19 +19,25 @@ pub(crate) struct Metadata {
 #[derive(Default)]
 pub(crate) struct Commit {
     pub header: CommitHeader,
+    /// The digest of the entry before. `None` for the first entry, and for one of format 1.
+    pub previous: Option<Digest>,
     /// Records after this time were refused as being in the future. It is stored so that a replay refuses the same.
     pub latest: Time,
     pub parts: Vec<Part>,
+    /// The transactions that were refused, if the table keeps records whole. They are never replayed.
+    pub refused_parts: Vec<RefusedPart>,
     /// Where the watermark was moved to, after the parts.
     pub advance: Option<Time>,
     /// The receipts of its posts, and the positions of its sources.
     pub metadata: Vec<(MetadataKey, Vec<u8>)>,
     pub rejects: Vec<Reject>,
     /// Its net deltas, encoded.
-    pub deltas: Vec<u8>,
+    pub deltas: Packed,
     /// Whether a checkpoint is taken at this version. The writer decides, so that every other writer that reaches the
     /// version stores the very same blocks.
     pub is_checkpoint: bool,
+    /// The id of the snapshot of the engine that was stored for this version, before the entry was appended.
+    pub snapshot: Option<u64>,
 }
 
 /// Records that arrived together.
@@ -38,7 +45,14 @@ pub(crate) struct Part {
     /// Whether they are one transaction.
     pub is_atomic: bool,
     /// The records, as encoded runs.
-    pub runs: Vec<Vec<u8>>,
+    pub runs: Vec<Run>,
+}
+
+/// The records of a transaction that was refused.
+pub(crate) struct RefusedPart {
+    /// How many of the commit's parts arrived before it.
+    pub parts_before: usize,
+    pub runs: Vec<Run>,
 }
 
 /// The table's totals as of a commit.
@@ -61,6 +75,10 @@ pub(crate) struct CommitHeader {
     pub longest_final_row: u64,
     /// What replaying all commits would cost, in records and deltas.
     pub work: u64,
+    /// The digest of the commit's entry. `None` until it is sealed, and in an image that was stored without one.
+    pub digest: Option<Digest>,
+    /// The size of that entry. It is 0 unless the entry itself was written or read.
+    pub entry_bytes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +89,10 @@ pub(crate) struct Activity {
 }
 
 impl CommitHeader {
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark { version: self.version, digest: self.digest }
+    }
+
     /// Updates the counts of rows for a commit's deltas.
     pub fn count_rows(&mut self, deltas: &[Delta]) {
         for Delta { before, after } in deltas {
@@ -92,7 +114,13 @@ impl CommitHeader {
 impl Commit {
     /// Its version of the changelog. `None` if its deltas are malformed.
     pub fn outcome(&self) -> Option<Outcome> {
-        Some(Outcome::new(self.header.version, self.header.watermark, decode_deltas(&self.deltas)?))
+        Some(Outcome::new(self.header.version, self.header.watermark, decode_deltas(&self.deltas.unpack()?)?))
+    }
+
+    /// Its runs in the order of their numbers, which puts those of refused transactions last.
+    pub fn all_runs(&self) -> impl Iterator<Item = &Run> {
+        let refused = self.refused_parts.iter().flat_map(|part| &part.runs);
+        self.parts.iter().flat_map(|part| &part.runs).chain(refused)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use retide_core::internal::{DeltaMode, FanOut, TableEngine, Tuning};
 use retide_pipeline::internal::Plan;
-use retide_pipeline::{Emit, Job};
+use retide_pipeline::{Emit, Job, StoreFields};
 
 use crate::format::v1::Definition;
 use crate::{Error, InputOptions, Result};
@@ -34,6 +34,7 @@ fn table_plan(job: &Job, tuning: Tuning) -> Result<Plan> {
     job.emit = Emit::Changes;
     let mut plan = Plan::tuned(&job, tuning)?;
     plan.schema.phase = true;
+    plan.spec.wanted.keeps_all_columns = job.store_fields != Some(StoreFields::Used);
     Ok(plan)
 }
 
@@ -41,16 +42,36 @@ fn table_plan(job: &Job, tuning: Tuning) -> Result<Plan> {
 pub(crate) fn define(job: &Job) -> Result<Definition> {
     let plan = table_plan(job, Tuning::DEFAULT)?;
     let empty_engine = TableEngine::new(plan.config, plan.options, None)?.snapshot()?;
-    Ok(Definition { uid: RandomState::new().hash_one(0) >> 1, job: job_json(job).to_string(), empty_engine })
+    // A stored job always has this flag, since its absence marks a table from before records were kept whole.
+    let mut job = job.clone();
+    job.store_fields.get_or_insert(StoreFields::All);
+    Ok(Definition { uid: RandomState::new().hash_one(0) >> 1, job: job_json(&job).to_string(), empty_engine })
 }
 
 impl Compiled {
     pub fn new(definition: Definition, name: &str, tuning: Tuning) -> Result<Self> {
         let newer = |error| Error::new("newer-format", format!("table {name:?} needs a later retide: {error}"));
-        let job = serde_json::from_str(&definition.job).map_err(newer)?;
+        let mut job: Job = serde_json::from_str(&definition.job).map_err(newer)?;
+        // The live job leaves the default out, as it does for every other flag.
+        job.store_fields = match job.store_fields {
+            Some(StoreFields::All) => None,
+            _ => Some(StoreFields::Used),
+        };
         let mut plan = table_plan(&job, tuning)?;
         plan.layout = TableEngine::new(plan.config.clone(), plan.options.clone(), None)?.layout();
         Ok(Self { definition, job, fan_out: FanOut::new(&plan.config), plan: Arc::new(plan), tuning })
+    }
+
+    pub fn keeps_whole_records(&self) -> bool {
+        self.job.store_fields != Some(StoreFields::Used)
+    }
+
+    /// Whether `job` asks for this very table. One that does not say which fields to store accepts either choice.
+    pub fn is_defined_by(&self, job: &Job) -> bool {
+        let stored = self.job.store_fields.unwrap_or(StoreFields::All);
+        let mut other_flags = job.clone();
+        other_flags.store_fields = self.job.store_fields;
+        other_flags == self.job && job.store_fields.is_none_or(|asked| asked == stored)
     }
 
     /// The plan by which to read an input that has these options.

@@ -29,6 +29,7 @@ impl Error {
     /// | `idempotency-conflict` | An idempotency key came again with other content. |
     /// | `backwards` | The watermark is already further. |
     /// | `damaged` | A log entry, a block of rows or a backup fails its checksum. |
+    /// | `rolled-back` | The store no longer has the history that a reader was following. |
     /// | `diverged` | A SQL table that is kept in sync was changed by another. |
     pub fn code(&self) -> &'static str {
         self.code

@@ -2,6 +2,8 @@
 
 use retide_pipeline::{DecimalMark, InputFormat, Job, TimeUnit};
 
+use crate::definition::job_json;
+
 /// How to read an input, where that differs from what the table's job says. Each is the flag of its name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -15,6 +17,23 @@ pub struct InputOptions {
 }
 
 impl InputOptions {
+    /// The options as the flags of a job, in JSON. It is empty if there are none.
+    pub(crate) fn to_json(&self) -> String {
+        if *self == Self::default() {
+            return String::new();
+        }
+        self.applied_to(&Job::default()).map(|job| job_json(&job).to_string()).unwrap_or_default()
+    }
+
+    /// Reads what [`Self::to_json`] wrote. `None` if it is malformed.
+    pub(crate) fn from_json(json: &str) -> Option<Self> {
+        if json.is_empty() {
+            return Some(Self::default());
+        }
+        let Job { input_format, time_unit, time_format, decimal, separator, .. } = serde_json::from_str(json).ok()?;
+        Some(Self { input_format, time_unit, time_format, decimal, separator })
+    }
+
     /// The job with these options in place of its own. `None` if that changes nothing.
     pub(crate) fn applied_to(&self, original: &Job) -> Option<Job> {
         if *self == Self::default() {

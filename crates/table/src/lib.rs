@@ -26,6 +26,7 @@ mod format;
 mod ingest;
 mod input_options;
 mod json;
+mod log;
 mod post;
 mod read;
 mod reject;
@@ -43,7 +44,7 @@ pub use input_options::InputOptions;
 pub use post::{Post, Receipt};
 pub use read::{Changes, Explanation, Member, Query, Rejects, Rows, Status, Step, Verdict};
 pub use reject::Reject;
-pub use retide_pipeline::{Job, Notice, Summary};
+pub use retide_pipeline::{Job, Notice, StoreFields, Summary};
 pub use retide_store::Store;
 pub use retide_store::log::Keep;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -55,11 +56,12 @@ pub use table::Table;
 pub mod internal {
     /// The codecs of the stored format, for tests and fuzzers.
     pub mod codec {
-        pub use crate::format::v1::{
-            decode_deltas, decode_records, decode_rows, encode_deltas, encode_records, encode_row,
-        };
+        pub use crate::format::v1::{decode_records, decode_rows, encode_records, encode_row};
+        pub use crate::format::v2::{decode_deltas, encode_deltas};
     }
     pub use crate::json::Json;
+    pub use crate::log::Bookmark;
+    pub use crate::read::{StoredRecord, StoredRun};
     pub use crate::topics::{users_topic, users_topics};
 
     /// The types that [`Json`] serializes, and the functions that write them.

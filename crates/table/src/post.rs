@@ -10,7 +10,7 @@ use retide_pipeline::internal::RecordReader;
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
-use crate::writer::{Idempotency, RecordSlice, Request, Submission};
+use crate::writer::{Idempotency, RecordSlice, Request, RunEncoder, Submission};
 use crate::{Error, InputOptions, Reject, Result, Summary, Table, busy};
 
 const MAX_POST_BYTES: usize = 64 << 20;
@@ -158,15 +158,17 @@ impl Post {
             submission.idempotency = Some(Idempotency { key, content: self.body.digest(self.is_atomic)? });
         }
         let mut reader = RecordReader::new(table.0.compiled.plan_for(&self.input)?, self.body.into_data(self.name));
+        let encoder = RunEncoder::new(table, &self.input);
         let mut memory = Vec::new();
         while let Some(chunk) = reader.next_chunk()? {
-            let slice = RecordSlice::new(chunk);
-            let bytes = slice.chunk.raw.text_bytes() + BYTES_PER_RECORD * slice.len();
+            let encoded = encoder.encode(RecordSlice::new(chunk));
+            let kept_bytes = encoded.run.texts.as_ref().map_or(0, |texts| texts.stored_length());
+            let bytes = encoded.slice.chunk.raw.text_bytes() + kept_bytes + BYTES_PER_RECORD * encoded.slice.len();
             let permit = MEMORY
                 .try_acquire_many(u32::try_from(bytes).unwrap_or(u32::MAX))
                 .map_err(|_| Error::new("overloaded", "too many posted records are waiting; try again shortly"))?;
             memory.push(permit);
-            submission.slices.push(slice.encode());
+            submission.slices.push(encoded);
             if submission.text_bytes() > MAX_POST_BYTES || submission.len() > MAX_POST_RECORDS {
                 return Err(too_large());
             }

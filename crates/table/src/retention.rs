@@ -59,10 +59,9 @@ impl Table {
     ///
     /// Unless they are archived, their changelog, their rows as of then and all explanations are lost.
     pub async fn trim(&self, keep: Keep) -> Result<u64> {
-        self.0
-            .topic
-            .trim(Keep::After(self.last_dispensable(keep, true).await?))
-            .await
-            .map_err(|error| self.log_error(error))
+        let trimmed = self.0.topic.trim(Keep::After(self.last_dispensable(keep, true).await?)).await;
+        let floor = trimmed.map_err(|error| self.log_error(error))?;
+        self.collect_overflows().await?;
+        Ok(floor)
     }
 }

@@ -1,6 +1,5 @@
 //! The handle of a table: creating, opening and dropping, and reading its commits.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use retide_core::{Outcome, Time};
@@ -11,6 +10,7 @@ use retide_store::log::{Entry, Topic, TopicInfo};
 use crate::block_store::BlockStore;
 use crate::commit::{Commit, CommitHeader};
 use crate::definition::{Compiled, define, job_json, without_output_flags};
+use crate::format::OpenedEntry;
 use crate::format::envelope::Fault;
 use crate::format::v1::Definition;
 use crate::format::v1::keys::{DEFINITION, RESTORING};
@@ -55,8 +55,8 @@ pub(crate) async fn end_restoring(records: &retide_store::Records) -> Result<()>
     Ok(())
 }
 
-fn open_entry(name: &str, entry: &Entry) -> Result<(Commit, Option<Definition>)> {
-    format::decode_commit(entry.seq, &entry.payload).map_err(|fault| entry_fault(name, entry.seq, fault))
+fn open_entry(name: &str, entry: &Entry) -> Result<OpenedEntry> {
+    format::open_entry(entry.seq, &entry.payload).map_err(|fault| entry_fault(name, entry.seq, fault))
 }
 
 fn entry_fault(name: &str, version: u64, fault: Fault) -> Error {
@@ -73,16 +73,16 @@ impl Table {
             // A restore may have stopped before it appended anything.
             end_restoring(&store.records(topic.name())).await?;
             let header = CommitHeader { version: 1, committed_at: wall_clock(), ..CommitHeader::default() };
-            let first = format::encode_commit(&Commit { header, ..Commit::default() }, Some(definition));
+            let first = format::seal_entry(&mut Commit { header, ..Commit::default() }, Some(definition), usize::MAX);
             // A conflict means that another process has just created it, and the jobs are compared below.
-            if let Err(error) = topic.append_after(0, &[first]).await
+            if let Err(error) = topic.append_after(0, &[first.bytes]).await
                 && error.code() != "conflict"
             {
                 return Err(error.into());
             }
         }
         let table = Self::open(store, name).await?;
-        if *table.job() != job {
+        if !table.0.compiled.is_defined_by(&job) {
             let held = job_json(table.job());
             return Err(Error::new(
                 "exists",
@@ -108,7 +108,7 @@ impl Table {
             }
             None => {
                 let first = topic.read(0, 1).await?.pop().ok_or_else(missing)?;
-                let (_, definition) = open_entry(name, &first)?;
+                let definition = open_entry(name, &first)?.definition;
                 let definition = definition.ok_or_else(|| entry_fault(name, 1, Fault::Damaged))?;
                 // The copy only spares the next reader a trip to the archive, and a reader may have no right to write.
                 if let Err(error) = block_store.put_definition(&definition).await {
@@ -196,8 +196,12 @@ impl Table {
         Error::new("trimmed", format!("the history of table {:?} through version {floor} was trimmed", self.name()))
     }
 
-    pub(crate) fn open_entry(&self, entry: &Entry) -> Result<Commit> {
-        open_entry(self.name(), entry).map(|(commit, _)| commit)
+    pub(crate) fn open_entry(&self, entry: &Entry) -> Result<OpenedEntry> {
+        open_entry(self.name(), entry)
+    }
+
+    pub(crate) fn entry_fault(&self, version: u64, fault: Fault) -> Error {
+        entry_fault(self.name(), version, fault)
     }
 
     pub(crate) fn malformed(&self, version: u64) -> Error {
@@ -206,37 +210,6 @@ impl Table {
 
     pub(crate) fn outcome(&self, commit: &Commit) -> Result<Outcome> {
         commit.outcome().ok_or_else(|| self.malformed(commit.header.version))
-    }
-
-    /// The commits after a version, and through another.
-    pub(crate) fn commits(&self, after: u64, through: u64) -> Commits {
-        Commits { table: self.clone(), after, through, ready: VecDeque::new() }
-    }
-
-    pub(crate) async fn commit_at(&self, version: u64) -> Result<Commit> {
-        self.commits(version - 1, version).next().await?.ok_or_else(|| self.malformed(version))
-    }
-}
-
-pub(crate) struct Commits {
-    table: Table,
-    after: u64,
-    through: u64,
-    ready: VecDeque<Entry>,
-}
-
-impl Commits {
-    pub async fn next_entry(&mut self) -> Result<Option<Entry>> {
-        if self.ready.is_empty() && self.after < self.through {
-            let page = self.table.0.topic.read_some(self.after, (self.through - self.after).min(1024) as usize).await;
-            self.ready = page.map_err(|error| self.table.log_error(error))?.into();
-            self.after += self.ready.len() as u64;
-        }
-        Ok(self.ready.pop_front())
-    }
-
-    pub async fn next(&mut self) -> Result<Option<Commit>> {
-        self.next_entry().await?.map(|entry| self.table.open_entry(&entry)).transpose()
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use retide_core::Time;
 use retide_table::internal::Json;
-use retide_table::{Job, Keep, Table};
+use retide_table::{Job, Keep, StoreFields, Table};
 
 use crate::Ending;
 use crate::console::say;
@@ -28,6 +28,9 @@ pub enum Command {
         table: Name,
         #[command(flatten)]
         job: Box<Job>,
+        /// Which fields of its records the table stores. The default is all.
+        #[arg(long, value_name = "WHICH", help_heading = "Storage")]
+        store_fields: Option<StoreFields>,
     },
     /// Read files, standard input or Redis streams into a table. Run again, it goes on where it was.
     Ingest(ingest::Args),
@@ -160,7 +163,14 @@ async fn sync(table: Table, to: &str, into: &str, follows: bool) -> Result<Endin
         return done(format!("{into} is at version {}", mirror.sync().await?));
     }
     loop {
-        let step = async { table.changes(mirror.sync().await?).await?.wait().await };
+        let step = async {
+            let version = mirror.sync().await?;
+            match async { table.changes(version).await?.wait().await }.await {
+                // The store was rolled back, so the next sync refills the mirror.
+                Err(error) if matches!(error.code(), "rolled-back" | "beyond-end" | "not-found") => Ok(()),
+                waited => waited.map(drop),
+            }
+        };
         if outage.bear(step.await)?.is_none() {
             tokio::time::sleep(std::time::Duration::from_millis(500)).await;
         }
@@ -175,7 +185,8 @@ pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure>
         _ => None,
     })?;
     match command {
-        Command::Create { table, job } => {
+        Command::Create { table, mut job, store_fields } => {
+            job.store_fields = store_fields;
             Ok(Table::create(&place.open_to_write().await?, &table.name, &job).await.map(|_| Ending::Clean)?)
         }
         Command::Ingest(args) => ingest::execute(args.table.open(place).await?, args).await,

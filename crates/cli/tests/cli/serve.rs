@@ -204,6 +204,36 @@ fn pages_are_whole_and_of_one_version() {
 }
 
 #[test]
+fn cursors_and_event_ids_of_another_history_are_refused() {
+    let desk = Desk::new();
+    let server = Server::start(&desk, "");
+    let client = server.client();
+    let fill = || {
+        client.ok("PUT /v1/tables/t", JOB);
+        client.ok("POST /v1/tables/t/events", "id,k,t\na,x,0\nb,y,0\n");
+    };
+    let first_event_id = |query: &str| {
+        let stream = client.send(&format!("GET /v1/tables/t/changes{query}\nAccept: text/event-stream"), "").unwrap();
+        let mut lines = BufReader::new(stream.into_body().into_reader()).lines().map_while(Result::ok);
+        lines.find_map(|line| Some(line.strip_prefix("id: ")?.to_owned())).unwrap()
+    };
+    fill();
+    let cursor = client.ok("GET /v1/tables/t/rows?limit=1", "")["next"].as_str().unwrap().to_owned();
+    assert_eq!(first_event_id(""), "1");
+    let resume = format!("GET /v1/tables/t/changes\nLast-Event-ID: {}", first_event_id("?digests=true"));
+    assert_eq!(client.ok(&resume, "")["changes"][0]["version"], 2);
+
+    client.send("DELETE /v1/tables/t", "").unwrap();
+    fill();
+    for request in [resume, format!("GET /v1/tables/t/rows?cursor={cursor}")] {
+        let (status, problem) = client.call(&request, "");
+        assert_eq!((status, problem["code"].as_str()), (409, Some("rolled-back")));
+    }
+    let (old_cursor, _) = cursor.split_once('.').unwrap();
+    assert_eq!(client.ok(&format!("GET /v1/tables/t/rows?cursor={old_cursor}"), "")["rows"][0]["k"], "y");
+}
+
+#[test]
 fn the_ports_answer() {
     let desk = Desk::new();
     let server = Server::start(&desk, "");

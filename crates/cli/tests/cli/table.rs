@@ -69,10 +69,9 @@ fn a_live_pipe_reaches_a_follower() {
 #[cfg(unix)]
 #[test]
 fn after_a_full_disk_the_same_command_carries_on() {
-    let desk = desk().with(
-        "big.csv",
-        format!("k,j,t\n{}", (0..60_000).map(|nth| format!("key {nth},1,{nth}\n")).collect::<String>()),
-    );
+    // The keys look random, so that the log cannot compress its way out of the limit.
+    let line = |nth: u128| format!("{:x},1,{nth}\n", nth.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835));
+    let desk = desk().with("big.csv", format!("k,j,t\n{}", (0..60_000).map(line).collect::<String>()));
     desk.shell("ulimit -f 2000; $RETIDE table ingest t big.csv --commit-records 1").exits(2).says("free space");
     desk.run("table ingest t big.csv", "").exits(0);
     let status = &json_lines(&desk.run("table status t", "").out)[0];

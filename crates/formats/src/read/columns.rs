@@ -47,7 +47,10 @@ fn array_at<'a>(batch: &'a RecordBatch, path: &Path) -> Option<(&'a ArrayRef, Op
 
 /// How much text one column of a batch has.
 pub(super) fn text_bytes(batch: &RecordBatch, path: &Path) -> usize {
-    let Some((array, _)) = array_at(batch, path) else { return 0 };
+    array_at(batch, path).map_or(0, |(array, _)| text_bytes_of(array))
+}
+
+fn text_bytes_of(array: &ArrayRef) -> usize {
     // A view starts with its length.
     let viewed = |views: &[u128]| views.iter().map(|view| *view as u32 as usize).sum();
     match array.data_type() {
@@ -56,6 +59,7 @@ pub(super) fn text_bytes(batch: &RecordBatch, path: &Path) -> usize {
         DataType::Utf8 | DataType::LargeUtf8 | DataType::Binary | DataType::LargeBinary => {
             array.to_data().get_slice_memory_size().unwrap_or(0)
         }
+        DataType::Struct(_) => array.as_struct().columns().iter().map(text_bytes_of).sum(),
         _ => 0,
     }
 }
@@ -100,7 +104,7 @@ impl Columns {
         self.0.iter().map(|path| column(path).unwrap_or(Column::MISSING)).collect()
     }
 
-    /// How much text a chunk of these rows would copy.
+    /// How much text the wanted columns of these rows have.
     fn text_bytes(&self, batch: &RecordBatch) -> usize {
         self.0.iter().map(|path| text_bytes(batch, path)).sum()
     }
@@ -169,12 +173,13 @@ pub(super) struct Slicer {
     current: Option<(RecordBatch, usize)>,
     rows: usize,
     bytes_per_row: f64,
+    keeps_all_columns: bool,
 }
 
 pub(super) fn open(batches: Batches, wanted: &Wanted, chunk_bytes: usize) -> Result<(Sniffed, Slicer), Error> {
     let (columns, fields) = Columns::find(&batches.schema(), wanted)?;
     let batches = batches.map(|batch| batch.map_err(io::Error::other));
-    Ok((columns.sniffed(fields), Slicer::new(batches, Slicer::rows_for(chunk_bytes), 0.0)))
+    Ok((columns.sniffed(fields), Slicer::new(batches, Slicer::rows_for(chunk_bytes), 0.0, wanted)))
 }
 
 impl Slicer {
@@ -187,8 +192,20 @@ impl Slicer {
         batches: impl Iterator<Item = io::Result<RecordBatch>> + Send + 'static,
         rows: usize,
         bytes_per_row: f64,
+        wanted: &Wanted,
     ) -> Self {
-        Self { batches: Box::new(batches), current: None, rows, bytes_per_row }
+        Self {
+            batches: Box::new(batches),
+            current: None,
+            rows,
+            bytes_per_row,
+            keeps_all_columns: wanted.keeps_all_columns,
+        }
+    }
+
+    /// How much text a chunk of these rows would copy.
+    fn text_bytes(&self, columns: &Columns, batch: &RecordBatch) -> usize {
+        if self.keeps_all_columns { batch.columns().iter().map(text_bytes_of).sum() } else { columns.text_bytes(batch) }
     }
 
     pub fn next(&mut self, input: &Arc<Input>, bytes_read: &AtomicU64) -> io::Result<Option<Chunk>> {
@@ -200,7 +217,7 @@ impl Slicer {
         let mut rows = self.rows.min(batch.num_rows() - gone);
         while let Dialect::Columns(columns) = &input.dialect
             && rows > 1
-            && columns.text_bytes(&batch.slice(gone, rows)) > MAX_TEXT_BYTES
+            && self.text_bytes(columns, &batch.slice(gone, rows)) > MAX_TEXT_BYTES
         {
             rows /= 2;
         }

@@ -30,7 +30,7 @@ impl Frame {
             }
         }
         let batches = self.batches.into_iter().map(Ok);
-        Ok((columns.sniffed(fields), Slicer::new(batches, Slicer::rows_for(chunk_bytes), 0.0)))
+        Ok((columns.sniffed(fields), Slicer::new(batches, Slicer::rows_for(chunk_bytes), 0.0, wanted)))
     }
 
     /// The size of its buffers.

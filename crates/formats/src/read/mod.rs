@@ -19,6 +19,8 @@ mod frame;
 mod json_fast;
 mod json_frame;
 mod json_full;
+#[cfg(feature = "parquet")]
+mod json_rows;
 mod json_shape;
 mod json_token;
 mod legacy;
@@ -30,6 +32,7 @@ mod record;
 mod run;
 mod sniff;
 mod time;
+mod whole;
 
 use std::borrow::Cow;
 use std::ops::{ControlFlow, Range};
@@ -50,6 +53,7 @@ pub use reader::{ReadOptions, Reader};
 pub use record::{Ambiguity, ColumnFormats, Filter, Parsed, RecordSpec, Rejected};
 pub use run::Run;
 pub use time::{TimeFault, TimeFormat, TimeReader, wall_time};
+pub use whole::WholeRecords;
 
 /// The longest line, or record of several lines, that is read.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -139,6 +143,8 @@ pub struct Wanted {
     pub id: Option<usize>,
     /// Which is the operation. A file may lack it.
     pub op: Option<usize>,
+    /// Whether Parquet's other columns are decoded too, for [`Chunk::whole_records`].
+    pub keeps_all_columns: bool,
 }
 
 impl Wanted {
@@ -308,10 +314,16 @@ impl Chunk {
         if let (Body::Columns(batch), Dialect::Columns(columns)) = (&self.body, &self.input.dialect) {
             return columns.describe(batch, place.line as usize).into_bytes().into();
         }
+        self.text_at(place).into()
+    }
+
+    /// A record of a chunk of text, without its line break. Of one that is too long, it is only the start.
+    #[inline]
+    fn text_at(&self, place: Place) -> &[u8] {
         let bytes = &self.bytes()[place.start as usize..place.end as usize];
         let bytes = if bytes.len() > MAX_RECORD_BYTES { &bytes[..chunker::KEPT_OF_OVERSIZE] } else { bytes };
         let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
-        bytes.strip_suffix(b"\r").unwrap_or(bytes).into()
+        bytes.strip_suffix(b"\r").unwrap_or(bytes)
     }
 
     /// Whether the input ended in this record with no line break, so that more of it may yet be written.

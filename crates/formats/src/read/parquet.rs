@@ -1,4 +1,4 @@
-//! Parquet input. Only the wanted columns are decoded.
+//! Parquet input. Only the wanted columns are decoded, unless the caller keeps them all.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -93,7 +93,8 @@ fn start(
             }
         }
     }
-    let projection = ProjectionMask::leaves(schema, (0..schema.num_columns()).filter(is_wanted));
+    let decoded = (0..schema.num_columns()).filter(|leaf| wanted.keeps_all_columns || is_wanted(leaf));
+    let projection = ProjectionMask::leaves(schema, decoded);
     for path in &mut columns.0 {
         let leaf = schema.columns().iter().find(|leaf| leaf.path().parts() == path.names);
         path.is_uuid = leaf.is_some_and(|leaf| leaf.logical_type_ref() == Some(&LogicalType::Uuid));
@@ -104,5 +105,5 @@ fn start(
     let mut reader =
         guarded(|| builder.with_projection(projection).with_batch_size(rows).build()).map_err(unreadable)?;
     let batches = std::iter::from_fn(move || guarded(|| reader.next().transpose()).transpose());
-    Ok((columns.sniffed(fields), Slicer::new(batches, rows, bytes_per_row)))
+    Ok((columns.sniffed(fields), Slicer::new(batches, rows, bytes_per_row, wanted)))
 }

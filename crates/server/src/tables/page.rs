@@ -1,6 +1,7 @@
 //! Pages of a long answer, and the cursors that lead from one to the next.
 
-use retide_table::internal::json;
+use retide_table::Table;
+use retide_table::internal::{Bookmark, json};
 use serde::Serialize;
 
 use crate::problem::{Problem, Result};
@@ -55,9 +56,18 @@ impl Position {
     }
 }
 
-/// Reads a cursor, which is `N` numbers with `_` between them.
-pub(super) fn parse_cursor<const N: usize>(text: &str) -> Result<[i64; N]> {
+/// A cursor is some numbers with `_` between them, and then `.` and the bookmark of the version that was read.
+pub(super) async fn write_cursor(table: &Table, version: u64, numbers: &[i64]) -> Result<String> {
+    let numbers: Vec<String> = numbers.iter().map(i64::to_string).collect();
+    Ok(format!("{}.{}", numbers.join("_"), table.bookmark(version).await?))
+}
+
+/// Reads a cursor's numbers, and checks that the table still has the history that it is from.
+/// The cursors of older releases have no bookmark.
+pub(super) async fn read_cursor<const N: usize>(table: &Table, text: &str) -> Result<[i64; N]> {
     let invalid = || Problem::invalid("the cursor must be the `next` of a page");
-    let numbers: Vec<i64> = text.split('_').map(str::parse).collect::<Result<_, _>>().map_err(|_| invalid())?;
+    let (numbers, bookmark) = text.split_once('.').unwrap_or((text, "0"));
+    let numbers: Vec<i64> = numbers.split('_').map(str::parse).collect::<Result<_, _>>().map_err(|_| invalid())?;
+    table.check_bookmark(Bookmark::parse(bookmark).ok_or_else(invalid)?).await?;
     numbers.try_into().map_err(|_| invalid())
 }

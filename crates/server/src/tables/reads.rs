@@ -6,12 +6,12 @@ use axum::response::Response;
 use axum::response::sse::Event;
 use retide_core::Key;
 use retide_formats::internal::wall_time;
-use retide_table::internal::{Json, json};
+use retide_table::internal::{Bookmark, Json, json};
 use retide_table::{Changes, Table};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::page::{Page, Position, parse_cursor};
+use super::page::{Page, Position, read_cursor, write_cursor};
 use crate::app::Shared;
 use crate::events::{self, Feed};
 use crate::problem::Result;
@@ -49,7 +49,7 @@ async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
     let mut query = retide_table::Query::new();
     let mut position = Position { last: i64::MIN, count: 0 };
     if let Some(cursor) = &given.cursor {
-        let [version, last, count] = parse_cursor(cursor)?;
+        let [version, last, count] = read_cursor(&table, cursor).await?;
         query = query.as_of(version as u64);
         position = Position { last, count };
     } else if let Some(as_of) = &given.as_of {
@@ -80,7 +80,7 @@ async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
                 continue;
             }
             if page.is_full() {
-                let next = format!("{version}_{}_{}", position.last, position.count);
+                let next = write_cursor(&table, version, &[version as i64, position.last, position.count]).await?;
                 return Ok(RowPage { version, rows: page.into_items(), next: Some(next) });
             }
             position.advance(row.end);
@@ -122,7 +122,7 @@ pub(crate) struct RejectPage {
 async fn rejects(table: Table, given: &RejectQuery) -> Result<RejectPage> {
     let mut position = Position { last: 0, count: 0 };
     if let Some(cursor) = &given.cursor {
-        let [last, count] = parse_cursor(cursor)?;
+        let [last, count] = read_cursor(&table, cursor).await?;
         position = Position { last, count };
     }
     // The cursor's own version may have more rejects, so it is read again.
@@ -139,7 +139,7 @@ async fn rejects(table: Table, given: &RejectQuery) -> Result<RejectPage> {
                 continue;
             }
             if page.is_full() {
-                let next = format!("{}_{}", position.last, position.count);
+                let next = write_cursor(&table, table.version().await?, &[position.last, position.count]).await?;
                 return Ok(RejectPage { rejects: page.into_items(), next: Some(next) });
             }
             position.advance(reject.version as i64);
@@ -195,6 +195,8 @@ pub(crate) struct ChangeQuery {
     after: Option<u64>,
     /// Start with what was committed at this time, by the wall clock.
     since: Option<String>,
+    /// For events: adds `-` and the version's digest to each id, so that resuming fails if the store was rolled back.
+    digests: Option<bool>,
     /// For a page: from 1 to 10,000. The default is 1,000.
     limit: Option<usize>,
 }
@@ -208,19 +210,22 @@ pub(crate) struct ChangePage {
 struct ChangeFeed {
     changes: Changes,
     json: Json,
+    /// Whether an event's id is a whole bookmark. By default it is only the version, which clients may parse.
+    has_digests: bool,
 }
 
 impl Feed for ChangeFeed {
     async fn next(&mut self) -> Result<Event> {
         let outcome = self.changes.wait().await?;
-        Ok(events::numbered(outcome.version, self.json.outcome(&outcome)))
+        let id = if self.has_digests { self.changes.bookmark() } else { Bookmark::unchecked(outcome.version) };
+        Ok(events::numbered(id, self.json.outcome(&outcome)))
     }
 }
 
 /// The changelog: a page, which is empty at the end, or with `Accept: text/event-stream` an event for each version.
 #[utoipa::path(
     get, path = "/v1/tables/{name}/changes", tag = "tables",
-    params(ChangeQuery, ("Last-Event-ID" = Option<u64>, Header, description = "Resumes after this version.")),
+    params(ChangeQuery, ("Last-Event-ID" = Option<u64>, Header, description = "Resumes after this version. An id that has a digest is accepted too.")),
     responses((status = 200, content((ChangePage = "application/json"), (json::Outcome = "text/event-stream")))),
 )]
 pub(crate) async fn get_changes(
@@ -229,19 +234,19 @@ pub(crate) async fn get_changes(
     Query(query): Query<ChangeQuery>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let after = events::last_id(&headers)?.or(query.after);
+    let after = events::parse_last_id(&headers, Bookmark::parse)?.or(query.after.map(Bookmark::unchecked));
     let since = query.since.map(|since| wall_time("since", &since)).transpose()?;
     let open = |table: Table| async move {
         let after = match (after, since) {
             (Some(after), _) => after,
-            (None, Some(since)) => table.version_at(since - 1).await?,
-            (None, None) => 0,
+            (None, Some(since)) => Bookmark::unchecked(table.version_at(since - 1).await?),
+            (None, None) => Bookmark::unchecked(0),
         };
-        Ok((table.changes(after).await?, Json::new(&table)))
+        Ok((table.changes_after(after).await?, Json::new(&table)))
     };
     let (mut changes, json) = app.on_table(&name, open).await?;
     if events::is_wanted(&headers) {
-        return events::respond(&app, ChangeFeed { changes, json });
+        return events::respond(&app, ChangeFeed { changes, json, has_digests: query.digests.unwrap_or(false) });
     }
     let mut page = Page::new(query.limit)?;
     while !page.is_full()

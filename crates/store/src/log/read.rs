@@ -37,6 +37,13 @@ impl Topic {
         Ok(self.page(after, limit).await?.1)
     }
 
+    /// [`Topic::read_some`], and the seq of the topic's last entry as of the same request.
+    #[doc(hidden)]
+    pub async fn read_some_with_end(&self, after: u64, limit: usize) -> Result<(Vec<Entry>, u64)> {
+        let (info, entries) = self.page(after, limit).await?;
+        Ok((entries, info.map_or(0, |info| info.last_seq)))
+    }
+
     /// The first `limit` entries after the cursor `after`. It is an error if some of them were trimmed.
     pub async fn read(&self, after: u64, limit: usize) -> Result<Vec<Entry>> {
         self.read_until(after, i64::MAX, limit).await

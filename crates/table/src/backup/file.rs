@@ -6,9 +6,11 @@ use std::path::Path;
 
 use retide_formats::internal::WholeFile;
 
+use super::overflow::is_overflow;
 use crate::format::envelope::{self, Fault, Kind};
-use crate::format::v1::{BACKUP_MAGIC, Frame, Header};
-use crate::{Error, Result};
+use crate::format::v1::{BACKUP_MAGIC, Frame};
+use crate::log::Bookmark;
+use crate::{Error, Result, format};
 
 /// Writes a file that appears whole or not at all.
 pub(super) struct FrameWriter {
@@ -93,20 +95,26 @@ impl FrameReader {
     /// A restore acts on the floor that the head gives, so the entries must go on from there without a gap.
     pub fn check(mut self) -> Result<u64> {
         let Frame::Head { floor, .. } = self.next()? else { return Err(self.error(Fault::Damaged)) };
-        let mut version = floor;
+        let mut reached = Bookmark::unchecked(floor);
         let mut snapshot = None;
+        let mut overflow_parts = 0;
         loop {
             match self.next()? {
-                Frame::Block(..) => {}
+                Frame::Block(key, _) => overflow_parts += u64::from(is_overflow(&key)),
                 Frame::Snapshot(header, _) => snapshot = Some(header.version),
                 Frame::Entry(entry) => {
-                    let header: Header = envelope::open(Kind::Commit, &entry).map_err(|fault| self.error(fault))?;
-                    if version.checked_add(1) != Some(header.version) {
+                    let version = reached.version.saturating_add(1);
+                    let entry = format::open_entry(version, &entry).map_err(|fault| self.error(fault))?;
+                    let named_parts = entry.overflow.map_or(0, |(overflow, _)| overflow.parts);
+                    if reached.contradicts(entry.commit.previous) || overflow_parts != named_parts {
                         return Err(self.error(Fault::Damaged));
                     }
-                    version = header.version;
+                    reached = entry.commit.header.bookmark();
+                    overflow_parts = 0;
                 }
-                Frame::End { last } if last == version && last > floor && snapshot <= Some(last) => return Ok(last),
+                Frame::End { last } if last == reached.version && last > floor && snapshot <= Some(last) => {
+                    return Ok(last);
+                }
                 Frame::End { .. } | Frame::Head { .. } => return Err(self.error(Fault::Damaged)),
             }
         }

@@ -1,6 +1,7 @@
 //! A table in one file, which any backend can take back.
 
 mod file;
+mod overflow;
 
 use std::path::Path;
 
@@ -40,9 +41,8 @@ impl Table {
         }
         let last = self.version().await?;
         let mut commits = self.commits(floor, last);
-        while let Some(entry) = commits.next_entry().await? {
-            // Opening it keeps a damaged entry out of the backup.
-            self.open_entry(&entry)?;
+        while let Some((entry, opened)) = commits.next_entry().await? {
+            self.back_up_overflow(&opened, &mut file).await?;
             file.write(Frame::Entry(entry.payload.into()))?;
         }
         file.write(Frame::End { last })?;
@@ -97,6 +97,7 @@ impl Table {
         let topic_id = topic.info().await?.unwrap_or_default().id;
         let table = Self::new(store, BlockStore { records, topic_id, table: name.into() }, definition)?;
         table.restore_blocks(FrameReader::open(path)?).await?;
+        table.restore_overflows(FrameReader::open(path)?).await?;
         table.repair().await?;
         end_restoring(&table.0.block_store.records).await?;
         Ok(table)

@@ -1,58 +1,56 @@
 //! How a table is stored. `docs/storage.md` describes the same in prose.
 //!
-//! The types in [`v1`] are frozen, and the rest of the crate works with live types that are free to change. This module
-//! converts between the two. A new format gets a module beside `v1`, and its own conversions here.
+//! The types in [`v1`] and [`v2`] are frozen, and the rest of the crate works with live types that are free to change.
+//! This module converts between the two. A new format gets a module beside those, and its own conversions here.
 
+mod entry;
 pub(crate) mod envelope;
 pub(crate) mod v1;
+pub(crate) mod v2;
 
-use envelope::{Fault, Kind};
-use serde_bytes::{ByteBuf, Bytes};
+pub(crate) use entry::{OpenedEntry, OverflowingBody, SealedEntry, fill_body, open_entry, seal_entry};
+use retide_core::internal::Batch;
+use retide_formats::internal::TimeFormat;
+use serde_bytes::ByteBuf;
 
-use crate::commit::{Activity, Commit, CommitHeader, Part};
+use crate::commit::{Activity, CommitHeader};
 use crate::{Reject, Summary};
 
-/// A commit as an entry of the log. Only a table's first entry has a `definition`.
-pub(crate) fn encode_commit(commit: &Commit, definition: Option<v1::Definition>) -> Vec<u8> {
-    let parts = commit.parts.iter().map(|part| v1::Part {
-        is_atomic: part.is_atomic,
-        runs: part.runs.iter().map(|run| Bytes::new(run)).collect(),
-    });
-    let entry = v1::Entry {
-        header: (&commit.header).into(),
-        definition,
-        latest: commit.latest,
-        parts: parts.collect(),
-        advance: commit.advance,
-        metadata: commit.metadata.iter().map(|(key, value)| (*key, Bytes::new(value))).collect(),
-        rejects: commit.rejects.iter().map(Into::into).collect(),
-        deltas: Bytes::new(&commit.deltas),
-        is_checkpoint: commit.is_checkpoint,
-    };
-    envelope::seal(Kind::Commit, &entry)
+impl v2::Run {
+    /// Adds its parsed records to a batch. `None` if they are malformed.
+    pub fn decode_into(&self, batch: &mut Batch) -> Option<()> {
+        v1::decode_records(&self.parsed.unpack()?, batch)
+    }
 }
 
-/// The commit in the entry that the log holds as `version`, and the definition if the entry has one.
-pub(crate) fn decode_commit(version: u64, bytes: &[u8]) -> Result<(Commit, Option<v1::Definition>), Fault> {
-    let entry: v1::Entry<'_> = envelope::open(Kind::Commit, bytes)?;
-    if entry.header.version != version {
-        return Err(Fault::Damaged);
+impl From<TimeFormat> for v2::StoredTimeFormat {
+    fn from(format: TimeFormat) -> Self {
+        match format {
+            TimeFormat::Ticks => Self::Ticks,
+            TimeFormat::Iso => Self::Iso,
+            TimeFormat::Named => Self::Named,
+            TimeFormat::DayFirst => Self::DayFirst,
+            TimeFormat::MonthFirst => Self::MonthFirst,
+            TimeFormat::Serial => Self::Serial,
+            TimeFormat::Pattern => Self::Pattern,
+            TimeFormat::Epoch(nanoseconds) => Self::Epoch(nanoseconds),
+        }
     }
-    let parts = entry
-        .parts
-        .iter()
-        .map(|part| Part { is_atomic: part.is_atomic, runs: part.runs.iter().map(|run| run.to_vec()).collect() });
-    let commit = Commit {
-        header: entry.header.into(),
-        latest: entry.latest,
-        parts: parts.collect(),
-        advance: entry.advance,
-        metadata: entry.metadata.iter().map(|(key, value)| (*key, value.to_vec())).collect(),
-        rejects: entry.rejects.into_iter().map(Into::into).collect(),
-        deltas: entry.deltas.to_vec(),
-        is_checkpoint: entry.is_checkpoint,
-    };
-    Ok((commit, entry.definition))
+}
+
+impl From<v2::StoredTimeFormat> for TimeFormat {
+    fn from(stored: v2::StoredTimeFormat) -> Self {
+        match stored {
+            v2::StoredTimeFormat::Ticks => Self::Ticks,
+            v2::StoredTimeFormat::Iso => Self::Iso,
+            v2::StoredTimeFormat::Named => Self::Named,
+            v2::StoredTimeFormat::DayFirst => Self::DayFirst,
+            v2::StoredTimeFormat::MonthFirst => Self::MonthFirst,
+            v2::StoredTimeFormat::Serial => Self::Serial,
+            v2::StoredTimeFormat::Pattern => Self::Pattern,
+            v2::StoredTimeFormat::Epoch(nanoseconds) => Self::Epoch(nanoseconds),
+        }
+    }
 }
 
 impl From<&CommitHeader> for v1::Header {
@@ -87,6 +85,8 @@ impl From<v1::Header> for CommitHeader {
             final_rows: stored.final_rows,
             longest_final_row: stored.longest_final_row,
             work: stored.work,
+            digest: None,
+            entry_bytes: 0,
         }
     }
 }

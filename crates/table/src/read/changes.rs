@@ -1,14 +1,19 @@
 //! The changelog.
 
 use retide_core::Outcome;
-use retide_store::log::Follower;
+use retide_store::log::{Entry, Follower};
 
+use crate::log::Bookmark;
 use crate::{Error, Result, Table};
 
 /// A table's changelog: one outcome for every version, fit for a [`View`](retide_core::View).
 pub struct Changes {
     table: Table,
     follower: Follower,
+    /// The last version that it has given, or else the one that it began after.
+    given: Bookmark,
+    /// The entry after that. It stays here until it has been given, so that no error or cancellation skips it.
+    next_entry: Option<Entry>,
     /// The last version when it began.
     last: u64,
 }
@@ -16,15 +21,39 @@ pub struct Changes {
 impl Table {
     /// The changelog after a version. After 0 it is whole.
     pub async fn changes(&self, after: u64) -> Result<Changes> {
+        self.changes_after(Bookmark::unchecked(after)).await
+    }
+
+    /// The changelog after a bookmark. It fails with `rolled-back` if the table no longer has the bookmark's history.
+    #[doc(hidden)]
+    pub async fn changes_after(&self, after: Bookmark) -> Result<Changes> {
         let info = self.info().await?;
-        let last = info.last_seq;
-        if after > last {
-            return Err(self.no_version(after, last));
+        let (version, last) = (after.version, info.last_seq);
+        if version > last {
+            return Err(if after.digest.is_some() {
+                self.rolled_back(version)
+            } else {
+                self.no_version(version, last)
+            });
         }
-        if after < info.earliest_cursor() {
+        if version < info.earliest_cursor() {
             return Err(self.trimmed(info.earliest_cursor()));
         }
-        Ok(Changes { table: self.clone(), follower: self.0.topic.follow(after), last })
+        let found = match self.bookmark(version).await {
+            // The versions after a damaged one can still be read.
+            Err(error) if error.code() == "damaged" => after,
+            found => found?,
+        };
+        if after.contradicts(found.digest) {
+            return Err(self.rolled_back(version));
+        }
+        Ok(Changes {
+            table: self.clone(),
+            follower: self.0.topic.follow(version),
+            given: found,
+            next_entry: None,
+            last,
+        })
     }
 
     pub(crate) fn no_version(&self, version: u64, last: u64) -> Error {
@@ -35,18 +64,29 @@ impl Table {
 impl Changes {
     /// The next version, or `None` once it has given all that there were when it began.
     pub async fn next(&mut self) -> Result<Option<Outcome>> {
-        if self.follower.cursor() < self.last { self.wait().await.map(Some) } else { Ok(None) }
+        if self.given.version < self.last { self.wait().await.map(Some) } else { Ok(None) }
     }
 
     /// The next version, however long that takes. After a transient error, call it again.
     /// Cancelling the wait loses nothing.
     pub async fn wait(&mut self) -> Result<Outcome> {
-        let entry = self.follower.next().await.map_err(|error| self.table.log_error(error))?;
-        let outcome = self.table.open_entry(&entry).and_then(|commit| self.table.outcome(&commit));
-        if outcome.is_err() {
-            // A damaged version is never skipped, so the next call meets it again.
-            self.follower = self.table.0.topic.follow(entry.seq - 1);
-        }
-        outcome
+        let table = &self.table;
+        let entry = match &mut self.next_entry {
+            Some(entry) => entry,
+            empty => empty.insert(self.follower.next().await.map_err(|error| table.log_error(error))?),
+        };
+        let opened = table.open_entry(entry)?;
+        table.check_follows(self.given, &opened.commit)?;
+        let commit = table.whole_commit(opened).await?;
+        let outcome = table.outcome(&commit)?;
+        self.given = commit.header.bookmark();
+        self.next_entry = None;
+        Ok(outcome)
+    }
+
+    /// Where to go on from, after the versions that it has given.
+    #[doc(hidden)]
+    pub fn bookmark(&self) -> Bookmark {
+        self.given
     }
 }

@@ -62,7 +62,7 @@ impl Table {
         while !tracer.is_done()
             && let Some(commit) = commits.next().await?
         {
-            busy(commit.deltas.len() > 1 << 12, || tracer.replay(&commit))?;
+            busy(commit.deltas.unpacked_length() > 1 << 12, || tracer.replay(&commit))?;
         }
         Ok(tracer.finish())
     }

@@ -2,6 +2,7 @@
 
 mod changes;
 mod explain;
+mod records;
 mod rejects;
 mod rows;
 mod trace;
@@ -9,6 +10,7 @@ mod verify;
 
 pub use changes::Changes;
 pub use explain::{Explanation, Member, Step};
+pub use records::{StoredRecord, StoredRun};
 pub use rejects::Rejects;
 use retide_core::Time;
 pub use rows::{Query, Rows};
@@ -52,7 +54,7 @@ impl Table {
     pub async fn status(&self) -> Result<Status> {
         let info = self.info().await?;
         let snapshots = self.0.block_store.versions(Image::Engine).await?;
-        let header = self.commit_at(info.last_seq).await?.header;
+        let header = self.entry_at(info.last_seq).await?.commit.header;
         Ok(Status {
             version: header.version,
             committed_at: header.committed_at,
@@ -84,7 +86,11 @@ impl Table {
         let (mut low, mut high) = (info.earliest_cursor(), info.last_seq);
         while low < high {
             let middle = (low + high).div_ceil(2);
-            if self.commit_at(middle).await?.header.committed_at <= time { low = middle } else { high = middle - 1 }
+            if self.entry_at(middle).await?.commit.header.committed_at <= time {
+                low = middle
+            } else {
+                high = middle - 1
+            }
         }
         if low > 0 && low == info.earliest_cursor() {
             return Err(Error::new(

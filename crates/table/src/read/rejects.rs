@@ -2,7 +2,7 @@
 
 use crate::block_store::KeyRange;
 use crate::format::v1::{self, keys::REJECTS};
-use crate::table::Commits;
+use crate::log::Commits;
 use crate::{Reject, Result, Table};
 
 /// A table's rejects, in order, a page at a time.

@@ -12,7 +12,7 @@ use crate::checkpoint::RowBlockReader;
 use crate::commit::{CommitHeader, final_rows};
 use crate::format::v1::decode_rows;
 use crate::format::v1::keys::{self, BY_END, BY_KEY, Image};
-use crate::table::Commits;
+use crate::log::Commits;
 use crate::writer::State;
 use crate::{Error, Result, Table};
 
@@ -122,6 +122,9 @@ impl Table {
         if version > last {
             return Err(self.no_version(version, last));
         }
+        if base.version > last {
+            return Err(self.rolled_back(base.version));
+        }
         let store = &self.0.block_store;
         let first_end = keys::sortable(query.from.unwrap_or(Time::MIN));
         let blocks = match query.key.as_ref().map(keys::bucket) {
@@ -135,7 +138,7 @@ impl Table {
             version,
             blocks: Some(blocks),
             reader: RowBlockReader::default(),
-            tail: self.commits(base.version, version),
+            tail: self.commits_after(&base, version),
             live: live.into_iter().filter(|row| query.wants(row)).map(|row| (sort_key(&row), row)).collect(),
             base,
             query,

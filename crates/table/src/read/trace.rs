@@ -11,7 +11,6 @@ use retide_core::{Delta, Key, Phase, Row, Time};
 
 use super::explain::{Explanation, Member, Step};
 use crate::commit::Commit;
-use crate::format::v1::decode_records;
 use crate::{Result, Table};
 
 /// How many steps, and how many members, are listed.
@@ -96,7 +95,7 @@ impl<'a> Tracer<'a> {
         for part in &commit.parts {
             let mut batch = Batch::new(&self.table.0.compiled.plan.layout);
             for run in &part.runs {
-                decode_records(run, &mut batch).ok_or_else(|| self.table.malformed(self.version))?;
+                run.decode_into(&mut batch).ok_or_else(|| self.table.malformed(self.version))?;
             }
             if !part.is_atomic {
                 self.replay_records(&batch, commit.latest);

@@ -48,7 +48,7 @@ impl Table {
     pub async fn verify(&self) -> Result<Verdict> {
         let mut state = State::earliest(self).await?;
         let fault = match self.first_fault(&mut state).await {
-            Err(error) if matches!(error.code(), "damaged" | "damaged-segment" | "corrupt-state") => {
+            Err(error) if matches!(error.code(), "damaged" | "damaged-segment" | "corrupt-state" | "rolled-back") => {
                 Some(error.to_string())
             }
             fault => fault?,
@@ -72,7 +72,7 @@ impl Table {
         state.engine.each_live_row(|row| live.push(row));
         let mut view = View::from_rows(live, state.header.version, state.header.watermark)?;
         let mut final_in_view = 0;
-        let mut commits = self.commits(state.header.version, last);
+        let mut commits = self.commits_after(&state.header, last);
         while let Some(commit) = commits.next().await? {
             let version = commit.header.version;
             let stored = self.outcome(&commit)?;
@@ -116,6 +116,7 @@ impl Table {
     async fn is_image_damaged(&self, kind: Image, state: &State) -> Result<bool> {
         let store = &self.0.block_store;
         let is_right = match store.image(kind, state.header.version).await? {
+            Some(image) if image.header.bookmark().contradicts(state.header.digest) => false,
             Some(image) => kind != Image::Engine || state.engine.snapshot() == Ok(image.bytes),
             None => false,
         };

@@ -2,7 +2,8 @@
 //!
 //! A sink stores the table version that its rows belong to, and changes the rows and that version in one atomic step.
 //! That is all that exactly-once delivery needs. After a crash, [`sync`] asks the sink for its version and sends the
-//! changelog from there. If that part of the changelog has been trimmed, the sink is *refilled* from the current rows.
+//! changelog from there. It keeps the version's digest too. If that part of the changelog has been trimmed, or the store
+//! was rolled back past that version, the sink is *refilled* from the current rows.
 //!
 //! Several processes may sync into the same sink. Each write names the version that it expects to find, and fails with
 //! the code `conflict` if another process has written since. [`sync`] then starts again from the sink's new version.
@@ -17,7 +18,8 @@ use retide_core::internal::net;
 
 pub use sql::Mirror;
 
-use crate::{Result, Table};
+use crate::log::Bookmark;
+use crate::{Changes, Result, Table};
 
 /// A batch takes whole versions until it has this many deltas.
 const BATCH_DELTAS: usize = 10_000;
@@ -27,19 +29,19 @@ pub(crate) trait Sink: Sync {
     /// The version whose rows the sink holds. A sink that does not exist yet is created empty, at version 0.
     ///
     /// It is `None` if the contents belong to no version of this table, as after a refill that was cut off.
-    fn version(&self) -> impl Future<Output = Result<Option<u64>>> + Send;
+    fn version(&self) -> impl Future<Output = Result<Option<Bookmark>>> + Send;
 
     /// Applies `deltas` and moves the sink from version `from` to version `to`, all or nothing.
     ///
     /// The deltas are net: there is at most one for each row, and there may be none at all.
     /// It fails with the code `conflict` if the sink is no longer at `from`.
-    fn apply(&self, from: u64, to: u64, deltas: &[Delta]) -> impl Future<Output = Result<()>> + Send;
+    fn apply(&self, from: Bookmark, to: Bookmark, deltas: &[Delta]) -> impl Future<Output = Result<()>> + Send;
 
     /// Replaces the contents with the current rows of `table`, and moves the sink to the version of those rows.
     ///
     /// It need not be atomic, provided that [`Sink::version`] gives `None` for as long as it is incomplete.
     /// `from` is what [`Sink::version`] last gave. It fails with the code `conflict` if that is no longer true.
-    fn refill(&self, from: Option<u64>, table: &Table) -> impl Future<Output = Result<()>> + Send;
+    fn refill(&self, from: Option<Bookmark>, table: &Table) -> impl Future<Output = Result<()>> + Send;
 }
 
 /// Brings `sink` up to date with `table`, and gives the version that it has reached.
@@ -56,32 +58,36 @@ pub(crate) async fn sync(table: &Table, sink: &impl Sink) -> Result<u64> {
 
 async fn catch_up(table: &Table, sink: &impl Sink) -> Result<u64> {
     loop {
-        let version = sink.version().await?;
-        let log = table.info().await?;
-        match version {
-            Some(version) if version >= log.earliest_cursor() => {
-                return send_changes(table, sink, version, log.last_seq).await;
-            }
-            _ => {
-                tracing::info!(table = table.name(), "refilling a sink, which the changelog cannot bring up to date");
-                sink.refill(version, table).await?;
+        let held = sink.version().await?;
+        let last_version = table.version().await?;
+        if let Some(held) = held {
+            match table.changes_after(held).await {
+                Ok(changes) => return send_changes(changes, sink, held, last_version).await,
+                Err(error) if matches!(error.code(), "trimmed" | "rolled-back" | "not-found") => {}
+                Err(error) => return Err(error),
             }
         }
+        tracing::info!(table = table.name(), "refilling a sink, which the changelog cannot bring up to date");
+        sink.refill(held, table).await?;
     }
 }
 
-/// Sends the changelog after `version` in batches, at least as far as `last_version`. Gives the version reached.
-async fn send_changes(table: &Table, sink: &impl Sink, mut version: u64, last_version: u64) -> Result<u64> {
-    let mut changes = table.changes(version).await?;
+/// Sends the changes after `held` in batches, at least as far as `last_version`. Gives the version reached.
+async fn send_changes(mut changes: Changes, sink: &impl Sink, mut held: Bookmark, last_version: u64) -> Result<u64> {
+    // A sink that an older release wrote has no digest, and gets one even if there is nothing to send.
+    if held.digest.is_none() && changes.bookmark().digest.is_some() {
+        sink.apply(held, changes.bookmark(), &[]).await?;
+        held = changes.bookmark();
+    }
     let mut batch = Vec::new();
     while let Some(outcome) = changes.next().await? {
         batch.extend(outcome.deltas);
         if batch.len() >= BATCH_DELTAS || outcome.version >= last_version {
             net(&mut batch);
-            sink.apply(version, outcome.version, &batch).await?;
+            sink.apply(held, changes.bookmark(), &batch).await?;
             batch.clear();
-            version = outcome.version;
+            held = changes.bookmark();
         }
     }
-    Ok(version)
+    Ok(held.version)
 }

@@ -21,7 +21,7 @@ use crate::Result;
 use crate::commit::Metadata;
 use crate::format::envelope;
 use crate::format::v1::FilePosition;
-use crate::writer::RecordSlice;
+use crate::writer::{RecordSlice, RunEncoder};
 
 pub(crate) struct FileSource {
     path: PathBuf,
@@ -104,6 +104,7 @@ impl Source for FileSource {
     fn seek(&mut self, context: &Context<'_>, position: Option<&Metadata>) -> Result<()> {
         let mut pass = Pass {
             plan: context.table.0.compiled.plan_for(&context.options)?,
+            encoder: RunEncoder::new(&context.table, &context.options),
             path: self.path.clone(),
             signals: self.follower.as_ref().map(Follower::signals),
             reader: None,
@@ -133,6 +134,7 @@ impl Source for FileSource {
 /// One pass over a file, on a thread of its own.
 struct Pass {
     plan: Arc<Plan>,
+    encoder: RunEncoder,
     path: PathBuf,
     /// `None` unless the file is followed.
     signals: Option<Arc<Signals>>,
@@ -202,7 +204,7 @@ impl Pass {
             if !is_all_old || !lost.is_empty() || !warnings.is_empty() {
                 let position = envelope::encode(&self.position);
                 return Ok(Some(ReadChunk {
-                    slice: slice.map(RecordSlice::encode),
+                    slice: slice.map(|slice| self.encoder.encode(slice)),
                     lost,
                     position,
                     warnings,

@@ -12,7 +12,7 @@ use super::background::{Background, ReadChunk};
 use super::{Context, Identity, Next, Source};
 use crate::Result;
 use crate::commit::Metadata;
-use crate::writer::RecordSlice;
+use crate::writer::{RecordSlice, RunEncoder};
 
 pub(crate) struct PipeSource(Background);
 
@@ -20,13 +20,14 @@ impl PipeSource {
     /// Starts to read at once, since there is no position to go on from.
     pub fn new(context: &Context<'_>, data: Data) -> Result<Self> {
         let mut reader = context.reader(data)?.looking_ahead_in(None);
+        let encoder = RunEncoder::new(&context.table, &context.options);
         let mut chunks = 0_u64;
         let mut has_ended = false;
         let read = move || {
             if has_ended {
                 return Ok(None);
             }
-            let slice = reader.next_chunk()?.map(|chunk| RecordSlice::new(chunk).encode());
+            let slice = reader.next_chunk()?.map(|chunk| encoder.encode(RecordSlice::new(chunk)));
             has_ended = slice.is_none();
             chunks += 1;
             Ok(Some(ReadChunk {

@@ -13,7 +13,7 @@ use super::{CatchingUpToken, Context, Identity, Next, POLL, ReadBatch, Source};
 use crate::commit::Metadata;
 use crate::format::envelope;
 use crate::format::v1::StreamRange;
-use crate::writer::{RecordSlice, Submission};
+use crate::writer::{RecordSlice, RunEncoder, Submission};
 use crate::{InputOptions, Notice, Reject, Result, busy};
 
 /// How many entries are read at a time. Each page is one commit.
@@ -135,11 +135,12 @@ impl RedisSource {
         if let Some(formats) = self.formats.take() {
             reader = reader.with_formats(formats);
         }
+        let encoder = RunEncoder::new(&context.table, &options);
         let mut submission = Submission::default();
         while let Some(chunk) = reader.next_chunk()? {
             let own_entries = entries.iter().skip(chunk.lines_before as usize).take(chunk.parsed.lines as usize);
             let line_names = own_entries.map(|(id, _)| format!("{} {id}", self.name)).collect();
-            submission.slices.push(RecordSlice { line_names, ..RecordSlice::new(chunk) }.encode());
+            submission.slices.push(encoder.encode(RecordSlice { line_names, ..RecordSlice::new(chunk) }));
         }
         submission.has_room_for_windows(&context.table)?;
         self.formats = Some(reader.formats().clone());

@@ -10,9 +10,9 @@ use super::admit::{Admitted, answer_retry};
 use super::request::Request;
 use super::state::State;
 use super::submission::{EncodedSlice, RecordSlice, Submission};
-use crate::commit::{Activity, Commit, CommitHeader, Part};
-use crate::format::envelope;
-use crate::format::v1::{self, decode_records, encode_deltas};
+use crate::commit::{Activity, Commit, CommitHeader, Part, RefusedPart};
+use crate::format::v2::{Packed, encode_deltas};
+use crate::format::{envelope, v1};
 use crate::{Receipt, Reject, Summary, Table};
 
 /// What a commit costs beyond its records and deltas, in records.
@@ -64,7 +64,8 @@ impl State {
     ) -> (Commit, Vec<Delta>) {
         let version = self.header.version + 1;
         let mut commit = Commit {
-            header: CommitHeader { version, committed_at: now, ..self.header.clone() },
+            header: CommitHeader { version, committed_at: now, digest: None, ..self.header.clone() },
+            previous: self.header.digest,
             latest: table.0.compiled.plan.latest_time(now),
             advance: admitted.advance,
             ..Commit::default()
@@ -101,7 +102,7 @@ impl State {
             header.last_activity = Some(Activity { at: now, watermark });
         }
         commit.is_checkpoint = self.wants_checkpoint(table, &commit.header, request);
-        commit.deltas = encode_deltas(&deltas);
+        commit.deltas = Packed::new(encode_deltas(&deltas), table.0.compiled.tuning.min_packed_bytes);
         (commit, deltas)
     }
 
@@ -127,9 +128,11 @@ impl State {
         }
         let receipt = verdicts.receipt(commit.header.version);
 
+        let runs = submission.slices.iter().map(|encoded| encoded.run.clone()).collect();
         if is_applied {
-            let runs = submission.slices.iter().map(|encoded| encoded.run.clone()).collect();
             commit.parts.push(Part { is_atomic: submission.is_atomic, runs });
+        } else if table.0.compiled.keeps_whole_records() {
+            commit.refused_parts.push(RefusedPart { parts_before: commit.parts.len(), runs });
         }
         commit.header.summary.add_counts(&verdicts.summary);
         commit.rejects.append(&mut verdicts.rejects);
@@ -154,7 +157,7 @@ impl State {
             // The engine takes a transaction as one batch, and decoding the runs joins them.
             let mut batch = Batch::new(&verdicts.table.0.compiled.plan.layout);
             for encoded in slices {
-                let decoded = decode_records(&encoded.run, &mut batch);
+                let decoded = encoded.run.decode_into(&mut batch);
                 debug_assert!(decoded.is_some(), "records that were just encoded do not decode");
             }
             match self.engine.transact(&batch, latest) {

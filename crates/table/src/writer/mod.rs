@@ -8,6 +8,7 @@
 
 mod admit;
 mod apply;
+mod encoder;
 mod request;
 mod state;
 mod submission;
@@ -15,6 +16,7 @@ mod submission;
 use std::time::{Duration, Instant};
 
 pub(crate) use apply::COMMIT_WORK;
+pub(crate) use encoder::RunEncoder;
 use request::Advance;
 pub(crate) use request::Request;
 use retide_core::Time;
@@ -23,6 +25,7 @@ pub(crate) use state::State;
 pub(crate) use submission::{EncodedSlice, Idempotency, PositionUpdate, RecordSlice, Submission};
 
 use crate::commit::{Metadata, MetadataKey};
+use crate::log::LogEnd;
 use crate::{Error, Receipt, Result, Table, busy, format};
 
 /// A writer that dies while it holds the lease holds the others up this long.
@@ -38,6 +41,8 @@ pub(crate) struct Writer {
     state: Option<State>,
     /// When it last saw that another writer had committed.
     other_writer_seen: Option<Instant>,
+    /// How the log ended when the state was last found to be current, if its last entry is too large to read again.
+    log_end: Option<LogEnd>,
 }
 
 /// The answer to a request.
@@ -103,7 +108,7 @@ impl Writer {
         loop {
             // Recovery comes before the lease, since it may take longer than a lease lasts.
             if self.state.is_none() {
-                self.state = Some(State::recover(table).await?);
+                self.state = Some(self.take_current_state(table).await?);
             }
             let is_contended = self.other_writer_seen.is_some_and(|seen| seen.elapsed() < CONTENTION);
             let lease = if is_contended { table.take_lease().await } else { None };
@@ -120,10 +125,23 @@ impl Writer {
     }
 
     async fn take_current_state(&mut self, table: &Table) -> Result<State> {
-        let Some(mut state) = self.state.take() else { return State::recover(table).await };
-        if state.catch_up(table).await? {
-            self.other_writer_seen = Some(Instant::now());
-        }
+        let known_end = self.log_end.take();
+        let state = match self.state.take() {
+            None => State::recover(table).await?,
+            Some(mut state) => {
+                if let Some(end) = known_end.filter(|end| end.version == state.header.version)
+                    && end == LogEnd::of(&table.info().await?)
+                {
+                    self.log_end = known_end;
+                    return Ok(state);
+                }
+                if state.catch_up(table).await? {
+                    self.other_writer_seen = Some(Instant::now());
+                }
+                state
+            }
+        };
+        self.log_end = LogEnd::after(table, &state.header).await;
         Ok(state)
     }
 
@@ -140,12 +158,16 @@ impl Writer {
         if admitted.needs_commit() || (request.needs_snapshot && !state.is_at_checkpoint()) {
             let is_long = request.records() > 1000 || admitted.advance.is_some();
             let (commit, deltas, entry) = busy(is_long, || {
-                let (commit, deltas) = state.apply(table, request, &mut admitted, now);
-                let entry = format::encode_commit(&commit, None);
+                let (mut commit, deltas) = state.apply(table, request, &mut admitted, now);
+                let entry = format::seal_entry(&mut commit, None, table.0.compiled.tuning.max_entry_bytes);
                 (commit, deltas, entry)
             });
-            let appended = table.0.topic.append_after(commit.header.version - 1, &[entry]).await;
-            appended.map_err(|error| table.log_error(error))?;
+            let may_have_orphans = entry.overflow.is_some() || commit.is_checkpoint;
+            table.append(entry).await?;
+            self.log_end = LogEnd::after(table, &commit.header).await;
+            if may_have_orphans && let Err(error) = table.settle_overflows(commit.header.version).await {
+                tracing::debug!(table = table.name(), %error, "orphaned blocks are left for the next checkpoint");
+            }
             state.record_commit(commit, &deltas);
         }
         let version = state.header.version;

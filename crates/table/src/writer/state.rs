@@ -7,8 +7,8 @@ use super::request::Request;
 use crate::checkpoint::Unflushed;
 use crate::commit::{Commit, CommitHeader, Metadata, MetadataKey, by_end};
 use crate::format::envelope::Fault;
+use crate::format::v1::encode_row;
 use crate::format::v1::keys::Image;
-use crate::format::v1::{decode_records, encode_row};
 use crate::{Result, Table, busy};
 
 pub(crate) struct State {
@@ -130,20 +130,26 @@ impl State {
         let version = self.header.version;
         match self.replay_to_end(table).await {
             Err(error) if error.code() == "trimmed" => *self = Self::recover(table).await?,
+            Err(error) if error.code() == "rolled-back" => {
+                tracing::warn!(table = table.name(), version, "the store has lost commits, so the table is read again");
+                *self = Self::recover(table).await?;
+            }
             result => result?,
         }
         Ok(self.header.version > version)
     }
 
     async fn replay_to_end(&mut self, table: &Table) -> Result<()> {
-        let mut commits = table.commits(self.header.version, u64::MAX);
+        let mut commits = table.commits_after(&self.header, u64::MAX);
         while let Some(commit) = commits.next().await? {
-            let is_long = commit.parts.iter().flat_map(|part| &part.runs).any(|run| run.len() > 1 << 14);
+            let is_long =
+                commit.parts.iter().flat_map(|part| &part.runs).any(|run| run.parsed.unpacked_length() > 1 << 14);
             busy(is_long, || self.replay(table, &commit, DeltaMode::Finals))?;
             let deltas = table.outcome(&commit)?.deltas;
             self.record_commit(commit, &deltas);
             self.flush_checkpoint(table).await?;
         }
+        commits.complete(&mut self.header);
         Ok(())
     }
 
@@ -156,7 +162,7 @@ impl State {
             for runs in part.runs.chunks(runs_per_batch) {
                 batch.clear();
                 for run in runs {
-                    decode_records(run, &mut batch).ok_or_else(|| table.malformed(commit.header.version))?;
+                    run.decode_into(&mut batch).ok_or_else(|| table.malformed(commit.header.version))?;
                 }
                 if !part.is_atomic {
                     // The same records are refused as the first time, and the commit has their rejects.

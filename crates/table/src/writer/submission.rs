@@ -7,7 +7,7 @@ use retide_formats::internal::{Fault, Place, TimeFormatter};
 use retide_pipeline::internal::{Cause, ParsedChunk, Rejection};
 
 use crate::commit::MetadataKey;
-use crate::format::v1::encode_records;
+use crate::format::v2::Run;
 use crate::{Error, Reject, Result, Table};
 
 /// Consecutive records of a chunk. A source narrows it to leave out those that the table has had.
@@ -24,7 +24,7 @@ pub(crate) struct RecordSlice {
 /// A slice with its records as the log will hold them. They are encoded by whoever reads them, to spare the writer.
 pub(crate) struct EncodedSlice {
     pub slice: RecordSlice,
-    pub run: Vec<u8>,
+    pub run: Run,
 }
 
 /// Records that are answered together: one post, or what one source has read.
@@ -68,12 +68,6 @@ impl RecordSlice {
 
     pub fn len(&self) -> usize {
         self.records.len() + self.unreadable.len()
-    }
-
-    pub fn encode(self) -> EncodedSlice {
-        let mut run = Vec::with_capacity(self.records.len() * 24);
-        encode_records(&self.chunk.parsed.batch, self.records.clone(), &mut run);
-        EncodedSlice { slice: self, run }
     }
 
     pub fn reject(&self, rejection: &Rejection<'_>, times: &TimeFormatter) -> Reject {

@@ -86,7 +86,7 @@ async fn a_damaged_entry_is_named_and_never_skipped() -> Result<()> {
 #[tokio::test]
 async fn a_newer_format_is_refused_by_name() -> Result<()> {
     let store = open("memory:").await;
-    let (table, mut entry) = (filled(&store, "t").await, b"RTC\x02whatever".to_vec());
+    let (table, mut entry) = (filled(&store, "t").await, b"RTC\x03whatever".to_vec());
     entry.extend(xxhash_rust::xxh3::xxh3_128(&entry).to_le_bytes());
     store.topic("table:t").append(&[entry]).await?;
     assert_eq!([code(table.status().await), code(table.advance(999).await)], ["newer-format"; 2]);

@@ -1,6 +1,6 @@
-//! What format 1 stored still opens. The files in `golden/` are never written again.
+//! What each format stored still opens. Once a format is released, its files in `golden/` are never written again.
 
-use retide_table::{Ingest, Keep, Post, Query, Result, Table};
+use retide_table::{Ingest, Keep, Post, Query, Result, StoreFields, Table};
 
 use crate::{everything, job, open, rows};
 
@@ -24,12 +24,12 @@ fn body(day: u8) -> String {
     )
 }
 
-/// Writes `whole` and `trimmed` into `$GOLDEN_FOLDER`, from which the files of a new format are made.
+/// `WRITE_GOLDEN=1 cargo test --workspace --test table written_today` replaces the files of the newest format.
 #[tokio::test]
 async fn the_files_hold_what_is_written_today() -> Result<()> {
     let scratch = tempfile::tempdir().unwrap();
-    let folder = std::env::var("GOLDEN_FOLDER").unwrap_or_else(|_| scratch.path().display().to_string());
-    let store = open(&format!("{folder}/tables-v1.db")).await;
+    let folder = scratch.path().display().to_string();
+    let store = open(&format!("{folder}/tables-v2.db")).await;
     for name in ["whole", "trimmed"] {
         let table = Table::create(&store, name, &job(FLAGS)).await?;
         for day in 1..8 {
@@ -38,9 +38,19 @@ async fn the_files_hold_what_is_written_today() -> Result<()> {
         table.post(Post::new("id,r,k,j,s,t,v\nz,1,k,j,s,2026-03-09T00:00:00Z,1\n").atomic(true)).await?;
         table.advance(table.parse_time("", "2026-03-09")?).await?;
         table.trim(Keep::Last(if name == "whole" { 99 } else { 2 })).await?;
-        table.backup(format!("{folder}/{name}-v1.backup")).await?;
-        std::fs::write(format!("{folder}/{name}-v1.txt"), everything(&table).await.join("\n")).unwrap();
+        table.backup(format!("{folder}/{name}-v2.backup")).await?;
+        std::fs::write(format!("{folder}/{name}-v2.txt"), everything(&table).await.join("\n")).unwrap();
         check(&table).await?;
+    }
+    if std::env::var_os("WRITE_GOLDEN").is_some() {
+        drop(store);
+        // The database is one file only once its last connection has closed.
+        while scratch.path().join("tables-v2.db-wal").exists() {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        for file in ["tables-v2.db", "whole-v2.backup", "whole-v2.txt", "trimmed-v2.backup", "trimmed-v2.txt"] {
+            std::fs::copy(scratch.path().join(file), format!("{GOLDEN}/{file}")).unwrap();
+        }
     }
     Ok(())
 }
@@ -52,19 +62,35 @@ async fn check(table: &Table) -> Result<()> {
 }
 
 #[tokio::test]
-async fn tables_and_backups_open() -> Result<()> {
+async fn tables_and_backups_of_format_1_open() -> Result<()> {
+    tables_and_backups_open(1).await
+}
+
+#[tokio::test]
+async fn tables_and_backups_of_format_2_open() -> Result<()> {
+    tables_and_backups_open(2).await
+}
+
+async fn tables_and_backups_open(format: u8) -> Result<()> {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("tables.db");
-    std::fs::copy(format!("{GOLDEN}/tables-v1.db"), &path).unwrap();
+    std::fs::copy(format!("{GOLDEN}/tables-v{format}.db"), &path).unwrap();
     let store = open(path.to_str().unwrap()).await;
     for name in ["whole", "trimmed"] {
-        let expected = std::fs::read_to_string(format!("{GOLDEN}/{name}-v1.txt")).unwrap();
-        let restored = Table::restore(&open("memory:").await, format!("{GOLDEN}/{name}-v1.backup"), None).await?;
+        let expected = std::fs::read_to_string(format!("{GOLDEN}/{name}-v{format}.txt")).unwrap();
+        let restored =
+            Table::restore(&open("memory:").await, format!("{GOLDEN}/{name}-v{format}.backup"), None).await?;
         assert_eq!(everything(&restored).await.join("\n"), expected);
         let table = Table::open(&store, name).await?;
         assert_eq!(everything(&table).await.join("\n"), expected);
         for table in [table, restored] {
             check(&table).await?;
+            assert_eq!(table.job().store_fields, (format == 1).then_some(StoreFields::Used));
+            if format == 2 && name == "whole" {
+                let run = table.stored_runs(2).await?.remove(0);
+                let lines: Vec<_> = run.records.iter().map(|record| String::from_utf8_lossy(&record.text)).collect();
+                assert_eq!(format!("{}\n{}\n", run.header.join(","), lines.join("\n")), body(1));
+            }
             assert_eq!(table.ingest(Ingest::new().stream("more", std::io::Cursor::new(body(10)))).await?.applied, 2);
             assert_eq!(table.verify().await?.fault, None);
         }

@@ -4,11 +4,14 @@ mod damage;
 mod files;
 mod golden;
 mod history;
+mod large;
 mod moving;
 mod posts;
 mod records;
 mod redis;
+mod rollback;
 mod simulation;
+mod whole;
 
 use retide_core::internal::Tuning;
 use retide_table::internal::Json;

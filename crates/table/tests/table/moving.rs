@@ -88,7 +88,7 @@ async fn a_backup_that_lies_about_its_floor_restores_nothing() -> Result<()> {
     Ok(())
 }
 
-async fn sql(url: &str, statement: &'static str) -> Vec<String> {
+pub async fn sql(url: &str, statement: &'static str) -> Vec<String> {
     let work = move |tx: retide_store::internal::Transaction| async move {
         tx.query(statement, &[]).await?.iter_mut().map(|row| row.text()).collect()
     };

@@ -176,12 +176,10 @@ async fn a_record_that_is_too_long_counts_towards_the_size_of_its_post() {
 async fn totals_that_would_overflow_are_damage() -> Result<()> {
     let store = open("memory:").await;
     let (table, topic) = (Table::create(&store, "t", &job("tumbling=10")).await?, store.topic("table:t"));
-    let first = topic.read(0, 1).await?.remove(0).payload;
-    // After the head come the version, the time, three absent values, and then the count of applied records.
-    let applied = 5 + first[5..].iter().take_while(|byte| **byte >= 0x80).count() + 4;
+    // In format 1, the version is followed by the time, three absent values, and the count of applied records.
     let entry = |version: u8, count: u64| {
         let count = postcard::to_stdvec(&count).unwrap();
-        let content = [&first[..4], &[version], &first[5..applied], &count, &first[applied + 1..first.len() - 16]];
+        let content = [&b"RTC\x01"[..], &[version], &[0; 4], &count, &[0; 19]];
         [content.concat(), xxhash_rust::xxh3::xxh3_128(&content.concat()).to_le_bytes().into()].concat()
     };
     topic.append(&[entry(2, 7)]).await?;

@@ -1,6 +1,6 @@
 //! Two writers, a keeper and a subscriber, over a store that fails before and after its writes.
 //!
-//! All run on one thread and draw from one seed. `SEED=n cargo test simulation` replays a failure.
+//! Another simulation also rolls the store back. All run on one thread and draw from one seed. `SEED=n cargo test simulation` replays a failure.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -11,6 +11,8 @@ use retide_table::{Keep, Post, Query, Result, Store, Table};
 use retide_testbed::faulty;
 
 use crate::history::{History, Step, as_oracle, by_end};
+use crate::moving::sql;
+use crate::rollback::Savepoint;
 use crate::{open, rejects};
 
 fn seeds(count: u64) -> Vec<u64> {
@@ -144,6 +146,66 @@ async fn every_seed_ends_with_the_oracles_rows() {
     for seed in seeds(300) {
         println!("SEED={seed}");
         tokio::task::unconstrained(simulate(seed)).await;
+    }
+}
+
+/// Takes a step, unless the table has had it.
+async fn take_step(table: &Table, history: &History, nth: usize) {
+    let attempt = async || match &history.steps[nth].0 {
+        Step::Post(body) => table.post(Post::new(body).idempotency_key(nth.to_string())).await.map(drop),
+        Step::Advance(to) => table
+            .advance(*to)
+            .await
+            .map(drop)
+            .or_else(|error| if error.code() == "backwards" { Ok(()) } else { Err(error) }),
+    };
+    persist(attempt).await;
+}
+
+/// Now and then the writers and a mirror go through some steps out of order, and the store then loses those.
+async fn simulate_rollbacks(seed: u64) {
+    let (mut rng, directory) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
+    let [path, report] = ["store.db", "report.db"].map(|name| directory.path().join(name).display().to_string());
+    let (history, store) = (History::new(&mut rng, 20), open(&path).await);
+    let table = Table::create(&store, "t", &history.job).await.unwrap();
+    let mirror = table.mirror(&report, "x").await.unwrap();
+    let mut writers = Vec::new();
+    for _ in 0..2 {
+        let mut faults = rng.fork();
+        let unreliable = faulty(&store, move || faults.u8(..100) < 3);
+        writers.push(persist(async || Table::open(&unreliable, "t").await).await);
+    }
+    for (nth, (_, expected, _)) in history.steps.iter().enumerate() {
+        if rng.u8(..4) == 0 {
+            let savepoint = Savepoint::take(&path).await;
+            for _ in 0..rng.u8(1..4) {
+                take_step(&writers[rng.usize(..2)], &history, rng.usize(nth..history.steps.len())).await;
+            }
+            if rng.u8(..4) == 0 {
+                table.trim(Keep::Last(1)).await.unwrap();
+            }
+            mirror.sync().await.unwrap();
+            savepoint.roll_back().await;
+        }
+        take_step(&writers[rng.usize(..2)], &history, nth).await;
+        let rows = table.rows(Query::new()).await.unwrap().collect().await.unwrap();
+        assert_eq!(rows.iter().map(as_oracle).collect::<Vec<_>>(), *expected, "step {nth}");
+        if rng.bool() {
+            mirror.sync().await.unwrap();
+            let mirrored = sql(&report, r#"SELECT k || start || phase FROM x ORDER BY "end", k, start"#).await;
+            let lines: Vec<_> =
+                expected.iter().map(|row| format!("{}{}{}", row.key[0], row.start, row.phase)).collect();
+            assert_eq!(mirrored, lines, "step {nth}");
+        }
+    }
+    assert_eq!(table.verify().await.unwrap().fault, None);
+}
+
+#[tokio::test]
+async fn every_seed_ends_with_the_oracles_rows_through_rollbacks() {
+    for seed in seeds(20) {
+        println!("SEED={seed}");
+        simulate_rollbacks(seed).await;
     }
 }
 

@@ -14,10 +14,11 @@ mod values;
 
 pub(crate) use backup::{BACKUP_MAGIC, Frame};
 pub(crate) use blocks::{ImageHead, RowBlock};
-pub(crate) use entry::{Counts, Definition, Entry, Header, Part, Reject};
+pub(crate) use entry::{Counts, Definition, Entry, Header, Reject};
 #[cfg(feature = "redis")]
 pub(crate) use metadata::StreamRange;
 pub(crate) use metadata::{FilePosition, Receipt};
 pub use records::{decode_records, encode_records};
-pub use rows::{decode_deltas, decode_rows, encode_deltas, encode_row};
-pub(crate) use values::append;
+pub(crate) use rows::decode_row;
+pub use rows::{decode_rows, encode_row};
+pub(crate) use values::{append, take};

@@ -1,16 +1,12 @@
-//! Rows and deltas, as log entries and blocks hold them.
+//! Rows, as log entries and blocks hold them. Format 2's deltas include those of format 1, so their codec is there.
 
-use retide_core::{Delta, Key, Phase, Row, RowId, Text, Time};
+use retide_core::{Key, Phase, Row, RowId, Text, Time};
 use serde::{Deserialize, Serialize};
 
 use super::values::{StoredValue, append, take};
 
 /// A phase is stored as its position here.
 const PHASES: [Phase; 3] = [Phase::Open, Phase::Closing, Phase::Final];
-
-/// A delta starts with a byte of these flags, which say which rows follow.
-const HAS_BEFORE: u8 = 1;
-const HAS_AFTER: u8 = 2;
 
 /// It is followed by the row's values, and then by the list of its members.
 #[derive(Serialize, Deserialize)]
@@ -39,7 +35,8 @@ pub fn encode_row(row: &Row, out: &mut Vec<u8>) {
     append(&row.members(), out);
 }
 
-fn decode_row(bytes: &mut &[u8]) -> Option<Row> {
+/// Takes a row from the start of `bytes`. `None` if it is malformed.
+pub(crate) fn decode_row(bytes: &mut &[u8]) -> Option<Row> {
     let RowHead { key, start, length, phase, value_count } = take(bytes)?;
     let id = RowId { key: Key::decode(key)?, start, end: start.wrapping_add(length) };
     let values = (0..value_count).map_while(|_| take(bytes).map(StoredValue::value));
@@ -58,27 +55,4 @@ pub fn decode_rows(mut bytes: &[u8]) -> Option<Vec<Row>> {
         rows.push(decode_row(&mut bytes)?);
     }
     Some(rows)
-}
-
-/// Encodes a list of deltas.
-pub fn encode_deltas(deltas: &[Delta]) -> Vec<u8> {
-    let mut out = Vec::new();
-    for Delta { before, after } in deltas {
-        out.push(if before.is_some() { HAS_BEFORE } else { 0 } | if after.is_some() { HAS_AFTER } else { 0 });
-        for row in before.iter().chain(after) {
-            encode_row(row, &mut out);
-        }
-    }
-    out
-}
-
-/// The deltas that [`encode_deltas`] wrote. `None` if they are malformed.
-pub fn decode_deltas(mut bytes: &[u8]) -> Option<Vec<Delta>> {
-    let mut deltas = Vec::new();
-    while let Some(&flags) = bytes.split_off_first() {
-        let before = if flags & HAS_BEFORE != 0 { Some(decode_row(&mut bytes)?) } else { None };
-        let after = if flags & HAS_AFTER != 0 { Some(decode_row(&mut bytes)?) } else { None };
-        deltas.push(Delta { before, after });
-    }
-    Some(deltas)
 }

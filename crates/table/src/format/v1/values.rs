@@ -70,7 +70,7 @@ pub(crate) fn append(value: &impl Serialize, out: &mut Vec<u8>) {
 
 /// Takes a value from the start of `bytes`. `None` if it is malformed.
 #[inline]
-pub(super) fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Option<T> {
+pub(crate) fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Option<T> {
     let (value, rest) = postcard::take_from_bytes(bytes).ok()?;
     *bytes = rest;
     Some(value)

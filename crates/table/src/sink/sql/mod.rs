@@ -17,6 +17,7 @@ use self::cells::Cells;
 use self::position::{Position, Source};
 use self::statements::Statements;
 use super::{BATCH_DELTAS, Sink};
+use crate::log::Bookmark;
 use crate::{Error, Query, Result, Table};
 
 /// Another process's refill is taken over once it has made no progress for this long.
@@ -35,11 +36,17 @@ pub struct Mirror {
 
 impl Table {
     /// Opens the table `into` of the database at `url`, to keep it equal to the rows.
-    /// It is created if it is missing, as is `retide_sync`, which holds its version.
+    /// It is created if it is missing, as are `retide_sync` and `retide_sync_digest`, which hold its version.
     pub async fn mirror(&self, url: &str, into: &str) -> Result<Mirror> {
-        let is_bad_part = |part: &str| part.len() > MAX_NAME_BYTES || part.eq_ignore_ascii_case(position::TABLE);
+        let is_ours =
+            |part: &str| [position::TABLE, position::DIGESTS].iter().any(|name| part.eq_ignore_ascii_case(name));
+        let is_bad_part = |part: &str| part.len() > MAX_NAME_BYTES || is_ours(part);
         if into.is_empty() || into.contains('\0') || into.split('.').any(is_bad_part) {
-            let remedy = format!("give a name of 1 to {MAX_NAME_BYTES} bytes, other than {}", position::TABLE);
+            let remedy = format!(
+                "give a name of 1 to {MAX_NAME_BYTES} bytes, other than {} and {}",
+                position::TABLE,
+                position::DIGESTS
+            );
             return Err(Error::new("invalid", format!("cannot sync into {into:?}; {remedy}")));
         }
         let database = Database::open(url).await?;
@@ -108,15 +115,15 @@ impl Mirror {
 }
 
 impl Sink for Mirror {
-    async fn version(&self) -> Result<Option<u64>> {
+    async fn version(&self) -> Result<Option<Bookmark>> {
         Ok(self.position().await?.version())
     }
 
-    async fn apply(&self, from: u64, to: u64, deltas: &[Delta]) -> Result<()> {
+    async fn apply(&self, from: Bookmark, to: Bookmark, deltas: &[Delta]) -> Result<()> {
         self.commit(Position::at(from), Position::at(to), Change::Apply(deltas)).await
     }
 
-    async fn refill(&self, from: Option<u64>, table: &Table) -> Result<()> {
+    async fn refill(&self, from: Option<Bookmark>, table: &Table) -> Result<()> {
         let found = self.position().await?;
         if found.version() != from {
             return Err(position::conflict().into());
@@ -129,6 +136,7 @@ impl Sink for Mirror {
         let mut position = Position::new_refill();
         self.commit(found, position, Change::DeleteAll).await?;
         let mut rows = table.rows(Query::new()).await?;
+        let filled = table.bookmark(rows.version()).await?;
         while let Some(page) = rows.next_page().await? {
             let inserts: Vec<_> = page.into_iter().map(|row| Delta { before: None, after: Some(row) }).collect();
             for batch in inserts.chunks(BATCH_DELTAS) {
@@ -137,7 +145,7 @@ impl Sink for Mirror {
                 position = next;
             }
         }
-        self.commit(position, Position::at(rows.version()), Change::Apply(&[])).await
+        self.commit(position, Position::at(filled), Change::Apply(&[])).await
     }
 }
 

@@ -7,6 +7,7 @@ use retide_store::internal::{Param, Transaction};
 use retide_store::{Error, Result};
 
 use super::statements::Statements;
+use crate::log::{Bookmark, Digest};
 
 pub(super) const TABLE: &str = "retide_sync";
 const CREATE: &str = "CREATE TABLE IF NOT EXISTS retide_sync (
@@ -17,44 +18,55 @@ const UPSERT: &str = "INSERT INTO retide_sync VALUES ($1, $2, $3, $4, $5)
     ON CONFLICT (target) DO UPDATE SET source = $2, source_id = $3, log_id = $4, version = $5";
 const ADVANCE: &str = "UPDATE retide_sync SET version = $3 WHERE target = $1 AND version = $2";
 
-/// The value of the `version` column.
+/// Digests have a table of their own, since an older release could not write to `retide_sync` with one more column.
+pub(super) const DIGESTS: &str = "retide_sync_digest";
+const CREATE_DIGESTS: &str =
+    "CREATE TABLE IF NOT EXISTS retide_sync_digest (target TEXT PRIMARY KEY, bookmark TEXT NOT NULL)";
+const SELECT_DIGEST: &str = "SELECT bookmark FROM retide_sync_digest WHERE target = $1";
+const UPSERT_DIGEST: &str =
+    "INSERT INTO retide_sync_digest VALUES ($1, $2) ON CONFLICT (target) DO UPDATE SET bookmark = $2";
+
+/// The value of the `version` column, with that version's digest if it was saved.
 ///
 /// From 0 up, it is the version that the SQL table holds. At -1, the SQL table must be refilled. Below that, a refill
 /// is under way or was cut off: a refill starts at a random number, which marks it as one process's own, and counts
 /// down with each batch, which shows that the process is alive.
 #[derive(Clone, Copy)]
-pub(super) struct Position(i64);
+pub(super) struct Position {
+    number: i64,
+    digest: Option<Digest>,
+}
 
 impl Position {
-    const NEEDS_REFILL: Self = Self(-1);
+    const NEEDS_REFILL: Self = Self { number: -1, digest: None };
 
-    pub fn at(version: u64) -> Self {
-        Self(version as i64)
+    pub fn at(bookmark: Bookmark) -> Self {
+        Self { number: bookmark.version as i64, digest: bookmark.digest }
     }
 
     pub fn new_refill() -> Self {
         // Only 62 bits are used, which leaves room to count down.
         let random = (RandomState::new().hash_one(0) >> 2) as i64;
-        Self(Self::NEEDS_REFILL.0 - 1 - random)
+        Self { number: Self::NEEDS_REFILL.number - 1 - random, digest: None }
     }
 
     pub fn next_refill_step(self) -> Self {
         debug_assert!(self.is_refilling());
-        Self(self.0 - 1)
+        Self { number: self.number - 1, digest: None }
     }
 
     pub fn is_refilling(self) -> bool {
-        self.0 < Self::NEEDS_REFILL.0
+        self.number < Self::NEEDS_REFILL.number
     }
 
-    pub fn version(self) -> Option<u64> {
-        (self.0 >= 0).then_some(self.0 as u64)
+    pub fn version(self) -> Option<Bookmark> {
+        (self.number >= 0).then_some(Bookmark { version: self.number as u64, digest: self.digest })
     }
 }
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.number.fmt(f)
     }
 }
 
@@ -76,13 +88,22 @@ struct Saved {
 
 async fn load(tx: &Transaction, target: &str) -> Result<Option<Saved>> {
     let Some(mut row) = tx.row(SELECT, &[Param::Text(target)]).await? else { return Ok(None) };
-    Ok(Some(Saved { table_id: row.integer()?, log_id: row.integer()?, position: Position(row.integer()?) }))
+    let (table_id, log_id, number) = (row.integer()?, row.integer()?, row.integer()?);
+    let position = Position { number, digest: load_digest(tx, target, number).await? };
+    Ok(Some(Saved { table_id, log_id, position }))
+}
+
+/// The saved digest, if it is of this version. An older release moves the version and leaves the digest behind.
+async fn load_digest(tx: &Transaction, target: &str, version: i64) -> Result<Option<Digest>> {
+    let Some(mut row) = tx.row(SELECT_DIGEST, &[Param::Text(target)]).await? else { return Ok(None) };
+    let saved = Bookmark::parse(&row.text()?).filter(|saved| saved.version as i64 == version);
+    Ok(saved.and_then(|saved| saved.digest))
 }
 
 /// The mirror's position. Creates the SQL table and `retide_sync` if they are missing, and records `source` there.
 pub(super) async fn load_or_create(tx: &Transaction, statements: &Statements, source: &Source) -> Result<Position> {
     let existed = statements.table_exists(tx).await?;
-    tx.script(&format!("{CREATE}; {}", statements.create)).await?;
+    tx.script(&format!("{CREATE}; {CREATE_DIGESTS}; {}", statements.create)).await?;
     // A saved position means nothing once its SQL table has been dropped.
     let saved = load(tx, &statements.target).await?.filter(|saved| existed && saved.table_id == source.table_id);
     let position = match saved {
@@ -93,7 +114,7 @@ pub(super) async fn load_or_create(tx: &Transaction, statements: &Statements, so
             if tx.row(&statements.select_any, &[]).await?.is_some() {
                 return Err(statements.diverged("has rows that are not from this table"));
             }
-            Position::at(0)
+            Position::at(Bookmark::unchecked(0))
         }
     };
     let row = [
@@ -101,7 +122,7 @@ pub(super) async fn load_or_create(tx: &Transaction, statements: &Statements, so
         Param::Text(&source.name),
         source.table_id.into(),
         source.log_id.into(),
-        position.0.into(),
+        position.number.into(),
     ];
     tx.execute(UPSERT, &row).await?;
     Ok(position)
@@ -109,8 +130,14 @@ pub(super) async fn load_or_create(tx: &Transaction, statements: &Statements, so
 
 /// Moves the position to `to`, or fails with `conflict` if it is not `from`.
 pub(super) async fn advance(tx: &Transaction, statements: &Statements, from: Position, to: Position) -> Result<()> {
-    let changed_rows = tx.execute(ADVANCE, &[Param::Text(&statements.target), from.0.into(), to.0.into()]).await?;
-    if changed_rows == 0 { Err(conflict()) } else { Ok(()) }
+    let target = statements.target.as_str();
+    let changed_rows = tx.execute(ADVANCE, &[Param::Text(target), from.number.into(), to.number.into()]).await?;
+    if changed_rows == 0 || load_digest(tx, target, from.number).await? != from.digest {
+        return Err(conflict());
+    }
+    let bookmark = to.version().map(|bookmark| bookmark.to_string()).unwrap_or_default();
+    tx.execute(UPSERT_DIGEST, &[Param::Text(target), Param::Text(&bookmark)]).await?;
+    Ok(())
 }
 
 pub(super) fn conflict() -> Error {

@@ -1,0 +1,84 @@
+//! One entry of a table's log. [`Commit`](crate::commit::Commit) is its live form, and says what each field means.
+//!
+//! An entry has a small link, which never changes, and a body, which has everything that came from records. The
+//! entry's digest is that of the link alone. So a body can be replaced, to erase something, and the chain still holds.
+
+use std::borrow::Cow;
+
+use retide_core::Time;
+use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
+
+use super::Packed;
+use crate::format::v1::{Definition, Header, Reject};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Entry<'a> {
+    /// An encoded [`Link`]. The entry's digest is the XXH3-128 of these bytes.
+    pub link: &'a Bytes,
+    /// If the body is not the one that the link names: the version that replaced it, and the new body's digest.
+    pub replacement: Option<(u64, [u8; 16])>,
+    #[serde(borrow)]
+    pub body: BodyPlace<'a>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Link {
+    pub header: Header,
+    /// The digest of the entry before. Only the first entry has none.
+    pub previous: Option<[u8; 16]>,
+    /// The XXH3-128 of the encoded [`Body`], as it was first written.
+    pub body_digest: [u8; 16],
+    /// Only the first entry has it.
+    pub definition: Option<Definition>,
+    pub latest: Time,
+    pub advance: Option<Time>,
+    pub is_checkpoint: bool,
+    pub snapshot: Option<u64>,
+}
+
+/// Where the encoded [`Body`] is.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum BodyPlace<'a> {
+    Inline(#[serde(borrow)] &'a Bytes),
+    Overflow(Overflow),
+}
+
+/// Names the blocks that hold a body.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Overflow {
+    /// A random number, which keeps apart the writers that race for one version.
+    pub id: u64,
+    pub parts: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Body<'a> {
+    pub parts: Vec<Part<'a>>,
+    pub refused_parts: Vec<RefusedPart<'a>>,
+    #[serde(borrow)]
+    pub metadata: Vec<([u8; 16], &'a Bytes)>,
+    pub rejects: Vec<Reject>,
+    pub deltas: Cow<'a, Packed>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Part<'a> {
+    pub is_atomic: bool,
+    pub runs: Cow<'a, [Run]>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RefusedPart<'a> {
+    pub parts_before: usize,
+    pub runs: Cow<'a, [Run]>,
+}
+
+/// Consecutive records of one input. Its two halves are packed apart, since a replay needs only the first.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Run {
+    /// The records that could be read, as [`encode_records`](crate::format::v1::encode_records) writes them.
+    pub parsed: Packed,
+    /// What a [`TextWriter`](super::TextWriter) wrote. `None` in a table that stores only the fields that it uses.
+    pub texts: Option<Packed>,
+}

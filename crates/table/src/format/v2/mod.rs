@@ -1,0 +1,16 @@
+//! Format 2 of a table's log. It reuses the types and codecs of [`v1`](super::v1) that did not change.
+//!
+//! Everything here is frozen. Postcard stores fields and variants by position, so any change to a type is a new
+//! format. The golden files in `tests/golden` fail if one changes.
+
+mod blocks;
+mod deltas;
+mod entry;
+mod packed;
+mod texts;
+
+pub(crate) use blocks::{ImageHead, OVERFLOW, UNSETTLED_OVERFLOW};
+pub use deltas::{decode_deltas, encode_deltas};
+pub(crate) use entry::{Body, BodyPlace, Entry, Link, Overflow, Part, RefusedPart, Run};
+pub(crate) use packed::Packed;
+pub(crate) use texts::{Origin, StoredTimeFormat, Syntax, TextReader, TextWriter};

@@ -1,0 +1,139 @@
+//! The records of a run as they were written.
+//!
+//! An [`Origin`] comes first. Then there is a text for each parsed record of the run, in order, and then one for each
+//! record that could not be read. The parsed record has the id and the key already, and a random id does not compress,
+//! so those two are cut out of the text wherever they appear in it unchanged.
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::v1::{append, take};
+
+/// Cutting out anything shorter saves nothing.
+const MIN_CUT_BYTES: usize = 4;
+
+/// What is needed to parse a run's texts again.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// The name of the file, stream or post.
+    pub input: String,
+    pub syntax: Syntax,
+    /// The input flags that took the place of the job's, as a JSON object. It is empty if there were none.
+    pub options: String,
+    /// How the time and the revision were found to be written, and then whether each number has a decimal comma.
+    /// Other runs of the input may have decided these, so this run alone might not show them.
+    pub time: Option<StoredTimeFormat>,
+    pub revision: Option<StoredTimeFormat>,
+    pub decimal_commas: Vec<Option<bool>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum StoredTimeFormat {
+    Ticks,
+    /// Numbers since the epoch, of this many nanoseconds each.
+    Epoch(i64),
+    Iso,
+    Named,
+    DayFirst,
+    MonthFirst,
+    Serial,
+    Pattern,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Syntax {
+    Csv {
+        separator: u8,
+        header: Vec<String>,
+    },
+    Ndjson,
+    Json,
+    Debezium,
+    AccessLog,
+    /// Rows of Parquet or Arrow, each as a JSON object.
+    Columns,
+}
+
+/// It is followed by the text that is left after the cuts.
+#[derive(Serialize, Deserialize)]
+struct TextHead {
+    /// It comes first because the rest seldom changes, and so compresses together with the start of the text.
+    length: usize,
+    /// Its line minus that of the text before.
+    line_step: i64,
+    /// Where the id was cut out, and then where the key was cut out of what was left.
+    cuts: [Option<usize>; 2],
+}
+
+pub(crate) struct TextWriter {
+    out: Vec<u8>,
+    line: u64,
+    /// Where the last cuts were. Most records are shaped like the one before, so those places are tried first.
+    likely_cuts: [usize; 2],
+    text: Vec<u8>,
+}
+
+impl TextWriter {
+    pub fn new(origin: &Origin, capacity: usize) -> Self {
+        let mut out = Vec::with_capacity(capacity);
+        append(origin, &mut out);
+        Self { out, line: 0, likely_cuts: [0; 2], text: Vec::new() }
+    }
+
+    /// Adds a record's text. `known` is the id and the encoded key of its parsed record, or else empty.
+    pub fn push(&mut self, line: u64, text: &[u8], known: [&str; 2]) {
+        self.text.clear();
+        self.text.extend_from_slice(text);
+        let cuts = [self.cut(0, known[0].as_bytes()), self.cut(1, known[1].as_bytes())];
+        let head = TextHead { length: self.text.len(), line_step: line.wrapping_sub(self.line) as i64, cuts };
+        append(&head, &mut self.out);
+        self.out.extend_from_slice(&self.text);
+        self.line = line;
+    }
+
+    fn cut(&mut self, nth: usize, piece: &[u8]) -> Option<usize> {
+        if piece.len() < MIN_CUT_BYTES {
+            return None;
+        }
+        let likely = self.likely_cuts[nth];
+        let is_as_before = self.text.get(likely..).is_some_and(|rest| rest.starts_with(piece));
+        let at = if is_as_before { likely } else { memchr::memmem::find(&self.text, piece)? };
+        self.text.drain(at..at + piece.len());
+        self.likely_cuts[nth] = at;
+        Some(at)
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        self.out
+    }
+}
+
+/// Reads what a [`TextWriter`] wrote. Its methods give `None` if that is malformed.
+pub(crate) struct TextReader<'a> {
+    bytes: &'a [u8],
+    line: u64,
+}
+
+impl<'a> TextReader<'a> {
+    pub fn new(mut bytes: &'a [u8]) -> Option<(Origin, Self)> {
+        let origin = take(&mut bytes)?;
+        Some((origin, Self { bytes, line: 0 }))
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// The next record's line and text. `known` must be what it was written with.
+    pub fn next(&mut self, known: [&str; 2]) -> Option<(u64, Vec<u8>)> {
+        let TextHead { length, line_step, cuts } = take(&mut self.bytes)?;
+        let mut text = self.bytes.split_off(..length)?.to_vec();
+        for (cut, piece) in cuts.into_iter().zip(known).rev() {
+            if let Some(at) = cut {
+                let (start, end) = text.split_at_checked(at)?;
+                text = [start, piece.as_bytes(), end].concat();
+            }
+        }
+        self.line = self.line.wrapping_add_signed(line_step);
+        Some((self.line, text))
+    }
+}

@@ -1,0 +1,108 @@
+//! The records of a commit, as they were written.
+//!
+//! A record's address is its version, its run and its index. A commit's runs are numbered from 0: first those of its
+//! parts, and then those of the transactions that it refused. Within a run, a record's index is its position among the
+//! parsed records. The records that could not be read are numbered after those.
+
+use retide_core::internal::{Batch, Op};
+use retide_formats::internal::{ColumnFormats, NumberStyle};
+use retide_pipeline::InputFormat;
+
+use crate::format::v2::{Origin, Run, Syntax, TextReader};
+use crate::{Error, InputOptions, Result, Table};
+
+/// Consecutive records of one input, with what is needed to parse them again.
+#[derive(Debug)]
+pub struct StoredRun {
+    /// The name of the file, stream or post.
+    pub input: String,
+    /// How to read the records. Rows of Parquet and Arrow have become NDJSON.
+    pub options: InputOptions,
+    /// The names of the columns of CSV. It is empty for other formats.
+    pub header: Vec<String>,
+    /// How the job's columns were found to be written, such as whether dates start with the day.
+    pub formats: ColumnFormats,
+    /// The records, in the order of the input.
+    pub records: Vec<StoredRecord>,
+}
+
+/// One record.
+#[derive(Debug)]
+pub struct StoredRecord {
+    /// Its index in the run.
+    pub index: usize,
+    /// Its line in the input.
+    pub line: u64,
+    /// Its text, with no line break after it.
+    pub text: Vec<u8>,
+}
+
+impl StoredRun {
+    fn of(origin: Origin, records: Vec<StoredRecord>) -> Option<Self> {
+        let mut options = InputOptions::from_json(&origin.options)?;
+        let mut names = Vec::new();
+        options.input_format = Some(match origin.syntax {
+            Syntax::Csv { separator, header } => {
+                options.separator = Some(if separator == b'\t' { "tab".into() } else { char::from(separator).into() });
+                names = header;
+                InputFormat::Csv
+            }
+            Syntax::Ndjson | Syntax::Columns => InputFormat::Ndjson,
+            Syntax::Json => InputFormat::Json,
+            Syntax::Debezium => InputFormat::Debezium,
+            Syntax::AccessLog => InputFormat::AccessLog,
+        });
+        let style = |has_comma| if has_comma { NumberStyle::Comma } else { NumberStyle::Point };
+        let formats = ColumnFormats {
+            time: origin.time.map(Into::into),
+            revision: origin.revision.map(Into::into),
+            numbers: origin.decimal_commas.into_iter().map(|has_comma| has_comma.map(style)).collect(),
+        };
+        Some(Self { input: origin.input, options, header: names, formats, records })
+    }
+}
+
+impl Table {
+    /// The runs of a version, in the order of their numbers.
+    #[doc(hidden)]
+    pub async fn stored_runs(&self, version: u64) -> Result<Vec<StoredRun>> {
+        let last = self.version().await?;
+        if version == 0 || version > last {
+            return Err(self.no_version(version, last));
+        }
+        let commit = self.whole_commit(self.entry_at(version).await?).await?;
+        let mut runs = Vec::new();
+        for run in commit.all_runs() {
+            if run.texts.is_none() {
+                let cause = format!("table {:?} stores only the fields that it uses", self.name());
+                return Err(Error::new("not-kept", format!("{cause}; ingest into a table with --store-fields all")));
+            }
+            runs.push(self.unpack_run(run).ok_or_else(|| self.malformed(version))?);
+        }
+        Ok(runs)
+    }
+
+    /// `None` if the run is malformed.
+    fn unpack_run(&self, run: &Run) -> Option<StoredRun> {
+        let mut batch = Batch::new(&self.0.compiled.plan.layout);
+        run.decode_into(&mut batch)?;
+        let texts = run.texts.as_ref()?.unpack()?;
+        let (origin, mut reader) = TextReader::new(&texts)?;
+        let mut records = Vec::new();
+        for index in 0..batch.len() {
+            let parsed = batch.draft(index);
+            let (line, text) = reader.next([parsed.id, parsed.key])?;
+            if parsed.op != Op::Rename {
+                records.push(StoredRecord { index, line, text });
+            }
+        }
+        let mut index = batch.len();
+        while !reader.is_at_end() {
+            let (line, text) = reader.next(["", ""])?;
+            records.push(StoredRecord { index, line, text });
+            index += 1;
+        }
+        records.sort_by_key(|record| record.line);
+        StoredRun::of(origin, records)
+    }
+}
