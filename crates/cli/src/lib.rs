@@ -8,6 +8,7 @@ mod interrupt;
 mod latest;
 mod log;
 mod logging;
+mod memory;
 mod progress;
 mod protocol;
 mod serve;
@@ -54,7 +55,7 @@ enum Command {
     /// Answer JSON commands a line at a time.
     Stream(protocol::Lines),
     /// Keep windows in a store: exactly once through any crash, with time travel.
-    Table(Box<store::Args<table::Command>>),
+    Table(Box<table::Args>),
     /// Serve tables and stores over HTTP, with a laboratory for the browser.
     Serve(Box<serve::Args>),
     /// Keep the newest value of each key, whatever order its changes arrive in.
@@ -88,7 +89,7 @@ fn execute(command: Command) -> Result<Ending, Error> {
     let text = match command {
         Command::Window(args) => return window::execute(*args),
         Command::Verify(args) => return verify::execute(&args),
-        Command::Table(args) => return store::block_on(table::execute(args.command, &args.store)),
+        Command::Table(args) => return store::block_on(table::execute(*args)),
         Command::Serve(args) => return store::block_on(serve::execute(*args)),
         Command::Latest(args) => return store::block_on(latest::execute(args.command, &args.store)),
         Command::Log(args) => return store::block_on(log::execute(args.command, &args.store)),

@@ -8,6 +8,7 @@ use retide_formats::Error;
 use retide_pipeline::internal::wall_duration;
 use retide_server::Settings;
 
+use crate::memory::Memory;
 use crate::store::{Failure, Place, Retention, print};
 use crate::{Ending, console, interrupt};
 
@@ -20,6 +21,8 @@ pub struct Args {
     listen: String,
     #[command(flatten)]
     store: Place,
+    #[command(flatten)]
+    memory: Memory,
     /// The bearer token that clients must send. Others on this machine can see a flag, so prefer the variable or a file.
     #[arg(long, value_name = "TOKEN", env = "RETIDE_TOKEN", hide_env_values = true)]
     token: Option<String>,
@@ -65,6 +68,7 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
     if args.openapi {
         return print(retide_server::openapi());
     }
+    args.memory.apply();
     let span = |flag, text| {
         wall_duration(flag, text).map(|span| span.clamp(Duration::from_millis(10), Duration::from_secs(1 << 30)))
     };

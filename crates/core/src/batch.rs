@@ -297,6 +297,12 @@ impl Batch {
         self.text(self.sources.get(index))
     }
 
+    /// The digest of a record's id, in a batch that has ids.
+    #[inline]
+    pub fn id_digest(&self, index: usize) -> [u8; 16] {
+        self.digests[index].into()
+    }
+
     /// Whether its records have ids.
     pub fn has_ids(&self) -> bool {
         self.layout.ids

@@ -11,6 +11,18 @@ use crate::key::mix;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Digest([u8; 16]);
 
+impl From<[u8; 16]> for Digest {
+    fn from(bytes: [u8; 16]) -> Self {
+        Self(bytes)
+    }
+}
+
+impl From<Digest> for [u8; 16] {
+    fn from(digest: Digest) -> Self {
+        digest.0
+    }
+}
+
 impl Digest {
     #[inline]
     pub fn of(id: &str) -> Self {

@@ -27,6 +27,7 @@ mod outcome;
 mod prefetch;
 mod routing;
 mod row;
+mod spilled;
 mod state;
 mod sum;
 #[cfg(test)]
@@ -67,6 +68,9 @@ pub mod internal {
     };
     pub use crate::outcome::net;
     pub use crate::routing::{Leap, Routing};
+    pub use crate::spilled::{
+        IdDigest, Obsolete, SliceId, SpillSink, SpilledEvent, SpilledId, SpilledState, SpilledTombstone,
+    };
     pub use crate::tuning::Tuning;
     pub use crate::value::ValueRef;
     pub use crate::window::{FIRST_CIVIL, LAST_CIVIL};

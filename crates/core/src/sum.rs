@@ -39,6 +39,10 @@ impl Sum {
         self.add_parts(term, 0);
     }
 
+    pub fn subtract_unsigned(&mut self, term: u128) {
+        self.add_parts(term.wrapping_neg(), -i64::from(term != 0));
+    }
+
     #[inline]
     pub fn merge(&mut self, other: Self) {
         self.add_parts(other.bottom(), other.high);

@@ -41,6 +41,22 @@ pub struct Tuning {
     pub max_entry_bytes: usize,
     /// A table does not compress fewer bytes than this, which keeps a small post quick.
     pub min_packed_bytes: usize,
+    /// The least work between a table's snapshots while more input is waiting. It bounds the replay after a crash.
+    pub busy_snapshot_work: u64,
+    /// A table spills once its events take this much memory, even if its budget allows more.
+    pub max_unspilled_bytes: u64,
+    /// A block of a run is closed once it has this many bytes. Two such blocks and their keys fill a page of SQLite.
+    pub run_block_bytes: usize,
+    /// The most bytes of such a block that are stored under one key. One huge event can make a block larger.
+    pub max_run_block_bytes: usize,
+    /// How many lines of a run's filter are stored together. A line is 64 bytes.
+    pub filter_block_lines: u64,
+    /// How many runs of one level are merged into a run of the next.
+    pub runs_per_merge: usize,
+    /// For how many spills a merge is taken to be still running, even if it has ended. Tests make merges slow with it.
+    pub min_merge_spills: usize,
+    /// Whether a replay that only reads spills to memory, and not to a temporary file.
+    pub scratch_in_memory: bool,
 }
 
 impl Tuning {
@@ -62,6 +78,14 @@ impl Tuning {
         busy_checkpoint_work: 500_000,
         max_entry_bytes: 7 << 20,
         min_packed_bytes: 1024,
+        busy_snapshot_work: 1_500_000,
+        max_unspilled_bytes: u64::MAX,
+        run_block_bytes: 7900,
+        max_run_block_bytes: 4 << 20,
+        filter_block_lines: 2048,
+        runs_per_merge: 8,
+        min_merge_spills: 0,
+        scratch_in_memory: false,
     };
 
     /// The smallest useful sizes. A test that wants small chunks or constant compaction sets those itself.
@@ -80,6 +104,14 @@ impl Tuning {
         busy_checkpoint_work: 2500,
         max_entry_bytes: 500,
         min_packed_bytes: 200,
+        busy_snapshot_work: 2500,
+        max_unspilled_bytes: 500,
+        run_block_bytes: 100,
+        max_run_block_bytes: 120,
+        filter_block_lines: 1,
+        runs_per_merge: 2,
+        min_merge_spills: 3,
+        scratch_in_memory: true,
         ..Self::DEFAULT
     };
 }

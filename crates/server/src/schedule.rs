@@ -1,4 +1,4 @@
-//! What the server does unasked: retention, archiving, and the watermarks of quiet tables.
+//! What the server does unasked: retention, archiving, the watermarks of quiet tables, and unloading idle ones.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +10,8 @@ use crate::log;
 use crate::problem::Result;
 
 const QUIET_TICK: Duration = Duration::from_millis(500);
+/// A table that has had no write for this long gives up its memory.
+const IDLE: Duration = Duration::from_secs(600);
 
 /// Servers that share a store may all do this at once, which is safe.
 async fn retain(app: Arc<App>) -> Result<()> {
@@ -61,8 +63,12 @@ pub(crate) async fn run(app: &Arc<App>) {
     let quiet = async {
         loop {
             tokio::time::sleep(QUIET_TICK).await;
-            for table in app.known_tables().into_iter().filter(|table| table.job().quiet_after.is_some()) {
-                advance_if_quiet(table).await;
+            for table in app.known_tables() {
+                if table.job().quiet_after.is_some() {
+                    advance_if_quiet(table).await;
+                } else {
+                    table.unload_if_idle(IDLE);
+                }
             }
         }
     };

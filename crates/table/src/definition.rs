@@ -1,6 +1,5 @@
 //! What a table computes.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use retide_core::internal::{DeltaMode, FanOut, TableEngine, Tuning};
@@ -8,7 +7,7 @@ use retide_pipeline::internal::Plan;
 use retide_pipeline::{Emit, Job, StoreFields};
 
 use crate::format::v1::Definition;
-use crate::{Error, InputOptions, Result};
+use crate::{Error, InputOptions, Result, random};
 
 /// A definition, ready for use.
 pub(crate) struct Compiled {
@@ -45,7 +44,7 @@ pub(crate) fn define(job: &Job) -> Result<Definition> {
     // A stored job always has this flag, since its absence marks a table from before records were kept whole.
     let mut job = job.clone();
     job.store_fields.get_or_insert(StoreFields::All);
-    Ok(Definition { uid: RandomState::new().hash_one(0) >> 1, job: job_json(&job).to_string(), empty_engine })
+    Ok(Definition { uid: random() >> 1, job: job_json(&job).to_string(), empty_engine })
 }
 
 impl Compiled {
@@ -83,7 +82,7 @@ impl Compiled {
         Ok(Arc::new(plan))
     }
 
-    /// The cheaper way to find the deltas of a commit. Going by record folds each window of each record twice.
+    /// The cheaper way to find the deltas of a commit. Going by record may fold each window of each record twice.
     pub fn delta_mode(&self, records: u64, live_rows: u64) -> DeltaMode {
         if records.saturating_mul(2 * self.fan_out.overlap()) > live_rows {
             DeltaMode::ByComparison

@@ -16,6 +16,7 @@
 //! # Ok(()) }
 //! ```
 
+mod background;
 mod backup;
 mod block_store;
 mod checkpoint;
@@ -33,7 +34,9 @@ mod reject;
 mod retention;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sink;
+mod snapshot;
 mod source;
+mod spill;
 mod table;
 mod topics;
 mod writer;
@@ -49,6 +52,7 @@ pub use retide_store::Store;
 pub use retide_store::log::Keep;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use sink::Mirror;
+pub use spill::set_memory_budget;
 pub use table::Table;
 
 /// For retide's own crates, which pin this exact version. It is no part of the public API.
@@ -70,8 +74,17 @@ pub mod internal {
     }
 }
 
+/// Whether the runtime has several threads.
+fn has_threads() -> bool {
+    tokio::runtime::Handle::current().runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread
+}
+
 /// Runs work that keeps the processor busy, without holding up the runtime's other tasks where that can be done.
 fn busy<T>(is_long: bool, work: impl FnOnce() -> T) -> T {
-    let is_shared = || tokio::runtime::Handle::current().runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread;
-    if is_long && is_shared() { tokio::task::block_in_place(work) } else { work() }
+    if is_long && has_threads() { tokio::task::block_in_place(work) } else { work() }
+}
+
+/// A number that no other process will choose. It is no secret.
+fn random() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)
 }

@@ -2,9 +2,10 @@
 
 use retide_pipeline::internal::wall_clock;
 
-use crate::format::v1::keys::Image;
+use crate::format::v2::snapshots::SnapshotCopy;
+use crate::spill::{DAMAGED_RUN, as_damage};
 use crate::writer::{Request, State};
-use crate::{Error, Keep, Result, Table, busy};
+use crate::{Error, Keep, Result, Table};
 
 impl Table {
     /// The last version that `keep` lets go, given the table's `last` version.
@@ -33,17 +34,27 @@ impl Table {
             return Ok(info.floor);
         }
         store.put_definition(&self.0.compiled.definition).await?;
-        if store.versions(Image::Engine).await?.first().is_none_or(|newest| *newest < wanted) {
+        if self.newest_snapshot().await?.is_none_or(|newest| newest < wanted) {
             self.commit(&Request { needs_snapshot: true, ..Request::default() }).await?;
         }
-        for version in store.versions(Image::Engine).await? {
-            let Some(state) = State::at_snapshot(self, version).await? else { continue };
-            // Trimming deletes the log that could rebuild a snapshot, so it first stores a second copy of that snapshot.
-            if is_trimming && version - 1 > info.floor {
-                store.put_image(Image::Spare, &state.header, &busy(true, || state.engine.snapshot())?).await?;
-            }
+        for id in self.snapshot_ids().await? {
             // The snapshot's own commit stays, so that the log always has a last entry.
-            return Ok(wanted.min(version - 1));
+            let dispensable = wanted.min(id.version - 1);
+            if dispensable <= info.floor {
+                break;
+            }
+            let Some((snapshot, _)) = State::load(self, id).await? else { continue };
+            // Trimming deletes the log that could rebuild a snapshot. So it first reads the snapshot's runs, and stores
+            // a second copy of the rest.
+            if is_trimming {
+                match self.0.run_store.check_for_trim(&snapshot.runs).await {
+                    // The runs may have been merged and deleted meanwhile. The next trim takes a newer snapshot.
+                    Err(error) if error.code() == DAMAGED_RUN && self.is_replaced(Some(id)).await? => break,
+                    checked => checked.map_err(as_damage)?,
+                }
+                self.put_snapshot(&snapshot, SnapshotCopy::Spare).await?;
+            }
+            return Ok(dispensable);
         }
         Ok(info.floor)
     }

@@ -15,6 +15,7 @@ use crate::format::envelope::Fault;
 use crate::format::v1::Definition;
 use crate::format::v1::keys::{DEFINITION, RESTORING};
 use crate::post::WaitingPost;
+use crate::spill::RunStore;
 use crate::writer::Writer;
 use crate::{Error, Job, Result, Store, format};
 
@@ -34,6 +35,7 @@ pub(crate) struct Inner {
     pub store: Store,
     pub topic: Topic,
     pub block_store: BlockStore,
+    pub run_store: RunStore,
     pub compiled: Compiled,
     pub writer: tokio::sync::Mutex<Writer>,
     pub posts: parking_lot::Mutex<Vec<WaitingPost>>,
@@ -127,6 +129,7 @@ impl Table {
             topic: store.topic(&topic_name(&name)?).pinned(block_store.topic_id),
             compiled: Compiled::new(definition, &name, store.tuning())?,
             name,
+            run_store: RunStore::new(block_store.clone(), store.tuning()),
             block_store,
             writer: Default::default(),
             posts: Default::default(),

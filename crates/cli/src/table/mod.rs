@@ -12,7 +12,18 @@ use retide_table::{Job, Keep, StoreFields, Table};
 
 use crate::Ending;
 use crate::console::say;
+use crate::memory::Memory;
 use crate::store::{Failure, Outage, Place, Retention, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    store: Place,
+    #[command(flatten)]
+    memory: Memory,
+    #[command(subcommand)]
+    command: Command,
+}
 
 #[derive(clap::Args)]
 pub struct Name {
@@ -177,7 +188,9 @@ async fn sync(table: Table, to: &str, into: &str, follows: bool) -> Result<Endin
     }
 }
 
-pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure> {
+pub async fn execute(args: Args) -> Result<Ending, Failure> {
+    args.memory.apply();
+    let (command, place) = (args.command, &args.store);
     place.spare(match &command {
         Command::Ingest(args) => args.rejects.as_deref(),
         Command::Rows(args) => args.output.as_deref(),

@@ -43,7 +43,8 @@ async fn synced(url: &str, into: &str) -> String {
 fn survives(store: &str, target: Option<&str>) {
     let (desk, mut rng, into) = (Desk::new(), fastrand::Rng::with_seed(6), testbed::fresh_name());
     let target = target.map_or_else(|| desk.0.path().join("report.db").display().to_string(), Into::into);
-    let table = |args: &str| format!("table --store {store} {args}");
+    // With so little memory, every commit spills, and runs are merged and read all the time.
+    let table = |args: &str| format!("table --store {store} --memory 100KB {args}");
     let commands = [
         "ingest t events.ndjson --commit-records 3000",
         &format!("sync t --to {target} --into {into}"),

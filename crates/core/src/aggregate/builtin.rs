@@ -1,10 +1,11 @@
 //! The built-in aggregates that go through the same trait as a user's.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use num_bigint::BigInt;
 use serde::{Deserialize, Serialize};
 
+use super::column::Subtract;
 use super::{Aggregate, Sample};
 use crate::decimal::ONE;
 use crate::sum::{Sum, divide_half_even, scaled_value};
@@ -23,6 +24,26 @@ pub(super) struct Moments {
     squares: [Sum; 3],
 }
 
+/// What a number adds to each of [`Moments::squares`].
+fn square_terms(number: Decimal) -> [u128; 3] {
+    let magnitude = number.scaled().unsigned_abs();
+    let (high, low) = (magnitude >> 64, u128::from(magnitude as u64));
+    [high * high, high * low, low * low]
+}
+
+impl Subtract for Spread {
+    fn subtract(state: &mut Moments, samples: &[Sample<'_>]) -> bool {
+        for number in samples.iter().filter_map(|sample| sample.value.as_number()) {
+            state.count = state.count.saturating_sub(1);
+            state.sum.add(-number.scaled());
+            for (sum, term) in state.squares.iter_mut().zip(square_terms(number)) {
+                sum.subtract_unsigned(term);
+            }
+        }
+        true
+    }
+}
+
 impl Aggregate for Spread {
     type State = Moments;
 
@@ -32,11 +53,9 @@ impl Aggregate for Spread {
 
     fn add(&self, state: &mut Moments, sample: Sample<'_>) {
         let Some(number) = sample.value.as_number() else { return };
-        let magnitude = number.scaled().unsigned_abs();
-        let (high, low) = (magnitude >> 64, u128::from(magnitude as u64));
         state.count += 1;
         state.sum.add(number.scaled());
-        for (sum, term) in state.squares.iter_mut().zip([high * high, high * low, low * low]) {
+        for (sum, term) in state.squares.iter_mut().zip(square_terms(number)) {
             sum.add_unsigned(term);
         }
     }
@@ -84,6 +103,13 @@ impl Edge {
     }
 }
 
+impl Subtract for Edge {
+    fn subtract(state: &mut Placed, samples: &[Sample<'_>]) -> bool {
+        let Some((time, id, ..)) = state else { return true };
+        samples.iter().all(|sample| (*time, &**id) != (sample.time, sample.id))
+    }
+}
+
 impl Aggregate for Edge {
     type State = Placed;
 
@@ -107,6 +133,13 @@ impl Aggregate for Edge {
 }
 
 pub(super) struct Distinct;
+
+impl Subtract for Distinct {
+    /// The set does not say whether another event has the same value.
+    fn subtract(_: &mut Self::State, _: &[Sample<'_>]) -> bool {
+        false
+    }
+}
 
 impl Aggregate for Distinct {
     type State = BTreeSet<Value>;
@@ -163,6 +196,23 @@ impl Position {
         let blend = BigInt::from(at_rank.scaled()) * (WHOLE - self.toward_next)
             + BigInt::from(next.scaled()) * self.toward_next;
         scaled_value(&divide_half_even(&blend, &WHOLE.into()))
+    }
+}
+
+impl Subtract for Percentile {
+    fn subtract(state: &mut Self::State, samples: &[Sample<'_>]) -> bool {
+        let mut unwanted: BTreeMap<Decimal, u64> = BTreeMap::new();
+        for number in samples.iter().filter_map(|sample| sample.value.as_number()) {
+            *unwanted.entry(number).or_default() += 1;
+        }
+        state.retain(|number| match unwanted.get_mut(number) {
+            Some(count) if *count > 0 => {
+                *count -= 1;
+                false
+            }
+            _ => true,
+        });
+        true
     }
 }
 

@@ -7,11 +7,20 @@ use super::{Aggregate, Parts, Sample};
 use crate::Value;
 use crate::event_slots::EventSlots;
 
+/// An aggregate whose events a table can spill. Every built-in one is.
+pub(super) trait Subtract: Aggregate {
+    /// Takes samples out of a state that has them, and returns true. If that cannot be done, it returns false and leaves
+    /// the state as it is. Adding the same samples a second time must then make no difference to the result.
+    fn subtract(state: &mut Self::State, samples: &[Sample<'_>]) -> bool;
+}
+
 /// Holds one state for each summary slot.
 pub(super) trait Column: Send + Sync {
     /// Makes `slot`, which may be the next new one, empty.
     fn clear(&mut self, slot: usize);
     fn add(&mut self, slot: usize, sample: Sample<'_>);
+    /// See [`Subtract::subtract`].
+    fn subtract(&mut self, slot: usize, samples: &[Sample<'_>]) -> bool;
     /// Merges `from` into `into`, and empties it.
     fn absorb(&mut self, into: usize, from: usize);
     fn rebuild(&mut self, slot: usize, parts: &Parts, events: &EventSlots, input: usize);
@@ -24,11 +33,20 @@ pub(super) trait Column: Send + Sync {
 pub(super) struct States<A: Aggregate> {
     aggregate: Arc<A>,
     states: Vec<A::State>,
+    subtract: fn(&mut A::State, &[Sample<'_>]) -> bool,
 }
 
 impl<A: Aggregate> States<A> {
-    pub fn boxed(aggregate: impl Into<Arc<A>>) -> Box<dyn Column> {
-        Box::new(Self { aggregate: aggregate.into(), states: Vec::new() })
+    pub fn built_in(aggregate: A) -> Box<dyn Column>
+    where
+        A: Subtract,
+    {
+        Box::new(Self { aggregate: Arc::new(aggregate), states: Vec::new(), subtract: A::subtract })
+    }
+
+    /// The column of a user's aggregate. A table cannot have one, so it is never asked to subtract.
+    pub fn custom(aggregate: Arc<A>) -> Box<dyn Column> {
+        Box::new(Self { aggregate, states: Vec::new(), subtract: |_, _| false })
     }
 
     fn fold(&self, parts: &Parts, events: &EventSlots, input: usize) -> A::State {
@@ -57,6 +75,10 @@ impl<A: Aggregate> Column for States<A> {
 
     fn add(&mut self, slot: usize, sample: Sample<'_>) {
         self.aggregate.add(&mut self.states[slot], sample);
+    }
+
+    fn subtract(&mut self, slot: usize, samples: &[Sample<'_>]) -> bool {
+        (self.subtract)(&mut self.states[slot], samples)
     }
 
     fn absorb(&mut self, into: usize, from: usize) {

@@ -1,6 +1,6 @@
 //! Aggregates: the built-in ones, and the trait for your own.
 //!
-//! To add a built-in one, implement [`Aggregate`] for it in `builtin.rs`, give it a [`Function`] and a name here, and
+//! To add a built-in one, implement [`Aggregate`] and `Subtract` for it in `builtin.rs`, give it a [`Function`] and a name here, and
 //! map that to its column in `Summaries::new`. The oracle needs it too, in its `aggregates.rs`.
 
 mod builtin;
@@ -160,7 +160,7 @@ impl Agg {
     /// An aggregate of your own. Snapshots know it by `name`, so change the name when its state changes meaning.
     pub fn custom<A: Aggregate>(name: impl Into<String>, field: impl Into<String>, aggregate: A) -> Self {
         let aggregate = Arc::new(aggregate);
-        let column = Arc::new(move || States::<A>::boxed(Arc::clone(&aggregate)));
+        let column = Arc::new(move || States::custom(Arc::clone(&aggregate)));
         Self { function: Function::Custom { name: name.into(), column }, field: Some(field.into()) }
     }
 

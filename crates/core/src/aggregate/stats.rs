@@ -39,6 +39,23 @@ impl Stats {
         }
     }
 
+    /// Undoes [`Self::add`] for the count and the sum. The least and the greatest value stay as they are.
+    pub fn subtract(&mut self, value: &Value) {
+        self.count = self.count.saturating_sub(u64::from(!value.is_null()));
+        if let Value::Number(number) = *value {
+            self.sum.add(-number.scaled());
+        }
+    }
+
+    /// Whether `stat` may be due to this value alone, and so cannot be known without it.
+    pub(super) fn may_rest_on(&self, stat: Stat, value: &Value) -> bool {
+        match stat {
+            Stat::Min => value.as_number() == Some(self.min),
+            Stat::Max => value.as_number() == Some(self.max),
+            Stat::Count | Stat::Sum | Stat::Avg => false,
+        }
+    }
+
     #[inline]
     pub fn merge(&mut self, other: &Self) {
         self.count += other.count;

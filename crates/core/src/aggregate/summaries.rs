@@ -11,6 +11,7 @@ use crate::event_slots::EventSlots;
 use crate::occupancy::Occupancy;
 use crate::prefetch::prefetch_at;
 use crate::row::Values;
+use crate::spilled::SpilledEvent;
 use crate::{Decimal, Time, Value};
 
 /// The summaries and single events that together make up a row.
@@ -31,7 +32,7 @@ impl Parts {
 #[derive(Clone, Copy)]
 struct Extent {
     count: u64,
-    /// The time of the last event. Only an append-only session needs it.
+    /// The time of the last event. Only a session without ids, and a slice, need it.
     last: Time,
 }
 
@@ -93,13 +94,13 @@ impl Summaries {
                 Function::Min => return stat(Stat::Min),
                 Function::Max => return stat(Stat::Max),
                 Function::Avg => return stat(Stat::Avg),
-                Function::Variance => States::boxed(Spread { root: false }),
-                Function::Stddev => States::boxed(Spread { root: true }),
-                Function::First => States::boxed(Edge { last: false }),
-                Function::Last => States::boxed(Edge { last: true }),
-                Function::Distinct => States::boxed(Distinct),
-                Function::Median => States::boxed(Percentile { percent: 50.into() }),
-                Function::Percentile(percent) => States::boxed(Percentile { percent: *percent }),
+                Function::Variance => States::built_in(Spread { root: false }),
+                Function::Stddev => States::built_in(Spread { root: true }),
+                Function::First => States::built_in(Edge { last: false }),
+                Function::Last => States::built_in(Edge { last: true }),
+                Function::Distinct => States::built_in(Distinct),
+                Function::Median => States::built_in(Percentile { percent: 50.into() }),
+                Function::Percentile(percent) => States::built_in(Percentile { percent: *percent }),
                 Function::Custom { column, .. } => column(),
             };
             if matches!(agg.function, Function::Distinct | Function::Median | Function::Percentile(_)) {
@@ -224,6 +225,33 @@ impl Summaries {
                 column.add(slot as usize, Sample { value: &values[*input], time, id, arrival });
             }
         }
+    }
+
+    /// Takes events out of a summary that has them. For each, it returns false if some aggregate may still show it, as
+    /// a minimum does. The summary then gives the right row only together with that event.
+    pub fn subtract(&mut self, slot: u32, events: &[&SpilledEvent]) -> Vec<bool> {
+        self.extents[slot as usize].count -= events.len() as u64;
+        let mut are_columns_exact = true;
+        for (input, column) in &mut self.columns {
+            let mut samples = Vec::new();
+            for SpilledEvent { time, values, id } in events.iter().filter(|event| !event.values[*input].is_null()) {
+                samples.push(Sample { value: &values[*input], time: *time, id, arrival: 0 });
+            }
+            are_columns_exact &= samples.is_empty() || column.subtract(slot as usize, &samples);
+        }
+        let stats = &mut self.stats[slot as usize * self.stat_inputs.len()..];
+        let mut are_exact = Vec::new();
+        for SpilledEvent { values, .. } in events {
+            let are_stats_exact = self.outputs.iter().all(|output| match *output {
+                Output::Stat(nth, stat) => !stats[nth].may_rest_on(stat, &values[self.stat_inputs[nth]]),
+                Output::Count | Output::Column(_) => true,
+            });
+            for (stats, &input) in stats.iter_mut().zip(&self.stat_inputs) {
+                stats.subtract(&values[input]);
+            }
+            are_exact.push(are_columns_exact && are_stats_exact);
+        }
+        are_exact
     }
 
     pub fn has_only_stats(&self) -> bool {

@@ -73,7 +73,7 @@ impl Operator {
                 let (state, assigner) = split_snapshot(snapshot)
                     .ok_or_else(|| Error::new("snapshot-corrupt", "the snapshot is corrupt (its end is malformed)"))?;
                 saved_assigner = Some(assigner);
-                State::restore(config, true, state)?
+                State::restore_table(config, state)?
             }
         };
         let mut operator = Self::from_states(vec![state], options);
@@ -115,9 +115,15 @@ impl Operator {
         &self.shards[0]
     }
 
-    /// The state's snapshot, then the assigner's state, and then the length of the former in 8 bytes.
-    fn snapshot(&self) -> Result<Vec<u8>, Error> {
-        let state = self.only_shard().state().snapshot()?;
+    /// The state of a durable operator.
+    fn state_mut(&mut self) -> &mut State {
+        debug_assert!(self.shards.len() == 1 && self.numbering.is_none());
+        self.shards[0].state_mut()
+    }
+
+    /// The state's snapshot as `take` makes it, then the assigner's state, and then the length of the former in 8 bytes.
+    fn snapshot(&self, take: fn(&State) -> Result<Vec<u8>, Error>) -> Result<Vec<u8>, Error> {
+        let state = take(self.only_shard().state())?;
         let state_length = state.len() as u64;
         let mut bytes = postcard::to_extend(&self.assigner.save(), state)
             .map_err(|error| Error::new("snapshot-state", format!("the watermark cannot be stored: {error}")))?;

@@ -1,11 +1,14 @@
 //! An operator that is driven a commit at a time. Records are still validated one by one, but a commit has one set of
 //! net deltas.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::{Accepted, Emit, Operator, OperatorOptions, Output, RefusedTransaction};
 use crate::batch::{Batch, Layout};
-use crate::{Config, Delta, Error, Phase, Refusal, Row, Time, outcome};
+use crate::spilled::{IdDigest, Obsolete, SliceId, SpillSink, SpilledEvent, SpilledId};
+use crate::state::State;
+use crate::{Config, Delta, Error, Key, Phase, Refusal, Row, Time, outcome};
 
 /// How a commit finds its deltas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +22,10 @@ pub enum DeltaMode {
 }
 
 /// The engine of a table, or of a Spark bucket. It can be stored and restored between commits.
+///
+/// A table also bounds its memory, all between commits. Now and then it calls [`Self::spill`], and stores what it gets.
+/// From then on, it prepares each commit in two steps. It looks up the ids that the engine does not hold, and gives it
+/// those that it finds with [`Self::load_ids`]. Then it rebuilds the slices that [`Self::find_slices_to_rebuild`] names.
 pub struct TableEngine {
     operator: Operator,
     /// What the operator has emitted in this commit.
@@ -37,9 +44,9 @@ impl TableEngine {
         Ok(Self { operator, output: Output::default(), baseline: None })
     }
 
-    /// Its state between two commits. Equal states give equal bytes.
+    /// Its state between two commits, if it has never spilled. Equal states give equal bytes.
     pub fn snapshot(&self) -> Result<Vec<u8>, Error> {
-        self.operator.snapshot()
+        self.operator.snapshot(State::snapshot)
     }
 
     /// What its batches must hold.
@@ -62,8 +69,12 @@ impl TableEngine {
 
     /// Adds the live rows to `rows`, and sorts them all by identity.
     fn with_live_rows(&mut self, mut rows: Vec<Row>) -> Vec<Row> {
+        let has_other_rows = !rows.is_empty();
         self.operator.each_live_row(|row| rows.push(row));
-        rows.sort_by_cached_key(Row::id);
+        if has_other_rows {
+            rows.sort_by_cached_key(Row::id);
+        }
+        debug_assert!(rows.is_sorted_by_key(Row::id));
         rows
     }
 
@@ -97,19 +108,22 @@ impl TableEngine {
 
     /// Ends a commit, and returns its net deltas.
     pub fn end(&mut self) -> Vec<Delta> {
-        let final_rows = std::mem::take(&mut self.output.rows);
+        let mut final_rows = std::mem::take(&mut self.output.rows);
         let Some(before) = self.baseline.take() else {
             let mut deltas = self.operator.end_commit();
             deltas.extend(final_rows.into_iter().map(|row| Delta { before: None, after: Some(row) }));
             outcome::net(&mut deltas);
             return deltas;
         };
-        let after = self.with_live_rows(final_rows);
-        self.baseline = Some(after.iter().filter(|row| row.phase != Phase::Final).cloned().collect());
-        difference(before, after)
+        final_rows.reserve(before.len());
+        let mut after = self.with_live_rows(final_rows);
+        let deltas = difference(before, &after);
+        after.retain(|row| row.phase != Phase::Final);
+        self.baseline = Some(after);
+        deltas
     }
 
-    /// Calls `each` with every row that is not final, in no particular order.
+    /// Calls `each` with every row that is not final, by identity.
     pub fn each_live_row(&mut self, each: impl FnMut(Row)) {
         self.operator.each_live_row(each);
     }
@@ -135,8 +149,55 @@ impl TableEngine {
     }
 }
 
+/// Spilling.
+impl TableEngine {
+    /// Hands its events and tombstones to `sink`, and frees them.
+    pub fn spill(&mut self, sink: &mut dyn SpillSink) -> Result<(), Error> {
+        self.operator.state_mut().spill(sink)
+    }
+
+    /// Its state just after [`Self::spill`]. [`Self::new`] takes this as it takes any snapshot.
+    pub fn spilled_snapshot(&self) -> Result<Vec<u8>, Error> {
+        self.operator.snapshot(State::spilled_snapshot)
+    }
+
+    /// What it will never again need of all that it has spilled so far.
+    pub fn obsolete(&self) -> Obsolete {
+        self.operator.only_shard().state().obsolete()
+    }
+
+    /// Whether it holds an event or a tombstone for this id, which is then newer than anything that was spilled.
+    pub fn holds_id(&self, digest: IdDigest) -> bool {
+        self.operator.only_shard().state().holds_id(digest.into())
+    }
+
+    /// Takes back ids that it does not hold, each at most once between two spills.
+    ///
+    /// It returns the events that are live in it again. Those no longer count among the stored events of their slices.
+    /// After an error, the engine is of no more use.
+    pub fn load_ids(&mut self, ids: Vec<SpilledId>) -> Result<Vec<(Key, SpilledEvent)>, Error> {
+        self.operator.state_mut().load_ids(ids)
+    }
+
+    /// Adds to `slices` those that must be rebuilt before these records are processed. Their ids must be loaded.
+    pub fn find_slices_to_rebuild(&mut self, batch: &Batch, records: Range<usize>, slices: &mut BTreeSet<SliceId>) {
+        self.operator.state_mut().find_slices_to_rebuild(batch, records, slices);
+    }
+
+    /// Starts to rebuild a slice, and returns how many stored events it has.
+    pub fn clear_slice(&mut self, slice: &SliceId) -> u64 {
+        self.operator.state_mut().clear_slice(slice)
+    }
+
+    /// Gives a slice that is being rebuilt its next stored events, in time order.
+    /// After an error, the engine is of no more use.
+    pub fn add_to_slice(&mut self, slice: &SliceId, events: &[SpilledEvent]) -> Result<(), Error> {
+        self.operator.state_mut().add_to_slice(slice, events)
+    }
+}
+
 /// The net deltas between two lists of rows that are both sorted by identity: first the deletes, then the upserts.
-fn difference(before: Vec<Row>, after: Vec<Row>) -> Vec<Delta> {
+fn difference(before: Vec<Row>, after: &[Row]) -> Vec<Delta> {
     let mut deletes = Vec::new();
     let mut upserts = Vec::with_capacity(after.len());
     let mut before = before.into_iter().peekable();
@@ -145,8 +206,8 @@ fn difference(before: Vec<Row>, after: Vec<Row>) -> Vec<Delta> {
             deletes.push(Delta { before: Some(gone), after: None });
         }
         let old = before.next_if(|old| old.identity() == row.identity());
-        if old.as_ref() != Some(&row) {
-            upserts.push(Delta { before: old, after: Some(row) });
+        if old.as_ref() != Some(row) {
+            upserts.push(Delta { before: old, after: Some(row.clone()) });
         }
     }
     deletes.extend(before.map(|gone| Delta { before: Some(gone), after: None }));

@@ -2,7 +2,7 @@
 
 use super::State;
 use super::rows::Span;
-use super::timeline::Holds;
+use super::timeline::{EntryKind, Holds, SLICE};
 use super::timers::Frontier;
 use crate::Time;
 use crate::window::Shape;
@@ -48,6 +48,7 @@ impl State {
     pub(super) fn expire_tombstones(&mut self) {
         if let Some(date) = self.progress.expired_through() {
             self.ids.expire(date);
+            self.slices.expire(date);
         }
     }
 
@@ -58,6 +59,10 @@ impl State {
         let drained = &mut self.scratch.drained;
         state.timeline.drain_before(state.final_until, &self.mode.tree, &mut self.summaries, drained);
         state.member_list = None;
+        if self.mode.holds == Holds::Events && drained.iter().any(|slot| slot & SLICE != 0) {
+            self.forget_drained_slices(key);
+        }
+        let drained = &mut self.scratch.drained;
         match self.mode.holds {
             Holds::Events => {
                 self.progress.count_sealed(drained.len() as u64);
@@ -77,6 +82,19 @@ impl State {
             }
         }
         drained.clear();
+    }
+
+    /// Frees the slices among the entries that were just drained, and leaves only the events there.
+    #[cold]
+    fn forget_drained_slices(&mut self, key: u32) {
+        let date = self.progress.tombstone_date();
+        for slot in std::mem::take(&mut self.scratch.drained) {
+            match EntryKind::of(slot) {
+                EntryKind::Event(slot) => self.scratch.drained.push(slot),
+                EntryKind::Slice(summary) => self.forget_slice(key, summary, date),
+                EntryKind::SliceEnd => {}
+            }
+        }
     }
 
     /// Whether the key's last final session must still be known, to refuse puts that would overlap it.

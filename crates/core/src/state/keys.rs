@@ -188,9 +188,10 @@ impl Keys {
 
     /// The slots in use, by key.
     pub fn sorted(&self) -> Vec<u32> {
-        let mut slots: Vec<u32> = self.slots().collect();
-        slots.sort_unstable_by_key(|&slot| &self[slot].key);
-        slots
+        // A key's first bytes settle most comparisons, without a visit to its slot.
+        let mut ranked: Vec<(u128, u32)> = self.slots().map(|slot| (self[slot].key.head().rank(), slot)).collect();
+        ranked.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| self[a.1].key.cmp(&self[b.1].key)));
+        ranked.into_iter().map(|(_, slot)| slot).collect()
     }
 }
 

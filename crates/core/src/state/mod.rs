@@ -11,13 +11,14 @@
 //!   hold one summary for each pane or session instead.
 //! - A **tally** is a counted copy of a large row's values, from which `distinct` and percentiles are read. It is
 //!   updated by each change, since the summaries of those aggregates are too large to cache.
+//! - A table **spills** its events: it stores them, and keeps one summary for each **slice** of them. See `spill`.
 //! - To **forget** an event is to free it once all its rows are final. Its id is then **sealed**.
 //! - A **tombstone** records that an id was sealed or retracted. With `remember`, tombstones **expire**.
 //!
 //! # Layout
 //!
 //! The state is made of parts. Each owns its fields and asserts its own invariants: `progress`, `windows`, `keys`
-//! with their `timeline`s, `pane_cache`, `large_rows`, `ids` and `timers`, as well as the event slots and the
+//! with their `timeline`s, `pane_cache`, `large_rows`, `ids`, `slices` and `timers`, as well as the event slots and the
 //! summaries.
 //!
 //! The other modules are the operations that span several parts. A change is first checked without touching anything
@@ -39,7 +40,9 @@ mod prefetch;
 mod progress;
 mod rebuild;
 mod rows;
+mod slices;
 mod snapshot;
+mod spill;
 mod tallies;
 mod timeline;
 mod timers;
@@ -57,6 +60,7 @@ use keys::Keys;
 use large_rows::LargeRows;
 use pane_cache::PaneCache;
 use progress::Progress;
+use slices::Slices;
 use timeline::{Holds, TreeOptions};
 use timers::Timers;
 use windows::Windows;
@@ -81,6 +85,7 @@ pub(crate) struct State {
     large_rows: LargeRows,
     /// It is `None` unless after-images are deferred.
     pending_rows: Option<PendingRows>,
+    slices: Slices,
     timers: Timers,
     emitter: Emitter,
     scratch: Scratch,
@@ -181,6 +186,7 @@ impl State {
             pane_cache: PaneCache::new(config.tuning.pane_cache_slots),
             ids: Ids::new(&config),
             events: EventSlots::new(summaries.inputs().len(), keeps_details),
+            slices: Slices::default(),
             timers: Timers::new(),
             emitter: Emitter::default(),
             scratch: Scratch::default(),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::State;
-use super::timeline::{Entry, Holds};
+use super::timeline::{Entry, EntryKind, Holds};
 use crate::Time;
 use crate::prefetch::prefetch;
 
@@ -66,9 +66,10 @@ impl State {
                 break;
             }
             if entry.time >= times.start {
-                match self.mode.holds {
-                    Holds::Events => self.events.prefetch(entry.slot),
-                    Holds::Summaries => self.summaries.prefetch(entry.slot),
+                match (self.mode.holds, entry.kind()) {
+                    (Holds::Summaries, _) => self.summaries.prefetch(entry.slot),
+                    (Holds::Events, EntryKind::Event(slot)) => self.events.prefetch(slot),
+                    (Holds::Events, EntryKind::Slice(_) | EntryKind::SliceEnd) => {}
                 }
             }
         }

@@ -18,15 +18,22 @@ impl State {
     ///
     /// That fails if a custom aggregate's state does not serialize. The state is then still right, only larger.
     pub fn compact(&mut self) {
-        let rebuilt =
-            self.image().and_then(|image| Self::from_image(self.config.clone(), self.mode.tracks_deltas, image));
-        match rebuilt {
-            Ok(mut state) => {
-                state.pending_rows = self.pending_rows_for(&state);
-                *self = state;
-            }
-            Err(error) => tracing::warn!(%error, "the engine could not be compacted, so it keeps its unused memory"),
+        if let Err(error) = self.image().and_then(|image| self.replace_by(image)) {
+            tracing::warn!(%error, "the engine could not be compacted, so it keeps its unused memory");
         }
+    }
+
+    /// Rebuilds the state without its tombstones.
+    pub(super) fn drop_tombstones(&mut self) -> Result<(), Error> {
+        self.replace_by(Image { tombstones: Vec::new(), ..self.image()? })
+    }
+
+    fn replace_by(&mut self, image: Image) -> Result<(), Error> {
+        let mut state = Self::from_image(self.config.clone(), self.mode.tracks_deltas, image)?;
+        state.pending_rows = self.pending_rows_for(&state);
+        state.slices = std::mem::take(&mut self.slices);
+        *self = state;
+        Ok(())
     }
 
     /// One state with the keys of all these shards, which must be at the same watermark.

@@ -10,6 +10,9 @@ use crate::aggregate::{Parts, Tally};
 use crate::window::{Grid, Session, Shape};
 use crate::{Phase, Row, Time};
 
+/// How many keys ahead a walk through all keys prefetches.
+const PREFETCH_DISTANCE: usize = 16;
+
 /// The bounds of a window that has events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Span {
@@ -214,19 +217,39 @@ impl State {
         self.scratch.rows = rows;
     }
 
-    /// Calls `each` with every row that is not final, in no particular order.
+    /// Calls `each` with every row that is not final, by identity.
     pub fn each_live_row(&mut self, mut each: impl FnMut(Row)) {
         if self.progress.has_ended() {
             return;
         }
-        let keys: Vec<u32> = self.keys.slots().collect();
-        for key in keys {
-            let mut next = self.span_ending_after(&self.keys[key].timeline, self.progress.horizon());
+        let keys = self.keys.sorted();
+        // Many keys have all their events in one tumbling window, whose bounds a calendar is slow to compute.
+        let mut common: Option<Span> = None;
+        for (index, &key) in keys.iter().enumerate() {
+            if let Some(&later) = keys.get(index + PREFETCH_DISTANCE) {
+                self.keys[later].prefetch();
+                self.keys[keys[index + PREFETCH_DISTANCE / 2]].timeline.prefetch_last();
+            }
+            let timeline = &self.keys[key].timeline;
+            let Some((first, last)) = timeline.first().zip(timeline.last()) else { continue };
+            if let Some(span) = common.filter(|span| span.start <= first.time && last.time < span.end) {
+                self.each_row([(key, span)], &mut each);
+                continue;
+            }
+            let mut next = self.span_ending_after(timeline, self.progress.horizon());
+            common = next.filter(|span| last.time < span.end && self.is_tumbling(*span));
             while let Some(span) = next {
                 self.each_row([(key, span)], &mut each);
                 next = self.span_following(&self.keys[key].timeline, span);
             }
         }
+    }
+
+    /// Whether a window is on a grid, and shares no time with the windows beside it.
+    fn is_tumbling(&self, span: Span) -> bool {
+        let Shape::Grid(grid) = self.windows.shape() else { return false };
+        grid.covering(span.start).into_inner() == (span.index, span.index)
+            && grid.covering(span.end - 1).into_inner() == (span.index, span.index)
     }
 
     /// Every row that is not forgotten, by identity.

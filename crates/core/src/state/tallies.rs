@@ -79,6 +79,10 @@ impl State {
             for &slot in &parts.events {
                 tally.remove(self.events.values(slot));
             }
+            if !parts.summaries.is_empty() {
+                // The values of a slice cannot be taken out of a tally, so a new one must be made.
+                row.tally = None;
+            }
         }
         row.events = events;
         row.times = times;

@@ -30,12 +30,63 @@ impl TreeOptions {
     }
 }
 
-/// An event's slot or, in an append-only engine, the summary slot of a pane or session starting at `time`.
+/// In a state with ids, an event or a slice: see [`Entry::kind`]. In a state without, `slot` is the summary of the pane
+/// or session that starts at `time`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C, packed(4))]
 pub(super) struct Entry {
     pub time: Time,
     pub slot: u32,
+}
+
+/// In a state with ids, this bit of a slot marks a slice, so events have the slots below it.
+pub(super) const SLICE: u32 = 1 << 31;
+/// This bit marks a slice's second entry, so its summary has a slot below it.
+pub(super) const SLICE_END: u32 = 1 << 30;
+
+/// What an entry stands for, in a state with ids.
+#[derive(Clone, Copy)]
+pub(super) enum EntryKind {
+    /// The event in this slot.
+    Event(u32),
+    /// The spilled events that have the summary in this slot.
+    Slice(u32),
+    /// The last of those events, in a session. It adds nothing to a row but its time.
+    SliceEnd,
+}
+
+impl EntryKind {
+    #[inline(always)]
+    pub fn of(slot: u32) -> Self {
+        if slot & SLICE == 0 {
+            Self::Event(slot)
+        } else if slot & SLICE_END == 0 {
+            Self::Slice(slot & !SLICE)
+        } else {
+            Self::SliceEnd
+        }
+    }
+}
+
+impl Entry {
+    pub fn slice(time: Time, summary: u32) -> Self {
+        debug_assert!(summary < SLICE_END);
+        Self { time, slot: SLICE | summary }
+    }
+
+    pub fn slice_end(time: Time, summary: u32) -> Self {
+        Self { time, slot: SLICE | SLICE_END | summary }
+    }
+
+    #[inline(always)]
+    pub fn kind(self) -> EntryKind {
+        EntryKind::of(self.slot)
+    }
+
+    /// The slot of its summary, if it is a slice.
+    pub fn slice_summary(self) -> Option<u32> {
+        if let EntryKind::Slice(summary) = self.kind() { Some(summary) } else { None }
+    }
 }
 
 /// What entries stand for, which decides the side of [`Parts`] that they go to.
@@ -431,12 +482,16 @@ impl Timeline {
     pub fn gather(&self, times: &Range<Time>, holds: Holds, parts: &mut Parts) {
         match self {
             Self::Leaf(entries) => {
-                let slots = if holds == Holds::Events { &mut parts.events } else { &mut parts.summaries };
                 for entry in entries {
                     if entry.time >= times.end {
                         break;
                     } else if entry.time >= times.start {
-                        slots.push(entry.slot);
+                        match (holds, entry.kind()) {
+                            (Holds::Summaries, _) => parts.summaries.push(entry.slot),
+                            (Holds::Events, EntryKind::Event(slot)) => parts.events.push(slot),
+                            (Holds::Events, EntryKind::Slice(summary)) => parts.summaries.push(summary),
+                            (Holds::Events, EntryKind::SliceEnd) => {}
+                        }
                     }
                 }
             }
@@ -481,6 +536,27 @@ impl Timeline {
                 child.node.gather(times, holds, parts);
                 summaries.rebuild(child.cache, parts, events);
                 child.fresh = true;
+            }
+        }
+    }
+
+    /// The first slice whose entry is within `times`.
+    pub fn first_slice_in(&self, times: Range<Time>) -> Option<Entry> {
+        // A slice comes after the events that have the same time, so those are skipped.
+        let next = |entry: &Entry| self.seek(Entry { slot: SLICE.max(entry.slot + 1), ..*entry });
+        let entries = std::iter::successors(self.ceiling(times.start), next);
+        entries.take_while(|entry| entry.time < times.end).find(|entry| entry.slice_summary().is_some())
+    }
+
+    /// Appends every entry in order, and frees the caches.
+    pub fn into_entries(self, summaries: &mut Summaries, all: &mut Vec<Entry>) {
+        match self {
+            Self::Leaf(entries) => all.extend_from_slice(&entries),
+            Self::Inner(children) => {
+                for child in children {
+                    child.release(summaries);
+                    child.node.into_entries(summaries, all);
+                }
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use super::State;
 use super::ids::{IdState, KnownId};
-use super::timeline::{Entry, Holds, Timeline};
+use super::timeline::{Entry, Holds, SLICE, SLICE_END, Timeline};
 use crate::digest::Digest;
 use crate::edit::{Edit, Effect, MAX_SLOTS, Put};
 use crate::key::KeyRef;
@@ -69,7 +69,7 @@ impl State {
         stored != Some(incoming) && !latest::decide(stored, incoming).is_changed()
     }
 
-    fn is_identical(&self, slot: u32, put: &Put<'_>) -> bool {
+    pub(super) fn is_identical(&self, slot: u32, put: &Put<'_>) -> bool {
         let stored = self.events[slot];
         stored.time == put.time
             && put.key.is(&self.keys[stored.key].key)
@@ -82,7 +82,11 @@ impl State {
         let over_limit = added > removed
             && self.config.max_events.is_some_and(|most| self.progress.live_events() + added - removed > most);
         let slots = self.ids.occupancy().used.max(self.summaries.occupancy().used) as u64;
-        !over_limit && slots + added <= MAX_SLOTS
+        // The highest bits of an entry tell an event from a slice.
+        let has_room_for_events = self.mode.holds == Holds::Summaries
+            || (self.events.occupancy().used as u64 + added < SLICE.into()
+                && self.summaries.occupancy().used as u64 + added < (SLICE_END / 2).into());
+        !over_limit && slots + added <= MAX_SLOTS && has_room_for_events
     }
 
     /// Whether an edit is on time, so that it cannot touch a final row.

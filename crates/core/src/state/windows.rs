@@ -1,6 +1,6 @@
 //! Where the windows of the state's config fall.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use crate::Time;
 use crate::window::{Pane, Shape};
@@ -63,6 +63,17 @@ impl Windows {
     #[inline]
     pub fn is_valid_time(&self, time: Time) -> bool {
         (*self.valid_times.start() <= time) & (time <= *self.valid_times.end())
+    }
+
+    /// The times of the slice that holds `time`. Any two times in it are in the same rows.
+    pub fn slice(&mut self, time: Time) -> Range<Time> {
+        let Shape::Session(session) = &self.shape else {
+            let pane = self.pane(time);
+            return pane.from..pane.until;
+        };
+        let into_slice = time.rem_euclid(session.gap);
+        let (from, until) = session.room(time);
+        time.saturating_sub(into_slice).max(from)..time.saturating_add(session.gap - into_slice).min(until)
     }
 
     /// The pane that holds `time`. Sessions have no panes.

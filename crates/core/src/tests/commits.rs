@@ -24,7 +24,7 @@ fn commits() -> impl Strategy<Value = Commits> {
         .prop_map(|(plan, max_delay, always_compacts)| Commits { plan, max_delay, always_compacts })
 }
 
-fn batch_of(scenario: &Scenario, engine: &TableEngine, steps: &[Step], now: Time) -> Batch {
+pub(super) fn batch_of(scenario: &Scenario, engine: &TableEngine, steps: &[Step], now: Time) -> Batch {
     let mut batch = Batch::new(&engine.layout());
     // Either every record of a batch has a revision, or none has.
     let has_revisions = !scenario.append_only && steps.iter().all(|step| step.revision.is_some());
@@ -48,7 +48,7 @@ fn batch_of(scenario: &Scenario, engine: &TableEngine, steps: &[Step], now: Time
 }
 
 /// Runs some commands as one commit, and returns its deltas and the causes of its refusals.
-fn commit(
+pub(super) fn commit(
     scenario: &Scenario,
     engine: &mut TableEngine,
     mode: DeltaMode,

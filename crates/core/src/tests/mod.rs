@@ -6,3 +6,4 @@ mod commits;
 mod costs;
 mod properties;
 mod scenario;
+mod spill;

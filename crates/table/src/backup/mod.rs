@@ -6,14 +6,18 @@ mod overflow;
 use std::path::Path;
 
 use file::{FrameReader, FrameWriter};
+use retide_store::Record;
 use retide_store::log::Topic;
 
-use crate::block_store::BlockStore;
+use crate::block_store::{BlockStore, KeyRange};
 use crate::format::envelope::{self, Fault};
 use crate::format::v1::Frame;
 use crate::format::v1::keys::{BY_END, BY_KEY, DEFINITION, Image, METADATA, REJECTS, RESTORING};
+use crate::format::v2::snapshots::SnapshotCopy;
+use crate::snapshot::{MAX_STARTS, Snapshot};
+use crate::spill::{DAMAGED_RUN, as_damage};
 use crate::table::{end_restoring, topic_name};
-use crate::writer::State;
+use crate::writer::{Rewrite, State};
 use crate::{Error, Keep, Result, Store, Table, busy};
 
 /// A restore appends entries once it has this many bytes of them, or this many.
@@ -27,17 +31,37 @@ impl Table {
     /// Writes the table, its archived history included, to a file that appears whole or not at all.
     /// Others may go on writing. It gives the last version in the file.
     pub async fn backup(&self, path: impl AsRef<Path>) -> Result<u64> {
-        let mut file = FrameWriter::create(path.as_ref())?;
-        let floor = self.info().await?.earliest_cursor();
-        let earliest = State::earliest(self).await?;
-        file.write(Frame::Head { name: self.name().into(), definition: self.0.compiled.definition.clone(), floor })?;
-        // Everything else can be rebuilt from a whole log.
-        if floor > 0 {
-            for letter in [BY_END, BY_KEY, METADATA, REJECTS] {
-                self.back_up_blocks(letter, &mut file).await?;
+        for _ in 0..MAX_STARTS {
+            let floor = self.info().await?.earliest_cursor();
+            // Everything else can be rebuilt from a whole log.
+            let snapshot = if floor > 0 { Some(self.earliest_snapshot(floor).await?) } else { None };
+            match self.back_up_from(floor, snapshot.as_ref(), path.as_ref()).await {
+                // A writer has deleted that snapshot's runs, so the backup starts again from a later one.
+                Err(error) if error.code() == DAMAGED_RUN && self.is_replaced(snapshot.map(|old| old.id)).await? => {}
+                result => return result.map_err(as_damage),
             }
-            let snapshot = busy(true, || earliest.engine.snapshot())?;
-            file.write(Frame::Snapshot((&earliest.header).into(), snapshot.into()))?;
+        }
+        Err(self.too_busy())
+    }
+
+    /// The oldest intact snapshot from which the log that is left goes on.
+    async fn earliest_snapshot(&self, floor: u64) -> Result<Snapshot> {
+        for id in self.snapshot_ids().await?.into_iter().rev().filter(|id| id.version > floor) {
+            if let Some((snapshot, _)) = State::load(self, id).await? {
+                return Ok(snapshot);
+            }
+        }
+        Err(Fault::Damaged.of("each snapshot that a backup could use", &self.trimmed(floor).to_string()))
+    }
+
+    async fn back_up_from(&self, floor: u64, snapshot: Option<&Snapshot>, path: &Path) -> Result<u64> {
+        let mut file = FrameWriter::create(path)?;
+        file.write(Frame::Head { name: self.name().into(), definition: self.0.compiled.definition.clone(), floor })?;
+        if let Some(snapshot) = snapshot {
+            for letter in [BY_END, BY_KEY, METADATA, REJECTS] {
+                self.back_up_range(self.0.block_store.all(letter), &mut file).await?;
+            }
+            self.back_up_snapshot(snapshot, &mut file).await?;
         }
         let last = self.version().await?;
         let mut commits = self.commits(floor, last);
@@ -50,19 +74,41 @@ impl Table {
         Ok(last)
     }
 
-    async fn back_up_blocks(&self, letter: u8, file: &mut FrameWriter) -> Result<()> {
+    async fn back_up_snapshot(&self, snapshot: &Snapshot, file: &mut FrameWriter) -> Result<()> {
+        let Some(random) = snapshot.id.random else {
+            return file.write(Frame::Snapshot((&snapshot.header).into(), snapshot.engine.clone().into()));
+        };
+        // The newest runs are the smallest, and the first to be merged and deleted.
+        for run in snapshot.runs.iter().rev() {
+            self.back_up_range(self.0.run_store.keys_of(run.id), file).await?;
+            // A run that is whole now was whole while it was copied.
+            self.0.run_store.check(run).await?;
+        }
+        for copy in SnapshotCopy::BOTH {
+            for block in snapshot.blocks(random, copy, &self.0.block_store) {
+                self.back_up_block(block, file)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn back_up_block(&self, block: Record, file: &mut FrameWriter) -> Result<()> {
         let store = &self.0.block_store;
-        let mut range = store.all(letter);
+        // Opening it keeps a damaged block out of the backup.
+        store.open::<()>(&block)?;
+        let (key, value) = block;
+        file.write(Frame::Block(key[size_of_val(&store.topic_id)..].to_vec().into(), value.into()))
+    }
+
+    async fn back_up_range(&self, mut range: KeyRange, file: &mut FrameWriter) -> Result<()> {
+        let store = &self.0.block_store;
         loop {
             let page = store.next_page(&mut range, 64).await?;
             if page.is_empty() {
                 return Ok(());
             }
             for block in page {
-                // Opening it keeps a damaged block out of the backup.
-                store.open::<()>(&block)?;
-                let (key, value) = block;
-                file.write(Frame::Block(key[size_of_val(&store.topic_id)..].to_vec().into(), value.into()))?;
+                self.back_up_block(block, file)?;
             }
         }
     }
@@ -98,7 +144,7 @@ impl Table {
         let table = Self::new(store, BlockStore { records, topic_id, table: name.into() }, definition)?;
         table.restore_blocks(FrameReader::open(path)?).await?;
         table.restore_overflows(FrameReader::open(path)?).await?;
-        table.repair().await?;
+        table.rewrite_blocks(Rewrite::All).await?;
         end_restoring(&table.0.block_store.records).await?;
         Ok(table)
     }
@@ -123,7 +169,7 @@ impl Table {
                     store.put_image(Image::Spare, &header, &bytes).await?;
                     return store.put_image(Image::Engine, &header, &bytes).await;
                 }
-                _ => return Ok(()),
+                _ => return store.put(&blocks).await,
             }
         }
     }

@@ -130,6 +130,7 @@ impl Table {
             }
         }
         futures_util::future::try_join_all(followed).await?;
+        self.finish_cleanup().await;
         Ok(run.finish())
     }
 }

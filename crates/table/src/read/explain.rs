@@ -3,7 +3,7 @@
 use retide_core::{Delta, Key, Row, Time, Value};
 
 use super::trace::Tracer;
-use crate::{Result, Table, busy};
+use crate::{Result, Table};
 
 /// The rows of one key that hold one time, and how they came to be.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,7 +62,7 @@ impl Table {
         while !tracer.is_done()
             && let Some(commit) = commits.next().await?
         {
-            busy(commit.deltas.unpacked_length() > 1 << 12, || tracer.replay(&commit))?;
+            tracer.replay(&commit).await?;
         }
         Ok(tracer.finish())
     }

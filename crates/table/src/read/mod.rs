@@ -16,7 +16,6 @@ use retide_core::Time;
 pub use rows::{Query, Rows};
 pub use verify::Verdict;
 
-use crate::format::v1::keys::Image;
 use crate::{Error, Result, Summary, Table};
 
 /// How a table stands.
@@ -53,7 +52,7 @@ impl Table {
     /// How the table stands.
     pub async fn status(&self) -> Result<Status> {
         let info = self.info().await?;
-        let snapshots = self.0.block_store.versions(Image::Engine).await?;
+        let snapshot = self.newest_snapshot().await?;
         let header = self.entry_at(info.last_seq).await?.commit.header;
         Ok(Status {
             version: header.version,
@@ -65,7 +64,7 @@ impl Table {
             live_rows: header.live_rows,
             final_rows: header.final_rows,
             log_bytes: info.appended_bytes,
-            snapshot: snapshots.first().copied(),
+            snapshot,
             trimmed_through: info.earliest_cursor(),
             archive: info.archive.map(|archive| (archive.location, archive.through)),
         })

@@ -11,7 +11,8 @@ use retide_core::{Delta, Key, Phase, Row, Time};
 
 use super::explain::{Explanation, Member, Step};
 use crate::commit::Commit;
-use crate::{Result, Table};
+use crate::spill::Spill;
+use crate::{Result, Table, busy};
 
 /// How many steps, and how many members, are listed.
 const MAX_LISTED: usize = 10_000;
@@ -28,6 +29,7 @@ struct EventName {
 pub(super) struct Tracer<'a> {
     table: &'a Table,
     engine: TableEngine,
+    spill: Spill,
     key: Key,
     at: Time,
     /// The version that is being replayed.
@@ -74,6 +76,7 @@ impl<'a> Tracer<'a> {
         Ok(Self {
             table,
             engine: table.0.compiled.engine(None)?,
+            spill: Spill::new(table.0.run_store.clone(), &[]),
             key,
             at,
             version: 0,
@@ -90,20 +93,24 @@ impl<'a> Tracer<'a> {
         self.table.job().sliding.is_none() && self.rows.values().any(|row| row.phase == Phase::Final)
     }
 
-    pub fn replay(&mut self, commit: &Commit) -> Result<()> {
+    pub async fn replay(&mut self, commit: &Commit) -> Result<()> {
         self.version = commit.header.version;
-        for part in &commit.parts {
-            let mut batch = Batch::new(&self.table.0.compiled.plan.layout);
-            for run in &part.runs {
-                run.decode_into(&mut batch).ok_or_else(|| self.table.malformed(self.version))?;
-            }
+        self.spill.keep_to_budget_in_scratch(&mut self.engine).await?;
+        let batches = self.spill.load_commit(&mut self.engine, self.table, commit).await?;
+        let is_long = batches.iter().map(Batch::len).sum::<usize>() > 1000;
+        busy(is_long, || self.replay_parts(commit, &batches));
+        Ok(())
+    }
+
+    fn replay_parts(&mut self, commit: &Commit, batches: &[Batch]) {
+        for (part, batch) in commit.parts.iter().zip(batches) {
             if !part.is_atomic {
-                self.replay_records(&batch, commit.latest);
+                self.replay_records(batch, commit.latest);
             } else if !self.is_done() {
                 self.engine.begin(DeltaMode::ByRecord);
                 // The log has only the transactions that were accepted.
-                for index in self.engine.transact(&batch, commit.latest).unwrap_or_default() {
-                    self.track_event(&batch, index);
+                for index in self.engine.transact(batch, commit.latest).unwrap_or_default() {
+                    self.track_event(batch, index);
                 }
                 self.end_step("transaction", None, None);
             }
@@ -113,7 +120,6 @@ impl<'a> Tracer<'a> {
             self.engine.advance(to);
         }
         self.end_step("watermark", None, None);
-        Ok(())
     }
 
     fn replay_records(&mut self, batch: &Batch, latest: Time) {

@@ -1,5 +1,8 @@
 //! Recomputes a table from its log, and compares.
 
+use std::collections::BTreeSet;
+
+use retide_core::internal::TableEngine;
 use retide_core::{Outcome, Phase, Row, View};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -7,8 +10,12 @@ use crate::checkpoint::RowBlockReader;
 use crate::commit::final_rows;
 use crate::format::v1::encode_row;
 use crate::format::v1::keys::{self, BY_KEY, Image};
-use crate::writer::{COMMIT_WORK, State};
-use crate::{Query, Result, Table, busy};
+use crate::format::v2::runs::RunId;
+use crate::format::v2::snapshots::SnapshotCopy;
+use crate::snapshot::{MAX_STARTS, SnapshotId};
+use crate::spill::{DAMAGED_RUN, as_damage};
+use crate::writer::{COMMIT_WORK, Rewrite, State};
+use crate::{Query, Result, Table};
 
 const REPAIR: &str = "retide table verify --repair rebuilds it from the log";
 
@@ -42,16 +49,37 @@ impl Tally {
     }
 }
 
+/// What an engine must share with another at the same version, whether or not either has spilled.
+fn outline(engine: &mut TableEngine) -> impl PartialEq + use<> {
+    let mut rows = Tally::default();
+    engine.each_live_row(|row| rows.add(&row));
+    (rows, engine.live_events(), engine.watermark())
+}
+
 impl Table {
     /// Runs the log's records through a new engine, and compares that with the changelog, the snapshots and the rows.
     /// After a trim it starts from the oldest snapshot.
     pub async fn verify(&self) -> Result<Verdict> {
-        let mut state = State::earliest(self).await?;
-        let fault = match self.first_fault(&mut state).await {
-            Err(error) if matches!(error.code(), "damaged" | "damaged-segment" | "corrupt-state" | "rolled-back") => {
-                Some(error.to_string())
+        let mut starts = 0;
+        let (state, fault) = loop {
+            if starts == MAX_STARTS {
+                return Err(self.too_busy());
             }
-            fault => fault?,
+            starts += 1;
+            let mut state = State::earliest(self).await?;
+            match self.first_fault(&mut state).await {
+                // A writer has deleted the snapshot that this started from.
+                Err(error) if error.code() == DAMAGED_RUN && self.is_replaced(state.base()).await? => {}
+                Err(error)
+                    if matches!(
+                        error.code(),
+                        "damaged" | DAMAGED_RUN | "damaged-segment" | "corrupt-state" | "rolled-back"
+                    ) =>
+                {
+                    break (state, Some(error.to_string()));
+                }
+                fault => break (state, fault?),
+            }
         };
         let (version, final_rows) = (state.header.version, state.header.final_rows);
         Ok(Verdict { fault, version, rows: final_rows + state.header.live_rows, final_rows })
@@ -59,7 +87,8 @@ impl Table {
 
     async fn first_fault(&self, state: &mut State) -> Result<Option<String>> {
         let store = &self.0.block_store;
-        let snapshots = store.versions(Image::Engine).await?;
+        let snapshots = self.snapshot_ids().await?;
+        let mut checked_runs = BTreeSet::new();
         let checkpoints = store.versions(Image::Rows).await?;
         let last_checkpoint = checkpoints.first().copied().unwrap_or(0);
         let last = self.version().await?;
@@ -68,6 +97,11 @@ impl Table {
         let mut final_at_checkpoint = final_at_start;
         let mut expected = Tally::default();
 
+        if let Some(id) = state.base()
+            && let Some(fault) = self.snapshot_fault(id, state, &mut checked_runs).await?
+        {
+            return Ok(Some(fault));
+        }
         let mut live = Vec::new();
         state.engine.each_live_row(|row| live.push(row));
         let mut view = View::from_rows(live, state.header.version, state.header.watermark)?;
@@ -79,7 +113,8 @@ impl Table {
             let work_but_records = state.header.work + stored.deltas.len() as u64 + COMMIT_WORK;
             let records = commit.header.work.saturating_sub(work_but_records);
             let mode = self.0.compiled.delta_mode(records, state.header.live_rows);
-            let deltas = busy(true, || state.replay(self, &commit, mode))?;
+            state.keep_to_budget_in_scratch().await?;
+            let deltas = state.replay(self, &commit, mode).await?;
             if Outcome::new(version, state.engine.watermark(), deltas) != stored {
                 return Ok(Some(format!("version {version} has other deltas than its records give")));
             }
@@ -96,14 +131,26 @@ impl Table {
                 view = View::from_rows(live, version, stored.watermark)?;
                 final_in_view = 0;
             }
+            let named = commit.snapshot;
             state.header = commit.header;
             if version == last_checkpoint {
                 final_at_checkpoint = state.header.final_rows;
             }
-            for (image, versions) in [(Image::Engine, &snapshots), (Image::Rows, &checkpoints)] {
-                if versions.contains(&version) && self.is_image_damaged(image, state).await? {
-                    return Ok(Some(format!("the snapshot of version {version} is damaged; {REPAIR}")));
+            for id in snapshots.iter().filter(|id| id.version == version && (id.random.is_none() || id.random == named))
+            {
+                if let Some(fault) = self.snapshot_fault(*id, state, &mut checked_runs).await? {
+                    return Ok(Some(fault));
                 }
+            }
+            // A checkpoint that is no longer listed has been replaced by a newer one meanwhile.
+            if checkpoints.contains(&version)
+                && store
+                    .image(Image::Rows, version)
+                    .await?
+                    .is_none_or(|image| image.header.bookmark().contradicts(state.header.digest))
+                && store.versions(Image::Rows).await?.contains(&version)
+            {
+                return Ok(Some(format!("the snapshot of version {version} is damaged; {REPAIR}")));
             }
         }
         state.engine.each_live_row(|row| expected.add(&row));
@@ -112,16 +159,33 @@ impl Table {
         Ok((found != expected || !is_indexed).then(|| format!("the stored rows are not those of the log; {REPAIR}")))
     }
 
-    /// Whether the image at the state's version cannot be read, or is a snapshot that differs from the state.
-    async fn is_image_damaged(&self, kind: Image, state: &State) -> Result<bool> {
-        let store = &self.0.block_store;
-        let is_right = match store.image(kind, state.header.version).await? {
-            Some(image) if image.header.bookmark().contradicts(state.header.digest) => false,
-            Some(image) => kind != Image::Engine || state.engine.snapshot() == Ok(image.bytes),
-            None => false,
-        };
-        // An image that is no longer listed has been replaced by a newer one meanwhile.
-        Ok(!is_right && store.versions(kind).await?.contains(&state.header.version))
+    /// What is wrong with a snapshot at the state's version. It reads all of each run that is not yet `checked`.
+    async fn snapshot_fault(
+        &self,
+        id: SnapshotId,
+        state: &mut State,
+        checked: &mut BTreeSet<RunId>,
+    ) -> Result<Option<String>> {
+        let mut fault = Some(format!("the snapshot of version {} is damaged; {REPAIR}", id.version));
+        // The state that verification starts from may come from the spare copy, and then the table is sound.
+        let copies = if state.base() == Some(id) { &SnapshotCopy::BOTH[..] } else { &[SnapshotCopy::Main] };
+        for copy in copies {
+            let Some(snapshot) = self.snapshot(id, *copy).await? else { continue };
+            let Ok(mut stored) = State::at_snapshot(self, &snapshot) else { continue };
+            let is_of_this_log = !snapshot.header.bookmark().contradicts(state.header.digest);
+            if !is_of_this_log || outline(&mut stored.engine) != outline(&mut state.engine) {
+                continue;
+            }
+            fault = None;
+            for run in snapshot.runs.iter().filter(|run| checked.insert(run.id)) {
+                match self.0.run_store.check(run).await {
+                    Err(error) if error.code() == DAMAGED_RUN => fault = fault.or(Some(error.to_string())),
+                    result => result?,
+                }
+            }
+            break;
+        }
+        Ok(if fault.is_some() && self.is_replaced(Some(id)).await? { None } else { fault })
     }
 
     /// The tally of the rows that a read gives as of `version`, without the first `skipped`.
@@ -159,7 +223,11 @@ impl Table {
 
     /// Writes the blocks of rows, the rejects and the snapshots again, from the log.
     pub async fn repair(&self) -> Result<()> {
-        State::rewrite_blocks(self).await?;
+        self.rewrite_blocks(Rewrite::Stored).await
+    }
+
+    pub(crate) async fn rewrite_blocks(&self, rewrite: Rewrite) -> Result<()> {
+        State::rewrite_blocks(self, rewrite).await.map_err(as_damage)?;
         self.0.block_store.put_definition(&self.0.compiled.definition).await
     }
 }

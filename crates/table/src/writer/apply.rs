@@ -13,7 +13,7 @@ use super::submission::{EncodedSlice, RecordSlice, Submission};
 use crate::commit::{Activity, Commit, CommitHeader, Part, RefusedPart};
 use crate::format::v2::{Packed, encode_deltas};
 use crate::format::{envelope, v1};
-use crate::{Receipt, Reject, Summary, Table};
+use crate::{Receipt, Reject, Summary, Table, random};
 
 /// What a commit costs beyond its records and deltas, in records.
 pub(crate) const COMMIT_WORK: u64 = 50;
@@ -101,7 +101,8 @@ impl State {
         if let Some(watermark) = header.watermark.filter(|_| records > 0) {
             header.last_activity = Some(Activity { at: now, watermark });
         }
-        commit.is_checkpoint = self.wants_checkpoint(table, &commit.header, request);
+        commit.snapshot = self.wants_snapshot(table, &commit.header, request).then(random);
+        commit.is_checkpoint = commit.snapshot.is_some() || self.wants_checkpoint(table, &commit.header, request);
         commit.deltas = Packed::new(encode_deltas(&deltas), table.0.compiled.tuning.min_packed_bytes);
         (commit, deltas)
     }

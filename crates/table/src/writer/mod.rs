@@ -1,7 +1,8 @@
 //! The one way that a table is written.
 //!
-//! To commit, a writer catches up with the log (`state`), answers what needs no commit (`admit`), runs the rest through
-//! the engine (`apply`), and appends one entry that names the version before it. Only then does it answer.
+//! To commit, a writer catches up with the log (`recover`), answers what needs no commit (`admit`), loads the ids that
+//! the rest names (`state`), runs it through the engine (`apply`), and appends one entry that names the version before
+//! it. Only then does it answer.
 //!
 //! Between applying and appending, the engine is ahead of the log. So if the append fails, or another writer was first,
 //! the engine is thrown away, and recovered from the store.
@@ -9,6 +10,7 @@
 mod admit;
 mod apply;
 mod encoder;
+mod recover;
 mod request;
 mod state;
 mod submission;
@@ -17,6 +19,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use apply::COMMIT_WORK;
 pub(crate) use encoder::RunEncoder;
+use recover::MAX_DAMAGED_RUNS;
+pub(crate) use recover::Rewrite;
 use request::Advance;
 pub(crate) use request::Request;
 use retide_core::Time;
@@ -26,6 +30,7 @@ pub(crate) use submission::{EncodedSlice, Idempotency, PositionUpdate, RecordSli
 
 use crate::commit::{Metadata, MetadataKey};
 use crate::log::LogEnd;
+use crate::spill::{DAMAGED_RUN, as_damage};
 use crate::{Error, Receipt, Result, Table, busy, format};
 
 /// A writer that dies while it holds the lease holds the others up this long.
@@ -43,6 +48,8 @@ pub(crate) struct Writer {
     other_writer_seen: Option<Instant>,
     /// How the log ended when the state was last found to be current, if its last entry is too large to read again.
     log_end: Option<LogEnd>,
+    /// When it was last asked to commit.
+    last_used: Option<Instant>,
 }
 
 /// The answer to a request.
@@ -79,6 +86,23 @@ impl Table {
         writer.state.insert(state).metadata(self, keys).await
     }
 
+    /// For the server: frees the engine if nothing has been written for this long. The next write loads it again.
+    #[doc(hidden)]
+    pub fn unload_if_idle(&self, idle: Duration) {
+        if let Ok(mut writer) = self.0.writer.try_lock()
+            && writer.last_used.is_none_or(|used| used.elapsed() >= idle)
+        {
+            writer.state = None;
+        }
+    }
+
+    /// Waits until the snapshots and runs that the last commits made needless have been deleted.
+    pub(crate) async fn finish_cleanup(&self) {
+        if let Some(state) = &mut self.0.writer.lock().await.state {
+            state.finish_cleanup(self).await;
+        }
+    }
+
     /// Waits for the writers' lease, and returns its token. It only saves work: a writer without it is still safe.
     async fn take_lease(&self) -> Option<u64> {
         let began = Instant::now();
@@ -105,6 +129,8 @@ impl Table {
 impl Writer {
     /// Commits a request, and tries again for as long as other writers come first.
     pub async fn commit(&mut self, table: &Table, request: &Request<'_>) -> Result<Committed> {
+        self.last_used = Some(Instant::now());
+        let mut damaged_runs = 0;
         loop {
             // Recovery comes before the lease, since it may take longer than a lease lasts.
             if self.state.is_none() {
@@ -119,7 +145,9 @@ impl Writer {
             }
             match result {
                 Err(error) if error.code() == "conflict" => self.other_writer_seen = Some(Instant::now()),
-                result => return result,
+                // The state is gone, and its recovery does without that run.
+                Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
+                result => return result.map_err(as_damage),
             }
         }
     }
@@ -155,13 +183,18 @@ impl Writer {
                 return Err(error);
             }
         };
-        if admitted.needs_commit() || (request.needs_snapshot && !state.is_at_checkpoint()) {
+        if admitted.needs_commit() || (request.needs_snapshot && !state.is_at_snapshot()) {
+            state.prepare(table, request, &admitted).await?;
             let is_long = request.records() > 1000 || admitted.advance.is_some();
             let (commit, deltas, entry) = busy(is_long, || {
                 let (mut commit, deltas) = state.apply(table, request, &mut admitted, now);
                 let entry = format::seal_entry(&mut commit, None, table.0.compiled.tuning.max_entry_bytes);
                 (commit, deltas, entry)
             });
+            if let Some(random) = commit.snapshot {
+                state.check_base(table).await?;
+                state.put_snapshot(table, &commit.header, random, commit.header.version).await?;
+            }
             let may_have_orphans = entry.overflow.is_some() || commit.is_checkpoint;
             table.append(entry).await?;
             self.log_end = LogEnd::after(table, &commit.header).await;
@@ -171,8 +204,8 @@ impl Writer {
             state.record_commit(commit, &deltas);
         }
         let version = state.header.version;
-        match state.flush(table, request).await {
-            Ok(()) => self.state = Some(state),
+        match state.flush_checkpoint(table).await {
+            Ok(()) => self.state.insert(state).start_cleanup(table).await,
             Err(error) if request.needs_snapshot => return Err(error),
             // The commit stands all the same. The state is dropped, and its recovery flushes what is missing.
             Err(error) => tracing::warn!(table = table.name(), version, %error, "a checkpoint could not be stored"),

@@ -1,29 +1,55 @@
-//! A table's engine at some version: how it is recovered, kept up to date, and saved.
+//! A table's engine at some version: how it is kept up to date, and saved.
+
+use std::collections::BTreeSet;
 
 use retide_core::Delta;
 use retide_core::internal::{Batch, DeltaMode, TableEngine};
 
+use super::admit::Admitted;
 use super::request::Request;
+use super::submission::EncodedSlice;
+use crate::background::Background;
 use crate::checkpoint::Unflushed;
 use crate::commit::{Commit, CommitHeader, Metadata, MetadataKey, by_end};
-use crate::format::envelope::Fault;
 use crate::format::v1::encode_row;
 use crate::format::v1::keys::Image;
-use crate::{Result, Table, busy};
+use crate::format::v2::runs::{RunId, RunInfo};
+use crate::format::v2::snapshots::SnapshotCopy;
+use crate::snapshot::{self, Snapshot, SnapshotId};
+use crate::spill::{Records, Spill};
+use crate::{Error, Result, Table, busy};
 
 pub(crate) struct State {
     pub engine: TableEngine,
     /// The header of the last commit that the engine has had.
     pub header: CommitHeader,
+    spill: Spill,
     unflushed: Unflushed,
     /// The last commit that was marked as a checkpoint.
     last_checkpoint: Milestone,
     /// The version of the newest checkpoint that is known to be stored.
     flushed_through: u64,
-    /// The newest snapshot that it knows of.
-    last_snapshot: Milestone,
-    /// Set during a repair. Every checkpoint is then stored again, and so are the snapshots of these versions.
-    snapshots_to_rewrite: Option<Vec<u64>>,
+    /// The snapshot that it was recovered from, or has taken since.
+    base: Base,
+    /// The snapshot before that, until what is older still has been deleted.
+    previous_base: Option<Base>,
+    /// Whether the next commit takes a snapshot, because the newest is damaged or of format 1.
+    pub(super) is_snapshot_overdue: bool,
+    /// Whether every checkpoint is stored again, as it is during a repair.
+    pub(super) rewrites_checkpoints: bool,
+    /// The deletion of old snapshots and runs.
+    cleanup: Option<Background<()>>,
+}
+
+/// What a state remembers of a snapshot.
+#[derive(Default)]
+struct Base {
+    id: Option<SnapshotId>,
+    /// The work that the table had done by then.
+    work: u64,
+    /// About how many items the engine had, beside what it had spilled.
+    size: u64,
+    runs: Vec<RunInfo>,
 }
 
 /// A commit's version, and the work that the table had done by then.
@@ -40,143 +66,89 @@ impl Milestone {
 }
 
 impl State {
-    /// The state at a snapshot, or before the first commit. A snapshot is only ever taken at a stored checkpoint.
-    fn new(engine: TableEngine, header: CommitHeader) -> Self {
+    /// The state before the first commit.
+    pub(super) fn empty(table: &Table) -> Result<Self> {
+        Ok(Self::new(table, table.0.compiled.engine(None)?, CommitHeader::default(), Base::default()))
+    }
+
+    /// The state at a snapshot whose checkpoint is stored.
+    pub(crate) fn at_snapshot(table: &Table, snapshot: &Snapshot) -> Result<Self> {
+        let engine = busy(true, || table.0.compiled.engine(Some(&snapshot.engine)))?;
+        let (work, runs) = (snapshot.header.work, snapshot.runs.clone());
+        let base = Base { id: Some(snapshot.id), work, size: engine.size(), runs };
+        Ok(Self::new(table, engine, snapshot.header.clone(), base))
+    }
+
+    fn new(table: &Table, engine: TableEngine, header: CommitHeader, base: Base) -> Self {
+        let is_format_1 = base.id.is_some_and(|id| id.random.is_none());
         Self {
+            spill: Spill::new(table.0.run_store.clone(), &base.runs),
             engine,
             unflushed: Unflushed::default(),
             last_checkpoint: Milestone::of(&header),
             flushed_through: header.version,
-            last_snapshot: Milestone::of(&header),
-            snapshots_to_rewrite: None,
+            base,
+            previous_base: None,
+            is_snapshot_overdue: is_format_1,
+            rewrites_checkpoints: false,
+            cleanup: None,
             header,
         }
     }
 
-    /// The state before the first commit.
-    fn empty(table: &Table) -> Result<Self> {
-        Ok(Self::new(table.0.compiled.engine(None)?, CommitHeader::default()))
+    /// The snapshot that it was recovered from, or has taken since.
+    pub fn base(&self) -> Option<SnapshotId> {
+        self.base.id
     }
 
-    /// The state at the snapshot of a version. `None` if that snapshot is damaged or gone.
-    pub async fn at_snapshot(table: &Table, version: u64) -> Result<Option<Self>> {
-        for kind in [Image::Engine, Image::Spare] {
-            let Some(image) = table.0.block_store.image(kind, version).await? else { continue };
-            match busy(true, || table.0.compiled.engine(Some(&image.bytes))) {
-                Ok(engine) => return Ok(Some(Self::new(engine, image.header))),
-                Err(error) if error.code() == "snapshot-corrupt" => {
-                    tracing::warn!(table = table.name(), version, %error, "a damaged snapshot was passed over");
-                }
-                Err(error) => return Err(error),
-            }
+    /// Spills if the engine has outgrown its share of memory.
+    pub(super) async fn keep_to_budget(&mut self, table: &Table) -> Result<()> {
+        if self.spill.is_over_budget() {
+            // During a replay the log is ahead, and a run that is dated by the state could be deleted as an old one.
+            let version = table.version().await?;
+            self.spill.spill(&mut self.engine, version).await?;
         }
-        Ok(None)
-    }
-
-    /// The state at the first of these snapshots that is intact, or else before the first commit.
-    async fn at_first_intact(table: &Table, versions: &[u64]) -> Result<Self> {
-        for &version in versions {
-            if let Some(state) = Self::at_snapshot(table, version).await? {
-                return Ok(state);
-            }
-        }
-        Self::empty(table)
-    }
-
-    /// The earliest state from which the log that is left goes on.
-    pub async fn earliest(table: &Table) -> Result<Self> {
-        let floor = table.info().await?.earliest_cursor();
-        if floor == 0 {
-            return Self::empty(table);
-        }
-        let mut snapshots = table.0.block_store.versions(Image::Engine).await?;
-        snapshots.retain(|version| *version > floor);
-        snapshots.reverse();
-        Self::at_first_intact(table, &snapshots).await
-    }
-
-    /// The current state, from the newest intact snapshot or the start of the log, and the commits after that.
-    pub async fn recover(table: &Table) -> Result<Self> {
-        let mut tried = None;
-        loop {
-            let snapshots = table.0.block_store.versions(Image::Engine).await?;
-            let mut state = Self::at_first_intact(table, &snapshots).await?;
-            let error = match state.replay_to_end(table).await {
-                Ok(()) => return Ok(state),
-                Err(error) if error.code() == "trimmed" => error,
-                Err(error) => return Err(error),
-            };
-            // Another writer may have taken a newer snapshot meanwhile, and trimmed the log up to it.
-            if tried.as_ref() == Some(&snapshots) {
-                let remedy = format!("{error}, so restore it from a backup");
-                return Err(Fault::Damaged.of("each snapshot that recovery could use", &remedy));
-            }
-            tried = Some(snapshots);
-        }
-    }
-
-    /// Replays the log, and stores every checkpoint and snapshot again.
-    pub async fn rewrite_blocks(table: &Table) -> Result<()> {
-        let mut state = Self::earliest(table).await?;
-        state.snapshots_to_rewrite = Some(table.0.block_store.versions(Image::Engine).await?);
-        if state.header.version > 0 {
-            state.put_live_rows(table).await?;
-        }
-        state.replay_to_end(table).await
-    }
-
-    /// Brings the state up to date, and says whether another writer had committed.
-    pub async fn catch_up(&mut self, table: &Table) -> Result<bool> {
-        let version = self.header.version;
-        match self.replay_to_end(table).await {
-            Err(error) if error.code() == "trimmed" => *self = Self::recover(table).await?,
-            Err(error) if error.code() == "rolled-back" => {
-                tracing::warn!(table = table.name(), version, "the store has lost commits, so the table is read again");
-                *self = Self::recover(table).await?;
-            }
-            result => result?,
-        }
-        Ok(self.header.version > version)
-    }
-
-    async fn replay_to_end(&mut self, table: &Table) -> Result<()> {
-        let mut commits = table.commits_after(&self.header, u64::MAX);
-        while let Some(commit) = commits.next().await? {
-            let is_long =
-                commit.parts.iter().flat_map(|part| &part.runs).any(|run| run.parsed.unpacked_length() > 1 << 14);
-            busy(is_long, || self.replay(table, &commit, DeltaMode::Finals))?;
-            let deltas = table.outcome(&commit)?.deltas;
-            self.record_commit(commit, &deltas);
-            self.flush_checkpoint(table).await?;
-        }
-        commits.complete(&mut self.header);
         Ok(())
     }
 
-    /// Runs a commit's records through the engine again, and returns its deltas.
-    pub fn replay(&mut self, table: &Table, commit: &Commit, mode: DeltaMode) -> Result<Vec<Delta>> {
-        let mut batch = Batch::new(&table.0.compiled.plan.layout);
-        self.engine.begin(mode);
-        for part in &commit.parts {
-            let runs_per_batch = if part.is_atomic { usize::MAX } else { 1 };
-            for runs in part.runs.chunks(runs_per_batch) {
-                batch.clear();
-                for run in runs {
-                    run.decode_into(&mut batch).ok_or_else(|| table.malformed(commit.header.version))?;
-                }
+    /// The same for a state that must not write to the table's store.
+    pub async fn keep_to_budget_in_scratch(&mut self) -> Result<()> {
+        self.spill.keep_to_budget_in_scratch(&mut self.engine).await
+    }
+
+    /// Gives the engine all that it needs to apply the submissions that were admitted.
+    pub(super) async fn prepare(&mut self, table: &Table, request: &Request<'_>, admitted: &Admitted) -> Result<()> {
+        self.keep_to_budget(table).await?;
+        let mut records = Vec::new();
+        for (submission, receipt) in request.submissions.iter().zip(&admitted.receipts) {
+            for EncodedSlice { slice, run, .. } in submission.slices.iter().filter(|_| receipt.is_none()) {
+                let batch = &slice.chunk.parsed.batch;
+                records.push(Records { batch, indexes: slice.records.clone(), bytes: run.parsed.unpacked_length() });
+            }
+        }
+        self.spill.load(&mut self.engine, &records).await
+    }
+
+    /// Runs a commit's records through the engine again, and returns its deltas. It writes nothing to the store.
+    pub async fn replay(&mut self, table: &Table, commit: &Commit, mode: DeltaMode) -> Result<Vec<Delta>> {
+        let batches = self.spill.load_commit(&mut self.engine, table, commit).await?;
+        let is_long = batches.iter().map(Batch::len).sum::<usize>() > 1000;
+        busy(is_long, || {
+            self.engine.begin(mode);
+            for (part, batch) in commit.parts.iter().zip(&batches) {
                 if !part.is_atomic {
                     // The same records are refused as the first time, and the commit has their rejects.
-                    self.engine.process(&batch, 0..batch.len(), commit.latest);
-                } else if let Err(refused) = self.engine.transact(&batch, commit.latest) {
+                    self.engine.process(batch, 0..batch.len(), commit.latest);
+                } else if let Err(refused) = self.engine.transact(batch, commit.latest) {
                     let (version, error) = (commit.header.version, refused.refusal);
                     tracing::warn!(table = table.name(), version, %error, "a committed transaction was refused on replay");
                 }
             }
-        }
-        if let Some(to) = commit.advance {
-            self.engine.advance(to);
-        }
-        Ok(self.engine.end())
+            if let Some(to) = commit.advance {
+                self.engine.advance(to);
+            }
+            Ok(self.engine.end())
+        })
     }
 
     /// Takes note of a commit that is in the log, and that the engine has had.
@@ -203,8 +175,8 @@ impl State {
         Ok(newest)
     }
 
-    pub(super) fn is_at_checkpoint(&self) -> bool {
-        self.header.version > 0 && self.last_checkpoint.version == self.header.version
+    pub(super) fn is_at_snapshot(&self) -> bool {
+        self.base.id.is_some_and(|id| id.version == self.header.version)
     }
 
     /// Whether the commit with this header should be a checkpoint. One costs about as much as the live rows, so it
@@ -212,30 +184,85 @@ impl State {
     pub(super) fn wants_checkpoint(&self, table: &Table, header: &CommitHeader, request: &Request<'_>) -> bool {
         let tuning = &table.0.compiled.tuning;
         let least_work = if request.has_backlog { tuning.busy_checkpoint_work } else { tuning.checkpoint_work };
-        let work = header.work.saturating_sub(self.last_checkpoint.work);
-        request.needs_snapshot || work >= least_work.max(2 * header.live_rows)
+        header.work.saturating_sub(self.last_checkpoint.work) >= least_work.max(2 * header.live_rows)
     }
 
-    /// Stores the checkpoint that it is at, if it is at one, and a snapshot if one is due.
-    pub(super) async fn flush(&mut self, table: &Table, request: &Request<'_>) -> Result<()> {
-        self.flush_checkpoint(table).await?;
-        // A snapshot costs about as much as the whole state, so it too waits for enough work.
-        let least_work = if request.has_backlog { 4 * self.engine.size() } else { self.engine.size() / 2 };
-        let is_due = request.needs_snapshot || self.header.work.saturating_sub(self.last_snapshot.work) >= least_work;
-        if self.is_at_checkpoint() && self.last_snapshot.version < self.header.version && is_due {
-            self.put_snapshot(table).await?;
+    /// Whether the commit with this header should take a snapshot, and so be a checkpoint too. Beyond the spill, which
+    /// is only what is new, one costs about as much as the engine's keys and slices. So it too waits for enough work.
+    pub(super) fn wants_snapshot(&self, table: &Table, header: &CommitHeader, request: &Request<'_>) -> bool {
+        let tuning = &table.0.compiled.tuning;
+        let least_work = if request.has_backlog {
+            tuning.busy_snapshot_work.max(4 * self.base.size)
+        } else {
+            tuning.checkpoint_work.max(self.base.size / 2)
+        };
+        let has_paid = header.work.saturating_sub(self.base.work) >= least_work.max(2 * header.live_rows);
+        request.needs_snapshot || self.is_snapshot_overdue || has_paid
+    }
+
+    /// Fails with `conflict` if a repair has given the snapshot that the state builds on other runs, since the next
+    /// snapshot would bring back the damaged ones. The writer then recovers from the repaired snapshot.
+    pub(super) async fn check_base(&self, table: &Table) -> Result<()> {
+        if let Some(id) = self.base.id
+            && table.listed_runs(id).await?.is_some_and(|runs| runs != self.base.runs)
+            && Self::load(table, id).await?.is_some_and(|(snapshot, _)| snapshot.runs != self.base.runs)
+        {
+            return Err(Error::new("conflict", "the table's snapshot has been repaired"));
         }
         Ok(())
     }
 
-    async fn flush_checkpoint(&mut self, table: &Table) -> Result<()> {
-        if !self.is_at_checkpoint() {
+    /// Spills, and stores a snapshot of the engine as of the commit with this header. `log_version` dates its new runs.
+    pub(super) async fn put_snapshot(
+        &mut self,
+        table: &Table,
+        header: &CommitHeader,
+        random: u64,
+        log_version: u64,
+    ) -> Result<()> {
+        self.spill.spill(&mut self.engine, log_version).await?;
+        let engine = busy(self.engine.size() > 1000, || self.engine.spilled_snapshot())?;
+        let id = SnapshotId { version: header.version, random: Some(random) };
+        let snapshot = Snapshot { id, header: header.clone(), engine, runs: self.spill.runs_for_snapshot() };
+        table.put_snapshot(&snapshot, SnapshotCopy::Main).await?;
+        let base = Base { id: Some(id), work: header.work, size: self.engine.size(), runs: snapshot.runs };
+        self.previous_base = Some(std::mem::replace(&mut self.base, base));
+        self.is_snapshot_overdue = false;
+        Ok(())
+    }
+
+    /// After a snapshot's commit and checkpoint, starts to delete what neither it nor the snapshot before needs.
+    pub(super) async fn start_cleanup(&mut self, table: &Table) {
+        let Some(previous) = self.previous_base.take() else { return };
+        // The next cleanup does all that this one would have done.
+        if self.cleanup.as_ref().is_some_and(|cleanup| !cleanup.has_ended()) {
+            return;
+        }
+        self.finish_cleanup(table).await;
+        let mut kept: BTreeSet<RunId> = previous.runs.iter().chain(&self.base.runs).map(|run| run.id).collect();
+        kept.extend(self.spill.unfinished_run());
+        let oldest_kept = previous.id.map_or(0, |id| id.version);
+        self.cleanup =
+            Some(Background::start(snapshot::delete_old(table.0.run_store.clone(), oldest_kept, kept)).await);
+    }
+
+    pub(super) async fn finish_cleanup(&mut self, table: &Table) {
+        if let Some(cleanup) = self.cleanup.take()
+            && let Err(error) = cleanup.result().await
+        {
+            tracing::warn!(table = table.name(), %error, "old snapshots could not be deleted, and are left until the next");
+        }
+    }
+
+    /// Stores the checkpoint that it is at, if it is at one.
+    pub(super) async fn flush_checkpoint(&mut self, table: &Table) -> Result<()> {
+        let version = self.header.version;
+        if version == 0 || self.last_checkpoint.version != version {
             return Ok(());
         }
         let store = &table.0.block_store;
-        let version = self.header.version;
         let unflushed = std::mem::take(&mut self.unflushed);
-        if self.flushed_through < version && self.snapshots_to_rewrite.is_none() {
+        if self.flushed_through < version && !self.rewrites_checkpoints {
             // Another writer may have stored it already.
             self.flushed_through = self.flushed_through.max(store.last_checkpoint().await?);
         }
@@ -244,13 +271,10 @@ impl State {
             self.put_live_rows(table).await?;
             self.flushed_through = version;
         }
-        if self.snapshots_to_rewrite.as_ref().is_some_and(|snapshots| snapshots.contains(&version)) {
-            self.put_snapshot(table).await?;
-        }
         Ok(())
     }
 
-    async fn put_live_rows(&mut self, table: &Table) -> Result<()> {
+    pub(super) async fn put_live_rows(&mut self, table: &Table) -> Result<()> {
         let bytes = busy(self.header.live_rows > 1000, || {
             let mut rows = Vec::new();
             self.engine.each_live_row(|row| rows.push(row));
@@ -263,12 +287,5 @@ impl State {
             bytes
         });
         table.0.block_store.put_image(Image::Rows, &self.header, &bytes).await
-    }
-
-    async fn put_snapshot(&mut self, table: &Table) -> Result<()> {
-        let bytes = busy(self.engine.size() > 1000, || self.engine.snapshot())?;
-        table.0.block_store.put_image(Image::Engine, &self.header, &bytes).await?;
-        self.last_snapshot = Milestone::of(&self.header);
-        Ok(())
     }
 }

@@ -35,7 +35,7 @@ async fn damage(store: &Store, letter: u8, count: usize) {
 async fn a_damaged_snapshot_falls_back_to_an_older_one_or_the_log() -> Result<()> {
     let intact = filled(&open("memory:").await, "t").await;
     post(&intact, "id,k,t,v\nz,x,192,1\n").await;
-    for (letter, count) in [(b'S', 1), (b'S', 2), (b's', 2), (b'L', 2), (b'd', 1)] {
+    for (letter, count) in [(b'P', 1), (b'P', 2), (b'p', 2), (b'u', 1), (b'u', 9999), (b'L', 2), (b'd', 1)] {
         let store = open("memory:").await;
         filled(&store, "t").await;
         damage(&store, letter, count).await;
@@ -109,12 +109,12 @@ async fn a_trim_keeps_the_rows_and_what_recovery_needs() -> Result<()> {
 async fn after_a_trim_a_damaged_snapshot_has_a_spare() -> Result<()> {
     let store = open("memory:").await;
     filled(&store, "t").await.trim(Keep::Last(0)).await?;
-    damage(&store, b'S', 9).await;
+    damage(&store, b'P', 9).await;
     assert_eq!(
         Table::open(&store, "t").await?.post(Post::new("id,k,t,v\na0,x,300,1\n")).await?.rejects[0].reason,
         "sealed"
     );
-    for letter in [b'S', b'T'] {
+    for letter in [b'P', b'Q'] {
         store
             .records("table:t")
             .put(

@@ -1,8 +1,10 @@
 //! What each format stored still opens. Once a format is released, its files in `golden/` are never written again.
 
-use retide_table::{Ingest, Keep, Post, Query, Result, StoreFields, Table};
+use retide_table::{Ingest, Keep, Post, Query, Result, Store, StoreFields, Table};
 
-use crate::{everything, job, open, rows};
+use retide_testbed::{self as testbed, faulty, fresh_url};
+
+use crate::{everything, job, open, post, rows};
 
 const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden");
 const FLAGS: &str = "session=30m cut=1d timezone=Europe/Paris id=id op=op revision=r key=k,j source=s max_delay=1h \
@@ -24,6 +26,56 @@ fn body(day: u8) -> String {
     )
 }
 
+/// The job of `usage-v*.backup`, whose log was trimmed. So its 40 events, one retracted, are only in its snapshot.
+const USAGE_FLAGS: &str = "tumbling=100 id=id op=op key=k agg=count,sum:v,min:v";
+const CORRECTED_USAGE: [&str; 2] = ["20 5380 10", "19 4393 11"];
+
+fn usage(numbers: std::ops::Range<u64>, added: u64) -> String {
+    numbers.fold("id,k,t,v\n".into(), |body, nth| format!("{body}e{nth},k{},{nth},{}\n", nth % 2, added + nth))
+}
+
+/// Adds 1,000 to each of the first ten events that is left, repeats the others, and returns the values of the rows.
+async fn correct_usage(store: &Store) -> Result<Vec<String>> {
+    let table = Table::open(store, "usage").await?;
+    for body in [usage(0..7, 1000), usage(8..10, 1000), usage(10..40, 0)] {
+        table.post(Post::new(body)).await?;
+    }
+    let rows = table.rows(Query::new()).await?.collect().await?;
+    Ok(rows.iter().map(|row| row.values().iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")).collect())
+}
+
+#[tokio::test]
+async fn stored_events_of_each_format_can_be_corrected_on_each_backend() -> Result<()> {
+    for format in [1, 2] {
+        let directory = tempfile::tempdir().unwrap();
+        let sqlite = directory.path().join("tables.db").display().to_string();
+        for url in [sqlite, fresh_url(testbed::postgres()), fresh_url(testbed::redis())] {
+            let store = open(&url).await;
+            let table = Table::restore(&store, format!("{GOLDEN}/usage-v{format}.backup"), None).await?;
+            assert_eq!(correct_usage(&store).await?, CORRECTED_USAGE, "{url}");
+            assert_eq!(table.verify().await?.fault, None, "{url}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_upgrade_from_format_1_survives_a_crash_at_any_write() -> Result<()> {
+    for first_failure in 0.. {
+        let store = open("memory:").await;
+        let table = Table::restore(&store, format!("{GOLDEN}/usage-v1.backup"), None).await?;
+        let mut steps = 0..;
+        let interrupted = correct_usage(&faulty(&store, move || steps.next() >= Some(first_failure))).await;
+        assert_eq!(correct_usage(&store).await?, CORRECTED_USAGE, "step {first_failure}");
+        assert_eq!(table.verify().await?.fault, None, "step {first_failure}");
+        if interrupted.is_ok() {
+            assert!(first_failure > 10);
+            break;
+        }
+    }
+    Ok(())
+}
+
 /// `WRITE_GOLDEN=1 cargo test --workspace --test table written_today` replaces the files of the newest format.
 #[tokio::test]
 async fn the_files_hold_what_is_written_today() -> Result<()> {
@@ -42,13 +94,28 @@ async fn the_files_hold_what_is_written_today() -> Result<()> {
         std::fs::write(format!("{folder}/{name}-v2.txt"), everything(&table).await.join("\n")).unwrap();
         check(&table).await?;
     }
+    let spilled = Table::create(&store, "usage", &job(USAGE_FLAGS)).await?;
+    for first in (0..40).step_by(5) {
+        post(&spilled, &usage(first..first + 5, 0)).await;
+    }
+    post(&spilled, "id,op,k,t,v\ne7,delete,,,\n").await;
+    spilled.trim(Keep::Last(0)).await?;
+    spilled.backup(format!("{folder}/usage-v2.backup")).await?;
+    assert_eq!(correct_usage(&store).await?, CORRECTED_USAGE);
     if std::env::var_os("WRITE_GOLDEN").is_some() {
-        drop(store);
+        drop((spilled, store));
         // The database is one file only once its last connection has closed.
         while scratch.path().join("tables-v2.db-wal").exists() {
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
-        for file in ["tables-v2.db", "whole-v2.backup", "whole-v2.txt", "trimmed-v2.backup", "trimmed-v2.txt"] {
+        for file in [
+            "tables-v2.db",
+            "usage-v2.backup",
+            "whole-v2.backup",
+            "whole-v2.txt",
+            "trimmed-v2.backup",
+            "trimmed-v2.txt",
+        ] {
             std::fs::copy(scratch.path().join(file), format!("{GOLDEN}/{file}")).unwrap();
         }
     }

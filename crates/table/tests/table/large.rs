@@ -41,11 +41,15 @@ async fn the_orphans_of_a_failed_commit_are_collected() -> Result<()> {
     let store = open("memory:").await;
     let table = Table::create(&store, "t", &job("tumbling=10 key=k")).await?;
     Table::open(&store, "t").await?;
-    // The overflow is stored, and the append after it fails.
-    let mut steps = 0..;
-    let failing = Table::open(&faulty(&store, move || steps.next() >= Some(2)), "t").await?;
-    assert!(failing.post(Post::new(many_keys())).await.is_err());
-    assert!(!overflow_blocks(&store).await.is_empty());
+    // The store fails ever later, until the overflow is stored and the append after it fails.
+    for first_failure in 0.. {
+        let mut steps = 0..;
+        let failing = Table::open(&faulty(&store, move || steps.next() >= Some(first_failure)), "t").await?;
+        assert!(failing.post(Post::new(many_keys())).await.is_err());
+        if !overflow_blocks(&store).await.is_empty() {
+            break;
+        }
+    }
     for _ in 0..3 {
         post(&table, "k,t\na,1\n").await;
     }

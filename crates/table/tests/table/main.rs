@@ -11,6 +11,7 @@ mod records;
 mod redis;
 mod rollback;
 mod simulation;
+mod spilling;
 mod whole;
 
 use retide_core::internal::Tuning;

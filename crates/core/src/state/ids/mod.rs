@@ -4,7 +4,8 @@
 
 mod index;
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 
 use index::IdIndex;
 
@@ -59,6 +60,8 @@ struct ExpiryQueue {
     records: VecDeque<u32>,
     /// Each date, with how many of `records` in a row have it.
     dates: VecDeque<(Time, usize)>,
+    /// The tombstones that were spilled and loaded again, by date. They come in any order, and are few.
+    loaded: BinaryHeap<Reverse<(Time, u32)>>,
 }
 
 impl ExpiryQueue {
@@ -71,9 +74,12 @@ impl ExpiryQueue {
         }
     }
 
-    /// Takes the oldest record, if it is dated `date` or earlier.
+    /// Takes a record that is dated `date` or earlier.
     #[inline(always)]
     fn pop_through(&mut self, date: Time) -> Option<u32> {
+        if self.loaded.peek().is_some_and(|Reverse((oldest, _))| *oldest <= date) {
+            return self.loaded.pop().map(|Reverse((_, record))| record);
+        }
         let (_, count) = self.dates.front_mut().filter(|(oldest, _)| *oldest <= date)?;
         *count -= 1;
         if *count == 0 {
@@ -117,6 +123,11 @@ impl Ids {
     #[inline(always)]
     pub fn prefetch_record(&self, record: u32) {
         prefetch(&self.states[record as usize]);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_digest(&self, record: u32) {
+        prefetch_at(&self.digests, record as usize);
     }
 
     #[inline(always)]
@@ -205,6 +216,16 @@ impl Ids {
             IdState::Sealed => self.seal(record, date),
         }
         record
+    }
+
+    /// Adds the tombstone of an id that has no record. It may be dated before the tombstones that are there.
+    pub fn add_old_tombstone(&mut self, digest: Digest, is_sealed: bool, date: Time, revision: Option<Decimal>) {
+        let record = self.create(digest);
+        self.states[record as usize] = if is_sealed { SEALED } else { REMOVED };
+        self.set_revision(record, revision);
+        if let Some(expiry) = &mut self.expiry {
+            expiry.loaded.push(Reverse((date, record)));
+        }
     }
 
     #[inline]
@@ -301,5 +322,13 @@ impl Ids {
         for (&record, date) in expiry.records.iter().zip(dates) {
             visit(record, Some(date));
         }
+        for &Reverse((date, record)) in &expiry.loaded {
+            visit(record, Some(date));
+        }
+    }
+
+    /// Calls `each` with the slot of every live event.
+    pub fn each_live_slot(&self, each: impl FnMut(u32)) {
+        self.states.iter().copied().filter(|state| *state < RETIRED).for_each(each);
     }
 }

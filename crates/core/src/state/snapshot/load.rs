@@ -56,8 +56,7 @@ impl State {
     fn load_key(&mut self, image: KeyImage) -> Result<(), Error> {
         let name = Key::tuple(&image.key);
         ensure(self.keys.lookup(&name).is_none(), "a key occurs twice")?;
-        let wrong_entries = if self.mode.holds == Holds::Events { image.summaries.len() } else { image.events.len() };
-        ensure(wrong_entries == 0, "it mixes events and summaries")?;
+        ensure(self.mode.holds == Holds::Events || image.events.is_empty(), "it mixes events and summaries")?;
         let key = self.keys.find_or_insert(name.hashed(self.config.hash_seed));
         for event in image.events {
             self.load_event(key, event)?;
@@ -71,7 +70,7 @@ impl State {
     }
 
     /// Whether an event at `time` could have been written.
-    fn is_written_time(&self, time: Time) -> bool {
+    pub(in crate::state) fn is_written_time(&self, time: Time) -> bool {
         self.windows.is_valid_time(time) && time <= self.progress.counters().highest
     }
 
@@ -96,14 +95,15 @@ impl State {
         Ok(())
     }
 
-    /// Adds the summary of the pane or session that begins at `start`, and returns its end.
+    /// Adds the summary of the pane, session or slice that begins at `start`, and returns its end.
     fn load_summary(&mut self, key: u32, start: Time, stored: &StoredSummary) -> Result<Time, Error> {
         ensure(self.is_written_time(stored.last) && start <= stored.last, "a summary is out of place")?;
+        let slice = self.windows.slice(stored.last);
         let (is_in_place, end) = match self.windows.shape() {
-            Shape::Grid(grid) => {
-                let pane = grid.pane(stored.last);
-                (start == pane.from, pane.until)
+            Shape::Session(_) if self.mode.holds == Holds::Events => {
+                (start >= slice.start && self.windows.is_valid_time(start), slice.end)
             }
+            Shape::Grid(_) => (start == slice.start, slice.end),
             Shape::Session(session) => {
                 let (earliest_start, _) = session.room(stored.last);
                 (start >= earliest_start && self.windows.is_valid_time(start), session.reach(stored.last))
@@ -112,7 +112,10 @@ impl State {
         ensure(is_in_place, "a summary is out of place")?;
         ensure(self.progress.live_events().saturating_add(stored.count) < MAX_COUNT, "a count is wild")?;
         let slot = self.summaries.load(stored).ok_or_else(|| corrupt("a summary does not fit its aggregates"))?;
-        self.keys[key].timeline.insert(Entry { time: start, slot }, &self.mode.tree);
+        match self.mode.holds {
+            Holds::Summaries => self.keys[key].timeline.insert(Entry { time: start, slot }, &self.mode.tree),
+            Holds::Events => self.restore_slice(key, start, slot),
+        }
         self.progress.count_added(stored.count);
         Ok(end)
     }

@@ -6,7 +6,7 @@ use crate::config::Settings;
 use crate::event_slots::StoredEvent;
 use crate::state::State;
 use crate::state::progress::Counters;
-use crate::state::timeline::{Entry, Holds};
+use crate::state::timeline::{Entry, EntryKind, Holds};
 use crate::{Agg, Error};
 
 impl From<Settings> for v1::Settings {
@@ -78,6 +78,12 @@ impl State {
         };
         let mut entries: Vec<Entry> = state.timeline.entries().collect();
         if self.mode.holds == Holds::Events {
+            for entry in &entries {
+                if let Some(summary) = entry.slice_summary() {
+                    image.summaries.push((entry.time, self.summaries.save(summary)?));
+                }
+            }
+            entries.retain(|entry| matches!(entry.kind(), EntryKind::Event(_)));
             entries.sort_by_key(|entry| (entry.time, self.ids.digest(self.events[entry.slot].id_record)));
             image.events = entries.iter().map(|entry| self.event_image(entry.slot)).collect();
         } else {

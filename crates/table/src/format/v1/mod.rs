@@ -21,4 +21,4 @@ pub(crate) use metadata::{FilePosition, Receipt};
 pub use records::{decode_records, encode_records};
 pub(crate) use rows::decode_row;
 pub use rows::{decode_rows, encode_row};
-pub(crate) use values::{append, take};
+pub(crate) use values::{StoredValue, append, take};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// A value as it is stored. Most numbers are integers, which take a byte or two this way instead of ten.
 #[derive(Serialize, Deserialize)]
-pub(super) enum StoredValue<'a> {
+pub(crate) enum StoredValue<'a> {
     Null,
     Integer(i64),
     Number(Decimal),

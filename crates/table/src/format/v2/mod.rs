@@ -1,4 +1,5 @@
-//! Format 2 of a table's log. It reuses the types and codecs of [`v1`](super::v1) that did not change.
+//! Format 2 of a table: its log, its snapshots and their runs.
+//! It reuses the types and codecs of [`v1`](super::v1) that did not change.
 //!
 //! Everything here is frozen. Postcard stores fields and variants by position, so any change to a type is a new
 //! format. The golden files in `tests/golden` fail if one changes.
@@ -7,6 +8,8 @@ mod blocks;
 mod deltas;
 mod entry;
 mod packed;
+pub(crate) mod runs;
+pub(crate) mod snapshots;
 mod texts;
 
 pub(crate) use blocks::{ImageHead, OVERFLOW, UNSETTLED_OVERFLOW};

@@ -1,0 +1,72 @@
+//! What the state knows of its slices beyond their summaries. `spill` says what a slice is.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use crate::Time;
+use crate::digest::Digest;
+use crate::spilled::SliceId;
+
+#[derive(Default)]
+pub(super) struct Slices {
+    /// The loaded events that their slices' summaries may still show.
+    not_subtracted: BTreeSet<Digest>,
+    /// The slices whose rows are final, each with the date of its ids' tombstones. They are kept only if tombstones
+    /// expire, and only until then.
+    sealed: BTreeMap<SliceId, Time>,
+    /// The same slices, oldest first.
+    expiry: VecDeque<(Time, SliceId)>,
+}
+
+impl Slices {
+    pub fn mark_not_subtracted(&mut self, digest: Digest) {
+        self.not_subtracted.insert(digest);
+    }
+
+    pub fn are_all_subtracted(&self) -> bool {
+        self.not_subtracted.is_empty()
+    }
+
+    pub fn is_subtracted(&self, digest: Digest) -> bool {
+        !self.not_subtracted.contains(&digest)
+    }
+
+    pub fn mark_subtracted(&mut self, digest: Digest) {
+        self.not_subtracted.remove(&digest);
+    }
+
+    /// Records that no loaded event is left, since all have been spilled again.
+    pub fn mark_all_subtracted(&mut self) {
+        self.not_subtracted.clear();
+    }
+
+    pub fn seal(&mut self, slice: SliceId, date: Time) {
+        debug_assert!(self.expiry.back().is_none_or(|(last, _)| *last <= date), "a tombstone's date moved backwards");
+        self.sealed.insert(slice.clone(), date);
+        self.expiry.push_back((date, slice));
+    }
+
+    /// The date of the tombstones of a sealed slice's ids. `None` once they have expired.
+    pub fn sealed_at(&self, slice: &SliceId) -> Option<Time> {
+        self.sealed.get(slice).copied()
+    }
+
+    /// The start of the earliest sealed slice, or [`Time::MAX`] if there is none.
+    pub fn first_sealed_time(&self) -> Time {
+        self.sealed.keys().map(|slice| slice.start).min().unwrap_or(Time::MAX)
+    }
+
+    /// Drops the sealed slices that are dated `date` or earlier.
+    #[inline]
+    pub fn expire(&mut self, date: Time) {
+        while let Some((_, slice)) = self.expiry.pop_front_if(|(oldest, _)| *oldest <= date) {
+            self.sealed.remove(&slice);
+        }
+    }
+
+    /// The sealed slices with their dates, sorted by date and then by slice.
+    pub fn sealed(&self) -> Vec<(Time, SliceId)> {
+        let mut sealed: Vec<_> = self.expiry.iter().cloned().collect();
+        sealed.sort();
+        sealed
+    }
+}
