@@ -112,6 +112,10 @@ impl Body {
     }
 }
 
+// Arrow's arrays are trait objects that lack these traits, but a post never changes its frame.
+impl std::panic::UnwindSafe for Post {}
+impl std::panic::RefUnwindSafe for Post {}
+
 impl Post {
     /// Each of its records is judged alone.
     pub fn new(body: impl AsRef<[u8]>) -> Self {
