@@ -160,6 +160,7 @@ impl Batch {
     }
 
     /// The time of a record, if it has one.
+    #[inline]
     pub fn time(&self, index: usize) -> Option<Time> {
         let Record { op, time, .. } = self.records[index];
         matches!(op, Op::Put | Op::Filtered { timed: true }).then_some(time)
@@ -248,6 +249,13 @@ impl Batch {
         }
     }
 
+    /// Makes the last record name the event with this number, whatever its id. Aggregates still read its id.
+    pub fn number_last_event(&mut self, number: u64) {
+        if let Some(digest) = self.digests.last_mut() {
+            *digest = Digest::of(itoa::Buffer::new().format(number));
+        }
+    }
+
     #[inline(always)]
     fn text(&self, extent: Option<&Extent>) -> &str {
         match extent {
@@ -287,8 +295,9 @@ impl Batch {
         self.digests.get(index).copied().unwrap_or_default()
     }
 
+    /// A record's id. It is empty unless the layout keeps ids as text.
     #[inline(always)]
-    pub(crate) fn id(&self, index: usize) -> &str {
+    pub fn id(&self, index: usize) -> &str {
         self.text(self.ids.get(index))
     }
 
@@ -327,6 +336,13 @@ impl Batch {
         let key = if head.is_whole() { head.text() } else { self.text(Some(long_key)) };
         let revision = self.revisions.get(index).copied();
         Draft { op: *op, time: *time, key, id: self.id(index), revision, source: self.source(index) }
+    }
+
+    /// The encoding of a record's key. It is quicker to get as bytes than as text.
+    #[inline]
+    pub fn encoded_key(&self, index: usize) -> &[u8] {
+        let Record { head, long_key, .. } = &self.records[index];
+        if head.is_whole() { head.bytes() } else { self.text(Some(long_key)).as_bytes() }
     }
 
     /// The key and the values of a put.

@@ -45,7 +45,13 @@ impl Head {
     /// The encoded key, if it is whole.
     #[inline]
     pub(crate) fn text(&self) -> &str {
-        str::from_utf8(&self.0[..usize::from(self.0[INLINE_BYTES])]).unwrap_or_default()
+        str::from_utf8(self.bytes()).unwrap_or_default()
+    }
+
+    /// [`Self::text`] as bytes.
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.0[..usize::from(self.0[INLINE_BYTES])]
     }
 
     #[inline]

@@ -64,7 +64,8 @@ pub mod internal {
     pub use crate::key::encode_part;
     pub use crate::numbering::IdNumbering;
     pub use crate::operator::{
-        Accepted, DeltaMode, Emit, Operator, OperatorOptions, Output, Shard, TableEngine, WatermarkAssigner,
+        Accepted, AppliedRecord, DeltaMode, Emit, Neighbourhood, Operator, OperatorOptions, Output, RefusedTransaction,
+        Shard, TableEngine, WatermarkAssigner,
     };
     pub use crate::outcome::net;
     pub use crate::routing::{Leap, Routing};

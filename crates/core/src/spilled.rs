@@ -11,7 +11,7 @@ pub type IdDigest = [u8; 16];
 
 /// Takes all that an engine spills.
 pub trait SpillSink {
-    /// A live event. Those of one key come together, in time order. `id` is empty unless an aggregate reads ids.
+    /// A live event. `id` is empty unless an aggregate reads ids.
     fn event(&mut self, digest: IdDigest, revision: Option<Decimal>, key: &Key, time: Time, values: &[Value], id: &str);
 
     /// The tombstone of an id.

@@ -37,14 +37,18 @@ pub struct Tuning {
     pub checkpoint_work: u64,
     /// The same while more input is waiting.
     pub busy_checkpoint_work: u64,
+    /// A block of a checkpoint's live rows is closed once it has this many bytes.
+    pub live_block_bytes: usize,
     /// The most bytes of records, rejects and deltas in an entry of a table's log. A larger commit stores them beside it.
     pub max_entry_bytes: usize,
     /// A table does not compress fewer bytes than this, which keeps a small post quick.
     pub min_packed_bytes: usize,
     /// The least work between a table's snapshots while more input is waiting. It bounds the replay after a crash.
     pub busy_snapshot_work: u64,
-    /// A table spills once its events take this much memory, even if its budget allows more.
-    pub max_unspilled_bytes: u64,
+    /// A commit of this many records spills its new events as they come, where the windows and aggregates allow that.
+    pub min_spilling_commit: u64,
+    /// A table writes a run once its recent events take this much memory, even if its budget allows more.
+    pub max_unwritten_bytes: u64,
     /// A block of a run is closed once it has this many bytes. Two such blocks and their keys fill a page of SQLite.
     pub run_block_bytes: usize,
     /// The most bytes of such a block that are stored under one key. One huge event can make a block larger.
@@ -76,14 +80,16 @@ impl Tuning {
         always_compacts: false,
         checkpoint_work: 20_000,
         busy_checkpoint_work: 500_000,
+        live_block_bytes: 60_000,
         max_entry_bytes: 7 << 20,
         min_packed_bytes: 1024,
         busy_snapshot_work: 1_500_000,
-        max_unspilled_bytes: u64::MAX,
+        min_spilling_commit: 20_000,
+        max_unwritten_bytes: u64::MAX,
         run_block_bytes: 7900,
         max_run_block_bytes: 4 << 20,
         filter_block_lines: 2048,
-        runs_per_merge: 8,
+        runs_per_merge: 12,
         min_merge_spills: 0,
         scratch_in_memory: false,
     };
@@ -102,10 +108,12 @@ impl Tuning {
         min_wasted_slots: 0,
         checkpoint_work: 100,
         busy_checkpoint_work: 2500,
+        live_block_bytes: 40,
         max_entry_bytes: 500,
         min_packed_bytes: 200,
         busy_snapshot_work: 2500,
-        max_unspilled_bytes: 500,
+        min_spilling_commit: 2,
+        max_unwritten_bytes: 700,
         run_block_bytes: 100,
         max_run_block_bytes: 120,
         filter_block_lines: 1,

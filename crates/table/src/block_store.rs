@@ -35,6 +35,7 @@ pub(crate) struct KeyRange {
 pub(crate) struct LoadedImage {
     pub header: CommitHeader,
     pub bytes: Vec<u8>,
+    pub is_format_1: bool,
 }
 
 impl BlockStore {
@@ -136,28 +137,35 @@ impl BlockStore {
 
     /// Reads an image. `None` if it is damaged, or has been replaced meanwhile.
     pub async fn image(&self, image: Image, version: u64) -> Result<Option<LoadedImage>> {
-        let Some(head) = self.image_head(image, version).await? else {
-            return Ok(None);
+        let (head, is_format_1) = match self.image_head(image, version).await? {
+            Some(Versioned::V1(v1::ImageHead { header, length })) => (ImageHead { header, length, digest: None }, true),
+            Some(Versioned::V2(head)) => (head, false),
+            None => return Ok(None),
         };
+        let Some(bytes) = self.image_parts(image, version, 0, head.length).await? else { return Ok(None) };
+        let is_of_version = head.header.version == version;
+        let header = CommitHeader { digest: head.digest.map(Digest), ..head.header.into() };
+        Ok(is_of_version.then_some(LoadedImage { header, bytes, is_format_1 }))
+    }
+
+    /// Reads `length` bytes from the parts of an image, from the part `first` on. `None` if they are damaged or gone.
+    pub async fn image_parts(&self, image: Image, version: u64, first: u64, length: usize) -> Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
-        for number in 0..head.length.div_ceil(IMAGE_PART_BYTES) as u64 {
+        for number in (first..).take(length.div_ceil(IMAGE_PART_BYTES)) {
             let Some(part) = self.get_if_intact::<ByteBuf>(image.part_letter(), &[version, number]).await? else {
                 return Ok(None);
             };
             bytes.extend_from_slice(&part);
         }
-        let is_whole = bytes.len() == head.length && head.header.version == version;
-        let header = CommitHeader { digest: head.digest.map(Digest), ..head.header.into() };
-        Ok(is_whole.then_some(LoadedImage { header, bytes }))
+        Ok((bytes.len() == length).then_some(bytes))
     }
 
     /// Reads the head of an image, in either format. `None` if it is missing or damaged.
-    async fn image_head(&self, image: Image, version: u64) -> Result<Option<ImageHead>> {
+    async fn image_head(&self, image: Image, version: u64) -> Result<Option<Versioned<v1::ImageHead, ImageHead>>> {
         let key = self.key(image.head_letter(), &[!version]);
         let Some(value) = self.records.get(&key).await? else { return Ok(None) };
         match envelope::open_versioned(Kind::Block, &value) {
-            Ok(Versioned::V1(v1::ImageHead { header, length })) => Ok(Some(ImageHead { header, length, digest: None })),
-            Ok(Versioned::V2(head)) => Ok(Some(head)),
+            Ok(head) => Ok(Some(head)),
             Err(Fault::Damaged) => {
                 tracing::warn!(error = %self.error(Fault::Damaged, &key), "a damaged block was passed over");
                 Ok(None)

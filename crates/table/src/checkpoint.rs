@@ -5,12 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use retide_core::{Delta, Row, Time};
+use retide_core::{Row, Time};
 use retide_store::Record;
 use serde_bytes::Bytes;
 
 use crate::block_store::BlockStore;
-use crate::commit::{Commit, Metadata, MetadataKey, final_rows};
+use crate::commit::{Commit, Metadata, MetadataKey};
 use crate::format::envelope::Fault;
 use crate::format::v1::keys::{self, BY_END, BY_KEY, METADATA, REJECTS};
 use crate::format::v1::{self, RowBlock, decode_rows, encode_row};
@@ -47,9 +47,10 @@ fn add_row(blocks: &mut Vec<OpenBlock>, end: Time, encoded: &[u8]) {
 }
 
 impl Unflushed {
-    pub fn add(&mut self, commit: Commit, deltas: &[Delta]) {
+    /// Adds a commit, and the rows that it made final in the order of their ends.
+    pub fn add(&mut self, commit: Commit, final_rows: &[&Row]) {
         let mut encoded = Vec::new();
-        for row in final_rows(deltas) {
+        for row in final_rows {
             encoded.clear();
             encode_row(row, &mut encoded);
             add_row(&mut self.by_end, row.end, &encoded);

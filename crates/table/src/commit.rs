@@ -2,7 +2,7 @@
 
 use retide_core::{Delta, Outcome, Phase, Row, Time};
 
-use crate::format::v2::{Packed, Run, decode_deltas};
+use crate::format::v2::{Packed, Run, decode_deltas, encode_delta};
 use crate::log::{Bookmark, Digest};
 use crate::{Reject, Summary};
 
@@ -93,21 +93,45 @@ impl CommitHeader {
         Bookmark { version: self.version, digest: self.digest }
     }
 
-    /// Updates the counts of rows for a commit's deltas.
-    pub fn count_rows(&mut self, deltas: &[Delta]) {
-        for Delta { before, after } in deltas {
-            if before.is_some() {
-                self.live_rows = self.live_rows.saturating_sub(1);
-            }
-            match after {
-                Some(row) if row.phase == Phase::Final => {
-                    self.final_rows += 1;
-                    self.longest_final_row = self.longest_final_row.max(row.end.abs_diff(row.start));
-                }
-                Some(_) => self.live_rows += 1,
-                None => {}
-            }
+    /// Updates the counts of rows for one of a commit's deltas.
+    fn count_delta(&mut self, before: Option<&Row>, after: Option<&Row>) {
+        if before.is_some() {
+            self.live_rows = self.live_rows.saturating_sub(1);
         }
+        match after {
+            Some(row) if row.phase == Phase::Final => {
+                self.final_rows += 1;
+                self.longest_final_row = self.longest_final_row.max(row.end.abs_diff(row.start));
+            }
+            Some(_) => self.live_rows += 1,
+            None => {}
+        }
+        self.work += 1;
+    }
+}
+
+/// Encodes a commit's net deltas as the engine finds them, since a list of them would be many times as large.
+#[derive(Default)]
+pub(crate) struct DeltaWriter {
+    deletes: Vec<u8>,
+    upserts: Vec<u8>,
+    final_rows: Vec<Row>,
+}
+
+impl DeltaWriter {
+    /// Adds a delta, and counts it in the commit's header.
+    pub fn add(&mut self, before: Option<&Row>, after: Option<&Row>, header: &mut CommitHeader) {
+        header.count_delta(before, after);
+        encode_delta(before, after, if after.is_some() { &mut self.upserts } else { &mut self.deletes });
+        if let Some(row) = after.filter(|row| row.phase == Phase::Final) {
+            self.final_rows.push(row.clone());
+        }
+    }
+
+    /// The encoded deltas, and the rows that they made final, by identity.
+    pub fn finish(mut self) -> (Vec<u8>, Vec<Row>) {
+        self.upserts.splice(..0, self.deletes);
+        (self.upserts, self.final_rows)
     }
 }
 
@@ -132,8 +156,13 @@ pub(crate) fn by_end(a: &Row, b: &Row) -> std::cmp::Ordering {
 /// The rows that a commit's net deltas made final, [`by_end`].
 pub(crate) fn final_rows(deltas: &[Delta]) -> Vec<&Row> {
     let after_images = deltas.iter().filter_map(|delta| delta.after.as_ref());
-    let mut rows: Vec<&Row> = after_images.filter(|row| row.phase == Phase::Final).collect();
-    // Net deltas are sorted by key and start already, and this sort is stable.
+    sorted_by_end(after_images.filter(|row| row.phase == Phase::Final))
+}
+
+/// Rows that come by identity, [`by_end`].
+pub(crate) fn sorted_by_end<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Vec<&'a Row> {
+    let mut rows: Vec<&Row> = rows.into_iter().collect();
+    // They are sorted by key and start already, and this sort is stable.
     rows.sort_by_key(|row| row.end);
     rows
 }

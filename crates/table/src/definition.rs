@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use retide_core::internal::{DeltaMode, FanOut, TableEngine, Tuning};
+use retide_core::internal::{DeltaMode, FanOut, OperatorOptions, TableEngine, Tuning};
 use retide_pipeline::internal::Plan;
 use retide_pipeline::{Emit, Job, StoreFields};
 
@@ -95,6 +95,11 @@ impl Compiled {
     pub fn engine(&self, snapshot: Option<&[u8]>) -> Result<TableEngine> {
         let snapshot = snapshot.unwrap_or(&self.definition.empty_engine);
         Ok(TableEngine::new(self.plan.config.clone(), self.plan.options.clone(), Some(snapshot))?)
+    }
+
+    /// An empty engine whose watermark moves only when it is told to, and that takes any time.
+    pub fn engine_without_tracker(&self) -> Result<TableEngine> {
+        Ok(TableEngine::new(self.plan.config.clone(), OperatorOptions::default(), Some(&self.definition.empty_engine))?)
     }
 }
 

@@ -27,6 +27,7 @@ mod format;
 mod ingest;
 mod input_options;
 mod json;
+mod live_rows;
 mod log;
 mod post;
 mod read;

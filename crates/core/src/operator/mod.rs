@@ -17,9 +17,9 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 pub use options::{Emit, OperatorOptions};
-pub use output::{Accepted, Output, RefusedTransaction};
+pub use output::{Accepted, AppliedRecord, Output, RefusedTransaction};
 pub use shard::Shard;
-pub use table_engine::{DeltaMode, TableEngine};
+pub use table_engine::{DeltaMode, Neighbourhood, TableEngine};
 use watermarks::AssignerState;
 pub use watermarks::WatermarkAssigner;
 
@@ -149,8 +149,8 @@ impl Operator {
         output.refusals.extend(self.routing.too_far_ahead.iter().map(|&(index, reason)| (index, reason.into())));
     }
 
-    /// Applies all the records of a batch as one transaction, and returns the indexes of those that changed an event.
-    fn transact(&mut self, batch: &Batch, latest: Time, output: &mut Output) -> Result<Vec<usize>, RefusedTransaction> {
+    /// Applies all the records of a batch as one transaction.
+    fn transact(&mut self, batch: &Batch, latest: Time, output: &mut Output) -> Result<(), RefusedTransaction> {
         let faults = [self.assigner.check_transaction(batch, latest), first_repeated_id(batch)];
         if let Some((index, reason)) = faults.into_iter().flatten().min_by_key(|(index, _)| *index) {
             return Err(RefusedTransaction {
@@ -159,10 +159,10 @@ impl Operator {
             });
         }
         debug_assert_eq!(self.shards.len(), 1, "a transaction cannot span shards");
-        let changed = self.shards[0].transact(batch, output)?;
+        self.shards[0].transact(batch, output)?;
         self.assigner.observe_transaction(batch, self.shards.len(), &mut self.routing);
         self.run_shards(batch, output);
-        Ok(changed)
+        Ok(())
     }
 
     /// Raises the watermark. A jump in time is then measured from there.

@@ -1,7 +1,8 @@
 //! What comes out of an operator.
 
 use crate::edit::Effect;
-use crate::{Outcome, Refusal, Row};
+use crate::spilled::SpilledEvent;
+use crate::{Key, Outcome, Refusal, Row, Time};
 
 /// What became of the records that were not refused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,8 +39,20 @@ pub struct Output {
     pub refusals: Vec<(usize, Refusal)>,
     /// What became of the others.
     pub accepted: Accepted,
-    /// How many of the records that failed the filter retracted an earlier event by that.
-    pub retracted_by_filter: u64,
+    /// The records that changed an event, in order. They are listed only if this is `Some`.
+    pub applied: Option<Vec<AppliedRecord>>,
+}
+
+/// A record that changed an event. If it is a put, it added the event that it describes.
+pub struct AppliedRecord {
+    /// Its index in the batch.
+    pub index: usize,
+    /// The watermark before it. [`Time::MIN`] stands for none.
+    pub watermark: Time,
+    /// Whether its event went straight to a slice. The engine will not spill its id, so the caller must store that.
+    pub is_spilled: bool,
+    /// The event that it replaced or retracted, with that event's key.
+    pub displaced: Option<Box<(Key, SpilledEvent)>>,
 }
 
 /// Why a whole transaction was refused.

@@ -1,9 +1,9 @@
 //! One share of an operator's keys.
 
 use super::options::Emit;
-use super::output::{Output, RefusedTransaction};
+use super::output::{AppliedRecord, Output, RefusedTransaction};
 use crate::batch::{Batch, Op};
-use crate::edit::Effect;
+use crate::edit::{Edit, Effect};
 use crate::routing::Routing;
 use crate::state::{KeyLookups, State};
 use crate::{Delta, Error, Outcome, Reason, Refusal, Time, outcome};
@@ -107,6 +107,15 @@ impl Shard {
         let mut lookups = KeyLookups::default();
         loop {
             let taken = self.state.put_on_time(batch, routing, &records[self.records_done..], &mut lookups);
+            if let Some(applied) = &mut output.applied {
+                let indexes = records[self.records_done..][..taken].iter().map(|&index| index as usize);
+                applied.extend(indexes.map(|index| AppliedRecord {
+                    index,
+                    watermark: routing.watermark_before(index),
+                    is_spilled: self.state.puts_into_slices(),
+                    displaced: None,
+                }));
+            }
             self.records_done += taken;
             output.accepted.applied += taken as u64;
             let Some(&index) = records.get(self.records_done) else {
@@ -120,7 +129,7 @@ impl Shard {
             if !can_precede && !self.state.emit_final_rows(watermark, &mut output.rows, budget) {
                 return false;
             }
-            self.process_record(batch, index, output);
+            self.process_record(batch, index, watermark, output);
             self.records_done += 1;
         }
     }
@@ -138,7 +147,7 @@ impl Shard {
             if deltas >= budget {
                 return false;
             }
-            self.process_record(batch, index as usize, output);
+            self.process_record(batch, index as usize, routing.watermark_before(index as usize), output);
             deltas += self.publish(routing.watermark_before(index as usize + 1), output);
             self.records_done += 1;
         }
@@ -148,18 +157,18 @@ impl Shard {
 
     /// The slow path, which takes any record.
     #[inline(never)]
-    fn process_record(&mut self, batch: &Batch, index: usize, output: &mut Output) {
+    fn process_record(&mut self, batch: &Batch, index: usize, watermark: Time, output: &mut Output) {
         if batch.is(index, Op::Rename) {
             // It is applied together with the record after it.
             return;
         }
-        let result = self.apply_record(batch, index);
+        let result = match &mut output.applied {
+            None => self.apply_record(batch, index),
+            Some(applied) => self.apply_and_list(batch, index, watermark, applied),
+        };
         let is_filtered = matches!(batch.records[index].op, Op::Filtered { .. });
         match result {
-            Ok(effect) if is_filtered => {
-                output.accepted.filtered += 1;
-                output.retracted_by_filter += u64::from(effect == Effect::Applied);
-            }
+            Ok(_) if is_filtered => output.accepted.filtered += 1,
             Ok(effect) => output.accepted.count(effect),
             // A record that fails the filter usually has no earlier event to retract, and that is no mistake.
             Err(refusal) if is_filtered && matches!(refusal.reason(), Reason::UnknownId | Reason::AppendOnly) => {
@@ -167,6 +176,28 @@ impl Shard {
             }
             Err(refusal) => output.refusals.push((index, refusal)),
         }
+    }
+
+    /// [`Self::apply_record`], which also lists the record, and any rename before it, if they change an event.
+    #[inline(never)]
+    fn apply_and_list(
+        &mut self,
+        batch: &Batch,
+        index: usize,
+        watermark: Time,
+        applied: &mut Vec<AppliedRecord>,
+    ) -> Result<Effect, Refusal> {
+        let listed_before = applied.len();
+        for index in batch.rename_before(index).into_iter().chain([index]) {
+            applied.extend(self.foresee(&batch.edit(index), index, watermark));
+        }
+        self.apply_record(batch, index).inspect_err(|_| applied.truncate(listed_before))
+    }
+
+    /// What an edit will change unless it is refused. `None` if it will change no event.
+    fn foresee(&self, edit: &Edit<'_>, index: usize, watermark: Time) -> Option<AppliedRecord> {
+        let displaced = self.state.displaced_by(edit)?.map(Box::new);
+        Some(AppliedRecord { index, watermark, is_spilled: false, displaced })
     }
 
     #[inline(always)]
@@ -189,32 +220,36 @@ impl Shard {
         Ok(effects.last().copied().unwrap_or(Effect::Unchanged))
     }
 
-    /// Applies all the records of a batch as one transaction, whose ids must all differ. It returns the indexes of
-    /// the records that changed an event.
-    pub(super) fn transact(&mut self, batch: &Batch, output: &mut Output) -> Result<Vec<usize>, RefusedTransaction> {
+    /// Applies all the records of a batch as one transaction, whose ids must all differ.
+    pub(super) fn transact(&mut self, batch: &Batch, output: &mut Output) -> Result<(), RefusedTransaction> {
         let is_explicit = |index: usize| matches!(batch.records[index].op, Op::Put | Op::Remove);
         // A filtered record or a rename retracts an id only if there is something to retract.
         let indexes: Vec<usize> =
             (0..batch.len()).filter(|&index| is_explicit(index) || self.state.can_remove(&batch.edit(index))).collect();
         let edits: Vec<_> = indexes.iter().map(|&index| batch.edit(index)).collect();
+        let mut foreseen = Vec::new();
+        if output.applied.is_some() {
+            let watermark = self.state.watermark().unwrap_or(Time::MIN);
+            foreseen
+                .extend(edits.iter().zip(&indexes).filter_map(|(edit, &index)| self.foresee(edit, index, watermark)));
+        }
         let deltas = (self.emit != Emit::Final).then_some(&mut self.deltas);
         let effects = self.state.transact(&edits, deltas).map_err(|refusal| {
             let culprit = (0..batch.len()).find(|&index| Some(batch.id(index)) == refusal.id());
             RefusedTransaction { culprit, refusal }
         })?;
 
-        let mut changed = Vec::new();
+        if let Some(applied) = &mut output.applied {
+            applied.append(&mut foreseen);
+        }
         for (index, effect) in indexes.into_iter().zip(effects) {
-            if effect == Effect::Applied {
-                changed.push(index);
-            }
             if is_explicit(index) {
                 output.accepted.count(effect);
             }
         }
         let filtered = batch.records.iter().filter(|record| matches!(record.op, Op::Filtered { .. }));
         output.accepted.filtered += filtered.count() as u64;
-        Ok(changed)
+        Ok(())
     }
 
     /// Raises the watermark, and emits the net deltas since the last version as a new version. It returns their

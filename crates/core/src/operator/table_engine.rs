@@ -4,11 +4,11 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Accepted, Emit, Operator, OperatorOptions, Output, RefusedTransaction};
+use super::{Accepted, AppliedRecord, Emit, Operator, OperatorOptions, Output, RefusedTransaction};
 use crate::batch::{Batch, Layout};
 use crate::spilled::{IdDigest, Obsolete, SliceId, SpillSink, SpilledEvent, SpilledId};
 use crate::state::State;
-use crate::{Config, Delta, Error, Key, Phase, Refusal, Row, Time, outcome};
+use crate::{Config, Delta, Error, Key, Refusal, Row, Time, outcome};
 
 /// How a commit finds its deltas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,9 +21,18 @@ pub enum DeltaMode {
     ByComparison,
 }
 
+/// The events of a key that have a bearing on its rows that hold some time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Neighbourhood {
+    /// Those within these times.
+    Times(Range<Time>),
+    /// Those that reach the time through a chain of events, each less than this gap from the next.
+    Chain(Time),
+}
+
 /// The engine of a table, or of a Spark bucket. It can be stored and restored between commits.
 ///
-/// A table also bounds its memory, all between commits. Now and then it calls [`Self::spill`], and stores what it gets.
+/// A table also bounds its memory. Now and then it calls [`Self::spill`], and stores what it gets.
 /// From then on, it prepares each commit in two steps. It looks up the ids that the engine does not hold, and gives it
 /// those that it finds with [`Self::load_ids`]. Then it rebuilds the slices that [`Self::find_slices_to_rebuild`] names.
 pub struct TableEngine {
@@ -33,6 +42,8 @@ pub struct TableEngine {
     /// The live rows by identity, as of the end of the last commit. They are kept only while commits go by comparison,
     /// which saves folding them twice.
     baseline: Option<Vec<Row>>,
+    /// The memory of the baseline before that, for the next one.
+    spare_rows: Vec<Row>,
 }
 
 impl TableEngine {
@@ -41,7 +52,7 @@ impl TableEngine {
         // A table keeps records that are too far ahead as rejects, however many there are.
         let options = OperatorOptions { max_ahead_in_a_row: None, emit: Emit::Final, ..options };
         let operator = Operator::durable(config, options, snapshot)?;
-        Ok(Self { operator, output: Output::default(), baseline: None })
+        Ok(Self { operator, output: Output::default(), baseline: None, spare_rows: Vec::new() })
     }
 
     /// Its state between two commits, if it has never spilled. Equal states give equal bytes.
@@ -59,23 +70,13 @@ impl TableEngine {
         debug_assert!(self.output.rows.is_empty(), "the last commit was not ended");
         self.operator.begin_commit(mode == DeltaMode::ByRecord);
         self.output.accepted = Accepted::default();
-        self.output.retracted_by_filter = 0;
         if mode != DeltaMode::ByComparison {
             self.baseline = None;
+            self.spare_rows = Vec::new();
         } else if self.baseline.is_none() {
-            self.baseline = Some(self.with_live_rows(Vec::new()));
+            let rows = self.baseline.insert(Vec::new());
+            self.operator.each_live_row(|row| rows.push(row));
         }
-    }
-
-    /// Adds the live rows to `rows`, and sorts them all by identity.
-    fn with_live_rows(&mut self, mut rows: Vec<Row>) -> Vec<Row> {
-        let has_other_rows = !rows.is_empty();
-        self.operator.each_live_row(|row| rows.push(row));
-        if has_other_rows {
-            rows.sort_by_cached_key(Row::id);
-        }
-        debug_assert!(rows.is_sorted_by_key(Row::id));
-        rows
     }
 
     /// Applies some records, each alone, and returns those that were refused, in order.
@@ -86,8 +87,8 @@ impl TableEngine {
         refusals
     }
 
-    /// Applies all the records as one transaction, or none. It returns the indexes of those that changed an event.
-    pub fn transact(&mut self, batch: &Batch, latest: Time) -> Result<Vec<usize>, RefusedTransaction> {
+    /// Applies all the records as one transaction, or none.
+    pub fn transact(&mut self, batch: &Batch, latest: Time) -> Result<(), RefusedTransaction> {
         self.operator.transact(batch, latest, &mut self.output)
     }
 
@@ -96,9 +97,24 @@ impl TableEngine {
         self.operator.advance(to, &mut self.output);
     }
 
-    /// Whether any record that [`Self::process`] took in this commit changed an event, even by failing the filter.
-    pub fn has_changed_an_event(&self) -> bool {
-        self.output.accepted.applied + self.output.retracted_by_filter > 0
+    /// From now on, lists the records that change an event, for [`Self::take_applied`].
+    pub fn list_applied_records(&mut self) {
+        self.output.applied.get_or_insert_default();
+    }
+
+    /// The records that have changed an event since this was last called, in order.
+    pub fn take_applied(&mut self) -> impl Iterator<Item = AppliedRecord> {
+        self.output.applied.iter_mut().flat_map(|applied| applied.drain(..))
+    }
+
+    /// Which of a key's events have a bearing on its rows that hold `time`.
+    pub fn neighbourhood(&self, time: Time) -> Neighbourhood {
+        self.operator.only_shard().state().neighbourhood(time)
+    }
+
+    /// The watermark that makes a row with this end final.
+    pub fn closing_watermark(&self, end: Time) -> Time {
+        end.saturating_add_unsigned(self.operator.only_shard().state().config().settings.lateness)
     }
 
     /// What became of this commit's records since this was last called.
@@ -108,19 +124,45 @@ impl TableEngine {
 
     /// Ends a commit, and returns its net deltas.
     pub fn end(&mut self) -> Vec<Delta> {
+        let (mut deltas, mut upserts) = (Vec::new(), Vec::new());
+        self.end_with(&mut |before, after| {
+            let group = if after.is_some() { &mut upserts } else { &mut deltas };
+            group.push(Delta { before: before.cloned(), after: after.cloned() });
+        });
+        deltas.append(&mut upserts);
+        deltas
+    }
+
+    /// Ends a commit, and calls `each` with the before-image and the after-image of each net delta. The deletes come in
+    /// order, and so do the upserts, but the two may be mixed.
+    pub fn end_with(&mut self, each: &mut EachDelta<'_>) {
         let mut final_rows = std::mem::take(&mut self.output.rows);
-        let Some(before) = self.baseline.take() else {
+        let Some(mut before) = self.baseline.take() else {
             let mut deltas = self.operator.end_commit();
             deltas.extend(final_rows.into_iter().map(|row| Delta { before: None, after: Some(row) }));
             outcome::net(&mut deltas);
-            return deltas;
+            for Delta { before, after } in &deltas {
+                each(before.as_ref(), after.as_ref());
+            }
+            return;
         };
-        final_rows.reserve(before.len());
-        let mut after = self.with_live_rows(final_rows);
-        let deltas = difference(before, &after);
-        after.retain(|row| row.phase != Phase::Final);
-        self.baseline = Some(after);
-        deltas
+        final_rows.sort_by_cached_key(Row::id);
+        let mut final_rows = final_rows.iter().peekable();
+        let mut comparison = Comparison { before: &before, each };
+        let after = self.baseline.insert(std::mem::take(&mut self.spare_rows));
+        self.operator.each_live_row(|row| {
+            while let Some(final_row) = final_rows.next_if(|final_row| final_row.identity() < row.identity()) {
+                comparison.compare(final_row);
+            }
+            comparison.compare(&row);
+            after.push(row);
+        });
+        for final_row in final_rows {
+            comparison.compare(final_row);
+        }
+        comparison.finish();
+        before.clear();
+        self.spare_rows = before;
     }
 
     /// Calls `each` with every row that is not final, by identity.
@@ -154,6 +196,35 @@ impl TableEngine {
     /// Hands its events and tombstones to `sink`, and frees them.
     pub fn spill(&mut self, sink: &mut dyn SpillSink) -> Result<(), Error> {
         self.operator.state_mut().spill(sink)
+    }
+
+    /// Has the commit that has just begun spill its new events as they come, if that pays. It returns whether it will.
+    ///
+    /// `repeated` are the ids that more than one of the commit's records name. The caller must store the id of each
+    /// [applied record](Self::take_applied) that is spilled, and call [`Self::spill_rest`] before the commit ends.
+    pub fn spill_as_it_goes(&mut self, repeated: &[IdDigest]) -> bool {
+        let state = self.operator.state_mut();
+        !state.defers_after_images() && state.put_into_slices(repeated)
+    }
+
+    /// Spills what [`Self::spill_as_it_goes`] has not.
+    pub fn spill_rest(&mut self, sink: &mut dyn SpillSink) {
+        self.operator.state_mut().spill_all(sink);
+    }
+
+    /// Calls `each` with every event that it holds.
+    pub fn each_event(&self, each: impl FnMut(&Key, SpilledEvent)) {
+        self.operator.only_shard().state().each_event(each);
+    }
+
+    /// The highest time of any event that it has ever had, or [`Time::MIN`].
+    pub fn highest_time(&self) -> Time {
+        self.operator.only_shard().state().highest_time()
+    }
+
+    /// Whether its events have their ids as text. Otherwise the id of each [`SpilledEvent`] is empty.
+    pub fn keeps_id_text(&self) -> bool {
+        self.operator.only_shard().state().keeps_id_text()
     }
 
     /// Its state just after [`Self::spill`]. [`Self::new`] takes this as it takes any snapshot.
@@ -196,21 +267,40 @@ impl TableEngine {
     }
 }
 
-/// The net deltas between two lists of rows that are both sorted by identity: first the deletes, then the upserts.
-fn difference(before: Vec<Row>, after: &[Row]) -> Vec<Delta> {
-    let mut deletes = Vec::new();
-    let mut upserts = Vec::with_capacity(after.len());
-    let mut before = before.into_iter().peekable();
-    for row in after {
-        while let Some(gone) = before.next_if(|old| old.identity() < row.identity()) {
-            deletes.push(Delta { before: Some(gone), after: None });
+/// Takes the before-image and the after-image of a delta.
+type EachDelta<'a> = dyn FnMut(Option<&Row>, Option<&Row>) + 'a;
+
+/// Finds the net deltas between two lists of rows that are both sorted by identity.
+struct Comparison<'a, 'e> {
+    /// The earlier rows that have not been passed yet.
+    before: &'a [Row],
+    each: &'a mut EachDelta<'e>,
+}
+
+impl Comparison<'_, '_> {
+    /// Takes the next of the later rows.
+    #[inline]
+    fn compare(&mut self, row: &Row) {
+        while let Some((old, later)) = self.before.split_first() {
+            let order = old.identity().cmp(&row.identity());
+            if order.is_gt() {
+                break;
+            }
+            self.before = later;
+            if order.is_eq() {
+                if old != row {
+                    (self.each)(Some(old), Some(row));
+                }
+                return;
+            }
+            (self.each)(Some(old), None);
         }
-        let old = before.next_if(|old| old.identity() == row.identity());
-        if old.as_ref() != Some(row) {
-            upserts.push(Delta { before: old, after: Some(row.clone()) });
+        (self.each)(None, Some(row));
+    }
+
+    fn finish(self) {
+        for gone in self.before {
+            (self.each)(Some(gone), None);
         }
     }
-    deletes.extend(before.map(|gone| Delta { before: Some(gone), after: None }));
-    upserts.splice(0..0, deletes);
-    upserts
 }

@@ -73,6 +73,7 @@ impl State {
             }
             let end = match self.mode.holds {
                 Holds::Summaries => self.put_summaries(batch, routing, run),
+                Holds::Events if self.puts_into_slices() => self.put_spilled(batch, routing, run, lookups),
                 Holds::Events => self.put_events(batch, routing, run, lookups),
             };
             if self.mode.holds == Holds::Events && !self.large_rows.is_empty() {
@@ -178,10 +179,7 @@ impl State {
             let index = index as usize;
             let record = &batch.records[index];
             let known_key = lookups.0.pop().flatten();
-            // Where tombstones expire, the watermark must move first, since that may make this id new again.
-            let needs_watermark =
-                self.tombstones_expire() && routing.watermark_before(index) > self.progress.watermark();
-            if needs_watermark || !is_on_time(record, index) {
+            if self.needs_watermark(routing, index) || !is_on_time(record, index) {
                 return RunEnd { taken, is_blocked: true };
             }
             let Some(id_record) = self.ids.add_if_new(batch.digest(index), self.events.next_slot()) else {
@@ -192,6 +190,45 @@ impl State {
             self.add_event(key, id_record, event);
         }
         RunEnd { taken: looked_up, is_blocked: false }
+    }
+
+    /// Where tombstones expire, the watermark must move before a put, since that may make its id new again.
+    #[inline(always)]
+    fn needs_watermark(&self, routing: &Routing, index: usize) -> bool {
+        self.tombstones_expire() && routing.watermark_before(index) > self.progress.watermark()
+    }
+
+    /// [`Self::put_events`], which adds each event to its slice and keeps nothing else of it.
+    #[inline(never)]
+    fn put_spilled(&mut self, batch: &Batch, routing: &Routing, run: &[u32], lookups: &mut KeyLookups) -> RunEnd {
+        if lookups.0.is_empty() {
+            self.look_up_keys(batch, run, lookups);
+        }
+        let is_on_time = self.on_time_test(routing);
+        let run = &run[..lookups.0.len().min(run.len())];
+        let mut summaries = [0; MAX_RUN];
+        let mut taken = 0;
+        for &index in run {
+            let index = index as usize;
+            let (record, digest) = (&batch.records[index], batch.digest(index));
+            let known_key = lookups.0.pop().flatten();
+            let is_alone = !self.holds_id(digest) && !self.slices.is_excepted(digest, self.config.hash_seed);
+            if self.needs_watermark(routing, index) || !is_on_time(record, index) || !is_alone {
+                break;
+            }
+            let key = known_key.unwrap_or_else(|| self.keys.find_or_insert(batch.key(index)));
+            summaries[taken] = self.slice_summary_for(key, record.time);
+            self.summaries.prefetch(summaries[taken]);
+            taken += 1;
+        }
+        for (&index, &summary) in run.iter().zip(&summaries[..taken]) {
+            let (index, time) = (index as usize, batch.records[index as usize].time);
+            let id = if self.keeps_id_text() { batch.id(index) } else { "" };
+            self.summaries.add(summary, time, batch.values(index), id, 0);
+            self.progress.observe(time);
+        }
+        self.progress.count_added(taken as u64);
+        RunEnd { taken, is_blocked: taken < run.len() }
     }
 
     /// Finds the keys of a run, and prefetches all that its puts will touch.

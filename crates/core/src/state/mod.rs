@@ -26,12 +26,14 @@
 //! a timeline when they are needed. `advance` moves the watermark, and `forget` frees what has become final.
 //! `fast_path` and `final_rows` write and emit in bulk, for callers that need no deltas. `tallies` reads rows through
 //! their tallies, and `after_images` lets a commit fold each row once, however many of its records touch it.
+//! `history` answers what a table asks in order to index the changes to each key.
 
 mod advance;
 mod after_images;
 mod fast_path;
 mod final_rows;
 mod forget;
+mod history;
 mod ids;
 mod keys;
 mod large_rows;

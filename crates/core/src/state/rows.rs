@@ -11,7 +11,7 @@ use crate::window::{Grid, Session, Shape};
 use crate::{Phase, Row, Time};
 
 /// How many keys ahead a walk through all keys prefetches.
-const PREFETCH_DISTANCE: usize = 16;
+const PREFETCH_DISTANCE: usize = 24;
 
 /// The bounds of a window that has events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -229,6 +229,10 @@ impl State {
             if let Some(&later) = keys.get(index + PREFETCH_DISTANCE) {
                 self.keys[later].prefetch();
                 self.keys[keys[index + PREFETCH_DISTANCE / 2]].timeline.prefetch_last();
+                let soon = self.keys[keys[index + PREFETCH_DISTANCE / 4]].timeline.first();
+                if let Some(summary) = soon.and_then(Entry::slice_summary) {
+                    self.summaries.prefetch(summary);
+                }
             }
             let timeline = &self.keys[key].timeline;
             let Some((first, last)) = timeline.first().zip(timeline.last()) else { continue };

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use hashbrown::HashTable;
+
 use crate::Time;
 use crate::digest::Digest;
 use crate::spilled::SliceId;
@@ -15,6 +17,8 @@ pub(super) struct Slices {
     sealed: BTreeMap<SliceId, Time>,
     /// The same slices, oldest first.
     expiry: VecDeque<(Time, SliceId)>,
+    /// While new events go straight to their slices, the ids whose events must be held all the same.
+    excepted: Option<HashTable<Digest>>,
 }
 
 impl Slices {
@@ -34,9 +38,27 @@ impl Slices {
         self.not_subtracted.remove(&digest);
     }
 
-    /// Records that no loaded event is left, since all have been spilled again.
-    pub fn mark_all_subtracted(&mut self) {
+    pub fn take_puts_except(&mut self, digests: impl Iterator<Item = Digest>, seed: u64) {
+        let excepted = self.excepted.insert(HashTable::new());
+        for digest in digests {
+            excepted.insert_unique(digest.hash(seed), digest, |other| other.hash(seed));
+        }
+    }
+
+    #[inline]
+    pub fn takes_puts(&self) -> bool {
+        self.excepted.is_some()
+    }
+
+    #[inline]
+    pub fn is_excepted(&self, digest: Digest, seed: u64) -> bool {
+        self.excepted.as_ref().is_some_and(|all| all.find(digest.hash(seed), |other| *other == digest).is_some())
+    }
+
+    /// Records that no loaded event is left, since all have been spilled again. New events are held from now on.
+    pub fn end_spill(&mut self) {
         self.not_subtracted.clear();
+        self.excepted = None;
     }
 
     pub fn seal(&mut self, slice: SliceId, date: Time) {

@@ -11,6 +11,8 @@
 //! minimum. The summary then still shows the event, which does no harm for as long as the event exists. Before a record
 //! changes such an event, the slice is rebuilt from its stored events.
 //!
+//! A large commit goes further: most of its new events are added straight to their slices, and never held at all.
+//!
 //! When a slice's rows become final, its ids are not touched. An id whose slice is gone is sealed by that.
 
 use std::collections::BTreeSet;
@@ -23,7 +25,7 @@ use super::write::NewEvent;
 use crate::batch::Batch;
 use crate::digest::Digest;
 use crate::event_slots::EventSlots;
-use crate::spilled::{Obsolete, SliceId, SpillSink, SpilledEvent, SpilledId, SpilledState, SpilledTombstone};
+use crate::spilled::{IdDigest, Obsolete, SliceId, SpillSink, SpilledEvent, SpilledId, SpilledState, SpilledTombstone};
 use crate::{Decimal, Error, Key, Time};
 
 /// A key's events lie all over memory, so this many are fetched together.
@@ -53,17 +55,65 @@ impl State {
     ///
     /// Rows that list their members need their events, so there only the tombstones are spilled.
     pub fn spill(&mut self, sink: &mut dyn SpillSink) -> Result<(), Error> {
-        debug_assert!(self.config.settings.lean && !self.config.numbered_ids);
-        if self.mode.holds == Holds::Summaries {
-            return Ok(());
+        if self.config.settings.members && self.mode.holds == Holds::Events {
+            self.spill_tombstones(sink);
+            return self.drop_tombstones();
         }
+        self.spill_all(sink);
+        Ok(())
+    }
+
+    /// Has the fast path add new events straight to their slices until the next spill, if that pays. The ids that
+    /// are `repeated` before then are left out, since a later record must find their events. It returns whether it will.
+    ///
+    /// It does not pay for sessions, whose slices have bounds to keep up, nor for the tallies and member lists that a
+    /// spill discards.
+    pub fn put_into_slices(&mut self, repeated: &[IdDigest]) -> bool {
+        let has_plain_rows = !self.config.settings.members && !self.summaries.is_holistic();
+        let pays = self.mode.holds == Holds::Events && !self.windows.are_sessions() && has_plain_rows;
+        if pays {
+            self.slices.take_puts_except(repeated.iter().map(|digest| Digest::from(*digest)), self.config.hash_seed);
+        }
+        pays
+    }
+
+    /// Whether the fast path adds events straight to their slices.
+    #[inline]
+    pub fn puts_into_slices(&self) -> bool {
+        self.slices.takes_puts()
+    }
+
+    /// The summary of the slice that an event at `time` belongs in, on a grid. It is made if there is none.
+    #[inline(always)]
+    pub(super) fn slice_summary_for(&mut self, key: u32, time: Time) -> u32 {
+        let pane = self.windows.pane(time);
+        let timeline = &mut self.keys[key].timeline;
+        if let Some(entry) = timeline.first_slice_in(pane.from..pane.until)
+            && let Some(summary) = entry.slice_summary()
+        {
+            timeline.invalidate(entry);
+            return summary;
+        }
+        let summary = self.summaries.allocate();
+        timeline.insert(Entry::slice(pane.from, summary), &self.mode.tree);
+        self.arm_timers(key, pane.first_end);
+        summary
+    }
+
+    fn spill_tombstones(&self, sink: &mut dyn SpillSink) {
         self.ids.each_tombstone(|record, is_sealed, date| {
             let tombstone = SpilledTombstone { is_sealed, date };
             sink.tombstone(self.ids.digest(record).into(), self.ids.revision(record), tombstone);
         });
-        if self.config.settings.members {
-            return self.drop_tombstones();
+    }
+
+    /// [`Self::spill`], for rows that do not list their members.
+    pub fn spill_all(&mut self, sink: &mut dyn SpillSink) {
+        debug_assert!(self.config.settings.lean && !self.config.numbered_ids);
+        if self.mode.holds == Holds::Summaries {
+            return;
         }
+        self.spill_tombstones(sink);
         let mut has_events = vec![false; self.keys.occupancy().allocated];
         self.ids.each_live_slot(|slot| has_events[self.events[slot].key as usize] = true);
         let mut entries = Vec::new();
@@ -74,8 +124,7 @@ impl State {
         }
         self.events = EventSlots::new(self.inputs().len(), self.events.has_details());
         self.ids = Ids::new(&self.config);
-        self.slices.mark_all_subtracted();
-        Ok(())
+        self.slices.end_spill();
     }
 
     /// Fills a key's empty timeline with the slices of `entries`, which are all that it held.

@@ -541,6 +541,7 @@ impl Timeline {
     }
 
     /// The first slice whose entry is within `times`.
+    #[inline]
     pub fn first_slice_in(&self, times: Range<Time>) -> Option<Entry> {
         // A slice comes after the events that have the same time, so those are skipped.
         let next = |entry: &Entry| self.seek(Entry { slot: SLICE.max(entry.slot + 1), ..*entry });

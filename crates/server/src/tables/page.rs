@@ -21,6 +21,10 @@ impl<T: Serialize> Page<T> {
         Ok(Self { items: Vec::new(), limit: wire::limit(limit)?, bytes: 0, scratch: Vec::new() })
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     pub fn is_full(&self) -> bool {
         self.items.len() >= self.limit || self.bytes >= PAGE_BYTES
     }

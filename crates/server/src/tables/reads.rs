@@ -68,24 +68,17 @@ async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
         query = query.key(Key::tuple(&given.key));
     }
 
-    let mut rows = table.rows(query).await?;
-    let version = rows.version();
-    let json = Json::new(&table);
     let mut page = Page::new(given.limit)?;
-    let mut to_skip = position.count;
-    while let Some(batch) = rows.next_page().await? {
-        for row in batch {
-            if to_skip > 0 {
-                to_skip -= 1;
-                continue;
-            }
-            if page.is_full() {
-                let next = write_cursor(&table, version, &[version as i64, position.last, position.count]).await?;
-                return Ok(RowPage { version, rows: page.into_items(), next: Some(next) });
-            }
-            position.advance(row.end);
-            page.push(json.row_value(&row));
+    // One row more shows whether there is another page.
+    let (version, rows) = table.page_of_rows(query, position.count.max(0) as u64, page.limit() + 1).await?;
+    let json = Json::new(&table);
+    for row in rows {
+        if page.is_full() {
+            let next = write_cursor(&table, version, &[version as i64, position.last, position.count]).await?;
+            return Ok(RowPage { version, rows: page.into_items(), next: Some(next) });
         }
+        position.advance(row.end);
+        page.push(json.row_value(&row));
     }
     Ok(RowPage { version, rows: page.into_items(), next: None })
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use parking_lot::Mutex;
+use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Statement};
 
@@ -78,6 +79,8 @@ impl File {
         connection.set_prepared_statement_cache_capacity(64);
         let file = Self { connection: connection.into(), path, patience, rung: Mutex::default() };
         file.with(|connection| connection.busy_handler(Some(wait_briefly)))?;
+        // Otherwise SQLite parses a statement again each time that its LIMIT is bound.
+        file.with(|connection| connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true))?;
         // Large pages halve the cost of large entries. A file keeps the size that it was made with.
         let settings =
             "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;

@@ -102,7 +102,8 @@ pub(crate) fn open_entry(version: u64, bytes: &[u8]) -> Result<OpenedEntry, Faul
 fn from_v1(entry: v1::Entry<'_>, digest: Digest) -> OpenedEntry {
     let mut parts = Vec::new();
     for part in &entry.parts {
-        let runs = part.runs.iter().map(|run| Run { parsed: Packed::plain(run.to_vec()), texts: None });
+        let runs =
+            part.runs.iter().map(|run| Run { parsed: Packed::plain(run.to_vec()), uuids: Vec::new(), texts: None });
         parts.push(Part { is_atomic: part.is_atomic, runs: runs.collect() });
     }
     let mut commit = Commit {

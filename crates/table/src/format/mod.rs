@@ -8,6 +8,8 @@ pub(crate) mod envelope;
 pub(crate) mod v1;
 pub(crate) mod v2;
 
+use std::ops::Range;
+
 pub(crate) use entry::{OpenedEntry, OverflowingBody, SealedEntry, fill_body, open_entry, seal_entry};
 use retide_core::internal::Batch;
 use retide_formats::internal::TimeFormat;
@@ -17,9 +19,28 @@ use crate::commit::{Activity, CommitHeader};
 use crate::{Reject, Summary};
 
 impl v2::Run {
+    /// Encodes some records of a batch, without their texts. It compresses them if they have `min_packed_bytes`.
+    pub fn of(batch: &Batch, records: Range<usize>, min_packed_bytes: usize) -> Self {
+        let uuids: Option<Vec<_>> = records.clone().map(|index| v2::pack_uuid(batch.id(index))).collect();
+        let mut parsed = Vec::with_capacity(records.len() * 64);
+        v1::encode_records_with(batch, records, uuids.is_none(), &mut parsed);
+        let uuids = uuids.unwrap_or_default().into_flattened();
+        Self { parsed: v2::Packed::new(parsed, min_packed_bytes), uuids, texts: None }
+    }
+
     /// Adds its parsed records to a batch. `None` if they are malformed.
     pub fn decode_into(&self, batch: &mut Batch) -> Option<()> {
-        v1::decode_records(&self.parsed.unpack()?, batch)
+        let mut ids = String::with_capacity(self.uuids.len() / 16 * v2::UUID_LENGTH);
+        for uuid in self.uuids.as_chunks().0 {
+            v2::unpack_uuid(*uuid, &mut ids);
+        }
+        let each_id = (0..ids.len()).step_by(v2::UUID_LENGTH).map(|start| &ids[start..start + v2::UUID_LENGTH]);
+        v1::decode_records_with(&self.parsed.unpack()?, each_id, batch)
+    }
+
+    /// The size of its parsed records, before they were compressed.
+    pub fn parsed_bytes(&self) -> usize {
+        self.parsed.unpacked_length() + self.uuids.len()
     }
 }
 

@@ -1,9 +1,14 @@
-//! The story of a row, from a replay of the log.
+//! The story of a row, from the history of its key.
 
+use retide_core::internal::{DeltaMode, Neighbourhood};
 use retide_core::{Delta, Key, Row, Time, Value};
 
 use super::trace::Tracer;
-use crate::{Result, Table};
+use crate::format::v2::history::time_of;
+use crate::format::v2::runs::bound_of;
+use crate::spill::{DAMAGED_RUN, Spill, as_damage};
+use crate::writer::{MAX_DAMAGED_RUNS, State};
+use crate::{Result, Table, busy};
 
 /// The rows of one key that hold one time, and how they came to be.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,17 +58,82 @@ pub struct Step {
 
 impl Table {
     /// The rows of `key` that hold the time `at`, their members, and each change that made, merged, split or
-    /// closed them. It replays the log, so it needs all of that.
+    /// closed them. It fails once the table's history has been trimmed.
     pub async fn explain(&self, key: impl Into<Key>, at: Time) -> Result<Explanation> {
         let key = key.into();
         self.check_key(&key)?;
-        let mut tracer = Tracer::new(self, key, at)?;
-        let mut commits = self.commits(0, self.version().await?);
-        while !tracer.is_done()
-            && let Some(commit) = commits.next().await?
-        {
-            tracer.replay(&commit).await?;
+        let trimmed_through = self.info().await?.earliest_cursor();
+        if trimmed_through > 0 {
+            return Err(self.trimmed(trimmed_through));
         }
-        Ok(tracer.finish())
+        let mut damaged_runs = 0;
+        loop {
+            match self.try_explain(&key, at).await {
+                // The run is damaged, or a writer has merged and deleted it. The next try does without it.
+                Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
+                result => return result.map_err(as_damage),
+            }
+        }
+    }
+
+    async fn try_explain(&self, key: &Key, at: Time) -> Result<Explanation> {
+        let mut state = self.replayed(State::at_newest_snapshot(self).await?).await?;
+        let changes = match changes_near(&state, key, at).await? {
+            Some(changes) => changes,
+            None => {
+                // The runs lack the history of format 1 and of what was archived, so it is made again from the log.
+                state = self.replayed(State::empty(self)?).await?;
+                changes_near(&state, key, at).await?.ok_or_else(|| state.spill.broken_history())?
+            }
+        };
+        let mut tracer = Tracer::new(self, key, at)?;
+        busy(changes.len() > 1000, || tracer.replay(&changes, state.header.watermark))
+            .ok_or_else(|| state.spill.broken_history())?;
+        tracer.finish(&state.spill).await
+    }
+
+    /// Brings a state up to date, without writing to the table's store.
+    async fn replayed(&self, mut state: State) -> Result<State> {
+        let mut commits = self.commits_after(&state.header, self.version().await?);
+        while let Some(commit) = commits.next().await? {
+            state.keep_to_budget_in_scratch().await?;
+            state.replay(self, &commit, DeltaMode::Finals).await?;
+            state.header = commit.header;
+        }
+        Ok(state)
+    }
+}
+
+/// The encoded changes that have a bearing on a key's rows at a time. `None` if the state lacks some of them.
+async fn changes_near(state: &State, key: &Key, at: Time) -> Result<Option<Vec<Vec<u8>>>> {
+    let (from, changes) = match state.engine.neighbourhood(at) {
+        Neighbourhood::Times(times) => (times.start, state.spill.changes(key, times.start..=times.end - 1).await?),
+        Neighbourhood::Chain(gap) => chain_around(&state.spill, key, at, gap).await?,
+    };
+    Ok(state.spill.has_history_from(from).then_some(changes))
+}
+
+/// The changes to all the events that were ever in a session with the time `at`, or could have been. It also returns
+/// the earliest time at which another event would have joined them.
+async fn chain_around(spill: &Spill, key: &Key, at: Time, gap: Time) -> Result<(Time, Vec<Vec<u8>>)> {
+    let time = |change: &Vec<u8>| time_of(bound_of(change));
+    let mut reach = gap;
+    loop {
+        reach = reach.saturating_mul(16);
+        let (first, last) = if reach == Time::MAX {
+            (Time::MIN, Time::MAX)
+        } else {
+            (at.saturating_sub(reach), at.saturating_add(reach))
+        };
+        let changes = spill.changes(key, first..=last).await?;
+        let mut chains = changes.chunk_by(|earlier, later| time(earlier).abs_diff(time(later)) < gap as u64);
+        let end_of = |chain: &[Vec<u8>]| time(&chain[chain.len() - 1]).saturating_add(gap);
+        let Some(chain) = chains.find(|chain| time(&chain[0]) <= at && at < end_of(chain)) else {
+            return Ok((at.saturating_sub(gap), Vec::new()));
+        };
+        let joins_from = time(&chain[0]).saturating_sub(gap);
+        if first <= joins_from && end_of(chain) <= last {
+            return Ok((joins_from, chain.to_vec()));
+        }
     }
 }

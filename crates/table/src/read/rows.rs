@@ -3,29 +3,24 @@
 //! A read starts from a checkpoint. It returns the final rows that were flushed by then, then those that the later
 //! commits made final, and last the live rows, which are the checkpoint's with those commits' deltas applied.
 
-use std::collections::BTreeMap;
-
-use retide_core::{Delta, Key, Phase, Row, Time};
+use retide_core::{Key, Row, Time};
 
 use crate::block_store::KeyRange;
 use crate::checkpoint::RowBlockReader;
 use crate::commit::{CommitHeader, final_rows};
-use crate::format::v1::decode_rows;
 use crate::format::v1::keys::{self, BY_END, BY_KEY, Image};
+use crate::live_rows::{LOST_CHECKPOINT, LiveRows};
 use crate::log::Commits;
 use crate::writer::State;
 use crate::{Error, Result, Table};
-
-/// The most live rows in a page.
-const LIVE_PAGE: usize = 10_000;
 
 /// Which rows to read. By default, all of them as they are now.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Query {
-    key: Option<Key>,
-    from: Option<Time>,
-    to: Option<Time>,
+    pub(crate) key: Option<Key>,
+    pub(crate) from: Option<Time>,
+    pub(crate) to: Option<Time>,
     as_of: Option<u64>,
 }
 
@@ -55,7 +50,7 @@ impl Query {
         Self { as_of: Some(version), ..self }
     }
 
-    fn wants(&self, row: &Row) -> bool {
+    pub(crate) fn wants(&self, row: &Row) -> bool {
         let overlaps = self.from.is_none_or(|from| row.end > from) && self.to.is_none_or(|to| row.start < to);
         overlaps && self.key.as_ref().is_none_or(|key| row.key == *key)
     }
@@ -73,11 +68,7 @@ pub struct Rows {
     reader: RowBlockReader,
     /// The commits after the checkpoint.
     tail: Commits,
-    live: BTreeMap<(Time, Key, Time), Row>,
-}
-
-fn sort_key(row: &Row) -> (Time, Key, Time) {
-    (row.end, row.key.clone(), row.start)
+    live: LiveRows,
 }
 
 impl Table {
@@ -90,33 +81,59 @@ impl Table {
         Err(Error::new("invalid", message))
     }
 
-    /// The newest checkpoint that is intact and no later than `version`, with its live rows.
-    async fn checkpoint(&self, version: u64) -> Result<(CommitHeader, Vec<Row>)> {
+    /// The newest checkpoint that is no later than `version` and whose directory is intact, with its live rows.
+    async fn checkpoint(&self, version: u64, query: &Query) -> Result<(CommitHeader, LiveRows)> {
         let store = &self.0.block_store;
         for checkpoint in store.versions(Image::Rows).await? {
             if checkpoint <= version
-                && let Some(image) = store.image(Image::Rows, checkpoint).await?
-                && let Some(rows) = decode_rows(&image.bytes)
+                && let Some(found) = LiveRows::open(store, checkpoint, query.clone()).await?
             {
-                return Ok((image.header, rows));
+                return Ok(found);
             }
         }
         let mut state = State::earliest(self).await?;
-        if state.header.version > version {
+        if state.header.version > query.as_of.unwrap_or(u64::MAX) {
             // That version was trimmed, which reading the log from its start will report.
-            return Ok((CommitHeader::default(), Vec::new()));
+            return Ok((CommitHeader::default(), LiveRows::new(store, Vec::new(), query.clone())));
         }
         let mut rows = Vec::new();
         state.engine.each_live_row(|row| rows.push(row));
-        Ok((state.header, rows))
+        Ok((state.header, LiveRows::new(store, rows, query.clone())))
     }
 
     /// The rows that a query asks for.
     pub async fn rows(&self, query: Query) -> Result<Rows> {
+        let mut newest = u64::MAX;
+        loop {
+            let mut rows = self.rows_from_checkpoint(query.clone(), newest).await?;
+            // The caller may take its time, and writers delete all but the last two checkpoints.
+            if rows.live.fetch_all().await? {
+                return Ok(rows);
+            }
+            newest = rows.base.version - 1;
+        }
+    }
+
+    /// For the server: at most `limit` of the rows that a query asks for, after the first `skipped`, and their version.
+    /// It reads only the blocks of live rows that it needs.
+    #[doc(hidden)]
+    pub async fn page_of_rows(&self, query: Query, skipped: u64, limit: usize) -> Result<(u64, Vec<Row>)> {
+        let mut newest = u64::MAX;
+        loop {
+            let mut rows = self.rows_from_checkpoint(query.clone(), newest).await?;
+            match rows.take(skipped, limit).await {
+                Err(error) if error.code() == LOST_CHECKPOINT => newest = rows.base.version - 1,
+                page => return Ok((rows.version, page?)),
+            }
+        }
+    }
+
+    /// Starts a read from a checkpoint that is no later than the version `newest`.
+    async fn rows_from_checkpoint(&self, query: Query, newest: u64) -> Result<Rows> {
         if let Some(key) = &query.key {
             self.check_key(key)?;
         }
-        let (base, live) = self.checkpoint(query.as_of.unwrap_or(u64::MAX)).await?;
+        let (base, live) = self.checkpoint(newest.min(query.as_of.unwrap_or(u64::MAX)), &query).await?;
         let last = self.version().await?;
         let version = query.as_of.unwrap_or(last);
         if version > last {
@@ -139,7 +156,7 @@ impl Table {
             blocks: Some(blocks),
             reader: RowBlockReader::default(),
             tail: self.commits_after(&base, version),
-            live: live.into_iter().filter(|row| query.wants(row)).map(|row| (sort_key(&row), row)).collect(),
+            live,
             base,
             query,
         })
@@ -187,19 +204,12 @@ impl Rows {
         let Some(commit) = self.tail.next().await? else { return Ok(None) };
         let deltas = self.table.outcome(&commit)?.deltas;
         let finals = final_rows(&deltas).into_iter().filter(|row| self.query.wants(row)).cloned().collect();
-        for Delta { before, after } in deltas {
-            if let Some(row) = before.filter(|row| self.query.wants(row)) {
-                self.live.remove(&sort_key(&row));
-            }
-            if let Some(row) = after.filter(|row| row.phase != Phase::Final && self.query.wants(row)) {
-                self.live.insert(sort_key(&row), row);
-            }
-        }
+        self.live.apply(deltas);
         Ok(Some(finals))
     }
 
-    /// Some rows, or `None` at the end.
-    pub async fn next_page(&mut self) -> Result<Option<Vec<Row>>> {
+    /// Some final rows, or `None` after the last.
+    async fn next_final(&mut self) -> Result<Option<Vec<Row>>> {
         while let Some(rows) = self.next_flushed().await? {
             if !rows.is_empty() {
                 return Ok(Some(rows));
@@ -210,8 +220,34 @@ impl Rows {
                 return Ok(Some(rows));
             }
         }
-        let rows: Vec<_> = std::iter::from_fn(|| self.live.pop_first()).take(LIVE_PAGE).map(|(_, row)| row).collect();
-        Ok((!rows.is_empty()).then_some(rows))
+        Ok(None)
+    }
+
+    /// Some rows, or `None` at the end.
+    pub async fn next_page(&mut self) -> Result<Option<Vec<Row>>> {
+        match self.next_final().await? {
+            Some(rows) => Ok(Some(rows)),
+            None => self.live.next_page().await,
+        }
+    }
+
+    /// At most `limit` rows, after the first `skipped`.
+    async fn take(&mut self, mut skipped: u64, limit: usize) -> Result<Vec<Row>> {
+        let mut taken = Vec::new();
+        while taken.len() < limit {
+            let rows = match self.next_final().await? {
+                Some(rows) => rows,
+                None => {
+                    skipped -= self.live.skip_blocks(skipped);
+                    let Some(rows) = self.live.next_page().await? else { break };
+                    rows
+                }
+            };
+            let skipped_here = skipped.min(rows.len() as u64);
+            skipped -= skipped_here;
+            taken.extend(rows.into_iter().skip(skipped_here as usize).take(limit - taken.len()));
+        }
+        Ok(taken)
     }
 
     /// All that are left.

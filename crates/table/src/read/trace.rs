@@ -1,45 +1,44 @@
-//! Replays a table's log, and looks closely at the rows of one key that hold one time.
+//! Makes the changes to one key's events again, and watches its rows that hold one time.
 //!
-//! Records of other keys go through the engine in bulk. Each record of the key is a commit of its own, whose deltas are
-//! one step of the explanation.
+//! Each record or transaction is a commit of its own in a new engine, and its deltas are one step of the explanation.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 
-use retide_core::internal::{Batch, DeltaMode, Op, TableEngine};
-use retide_core::{Delta, Key, Phase, Row, Time};
+use retide_core::internal::{Batch, DeltaMode, Draft, Op, TableEngine};
+use retide_core::{Delta, Key, Row, Time, Value};
 
 use super::explain::{Explanation, Member, Step};
-use crate::commit::Commit;
+use crate::format::v2::history::{Change, ChangeKind};
+use crate::format::v2::runs::decode_values;
 use crate::spill::Spill;
-use crate::{Result, Table, busy};
+use crate::{Result, Table};
 
 /// How many steps, and how many members, are listed.
 const MAX_LISTED: usize = 10_000;
+/// The effect of a step that makes rows final.
+const CLOSED: &str = "closed";
 
-/// Names an event that may be a member.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct EventName {
-    /// Empty in a table without ids.
+struct Event {
+    version: u64,
     id: String,
-    /// It is 0 for an event that its id can still correct. Otherwise it tells events with the same id apart.
-    serial: u64,
+    time: Time,
+    values: Vec<Value>,
 }
 
 pub(super) struct Tracer<'a> {
     table: &'a Table,
     engine: TableEngine,
-    spill: Spill,
-    key: Key,
+    key: &'a Key,
     at: Time,
-    /// The version that is being replayed.
-    version: u64,
-    /// The key's events that may yet be members.
-    events: BTreeMap<EventName, Member>,
-    /// How many events without ids it has seen.
-    arrivals: u64,
+    /// Every event that was added, or `None` once it is removed. An id that has expired may be used again, so the engine
+    /// knows an event by its number in this list.
+    events: Vec<Option<Event>>,
+    /// The number of the newest event with each id.
+    numbers: HashMap<String, usize>,
     /// The rows that hold the time, by their start.
     rows: BTreeMap<Time, Row>,
+    /// A step that closes a row has that row alone, and no version, until the end.
     steps: VecDeque<Step>,
     is_abridged: bool,
 }
@@ -53,9 +52,26 @@ fn images(deltas: &[Delta]) -> impl Iterator<Item = &Row> {
     deltas.iter().flat_map(|delta| delta.before.iter().chain(&delta.after))
 }
 
-fn changes_only_phase(delta: &Delta) -> bool {
-    let (Some(before), Some(after)) = (&delta.before, &delta.after) else { return false };
-    before.phase != after.phase && before.values() == after.values() && before.members() == after.members()
+/// The number of the first record that was applied together with a change's.
+fn first_record(change: &Change<'_>) -> u64 {
+    match change.head.kind {
+        ChangeKind::InTransaction { first_record, .. } => first_record,
+        _ => change.head.record,
+    }
+}
+
+/// The step that a change is part of, still without its effect and its deltas.
+fn step_of(change: &Change<'_>) -> Step {
+    let id = change.head.id.text();
+    let (cause, id, time) = match change.head.kind {
+        ChangeKind::Added => ("put", id, Some(change.time)),
+        ChangeKind::Removed { new_time, new_id } => {
+            (if new_time.is_some() { "put" } else { "retraction" }, new_id.map_or(id, Into::into), new_time)
+        }
+        ChangeKind::InTransaction { .. } | ChangeKind::Watermark => ("transaction", String::new(), None),
+    };
+    let id = Some(id).filter(|id| !id.is_empty());
+    Step { version: change.head.version, effect: "", cause, id, time, deltas: Vec::new() }
 }
 
 /// Says in one word what some deltas did.
@@ -72,162 +88,84 @@ fn effect_of(deltas: &[Delta], is_session: bool) -> &'static str {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(table: &'a Table, key: Key, at: Time) -> Result<Self> {
+    pub fn new(table: &'a Table, key: &'a Key, at: Time) -> Result<Self> {
         Ok(Self {
             table,
-            engine: table.0.compiled.engine(None)?,
-            spill: Spill::new(table.0.run_store.clone(), &[]),
+            engine: table.0.compiled.engine_without_tracker()?,
             key,
             at,
-            version: 0,
-            events: BTreeMap::new(),
-            arrivals: 0,
+            events: Vec::new(),
+            numbers: HashMap::new(),
             rows: BTreeMap::new(),
             steps: VecDeque::new(),
             is_abridged: false,
         })
     }
 
-    /// Whether the rest of the log can change nothing. With sliding windows, other rows may still hold the time.
-    pub fn is_done(&self) -> bool {
-        self.table.job().sliding.is_none() && self.rows.values().any(|row| row.phase == Phase::Final)
-    }
-
-    pub async fn replay(&mut self, commit: &Commit) -> Result<()> {
-        self.version = commit.header.version;
-        self.spill.keep_to_budget_in_scratch(&mut self.engine).await?;
-        let batches = self.spill.load_commit(&mut self.engine, self.table, commit).await?;
-        let is_long = batches.iter().map(Batch::len).sum::<usize>() > 1000;
-        busy(is_long, || self.replay_parts(commit, &batches));
-        Ok(())
-    }
-
-    fn replay_parts(&mut self, commit: &Commit, batches: &[Batch]) {
-        for (part, batch) in commit.parts.iter().zip(batches) {
-            if !part.is_atomic {
-                self.replay_records(batch, commit.latest);
-            } else if !self.is_done() {
-                self.engine.begin(DeltaMode::ByRecord);
-                // The log has only the transactions that were accepted.
-                for index in self.engine.transact(batch, commit.latest).unwrap_or_default() {
-                    self.track_event(batch, index);
-                }
-                self.end_step("transaction", None, None);
+    /// Makes the encoded changes, and then moves to the table's watermark. `None` if they cannot have been made.
+    pub fn replay(&mut self, encoded: &[Vec<u8>], watermark: Option<Time>) -> Option<()> {
+        let mut changes: Vec<_> = encoded.iter().map(|key| Change::decode(key)).collect::<Option<_>>()?;
+        changes.sort_by_key(Change::order);
+        let mut batch = Batch::new(&self.engine.layout());
+        for together in changes.chunk_by(|a, b| (a.head.version, first_record(a)) == (b.head.version, first_record(b)))
+        {
+            self.advance(together[0].watermark());
+            batch.clear();
+            for change in together {
+                self.push_record(change, &mut batch)?;
             }
-        }
-        self.engine.begin(DeltaMode::Finals);
-        if let Some(to) = commit.advance {
-            self.engine.advance(to);
-        }
-        self.end_step("watermark", None, None);
-    }
-
-    fn replay_records(&mut self, batch: &Batch, latest: Time) {
-        let mut from = 0;
-        while from < batch.len() && !self.is_done() {
-            let first = (from..batch.len()).find(|index| self.concerns_key(batch, *index)).unwrap_or(batch.len());
-            self.engine.begin(DeltaMode::Finals);
-            self.engine.process(batch, from..first, latest);
-            self.end_step("watermark", None, None);
-            if first == batch.len() || self.is_done() {
-                return;
-            }
-
-            // A changed id is two records, which act as one.
-            let last = if batch.is(first, Op::Rename) { first + 1 } else { first };
             self.engine.begin(DeltaMode::ByRecord);
-            self.engine.process(batch, first..last + 1, latest);
-            if self.engine.has_changed_an_event() {
-                for index in first..=last {
-                    self.track_event(batch, index);
-                }
+            self.engine.transact(&batch, Time::MAX).ok()?;
+            self.end_step(step_of(&together[0]));
+        }
+        self.advance(watermark);
+        Some(())
+    }
+
+    /// Adds the record that makes a change, and updates the events for it.
+    fn push_record(&mut self, change: &Change<'_>, batch: &mut Batch) -> Option<()> {
+        let (id, time) = (change.head.id.text(), change.time);
+        let op = if change.is_added() { Op::Put } else { Op::Remove };
+        let values = decode_values(change.encoded_values).filter(|values| values.len() == batch.width())?;
+        for (input, value) in values.iter().enumerate() {
+            batch.set_value(input, value.clone());
+        }
+        batch.push(Draft { op, time, key: self.key.encoded(), id: &id, revision: None, source: "" });
+        if change.is_added() {
+            batch.number_last_event(self.events.len() as u64);
+            self.numbers.insert(id.clone(), self.events.len());
+            self.events.push(Some(Event { version: change.head.version, id, time, values }));
+        } else {
+            let number = self.numbers.remove(&id)?;
+            batch.number_last_event(number as u64);
+            self.events[number] = None;
+        }
+        Some(())
+    }
+
+    /// Raises the watermark, and makes a step for each row that holds the time and becomes final.
+    fn advance(&mut self, watermark: Option<Time>) {
+        let Some(to) = watermark.filter(|_| watermark > self.engine.watermark()) else { return };
+        self.engine.begin(DeltaMode::Finals);
+        self.engine.advance(to);
+        for row in self.engine.end().into_iter().filter_map(|delta| delta.after) {
+            if times_of(&row).contains(&self.at) {
+                let deltas = vec![Delta { before: self.rows.get(&row.start).cloned(), after: Some(row) }];
+                self.push_step(Step { version: 0, effect: CLOSED, cause: "watermark", id: None, time: None, deltas });
             }
-            let record = batch.draft(last);
-            if record.op == Op::Put {
-                self.end_step("put", Some(record.id), Some(record.time));
-            } else {
-                self.end_step("retraction", Some(record.id), None);
-            }
-            from = last + 1;
         }
     }
 
-    /// Whether a record puts an event under the key, or names one of the key's events.
-    fn concerns_key(&self, batch: &Batch, index: usize) -> bool {
-        let id = batch.draft(index).id;
-        batch.content(index).is_some_and(|(key, _)| key == self.key)
-            || (!id.is_empty() && self.events.contains_key(&EventName { id: id.into(), serial: 0 }))
-    }
-
-    /// Updates the key's events for a record that was applied.
-    fn track_event(&mut self, batch: &Batch, index: usize) {
-        let record = batch.draft(index);
-        if record.id.is_empty() {
-            self.arrivals += 1;
-        }
-        let name = EventName { id: record.id.into(), serial: self.arrivals };
-        self.events.remove(&name);
-        if let Some((_, values)) = batch.content(index).filter(|(key, _)| *key == self.key) {
-            let names = self.table.0.compiled.plan.layout.inputs.iter().map(|input| input.field.clone());
-            let fields = names.zip(values.iter().cloned()).collect();
-            self.events.insert(name, Member { version: self.version, id: record.id.into(), time: record.time, fields });
-        }
-    }
-
-    /// Keeps the events of a final row as its members, even if their ids expire and are used again.
-    fn seal_members(&mut self, row: &Row) {
-        let is_member = |name: &EventName, event: &mut Member| name.serial == 0 && times_of(row).contains(&event.time);
-        let members: Vec<_> = self.events.extract_if(.., is_member).collect();
-        for (name, event) in members {
-            self.events.insert(EventName { serial: event.time as u64 | 1 << 63, ..name }, event);
-        }
-    }
-
-    /// Remembers a row if it holds the time.
-    fn track_row(&mut self, row: &Row) {
-        if times_of(row).contains(&self.at) {
-            self.rows.insert(row.start, row.clone());
-        }
-    }
-
-    /// Ends the engine's commit, and makes a step of its deltas. Rows that it made final are a step of their own.
-    fn end_step(&mut self, cause: &'static str, id: Option<&str>, time: Option<Time>) {
+    /// Ends the engine's commit, and makes a step of its deltas.
+    fn end_step(&mut self, step: Step) {
         let is_session = self.table.job().session.is_some();
-        let mut edits = Vec::new();
-        let mut closings = Vec::new();
-        for delta in self.engine.end() {
-            let Some(row) = delta.after.as_ref().or(delta.before.as_ref()).filter(|row| row.key == self.key) else {
-                continue;
-            };
-            let holds_time = times_of(row).contains(&self.at);
-            if row.phase == Phase::Final {
-                if holds_time {
-                    self.seal_members(row);
-                    closings.push(Delta { before: self.rows.get(&row.start).cloned(), after: delta.after });
-                } else if is_session && row.end <= self.at {
-                    self.events.retain(|_, event| event.time >= row.end);
-                }
-            } else if changes_only_phase(&delta) {
-                self.track_row(row);
-            } else if holds_time || is_session {
-                // Any session of the key may later be merged into the one that holds the time.
-                edits.push(delta);
-            }
-        }
-        let version = self.version;
-        if !edits.is_empty() {
-            let id = id.filter(|id| !id.is_empty()).map(Into::into);
-            self.push_step(Step { version, effect: effect_of(&edits, is_session), cause, id, time, deltas: edits });
-        }
-        if !closings.is_empty() {
-            self.push_step(Step {
-                version,
-                effect: "closed",
-                cause: "watermark",
-                id: None,
-                time: None,
-                deltas: closings,
-            });
+        let mut deltas = self.engine.end();
+        // Any session of the key may later be merged into the one that holds the time.
+        deltas.retain(|delta| {
+            is_session || images(std::slice::from_ref(delta)).any(|row| times_of(row).contains(&self.at))
+        });
+        if !deltas.is_empty() {
+            self.push_step(Step { effect: effect_of(&deltas, is_session), deltas, ..step });
         }
     }
 
@@ -236,8 +174,8 @@ impl<'a> Tracer<'a> {
             if let Some(row) = before {
                 self.rows.remove(&row.start);
             }
-            if let Some(row) = after {
-                self.track_row(row);
+            if let Some(row) = after.as_ref().filter(|row| times_of(row).contains(&self.at)) {
+                self.rows.insert(row.start, row.clone());
             }
         }
         self.steps.push_back(step);
@@ -247,24 +185,50 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Explanation {
-        if !self.is_done() {
-            // The steps leave out changes of phase that records of other keys caused.
-            self.engine.each_live_row(|row| {
-                if row.key == self.key && times_of(&row).contains(&self.at) {
-                    self.rows.insert(row.start, row);
+    /// Gives each step that closes a row its version, and joins those of one version that follow each other.
+    async fn date_closings(&mut self, spill: &Spill) -> Result<()> {
+        let mut dated: VecDeque<Step> = VecDeque::new();
+        let (mut version, mut reached) = (0, Time::MIN);
+        for mut step in std::mem::take(&mut self.steps) {
+            let closed_end = images(&step.deltas).next().filter(|_| step.effect == CLOSED).map(|row| row.end);
+            if let Some(needed) = closed_end.map(|end| self.engine.closing_watermark(end)) {
+                if needed > reached {
+                    (version, reached) = spill.version_reaching(needed).await?;
                 }
-            });
+                step.version = version;
+                if let Some(last) = dated.back_mut().filter(|last| last.effect == CLOSED && last.version == version) {
+                    last.deltas.append(&mut step.deltas);
+                    continue;
+                }
+            }
+            dated.push_back(step);
         }
+        self.steps = dated;
+        Ok(())
+    }
+
+    pub async fn finish(mut self, spill: &Spill) -> Result<Explanation> {
+        self.date_closings(spill).await?;
+        // The steps leave out changes of phase, until a row is final.
+        self.engine.each_live_row(|row| {
+            if times_of(&row).contains(&self.at) {
+                self.rows.insert(row.start, row);
+            }
+        });
         let rows: Vec<Row> = self.rows.into_values().collect();
         let span = rows.first().zip(rows.last()).map(|(first, last)| first.start..last.end);
-        let mut members: Vec<Member> = self.events.into_values().collect();
-        members.retain(|event| span.as_ref().is_some_and(|span| span.contains(&event.time)));
-        members.sort_by_key(|event| event.time);
-        let is_abridged = self.is_abridged || members.len() > MAX_LISTED;
-        members.truncate(MAX_LISTED);
+        let mut events: Vec<Event> = self.events.into_iter().flatten().collect();
+        events.retain(|event| span.as_ref().is_some_and(|span| span.contains(&event.time)));
+        events.sort_by(|a, b| (a.time, &a.id).cmp(&(b.time, &b.id)));
+        let is_abridged = self.is_abridged || events.len() > MAX_LISTED;
+        let inputs = &self.table.0.compiled.plan.layout.inputs;
+        let member = |Event { version, id, time, values }| {
+            let fields = inputs.iter().map(|input| input.field.clone()).zip(values).collect();
+            Member { version, id, time, fields }
+        };
+        let members = events.into_iter().take(MAX_LISTED).map(member).collect();
         let steps = steps_leading_to(span.unwrap_or(self.at..self.at.saturating_add(1)), self.steps);
-        Explanation { rows, members, steps, is_abridged }
+        Ok(Explanation { rows, members, steps, is_abridged })
     }
 }
 

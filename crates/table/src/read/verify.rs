@@ -7,11 +7,12 @@ use retide_core::{Outcome, Phase, Row, View};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::checkpoint::RowBlockReader;
-use crate::commit::final_rows;
+use crate::commit::{CommitHeader, final_rows};
 use crate::format::v1::encode_row;
 use crate::format::v1::keys::{self, BY_KEY, Image};
 use crate::format::v2::runs::RunId;
 use crate::format::v2::snapshots::SnapshotCopy;
+use crate::live_rows::LiveRows;
 use crate::snapshot::{MAX_STARTS, SnapshotId};
 use crate::spill::{DAMAGED_RUN, as_damage};
 use crate::writer::{COMMIT_WORK, Rewrite, State};
@@ -144,10 +145,7 @@ impl Table {
             }
             // A checkpoint that is no longer listed has been replaced by a newer one meanwhile.
             if checkpoints.contains(&version)
-                && store
-                    .image(Image::Rows, version)
-                    .await?
-                    .is_none_or(|image| image.header.bookmark().contradicts(state.header.digest))
+                && !self.is_checkpoint_intact(&state.header).await?
                 && store.versions(Image::Rows).await?.contains(&version)
             {
                 return Ok(Some(format!("the snapshot of version {version} is damaged; {REPAIR}")));
@@ -157,6 +155,13 @@ impl Table {
         let found = self.tally_rows(last, final_at_start).await?;
         let is_indexed = self.count_rows_by_key(last_checkpoint).await? == final_at_checkpoint;
         Ok((found != expected || !is_indexed).then(|| format!("the stored rows are not those of the log; {REPAIR}")))
+    }
+
+    /// Whether the live rows of the checkpoint with this header can all be read.
+    async fn is_checkpoint_intact(&self, header: &CommitHeader) -> Result<bool> {
+        let stored = LiveRows::open(&self.0.block_store, header.version, Query::new()).await?;
+        let Some((stored_header, mut rows)) = stored else { return Ok(false) };
+        Ok(!stored_header.bookmark().contradicts(header.digest) && rows.fetch_all().await?)
     }
 
     /// What is wrong with a snapshot at the state's version. It reads all of each run that is not yet `checked`.

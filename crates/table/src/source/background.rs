@@ -15,8 +15,8 @@ const COMMIT_BYTES: usize = 16 << 20;
 const PAUSE: Duration = Duration::from_millis(5);
 /// A live source that never pauses is committed this often.
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
-/// How many chunks the thread may read ahead.
-const READ_AHEAD: usize = 32;
+/// How many chunks the thread may read ahead. They make a whole commit, so that it reads on while the last is applied.
+const READ_AHEAD: usize = 72;
 
 /// What the thread hands over for each chunk.
 pub(super) struct ReadChunk {

@@ -175,25 +175,27 @@ impl<'a> MergedCursors<'a> {
         self.least.last().map(|index| &self.cursors[*index])
     }
 
-    /// The sum of the weights of the least key, in a section of events.
-    pub fn weight(&self) -> Result<i64> {
-        let mut sum = 0_i64;
-        for cursor in self.least.iter().map(|index| &self.cursors[*index]) {
-            let added = take(&mut cursor.value()).and_then(|weight| sum.checked_add(weight));
-            sum = added.ok_or_else(|| cursor.store.inconsistent(cursor.run, "a weight is malformed"))?;
+    /// Moves past the least key as far as it can without a read, and says whether that was all the way.
+    fn advance_in_blocks(&mut self) -> Result<bool> {
+        while let Some(&index) = self.least.last() {
+            if !self.cursors[index].advance_in_block()? {
+                return Ok(false);
+            }
+            self.least.pop();
         }
-        Ok(sum)
+        self.find_least();
+        Ok(true)
     }
 
     /// Moves past the least key.
     pub async fn advance(&mut self) -> Result<()> {
-        while let Some(index) = self.least.pop() {
-            let cursor = &mut self.cursors[index];
-            if !cursor.advance_in_block()? && !cursor.advance().await? {
+        while !self.advance_in_blocks()? {
+            if let Some(index) = self.least.pop()
+                && !self.cursors[index].advance().await?
+            {
                 self.cursors.remove(index);
             }
         }
-        self.find_least();
         Ok(())
     }
 }

@@ -4,19 +4,20 @@ use std::ops::Range;
 
 use retide_core::internal::Obsolete;
 
-use super::cursor::MergedCursors;
+use super::cursor::{Cursor, MergedCursors};
 use super::filter;
 use super::run_writer::RunWriter;
 use super::store::RunStore;
 use crate::Result;
-use crate::format::v2::runs::{ABSENT, Bound, RunId, RunInfo, Section, bound_of, time_of, without_obsolete};
+use crate::format::v2::history::{Change, time_of};
+use crate::format::v2::runs::{ABSENT, Bound, RunId, RunInfo, Section, bound_of, without_obsolete};
 
 /// Which runs to merge next, of runs that come oldest first.
 ///
 /// A run's level is the logarithm of its size. Neighbours are merged once `runs_per_merge` of them have one level, along
 /// with any smaller runs among them. So each entry is written about once for each level.
 pub(super) fn choose(runs: &[RunInfo], runs_per_merge: usize) -> Option<Range<usize>> {
-    let levels: Vec<u32> = runs.iter().map(|run| run.ids.max(run.events).max(1).ilog(runs_per_merge as u64)).collect();
+    let levels: Vec<u32> = runs.iter().map(|run| run.ids.max(run.changes).max(1).ilog(runs_per_merge as u64)).collect();
     for level in 0..=*levels.iter().max()? {
         let mut start = 0;
         for neighbours in levels.split(|other| *other > level) {
@@ -36,6 +37,8 @@ pub(super) struct Merge {
     /// Whether no run comes before them, so that an absent id needs no entry.
     pub are_oldest: bool,
     pub obsolete: Obsolete,
+    /// The last version that has left the store, by a trim or for an archive.
+    pub log_floor: u64,
     pub output: RunId,
 }
 
@@ -48,24 +51,14 @@ impl Merge {
         }
         let inputs: Vec<_> = self.inputs.iter().map(|run| run.id).collect();
         let mut writer = RunWriter::new(store, self.output, self.inputs.iter().map(|run| run.ids).sum());
-        for section in [Section::Ids, Section::Events] {
+        for input in &self.inputs {
+            writer.lack_history_before(input.whole_from);
+        }
+        for section in [Section::Ids, Section::History] {
             let mut entries = MergedCursors::seek(store, &inputs, section, Bound::default()).await?;
             let mut previous_key = Vec::new();
             while let Some(newest) = entries.newest() {
-                let key = newest.key();
-                if key <= previous_key.as_slice() {
-                    return Err(store.inconsistent(newest.run, "its entries are out of order"));
-                }
-                key.clone_into(&mut previous_key);
-                if section == Section::Ids {
-                    let digest = key.try_into().map_err(|_| store.inconsistent(newest.run, "an id is malformed"))?;
-                    let value = without_obsolete(newest.value(), &self.obsolete);
-                    if !(self.are_oldest && value == ABSENT) {
-                        writer.add_id(u128::from_be_bytes(digest), value);
-                    }
-                } else if time_of(bound_of(key)) >= self.obsolete.sealed_before {
-                    writer.add_event(key, entries.weight()?);
-                }
+                self.copy_entry(section, newest, &mut previous_key, &mut writer)?;
                 if writer.is_full() {
                     writer.flush().await?;
                 }
@@ -73,6 +66,41 @@ impl Merge {
             }
         }
         writer.finish().await
+    }
+
+    /// Writes the entry that a cursor is at, unless it is no longer needed.
+    fn copy_entry(
+        &self,
+        section: Section,
+        entry: &Cursor<'_>,
+        previous_key: &mut Vec<u8>,
+        writer: &mut RunWriter<'_>,
+    ) -> Result<()> {
+        let key = entry.key();
+        if key <= previous_key.as_slice() {
+            return Err(self.store.inconsistent(entry.run, "its entries are out of order"));
+        }
+        key.clone_into(previous_key);
+        if section == Section::Ids {
+            let digest = key.try_into().map_err(|_| self.store.inconsistent(entry.run, "an id is malformed"))?;
+            let value = without_obsolete(entry.value(), &self.obsolete);
+            if !(self.are_oldest && value == ABSENT) {
+                writer.add_id(u128::from_be_bytes(digest), value);
+            }
+        } else if self.can_drop_change(key) {
+            writer.lack_history_before(Some(time_of(bound_of(key)).saturating_add(1)));
+        } else {
+            writer.add_change(key);
+        }
+        Ok(())
+    }
+
+    /// The history of a live event stays, and the rest leaves the store with its commit. Only the oldest changes may go,
+    /// since an event would come back if its removal went without its put.
+    fn can_drop_change(&self, key: &[u8]) -> bool {
+        self.are_oldest
+            && time_of(bound_of(key)) < self.obsolete.sealed_before
+            && Change::decode(key).is_some_and(|change| change.head.version <= self.log_floor)
     }
 }
 
@@ -85,7 +113,8 @@ mod tests {
         let run = |ids: &u64| RunInfo {
             id: RunId { created: 0, random: 0 },
             ids: *ids,
-            events: 0,
+            changes: 0,
+            whole_from: None,
             first_time: 0,
             last_time: 0,
             filter: FilterShape { lines: 1, lines_per_block: 1 },

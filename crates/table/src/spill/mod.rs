@@ -1,41 +1,59 @@
 //! Keeps an engine's events and tombstones in the store, so that its memory does not grow with them.
 //!
-//! Now and then the engine **spills** all that it has gained, which is written as a **run**: sorted blocks that never
-//! change. Before a commit, the ids that it names are looked up in the runs, newest first, and loaded into the engine.
-//! Most ids are new, and a run's filter shows that without a read. Runs are merged in the background.
+//! Now and then the engine **spills** all that it has gained into a buffer, which takes far less memory. When the buffer
+//! is full, it is written as a **run**: sorted blocks that never change. Before a commit, the ids that it names are looked
+//! up in the buffer and then in the runs, newest first, and loaded into the engine. Most ids are new, and a run's filter
+//! shows that without a read. Runs are merged in the background.
+//!
+//! A run also has the **history** since the run before: each change to an event, sorted by the event's key and time.
 
 mod budget;
-mod buffer;
 mod cursor;
 mod filter;
+mod history;
+mod ids;
+mod key_history;
 mod merge;
+mod rebuild;
 mod run_writer;
 mod runs;
 mod scratch;
 mod store;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use budget::Share;
 pub use budget::set_memory_budget;
-use buffer::SpillBuffer;
-use cursor::MergedCursors;
-use retide_core::internal::{Batch, SliceId, TableEngine};
+use history::HistoryBuffer;
+use ids::IdBuffer;
+use rebuild::{Content, TakenBack};
+use retide_core::internal::{Batch, IdDigest, TableEngine};
+use run_writer::RunWriter;
 use runs::Runs;
 pub(crate) use store::{DAMAGED_RUN, RunStore, as_damage};
 use tempfile::TempDir;
 
 use crate::commit::Commit;
-use crate::format::v2::runs::{
-    Bound, RunId, RunInfo, Section, bound_of, decode_event_key, encode_content, encode_event_key, event_bound,
-};
-use crate::{Error, Result, Table, busy};
+use crate::format::v2::history::event_bound;
+use crate::format::v2::runs::{RunId, RunInfo, decode_id};
+use crate::{Error, Result, Table, busy, random};
 
 /// What a record costs in the engine and in the buffer of a spill, beyond the bytes of its own fields. It was measured.
 const BYTES_PER_RECORD: u64 = 250;
-/// How many events a slice that is being rebuilt is given at a time.
-const REBUILT_EVENTS: usize = 4096;
+
+/// Which versions the store's log has: those after `floor`, through `last`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LogSpan {
+    pub floor: u64,
+    pub last: u64,
+}
+
+/// Reads the ends of some scattered ranges. One short loop lets the processor fetch them all together.
+fn fetch(bytes: &[u8], ranges: impl Iterator<Item = Range<usize>>) {
+    let ends = ranges.flat_map(|range| [range.start, range.end]).filter_map(|at| bytes.get(at).copied());
+    std::hint::black_box(ends.fold(0, u8::wrapping_add));
+}
 
 /// Some records of a batch, and the size of their encoding.
 pub(crate) struct Records<'a> {
@@ -44,13 +62,34 @@ pub(crate) struct Records<'a> {
     pub bytes: usize,
 }
 
+/// The digests of the records' ids, sorted and each once, and then those that came more than once.
+fn sorted_digests(records: &[&Records<'_>]) -> (Vec<u128>, Vec<IdDigest>) {
+    let mut digests = Vec::new();
+    for Records { batch, indexes, .. } in records {
+        digests.extend(indexes.clone().map(|index| u128::from_be_bytes(batch.id_digest(index))));
+    }
+    digests.sort_unstable();
+    let repeats = digests.chunk_by(|a, b| a == b).filter(|same| same.len() > 1);
+    let repeated = repeats.map(|same| same[0].to_be_bytes()).collect();
+    digests.dedup();
+    (digests, repeated)
+}
+
 /// What one engine has spilled.
 pub(crate) struct Spill {
     runs: Runs,
-    /// The ids that were found in the runs since the last spill. What the engine says of them is newer.
+    /// The ids that were spilled since the last run was written.
+    ids: IdBuffer,
+    /// The ids that were loaded since the last spill. What the engine says of them is newer.
     loaded: HashSet<u128>,
-    /// The events that were loaded since the last spill, with how many there are of each. The runs still have them.
-    taken_back: BTreeMap<(Bound, Vec<u8>), i64>,
+    /// The events that were loaded since the last spill.
+    taken_back: TakenBack,
+    /// The changes since the last run was written.
+    pub history: HistoryBuffer,
+    /// If the commit that was last loaded is a large one, the ids that it names more than once.
+    repeated_ids: Option<Vec<IdDigest>>,
+    /// Whether the commit under way spills its new events as they come.
+    spills_as_it_goes: bool,
     /// About how much memory the engine has taken since the last spill.
     unspilled_bytes: u64,
     share: Share,
@@ -64,8 +103,12 @@ impl Spill {
     pub fn new(store: RunStore, runs: &[RunInfo]) -> Self {
         Self {
             runs: Runs::new(store, runs),
+            ids: IdBuffer::default(),
             loaded: HashSet::new(),
-            taken_back: BTreeMap::new(),
+            taken_back: TakenBack::new(),
+            history: HistoryBuffer::default(),
+            repeated_ids: None,
+            spills_as_it_goes: false,
             unspilled_bytes: 0,
             share: Share::new(),
             is_in_scratch: false,
@@ -73,31 +116,74 @@ impl Spill {
         }
     }
 
-    /// Whether the engine should spill before it takes more. A quarter of its share is left for the commit under way.
-    pub fn is_over_budget(&self) -> bool {
-        self.unspilled_bytes > (self.share.bytes() / 4 * 3).min(self.runs.store.tuning.max_unspilled_bytes)
+    fn unwritten_bytes(&self) -> u64 {
+        self.unspilled_bytes + self.ids.memory() + self.history.memory()
     }
 
-    /// Moves the engine's events and tombstones to a new run. `version` is the newest in the table's log.
-    pub async fn spill(&mut self, engine: &mut TableEngine, version: u64) -> Result<()> {
-        let mut buffer = SpillBuffer::default();
-        busy(self.unspilled_bytes > 1000 * BYTES_PER_RECORD, || {
-            engine.spill(&mut buffer)?;
-            for digest in std::mem::take(&mut self.loaded) {
-                buffer.add_absent(digest);
+    /// Whether a run should be written before the engine takes more. A quarter of its share is left for the next commit.
+    pub fn is_over_budget(&self) -> bool {
+        self.unwritten_bytes() > (self.share.bytes() / 4 * 3).min(self.runs.store.tuning.max_unwritten_bytes)
+    }
+
+    /// Follows the engine into a commit whose records have been [loaded](Self::load).
+    pub fn begin_commit(&mut self, engine: &mut TableEngine, version: u64) {
+        self.history.begin_commit(version);
+        self.spills_as_it_goes = self.repeated_ids.take().is_some_and(|repeated| engine.spill_as_it_goes(&repeated));
+    }
+
+    /// Takes note of what the engine has just done with some records. It must get all of the commit's, in order.
+    pub fn take_applied(
+        &mut self,
+        engine: &mut TableEngine,
+        batch: &Batch,
+        records: Range<usize>,
+        is_transaction: bool,
+    ) {
+        let keeps_id_text = engine.keeps_id_text();
+        for applied in engine.take_applied() {
+            self.history.add(&applied, batch, &records, is_transaction);
+            if applied.is_spilled {
+                self.ids.add_put(batch, applied.index, keeps_id_text);
             }
-            for ((bound, content), count) in std::mem::take(&mut self.taken_back) {
-                buffer.take_back(bound, &content, count);
-            }
-            buffer.sort();
+        }
+        self.history.count_records(records.len());
+    }
+
+    /// Must be called after a commit's last record, and before the engine ends the commit.
+    pub fn finish_records(&mut self, engine: &mut TableEngine) {
+        if std::mem::take(&mut self.spills_as_it_goes) {
+            engine.spill_rest(&mut self.ids);
+            self.end_spill();
+        }
+    }
+
+    fn end_spill(&mut self) {
+        self.ids.end_spill(self.loaded.drain());
+        self.history.end_spill();
+        self.taken_back.clear();
+        self.unspilled_bytes = 0;
+    }
+
+    /// Spills, and writes all that is not yet in a run as a new one.
+    pub async fn write_run(&mut self, engine: &mut TableEngine, log: LogSpan) -> Result<()> {
+        busy(self.unwritten_bytes() > 1000 * BYTES_PER_RECORD, || {
+            engine.spill(&mut self.ids)?;
+            self.end_spill();
+            self.ids.sort();
+            self.history.sort();
             Ok::<_, Error>(())
         })?;
-        self.unspilled_bytes = 0;
-        if buffer.len() > 0 {
-            let run = buffer.write(&self.runs.store, version).await?;
+        let (ids, history) = (std::mem::take(&mut self.ids), std::mem::take(&mut self.history));
+        if ids.len() > 0 || !history.is_empty() {
+            let id = RunId { created: log.last, random: random() };
+            let mut writer = RunWriter::new(&self.runs.store, id, ids.len() as u64);
+            writer.lack_history_before(history.whole_from);
+            ids.write(&mut writer).await?;
+            history.write(&mut writer).await?;
+            let run = writer.finish().await?;
             self.runs.push(run);
         }
-        self.runs.keep_merging(version, engine.obsolete()).await
+        self.runs.keep_merging(log, engine.obsolete()).await
     }
 
     /// For a replay that must not write to the table's store: spills to a temporary one, if the engine is over budget.
@@ -112,7 +198,7 @@ impl Spill {
             self.scratch_directory = directory;
             self.is_in_scratch = true;
         }
-        self.spill(engine, 0).await
+        self.write_run(engine, LogSpan::default()).await
     }
 
     /// The run that a merge is writing.
@@ -143,7 +229,7 @@ impl Spill {
         }
         let mut records = Vec::new();
         for (part, batch) in commit.parts.iter().zip(&batches) {
-            let bytes = part.runs.iter().map(|run| run.parsed.unpacked_length()).sum();
+            let bytes = part.runs.iter().map(|run| run.parsed_bytes()).sum();
             records.push(Records { batch, indexes: 0..batch.len(), bytes });
         }
         self.load(engine, &records).await?;
@@ -157,15 +243,9 @@ impl Spill {
             // Its fields are held twice during a spill.
             self.unspilled_bytes += indexes.len() as u64 * BYTES_PER_RECORD + 2 * *bytes as u64;
         }
-        if self.runs.is_empty() {
-            return Ok(());
-        }
-        let mut digests = Vec::new();
-        for Records { batch, indexes, .. } in &records {
-            digests.extend(indexes.clone().map(|index| u128::from_be_bytes(batch.id_digest(index))));
-        }
-        digests.sort_unstable();
-        digests.dedup();
+        let (digests, repeated) = sorted_digests(&records);
+        let is_large = digests.len() as u64 >= self.runs.store.tuning.min_spilling_commit;
+        self.repeated_ids = is_large.then_some(repeated);
         self.load_ids(engine, digests).await?;
 
         let mut slices = BTreeSet::new();
@@ -178,9 +258,14 @@ impl Spill {
         Ok(())
     }
 
-    async fn load_ids(&mut self, engine: &mut TableEngine, digests: Vec<u128>) -> Result<()> {
+    async fn load_ids(&mut self, engine: &mut TableEngine, mut digests: Vec<u128>) -> Result<()> {
         let is_wanted = |digest: u128| !self.loaded.contains(&digest) && !engine.holds_id(digest.to_be_bytes());
-        let found = self.runs.find(digests, is_wanted).await?;
+        let mut found = Vec::new();
+        for (digest, value) in self.ids.find(&mut digests).into_iter().filter(|(digest, _)| is_wanted(*digest)) {
+            let id = decode_id(digest.to_be_bytes(), value).ok_or_else(|| self.mismatch("an id is malformed"))?;
+            found.push((digest, id));
+        }
+        found.extend(self.runs.find(digests, is_wanted).await?);
         let mut ids = Vec::new();
         for (digest, id) in found {
             if let Some(id) = id {
@@ -192,53 +277,10 @@ impl Spill {
         let events =
             busy(ids.len() > 1000, || engine.load_ids(ids)).map_err(|error| self.mismatch(&error.to_string()))?;
         for (key, event) in events {
-            let mut content = Vec::new();
-            encode_content(&event.id, &event.values, &mut content);
-            *self.taken_back.entry((event_bound(&key, event.time), content)).or_default() += 1;
+            let bound = event_bound(key.encoded_bytes(), event.time);
+            *self.taken_back.entry((bound, Content::of(&event))).or_default() += 1;
         }
         Ok(())
-    }
-
-    /// Folds a slice again from the events that the runs have, less those that were taken back.
-    async fn rebuild_slice(&self, engine: &mut TableEngine, slice: &SliceId) -> Result<()> {
-        let mut expected = engine.clear_slice(slice);
-        if expected == 0 {
-            return Ok(());
-        }
-        let (from, until) = (event_bound(&slice.key, slice.start), event_bound(&slice.key, slice.end));
-        let overlaps = |run: &RunInfo| run.first_time < slice.end && run.last_time >= slice.start;
-        let runs: Vec<_> = self.runs.infos().into_iter().filter(overlaps).map(|run| run.id).collect();
-        let mut taken_back = BTreeMap::new();
-        for ((bound, content), count) in self.taken_back.range((from, Vec::new())..(until, Vec::new())) {
-            let mut key = Vec::new();
-            encode_event_key(*bound, content, &mut key);
-            taken_back.insert(key, *count);
-        }
-
-        let mut stored = MergedCursors::seek(&self.runs.store, &runs, Section::Events, from).await?;
-        let mut events = Vec::new();
-        while let Some(entry) = stored.newest().filter(|entry| bound_of(entry.key()) < until) {
-            let count = stored.weight()?.saturating_sub(taken_back.get(entry.key()).copied().unwrap_or(0));
-            let count = u64::try_from(count).ok().filter(|count| *count <= expected);
-            let (count, event) = count.zip(decode_event_key(entry.key())).ok_or_else(|| self.miscount())?;
-            expected -= count;
-            for event in std::iter::repeat_n(event, count as usize) {
-                events.push(event);
-                if events.len() == REBUILT_EVENTS {
-                    engine.add_to_slice(slice, &events).map_err(|error| self.mismatch(&error.to_string()))?;
-                    events.clear();
-                }
-            }
-            stored.advance().await?;
-        }
-        if expected > 0 {
-            return Err(self.miscount());
-        }
-        engine.add_to_slice(slice, &events).map_err(|error| self.mismatch(&error.to_string()))
-    }
-
-    fn miscount(&self) -> Error {
-        self.mismatch("a row has other events than are stored")
     }
 
     /// The error for runs that do not agree with the engine. Any of them may be at fault, so the oldest is blamed, which

@@ -9,9 +9,8 @@ use super::store::RunStore;
 use crate::Result;
 use crate::background::Background;
 use crate::format::v1::append;
-use crate::format::v2::runs::{
-    Bound, LAST_BOUND, RunId, RunInfo, Section, StoredEntry, block_numbers, bound_of, time_of,
-};
+use crate::format::v2::history::time_of;
+use crate::format::v2::runs::{Bound, LAST_BOUND, RunId, RunInfo, Section, StoredEntry, block_numbers, bound_of};
 
 /// How many blocks are stored in one write. A commit may have to wait for such a write, so it is kept short.
 const BLOCKS_PER_WRITE: usize = 512;
@@ -67,13 +66,12 @@ pub(super) struct RunWriter<'a> {
     store: &'a RunStore,
     info: RunInfo,
     ids: SectionWriter,
-    events: SectionWriter,
+    history: SectionWriter,
     filter: FilterWriter,
     /// The blocks that are closed and not yet stored.
     closed: Vec<Record>,
     /// The write of the blocks before those.
     writing: Option<Background<()>>,
-    weight: Vec<u8>,
 }
 
 impl<'a> RunWriter<'a> {
@@ -82,13 +80,20 @@ impl<'a> RunWriter<'a> {
         let filter = FilterWriter::new(store, id, max_ids);
         Self {
             store,
-            info: RunInfo { id, ids: 0, events: 0, first_time: Time::MAX, last_time: Time::MIN, filter: filter.shape },
+            info: RunInfo {
+                id,
+                ids: 0,
+                changes: 0,
+                first_time: Time::MAX,
+                last_time: Time::MIN,
+                whole_from: None,
+                filter: filter.shape,
+            },
             ids: SectionWriter::new(id, Section::Ids),
-            events: SectionWriter::new(id, Section::Events),
+            history: SectionWriter::new(id, Section::History),
             filter,
             closed: Vec::new(),
             writing: None,
-            weight: Vec::new(),
         }
     }
 
@@ -98,18 +103,17 @@ impl<'a> RunWriter<'a> {
         self.info.ids += 1;
     }
 
-    /// Adds an event, unless its weight is 0.
-    pub fn add_event(&mut self, key: &[u8], weight: i64) {
-        if weight == 0 {
-            return;
-        }
-        self.weight.clear();
-        append(&weight, &mut self.weight);
-        self.events.add(key, &self.weight, self.store, &mut self.closed);
+    pub fn add_change(&mut self, key: &[u8]) {
+        self.history.add(key, &[], self.store, &mut self.closed);
         let time = time_of(bound_of(key));
         self.info.first_time = self.info.first_time.min(time);
         self.info.last_time = self.info.last_time.max(time);
-        self.info.events += 1;
+        self.info.changes += 1;
+    }
+
+    /// Records that the history may lack changes to events before this time.
+    pub fn lack_history_before(&mut self, time: Option<Time>) {
+        self.info.whole_from = self.info.whole_from.max(time);
     }
 
     /// Whether it is time to call [`Self::flush`].
@@ -134,7 +138,7 @@ impl<'a> RunWriter<'a> {
 
     pub async fn finish(mut self) -> Result<RunInfo> {
         self.ids.close_block(LAST_BOUND, self.store, &mut self.closed);
-        self.events.close_block(LAST_BOUND, self.store, &mut self.closed);
+        self.history.close_block(LAST_BOUND, self.store, &mut self.closed);
         self.filter.finish(self.store, &mut self.closed);
         self.finish_writing().await?;
         self.store.blocks.put(&self.closed).await?;

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use retide_core::Time;
 use retide_core::internal::{Obsolete, SpilledId, Tuning};
 
+use super::LogSpan;
 use super::cursor::Cursor;
 use super::filter::Filter;
 use super::merge::{Merge, choose};
@@ -54,6 +56,12 @@ impl Runs {
         self.runs.iter().map(|run| run.info).collect()
     }
 
+    /// The runs whose history may have a change from the time `first` through `last`.
+    pub fn overlapping(&self, first: Time, last: Time) -> Vec<RunId> {
+        let infos = self.runs.iter().map(|run| run.info);
+        infos.filter(|run| run.first_time <= last && run.last_time >= first).map(|run| run.id).collect()
+    }
+
     /// Records that a snapshot will name all the runs.
     pub fn share(&mut self) {
         for run in &mut self.runs {
@@ -72,7 +80,7 @@ impl Runs {
 
     /// After a spill, takes the result of a merge that has ended, and starts the next. It waits only if merges are far
     /// behind.
-    pub async fn keep_merging(&mut self, version: u64, obsolete: Obsolete) -> Result<()> {
+    pub async fn keep_merging(&mut self, log: LogSpan, obsolete: Obsolete) -> Result<()> {
         let Tuning { runs_per_merge, min_merge_spills, .. } = self.store.tuning;
         if let Some(merging) = &mut self.merging {
             merging.spills += 1;
@@ -96,12 +104,13 @@ impl Runs {
             }
             let infos = self.infos();
             let Some(inputs) = choose(&infos, runs_per_merge) else { return Ok(()) };
-            let output = RunId { created: version, random: random() };
+            let output = RunId { created: log.last, random: random() };
             let merge = Merge {
                 store: self.store.clone(),
                 inputs: infos[inputs.clone()].to_vec(),
                 are_oldest: inputs.start == 0,
                 obsolete,
+                log_floor: log.floor,
                 output,
             };
             self.merging = Some(Merging { inputs, output, work: Background::start(merge.run()).await, spills: 0 });

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use retide_core::internal::{Batch, Op};
-use retide_core::{Delta, Time};
+use retide_core::{Row, Time};
 use retide_pipeline::internal::Cause;
 
 use super::admit::{Admitted, answer_retry};
 use super::request::Request;
 use super::state::State;
 use super::submission::{EncodedSlice, RecordSlice, Submission};
-use crate::commit::{Activity, Commit, CommitHeader, Part, RefusedPart};
-use crate::format::v2::{Packed, encode_deltas};
+use crate::commit::{Activity, Commit, CommitHeader, DeltaWriter, Part, RefusedPart};
+use crate::format::v2::Packed;
 use crate::format::{envelope, v1};
 use crate::{Receipt, Reject, Summary, Table, random};
 
@@ -54,14 +54,15 @@ impl Verdicts<'_> {
 }
 
 impl State {
-    /// Runs the engine ahead of the log, and fills in the receipts that `admitted` lacks.
+    /// Runs the engine ahead of the log, and fills in the receipts that `admitted` lacks. It returns the commit, and the
+    /// rows that it made final, by identity.
     pub(super) fn apply(
         &mut self,
         table: &Table,
         request: &Request<'_>,
         admitted: &mut Admitted,
         now: Time,
-    ) -> (Commit, Vec<Delta>) {
+    ) -> (Commit, Vec<Row>) {
         let version = self.header.version + 1;
         let mut commit = Commit {
             header: CommitHeader { version, committed_at: now, digest: None, ..self.header.clone() },
@@ -71,7 +72,7 @@ impl State {
             ..Commit::default()
         };
         let records = request.records() as u64;
-        self.engine.begin(table.0.compiled.delta_mode(records, self.header.live_rows));
+        self.begin(version, table.0.compiled.delta_mode(records, self.header.live_rows));
         for (submission, receipt) in request.submissions.iter().zip(&mut admitted.receipts) {
             if receipt.is_some() {
                 continue;
@@ -87,24 +88,23 @@ impl State {
                 },
             );
         }
-        if let Some(to) = admitted.advance {
-            self.engine.advance(to);
-        }
-        let deltas = self.engine.end();
-
+        self.finish_records(admitted.advance);
         let header = &mut commit.header;
-        header.count_rows(&deltas);
+        let mut deltas = DeltaWriter::default();
+        self.engine.end_with(&mut |before, after| deltas.add(before, after, header));
+        let (deltas, final_rows) = deltas.finish();
+
         header.watermark = self.engine.watermark();
         header.held_by = self.engine.held_by().map(Into::into);
         header.live_events = self.engine.live_events();
-        header.work += records + deltas.len() as u64 + COMMIT_WORK;
+        header.work += records + COMMIT_WORK;
         if let Some(watermark) = header.watermark.filter(|_| records > 0) {
             header.last_activity = Some(Activity { at: now, watermark });
         }
         commit.snapshot = self.wants_snapshot(table, &commit.header, request).then(random);
         commit.is_checkpoint = commit.snapshot.is_some() || self.wants_checkpoint(table, &commit.header, request);
-        commit.deltas = Packed::new(encode_deltas(&deltas), table.0.compiled.tuning.min_packed_bytes);
-        (commit, deltas)
+        commit.deltas = Packed::new(deltas, table.0.compiled.tuning.min_packed_bytes);
+        (commit, final_rows)
     }
 
     fn apply_submission(&mut self, table: &Table, submission: &Submission, commit: &mut Commit) -> Receipt {
@@ -114,7 +114,7 @@ impl State {
             self.apply_transaction(&submission.slices, commit.latest, &mut verdicts)
         } else {
             for EncodedSlice { slice, .. } in &submission.slices {
-                let refusals = self.engine.process(&slice.chunk.parsed.batch, slice.records.clone(), commit.latest);
+                let refusals = self.process(&slice.chunk.parsed.batch, slice.records.clone(), commit.latest);
                 verdicts.reject(slice, refusals.iter().map(|(index, refusal)| (*index, Cause::Refused(refusal))));
             }
             true
@@ -161,8 +161,8 @@ impl State {
                 let decoded = encoded.run.decode_into(&mut batch);
                 debug_assert!(decoded.is_some(), "records that were just encoded do not decode");
             }
-            match self.engine.transact(&batch, latest) {
-                Ok(_) => return true,
+            match self.transact(&batch, latest) {
+                Ok(()) => return true,
                 Err(refusal) => refused = Some(refusal),
             }
         }

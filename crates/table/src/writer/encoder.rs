@@ -4,7 +4,6 @@ use retide_core::internal::Op;
 use retide_formats::internal::{Format, Input, NumberStyle};
 
 use super::submission::{EncodedSlice, RecordSlice};
-use crate::format::v1::encode_records;
 use crate::format::v2::{Origin, Packed, Run, Syntax, TextWriter};
 use crate::{InputOptions, Table};
 
@@ -62,13 +61,10 @@ impl RunEncoder {
     }
 
     pub fn encode(&self, slice: RecordSlice) -> EncodedSlice {
-        let mut parsed = Vec::with_capacity(slice.records.len() * 64);
-        encode_records(&slice.chunk.parsed.batch, slice.records.clone(), &mut parsed);
-        let texts = self.options.as_ref().map(|options| encode_texts(&slice, options));
-        let run = Run {
-            parsed: Packed::new(parsed, self.min_packed_bytes),
-            texts: texts.map(|texts| Packed::new(texts, self.min_packed_bytes)),
-        };
+        let mut run = Run::of(&slice.chunk.parsed.batch, slice.records.clone(), self.min_packed_bytes);
+        if let Some(options) = &self.options {
+            run.texts = Some(Packed::new(encode_texts(&slice, options), self.min_packed_bytes));
+        }
         EncodedSlice { slice, run }
     }
 }

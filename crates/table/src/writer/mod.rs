@@ -13,14 +13,14 @@ mod encoder;
 mod recover;
 mod request;
 mod state;
+mod steps;
 mod submission;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use apply::COMMIT_WORK;
 pub(crate) use encoder::RunEncoder;
-use recover::MAX_DAMAGED_RUNS;
-pub(crate) use recover::Rewrite;
+pub(crate) use recover::{MAX_DAMAGED_RUNS, Rewrite};
 use request::Advance;
 pub(crate) use request::Request;
 use retide_core::Time;
@@ -28,7 +28,7 @@ use retide_pipeline::internal::wall_clock;
 pub(crate) use state::State;
 pub(crate) use submission::{EncodedSlice, Idempotency, PositionUpdate, RecordSlice, Submission};
 
-use crate::commit::{Metadata, MetadataKey};
+use crate::commit::{Metadata, MetadataKey, sorted_by_end};
 use crate::log::LogEnd;
 use crate::spill::{DAMAGED_RUN, as_damage};
 use crate::{Error, Receipt, Result, Table, busy, format};
@@ -186,10 +186,10 @@ impl Writer {
         if admitted.needs_commit() || (request.needs_snapshot && !state.is_at_snapshot()) {
             state.prepare(table, request, &admitted).await?;
             let is_long = request.records() > 1000 || admitted.advance.is_some();
-            let (commit, deltas, entry) = busy(is_long, || {
-                let (mut commit, deltas) = state.apply(table, request, &mut admitted, now);
+            let (commit, final_rows, entry) = busy(is_long, || {
+                let (mut commit, final_rows) = state.apply(table, request, &mut admitted, now);
                 let entry = format::seal_entry(&mut commit, None, table.0.compiled.tuning.max_entry_bytes);
-                (commit, deltas, entry)
+                (commit, final_rows, entry)
             });
             if let Some(random) = commit.snapshot {
                 state.check_base(table).await?;
@@ -201,7 +201,7 @@ impl Writer {
             if may_have_orphans && let Err(error) = table.settle_overflows(commit.header.version).await {
                 tracing::debug!(table = table.name(), %error, "orphaned blocks are left for the next checkpoint");
             }
-            state.record_commit(commit, &deltas);
+            state.record_commit(commit, &sorted_by_end(&final_rows));
         }
         let version = state.header.version;
         match state.flush_checkpoint(table).await {

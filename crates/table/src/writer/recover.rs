@@ -3,7 +3,7 @@
 use retide_core::internal::DeltaMode;
 
 use super::state::State;
-use crate::commit::Commit;
+use crate::commit::{Commit, final_rows};
 use crate::format::envelope::Fault;
 use crate::format::v2::snapshots::SnapshotCopy;
 use crate::snapshot::{Snapshot, SnapshotId};
@@ -11,7 +11,7 @@ use crate::spill::{DAMAGED_RUN, as_damage};
 use crate::{Error, Result, Table};
 
 /// How many damaged runs one call finds and does without before it gives up.
-pub(super) const MAX_DAMAGED_RUNS: usize = 8;
+pub(crate) const MAX_DAMAGED_RUNS: usize = 8;
 
 /// Which snapshots a rebuild stores again.
 pub(crate) enum Rewrite {
@@ -47,6 +47,11 @@ impl State {
             }
         }
         Self::empty(table)
+    }
+
+    /// The state at the newest intact snapshot, or else before the first commit.
+    pub async fn at_newest_snapshot(table: &Table) -> Result<Self> {
+        Self::at_first_intact(table, &table.snapshot_ids().await?).await
     }
 
     /// The earliest state from which the log that is left goes on.
@@ -116,7 +121,7 @@ impl State {
         self.keep_to_budget(table).await?;
         self.replay(table, &commit, DeltaMode::Finals).await?;
         let deltas = table.outcome(&commit)?.deltas;
-        self.record_commit(commit, &deltas);
+        self.record_commit(commit, &final_rows(&deltas));
         self.flush_checkpoint(table).await?;
         Ok(snapshot)
     }

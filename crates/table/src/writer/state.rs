@@ -2,28 +2,28 @@
 
 use std::collections::BTreeSet;
 
-use retide_core::Delta;
 use retide_core::internal::{Batch, DeltaMode, TableEngine};
+use retide_core::{Delta, Row};
 
 use super::admit::Admitted;
 use super::request::Request;
 use super::submission::EncodedSlice;
 use crate::background::Background;
 use crate::checkpoint::Unflushed;
-use crate::commit::{Commit, CommitHeader, Metadata, MetadataKey, by_end};
-use crate::format::v1::encode_row;
+use crate::commit::{Commit, CommitHeader, Metadata, MetadataKey};
 use crate::format::v1::keys::Image;
 use crate::format::v2::runs::{RunId, RunInfo};
 use crate::format::v2::snapshots::SnapshotCopy;
+use crate::live_rows::LiveImage;
 use crate::snapshot::{self, Snapshot, SnapshotId};
-use crate::spill::{Records, Spill};
+use crate::spill::{LogSpan, Records, Spill};
 use crate::{Error, Result, Table, busy};
 
 pub(crate) struct State {
     pub engine: TableEngine,
     /// The header of the last commit that the engine has had.
     pub header: CommitHeader,
-    spill: Spill,
+    pub spill: Spill,
     unflushed: Unflushed,
     /// The last commit that was marked as a checkpoint.
     last_checkpoint: Milestone,
@@ -67,7 +67,7 @@ impl Milestone {
 
 impl State {
     /// The state before the first commit.
-    pub(super) fn empty(table: &Table) -> Result<Self> {
+    pub fn empty(table: &Table) -> Result<Self> {
         Ok(Self::new(table, table.0.compiled.engine(None)?, CommitHeader::default(), Base::default()))
     }
 
@@ -79,10 +79,15 @@ impl State {
         Ok(Self::new(table, engine, snapshot.header.clone(), base))
     }
 
-    fn new(table: &Table, engine: TableEngine, header: CommitHeader, base: Base) -> Self {
+    fn new(table: &Table, mut engine: TableEngine, header: CommitHeader, base: Base) -> Self {
         let is_format_1 = base.id.is_some_and(|id| id.random.is_none());
+        let mut spill = Spill::new(table.0.run_store.clone(), &base.runs);
+        if is_format_1 {
+            busy(engine.size() > 1000, || spill.history.inherit(&engine));
+        }
+        engine.list_applied_records();
         Self {
-            spill: Spill::new(table.0.run_store.clone(), &base.runs),
+            spill,
             engine,
             unflushed: Unflushed::default(),
             last_checkpoint: Milestone::of(&header),
@@ -101,12 +106,12 @@ impl State {
         self.base.id
     }
 
-    /// Spills if the engine has outgrown its share of memory.
+    /// Writes a run if the engine has outgrown its share of memory.
     pub(super) async fn keep_to_budget(&mut self, table: &Table) -> Result<()> {
         if self.spill.is_over_budget() {
             // During a replay the log is ahead, and a run that is dated by the state could be deleted as an old one.
-            let version = table.version().await?;
-            self.spill.spill(&mut self.engine, version).await?;
+            let log = table.info().await?;
+            self.spill.write_run(&mut self.engine, LogSpan { floor: log.floor, last: log.last_seq }).await?;
         }
         Ok(())
     }
@@ -123,7 +128,7 @@ impl State {
         for (submission, receipt) in request.submissions.iter().zip(&admitted.receipts) {
             for EncodedSlice { slice, run, .. } in submission.slices.iter().filter(|_| receipt.is_none()) {
                 let batch = &slice.chunk.parsed.batch;
-                records.push(Records { batch, indexes: slice.records.clone(), bytes: run.parsed.unpacked_length() });
+                records.push(Records { batch, indexes: slice.records.clone(), bytes: run.parsed_bytes() });
             }
         }
         self.spill.load(&mut self.engine, &records).await
@@ -134,31 +139,29 @@ impl State {
         let batches = self.spill.load_commit(&mut self.engine, table, commit).await?;
         let is_long = batches.iter().map(Batch::len).sum::<usize>() > 1000;
         busy(is_long, || {
-            self.engine.begin(mode);
+            self.begin(commit.header.version, mode);
             for (part, batch) in commit.parts.iter().zip(&batches) {
                 if !part.is_atomic {
                     // The same records are refused as the first time, and the commit has their rejects.
-                    self.engine.process(batch, 0..batch.len(), commit.latest);
-                } else if let Err(refused) = self.engine.transact(batch, commit.latest) {
+                    self.process(batch, 0..batch.len(), commit.latest);
+                } else if let Err(refused) = self.transact(batch, commit.latest) {
                     let (version, error) = (commit.header.version, refused.refusal);
                     tracing::warn!(table = table.name(), version, %error, "a committed transaction was refused on replay");
                 }
             }
-            if let Some(to) = commit.advance {
-                self.engine.advance(to);
-            }
+            self.finish_records(commit.advance);
             Ok(self.engine.end())
         })
     }
 
     /// Takes note of a commit that is in the log, and that the engine has had.
-    pub(super) fn record_commit(&mut self, commit: Commit, deltas: &[Delta]) {
+    pub(super) fn record_commit(&mut self, commit: Commit, final_rows: &[&Row]) {
         debug_assert_eq!(commit.header.version, self.header.version + 1);
         self.header = commit.header.clone();
         if commit.is_checkpoint {
             self.last_checkpoint = Milestone::of(&commit.header);
         }
-        self.unflushed.add(commit, deltas);
+        self.unflushed.add(commit, final_rows);
     }
 
     /// The newest metadata under any of these keys.
@@ -220,7 +223,8 @@ impl State {
         random: u64,
         log_version: u64,
     ) -> Result<()> {
-        self.spill.spill(&mut self.engine, log_version).await?;
+        let log = LogSpan { floor: table.info().await?.floor, last: log_version };
+        self.spill.write_run(&mut self.engine, log).await?;
         let engine = busy(self.engine.size() > 1000, || self.engine.spilled_snapshot())?;
         let id = SnapshotId { version: header.version, random: Some(random) };
         let snapshot = Snapshot { id, header: header.clone(), engine, runs: self.spill.runs_for_snapshot() };
@@ -275,17 +279,13 @@ impl State {
     }
 
     pub(super) async fn put_live_rows(&mut self, table: &Table) -> Result<()> {
-        let bytes = busy(self.header.live_rows > 1000, || {
+        let store = &table.0.block_store;
+        let image = busy(self.header.live_rows > 1000, || {
             let mut rows = Vec::new();
             self.engine.each_live_row(|row| rows.push(row));
-            // Two writers that store the same checkpoint must write the same bytes, since their parts may mix.
-            rows.sort_unstable_by(by_end);
-            let mut bytes = Vec::new();
-            for row in &rows {
-                encode_row(row, &mut bytes);
-            }
-            bytes
+            LiveImage::new(rows, self.header.version, store, table.0.compiled.tuning.live_block_bytes)
         });
-        table.0.block_store.put_image(Image::Rows, &self.header, &bytes).await
+        store.put(&image.blocks).await?;
+        store.put_image(Image::Rows, &self.header, &image.directory).await
     }
 }

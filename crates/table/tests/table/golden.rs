@@ -59,6 +59,62 @@ async fn stored_events_of_each_format_can_be_corrected_on_each_backend() -> Resu
     Ok(())
 }
 
+/// Gives a store the very entries and blocks that a table has in another.
+async fn transplant(name: &str, from: &Store, to: &Store) -> Result<()> {
+    let name = format!("table:{name}");
+    let floor = from.topic(&name).info().await?.unwrap().floor;
+    let mut entries = vec![Vec::new(); floor as usize];
+    entries.extend(from.topic(&name).read(floor, 999).await?.into_iter().map(|entry| entry.payload));
+    to.topic(&name).append(&entries).await?;
+    to.topic(&name).trim(Keep::After(floor)).await?;
+    let topic_id = to.topic(&name).info().await?.unwrap().id;
+    let mut blocks = from.records(&name).scan(b"", None, 9999).await?;
+    for (key, _) in &mut blocks {
+        key[..8].copy_from_slice(&topic_id.to_be_bytes());
+    }
+    Ok(to.records(&name).put(&blocks).await?)
+}
+
+#[tokio::test]
+async fn tables_of_format_1_are_archived_and_upgraded_in_place_on_each_backend() -> Result<()> {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name: &str| directory.path().join(name).display().to_string();
+    std::fs::copy(format!("{GOLDEN}/tables-v1.db"), path("released.db")).unwrap();
+    let released = open(&path("released.db")).await;
+    for url in [path("new.db"), fresh_url(testbed::postgres()), fresh_url(testbed::redis())] {
+        for name in ["whole", "trimmed"] {
+            let store = open(&url).await;
+            transplant(name, &released, &store).await?;
+            let table = Table::open(&store, name).await?;
+            let (key, at) =
+                (retide_core::Key::tuple(["a key that is long", "x"]), table.parse_time("", "2026-03-02T11:10")?);
+            let explanation = table.explain(key.clone(), at).await.ok();
+            assert_eq!(explanation.as_ref().map(|found| found.members.len()), (name == "whole").then_some(2));
+            table.archive(&path("archive"), Keep::After(4)).await?;
+            let expected = std::fs::read_to_string(format!("{GOLDEN}/{name}-v1.txt")).unwrap();
+            assert_eq!(everything(&table).await.join("\n"), expected, "{url}");
+
+            // Each try crashes at a later write than the one before.
+            for first_failure in 0.. {
+                let mut steps = 0..;
+                let failing = faulty(&store, move || steps.next() >= Some(first_failure));
+                let upgrade =
+                    async { Table::open(&failing, name).await?.post(Post::new(body(10)).idempotency_key([10])).await };
+                match upgrade.await {
+                    Ok(receipt) => {
+                        assert_eq!((receipt.summary.applied, first_failure > 4), (2, true));
+                        break;
+                    }
+                    Err(error) => assert!(error.is_transient(), "{error}"),
+                }
+            }
+            assert_eq!(table.verify().await?.fault, None, "{url}");
+            assert_eq!(table.explain(key, at).await.ok(), explanation, "{url}");
+        }
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn an_upgrade_from_format_1_survives_a_crash_at_any_write() -> Result<()> {
     for first_failure in 0.. {

@@ -70,19 +70,6 @@ async fn a_missing_part_is_an_error_that_names_its_version() -> Result<()> {
 }
 
 #[tokio::test]
-#[ignore = "it takes a gigabyte of memory"]
-async fn a_window_whose_deltas_pass_the_limit_of_the_store_closes() -> Result<()> {
-    let table = Table::create(&Store::open("memory:").await?, "t", &job("tumbling=10 key=k")).await?;
-    for _ in 0..14 {
-        let key = || std::iter::repeat_with(fastrand::alphanumeric).take(100_000).collect::<String>();
-        post(&table, &(0..100).fold("k,t\n".to_owned(), |body, _| body + &key() + ",1\n")).await;
-    }
-    table.advance(10).await?;
-    assert_eq!(table.status().await?.final_rows, 1400);
-    Ok(())
-}
-
-#[tokio::test]
 async fn the_members_of_a_row_are_logged_once() -> Result<()> {
     let mut tuning = retide_core::internal::Tuning::DEFAULT;
     tuning.min_packed_bytes = usize::MAX;

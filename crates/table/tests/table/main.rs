@@ -1,6 +1,7 @@
 //! Durable tables, as a library.
 
 mod damage;
+mod explaining;
 mod files;
 mod golden;
 mod history;

@@ -15,7 +15,7 @@ use crate::moving::sql;
 use crate::rollback::Savepoint;
 use crate::{open, rejects};
 
-fn seeds(count: u64) -> Vec<u64> {
+pub fn seeds(count: u64) -> Vec<u64> {
     std::env::var("SEED").map_or_else(|_| (0..count).collect(), |seed| vec![seed.parse().unwrap()])
 }
 
@@ -237,20 +237,14 @@ async fn rows_as_of_every_version_are_the_oracles_before_and_after_archiving() -
                 let mut some: Vec<_> =
                     expected.iter().filter(|row| row.end > from && row.start < to).cloned().collect();
                 assert_eq!(read(Query::new().from(from).to(to)).await?, some, "SEED={seed} version {version}");
+                let (skipped, limit) = (rng.usize(..=some.len()), rng.usize(1..5));
+                let query = Query::new().from(from).as_of(version);
+                let (_, page) = table.page_of_rows(query, skipped as u64, limit).await?;
+                let wanted = expected.iter().filter(|row| row.end > from).skip(skipped).take(limit).cloned();
+                assert!(page.iter().map(as_oracle).eq(wanted), "SEED={seed} version {version}");
                 some.retain(|row| row.key == ["b"]);
                 assert_eq!(read(Query::new().from(from).to(to).key("b")).await?, some, "SEED={seed} version {version}");
             }
-        }
-        for row in &history.steps.last().unwrap().1 {
-            let explanation = table.explain(&*row.key[0], row.start).await?;
-            assert!(
-                explanation.rows.iter().any(|found| as_oracle(found) == *row),
-                "SEED={seed} {row:?} {explanation:#?}"
-            );
-            let members = explanation.members.iter().filter(|member| (row.start..row.end).contains(&member.time));
-            let mut ids: Vec<_> = members.map(|member| member.id.clone()).collect();
-            ids.sort();
-            assert!(!ids.is_empty() && (!history.job.members || ids == row.members), "SEED={seed} {row:?} {ids:?}");
         }
     }
     Ok(())

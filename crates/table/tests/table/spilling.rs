@@ -99,10 +99,11 @@ async fn old_snapshots_and_runs_are_deleted() -> Result<()> {
     let store = filled().await;
     let table = Table::open(&store, "t").await?;
     let mut most_blocks = [0, 0];
-    for round in 0..200 {
+    for round in 0..40 {
         post(&table, &events(0..EVENTS, round)).await;
-        let most = &mut most_blocks[round as usize / 100];
-        *most = blocks(&store, b'u').await.len().max(*most);
+        let most = &mut most_blocks[round as usize / 20];
+        // The history of these events grows, and their ids are in the first section of each run.
+        *most = blocks(&store, b'u').await.iter().filter(|(key, _)| key[32] == 0).count().max(*most);
     }
     assert!(most_blocks[1] < most_blocks[0] * 3 / 2, "{most_blocks:?}");
     assert_eq!(blocks(&store, b'p').await.len(), 2);
@@ -127,12 +128,13 @@ async fn a_writer_goes_on_from_a_snapshot_that_was_repaired_beside_it() -> Resul
 }
 
 #[tokio::test]
-async fn merges_drop_the_ids_that_have_expired() -> Result<()> {
+async fn merges_drop_the_ids_that_have_expired_and_the_history_that_was_trimmed() -> Result<()> {
     let store = open("memory:").await;
     let table = Table::create(&store, "t", &job("tumbling=10 id=id key=k max_delay=0 remember=20 agg=sum:v")).await?;
     let mut most_blocks = [0, 0];
     for round in 0..200 {
         post(&table, &events(round * 20..round * 20 + 20, 0)).await;
+        table.trim(Keep::Last(1)).await?;
         let most = &mut most_blocks[round as usize / 100];
         *most = blocks(&store, b'u').await.len().max(*most);
     }

@@ -19,6 +19,7 @@ pub(crate) use entry::{Counts, Definition, Entry, Header, Reject};
 pub(crate) use metadata::StreamRange;
 pub(crate) use metadata::{FilePosition, Receipt};
 pub use records::{decode_records, encode_records};
+pub(crate) use records::{decode_records_with, encode_records_with};
 pub(crate) use rows::decode_row;
 pub use rows::{decode_rows, encode_row};
 pub(crate) use values::{StoredValue, append, take};

@@ -26,6 +26,11 @@ struct StoredRecord<'a> {
 
 /// Appends some records of a batch.
 pub fn encode_records(batch: &Batch, records: Range<usize>, out: &mut Vec<u8>) {
+    encode_records_with(batch, records, true, out);
+}
+
+/// [`encode_records`], which leaves the ids empty unless it `keeps_ids`.
+pub(crate) fn encode_records_with(batch: &Batch, records: Range<usize>, keeps_ids: bool, out: &mut Vec<u8>) {
     let mut previous: Time = 0;
     for index in records {
         let Draft { op, key, id, revision, source, .. } = batch.draft(index);
@@ -35,7 +40,7 @@ pub fn encode_records(batch: &Batch, records: Range<usize>, out: &mut Vec<u8>) {
             op: OPS.iter().position(|known| *known == op).unwrap_or_default() as u8,
             time_step: time.wrapping_sub(previous),
             key,
-            id,
+            id: if keeps_ids { id } else { "" },
             revision: StoredValue::of(&revision),
             source,
         };
@@ -50,12 +55,22 @@ pub fn encode_records(batch: &Batch, records: Range<usize>, out: &mut Vec<u8>) {
 }
 
 /// Adds the records that [`encode_records`] wrote to a batch. `None` if they are malformed.
-pub fn decode_records(mut bytes: &[u8], batch: &mut Batch) -> Option<()> {
+pub fn decode_records(bytes: &[u8], batch: &mut Batch) -> Option<()> {
+    decode_records_with(bytes, std::iter::empty(), batch)
+}
+
+/// [`decode_records`], which takes the records' ids from `ids` for as long as that has any.
+pub(crate) fn decode_records_with<'a>(
+    mut bytes: &'a [u8],
+    mut ids: impl Iterator<Item = &'a str>,
+    batch: &mut Batch,
+) -> Option<()> {
     let mut time: Time = 0;
     // The id of the record before this one, if that was a rename.
     let mut renamed_id = None;
     while !bytes.is_empty() {
         let StoredRecord { op, time_step, key, id, revision, source } = take(&mut bytes)?;
+        let id = ids.next().unwrap_or(id);
         let op = *OPS.get(usize::from(op))?;
         time = time.wrapping_add(time_step);
         // A rename and the record after it are one transaction, and the engine trusts that their ids differ.

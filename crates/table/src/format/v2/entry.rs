@@ -74,11 +74,14 @@ pub(crate) struct RefusedPart<'a> {
     pub runs: Cow<'a, [Run]>,
 }
 
-/// Consecutive records of one input. Its two halves are packed apart, since a replay needs only the first.
+/// Consecutive records of one input. Their texts are packed apart, since a replay does not need those.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Run {
     /// The records that could be read, as [`encode_records`](crate::format::v1::encode_records) writes them.
     pub parsed: Packed,
+    /// If every id is a [UUID](super::pack_uuid), the 16 bytes of each, and the ids in `parsed` are empty.
+    #[serde(with = "serde_bytes")]
+    pub uuids: Vec<u8>,
     /// What a [`TextWriter`](super::TextWriter) wrote. `None` in a table that stores only the fields that it uses.
     pub texts: Option<Packed>,
 }

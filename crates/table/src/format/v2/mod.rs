@@ -7,13 +7,18 @@
 mod blocks;
 mod deltas;
 mod entry;
+pub(crate) mod history;
+pub(crate) mod live_rows;
 mod packed;
 pub(crate) mod runs;
 pub(crate) mod snapshots;
 mod texts;
+mod uuids;
 
 pub(crate) use blocks::{ImageHead, OVERFLOW, UNSETTLED_OVERFLOW};
+pub(crate) use deltas::encode_delta;
 pub use deltas::{decode_deltas, encode_deltas};
 pub(crate) use entry::{Body, BodyPlace, Entry, Link, Overflow, Part, RefusedPart, Run};
 pub(crate) use packed::Packed;
 pub(crate) use texts::{Origin, StoredTimeFormat, Syntax, TextReader, TextWriter};
+pub(crate) use uuids::{UUID_LENGTH, pack_uuid, unpack_uuid};

@@ -1,4 +1,4 @@
-//! Runs, which hold the events and tombstones that an engine has spilled.
+//! Runs, which hold the ids that an engine has spilled, and the [history](super::history) of its keys.
 //!
 //! A run has three sections. Two are sorted lists of entries, each with a key and a value, and are cut into blocks. The
 //! third is a filter of the run's ids.
@@ -7,9 +7,8 @@ use retide_core::internal::{Obsolete, SpilledEvent, SpilledId, SpilledState, Spi
 use retide_core::{Decimal, Key, Time, Value};
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::format::v1::keys::sortable;
 use crate::format::v1::{StoredValue, append, take};
 
 /// The letter in the keys of the blocks of runs.
@@ -28,10 +27,12 @@ pub(crate) struct RunInfo {
     pub id: RunId,
     /// How many entries its sections have.
     pub ids: u64,
-    pub events: u64,
-    /// The earliest and the latest time among its events.
+    pub changes: u64,
+    /// The earliest and the latest time in its history.
     pub first_time: Time,
     pub last_time: Time,
+    /// If its history lacks some changes, they are all to events before this time.
+    pub whole_from: Option<Time>,
     pub filter: FilterShape,
 }
 
@@ -39,9 +40,8 @@ pub(crate) struct RunInfo {
 pub(crate) enum Section {
     /// The key of an entry is the digest of an id, and its value is a [`StoredId`].
     Ids = 0,
-    /// The key of an entry is a [`Bound`] and then the event's content. Its value is a weight: how many such events were
-    /// added, less those that were taken back.
-    Events = 1,
+    /// Each entry is one [change](super::history::Change).
+    History = 1,
     Filter = 2,
 }
 
@@ -51,12 +51,15 @@ pub(crate) type Bound = [u64; 3];
 /// The bound of a section's last block, so that a search for any key ends at a block.
 pub(crate) const LAST_BOUND: Bound = [u64::MAX; 3];
 
-const BOUND_BYTES: usize = 24;
+pub(crate) const BOUND_BYTES: usize = 24;
 
+#[inline]
 pub(crate) fn bound_of(key: &[u8]) -> Bound {
-    let mut padded = [0; BOUND_BYTES];
-    let length = key.len().min(BOUND_BYTES);
-    padded[..length].copy_from_slice(&key[..length]);
+    let padded = key.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; BOUND_BYTES];
+        padded[..key.len()].copy_from_slice(key);
+        padded
+    });
     let (numbers, _) = padded.as_chunks();
     [0, 1, 2].map(|index| u64::from_be_bytes(numbers[index]))
 }
@@ -98,17 +101,33 @@ pub(crate) struct StoredEntry<'a> {
 enum StoredId<'a> {
     /// Nothing, whatever older runs say.
     Absent,
-    /// It is followed by the event's content.
+    /// It is followed by the event's values. `id` is empty unless an aggregate reads ids.
     Event {
         revision: StoredValue<'a>,
-        key: &'a str,
+        #[serde(borrow)]
+        key: &'a Bytes,
         time: Time,
+        id: &'a str,
     },
     Tombstone {
         revision: StoredValue<'a>,
         is_sealed: bool,
         date: Option<Time>,
     },
+    /// The shorter form of the usual event, which has no revision, an empty id, and a time in whole milliseconds.
+    PlainEvent {
+        #[serde(borrow)]
+        key: &'a Bytes,
+        milliseconds: i64,
+    },
+}
+
+impl StoredId<'_> {
+    /// The same, in the long form.
+    fn expanded(self) -> Self {
+        let Self::PlainEvent { key, milliseconds } = self else { return self };
+        Self::Event { revision: StoredValue::Null, key, time: milliseconds.wrapping_mul(1000), id: "" }
+    }
 }
 
 /// The encoding of [`StoredId::Absent`].
@@ -116,10 +135,22 @@ pub(crate) const ABSENT: &[u8] = &[0];
 /// The encoding of a sealed [`StoredId::Tombstone`] with no revision and no date.
 const SEALED_FOR_EVER: &[u8] = &[2, 0, 1, 0];
 
-/// Appends the value of a live id, up to its content.
-pub(crate) fn encode_live_id(revision: Option<Decimal>, key: &Key, time: Time, out: &mut Vec<u8>) {
-    let revision = Value::from(revision);
-    append(&StoredId::Event { revision: StoredValue::of(&revision), key: key.encoded(), time }, out);
+/// Appends the value of a live id.
+pub(crate) fn encode_live_id(
+    revision: Option<Decimal>,
+    key: &[u8],
+    time: Time,
+    values: &[Value],
+    id: &str,
+    out: &mut Vec<u8>,
+) {
+    let key = Bytes::new(key);
+    if revision.is_none() && id.is_empty() && time % 1000 == 0 {
+        append(&StoredId::PlainEvent { key, milliseconds: time / 1000 }, out);
+    } else {
+        append(&StoredId::Event { revision: StoredValue::of(&Value::from(revision)), key, time, id }, out);
+    }
+    encode_values(values, out);
 }
 
 pub(crate) fn encode_tombstone(revision: Option<Decimal>, tombstone: SpilledTombstone, out: &mut Vec<u8>) {
@@ -127,30 +158,30 @@ pub(crate) fn encode_tombstone(revision: Option<Decimal>, tombstone: SpilledTomb
     append(&StoredId::Tombstone { revision: StoredValue::of(&revision), is_sealed, date }, out);
 }
 
-/// Appends the content of an event, which is its id and then its values.
-pub(crate) fn encode_content(id: &str, values: &[Value], out: &mut Vec<u8>) {
-    append(&id, out);
+#[inline]
+pub(crate) fn encode_values(values: &[Value], out: &mut Vec<u8>) {
     for value in values {
         append(&StoredValue::of(value), out);
     }
 }
 
-fn decode_content(time: Time, mut bytes: &[u8]) -> Option<SpilledEvent> {
-    let id: &str = take(&mut bytes)?;
+/// `None` if they are malformed.
+pub(crate) fn decode_values(mut bytes: &[u8]) -> Option<Vec<Value>> {
     let mut values = Vec::new();
     while !bytes.is_empty() {
         values.push(take::<StoredValue<'_>>(&mut bytes)?.value());
     }
-    Some(SpilledEvent { time, values, id: id.into() })
+    Some(values)
 }
 
 /// What an entry of the ids says, which is nothing if the id is absent. The outer `None` is for a malformed value.
 pub(crate) fn decode_id(digest: [u8; 16], mut bytes: &[u8]) -> Option<Option<SpilledId>> {
-    let (revision, state) = match take(&mut bytes)? {
+    let (revision, state) = match take::<StoredId<'_>>(&mut bytes)?.expanded() {
         StoredId::Absent => return Some(None),
-        StoredId::Event { revision, key, time } => {
-            let key = Key::decode(key)?;
-            (revision, SpilledState::Event(key, decode_content(time, bytes)?))
+        StoredId::PlainEvent { .. } => return None,
+        StoredId::Event { revision, key, time, id } => {
+            let event = SpilledEvent { time, values: decode_values(bytes)?, id: id.into() };
+            (revision, SpilledState::Event(Key::decode(str::from_utf8(key).ok()?)?, event))
         }
         StoredId::Tombstone { revision, is_sealed, date } => {
             (revision, SpilledState::Tombstone(SpilledTombstone { is_sealed, date }))
@@ -161,31 +192,12 @@ pub(crate) fn decode_id(digest: [u8; 16], mut bytes: &[u8]) -> Option<Option<Spi
 
 /// The value that an entry of the ids can have instead of `value`, now that some things are obsolete.
 pub(crate) fn without_obsolete<'a>(value: &'a [u8], obsolete: &Obsolete) -> &'a [u8] {
-    match (take(&mut { value }), obsolete.expired_before) {
+    match (take(&mut { value }).map(StoredId::expanded), obsolete.expired_before) {
         (Some(StoredId::Event { time, .. }), Some(expired_before)) if time < expired_before => ABSENT,
         (Some(StoredId::Event { time, .. }), None) if time < obsolete.sealed_before => SEALED_FOR_EVER,
         (Some(StoredId::Tombstone { date: Some(date), .. }), _) if Some(date) <= obsolete.expired_through => ABSENT,
         _ => value,
     }
-}
-
-/// The bound of the events of a key at a time: the XXH3-128 of the key, and then the time.
-pub(crate) fn event_bound(key: &Key, time: Time) -> Bound {
-    let hash = xxh3_128(key.encoded_bytes());
-    [(hash >> 64) as u64, hash as u64, sortable(time)]
-}
-
-pub(crate) fn time_of(bound: Bound) -> Time {
-    (bound[2] ^ 1 << 63) as Time
-}
-
-pub(crate) fn encode_event_key(bound: Bound, content: &[u8], out: &mut Vec<u8>) {
-    out.extend_from_slice(bound.map(u64::to_be_bytes).as_flattened());
-    out.extend_from_slice(content);
-}
-
-pub(crate) fn decode_event_key(key: &[u8]) -> Option<SpilledEvent> {
-    decode_content(time_of(bound_of(key)), key.get(BOUND_BYTES..)?)
 }
 
 /// The size of a run's filter, which is a blocked Bloom filter. Each id sets one bit in each word of one line.

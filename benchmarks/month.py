@@ -1,0 +1,174 @@
+#!/usr/bin/env python3
+"""Measures a table of a month of usage, from a file that usage.py wrote. It needs GNU time."""
+
+import argparse
+import http.client
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+import usage
+
+COLUMNS = "id UUID, op LowCardinality(String), customer String, time DateTime64(3), model LowCardinality(String)"
+COLUMNS += ", tokens Int64"
+# An id has at most one amendment or retraction, and its retries are equal to its first record.
+EXPECTED_ROWS = """
+WITH corrections AS (SELECT * FROM records WHERE op != 'insert'),
+events AS (
+    SELECT customer, tokens FROM (SELECT DISTINCT id, customer, tokens FROM records WHERE op = 'insert')
+    ANTI JOIN corrections USING (id)
+    UNION ALL SELECT customer, arg_max(tokens, position) FROM corrections GROUP BY id, customer
+    HAVING arg_max(op, position) = 'update')
+SELECT customer, count(*), sum(tokens), min(tokens), max(tokens) FROM events GROUP BY customer ORDER BY customer
+"""
+
+
+def new_record() -> str:
+    return f'{{"id":"{uuid.uuid4()}","customer":"cus_1","time":"2026-01-20T00:00:00Z","tokens":1}}\n'
+
+
+def report(name: str, value: float) -> None:
+    print(f"{name}: {value:.3f}", flush=True)
+
+
+@dataclass
+class Ran:
+    seconds: float
+    megabytes: float
+    output: str
+
+
+@dataclass
+class Store:
+    retide: str
+    url: str
+
+    def run(self, arguments: str, stdin: str = "") -> Ran:
+        """Runs one `retide table` command, as a whole process."""
+        command = ["time", "-f", "%M", self.retide, "table", "--store", self.url, *arguments.split()]
+        began = time.perf_counter()
+        done = subprocess.run(command, input=stdin, capture_output=True, text=True, check=True)
+        return Ran(time.perf_counter() - began, int(done.stderr.split()[-1]) / 1000, done.stdout)
+
+    @contextmanager
+    def server(self) -> Iterator[http.client.HTTPConnection]:
+        """Starts a server, and kills it at the end."""
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+        command = [self.retide, "serve", "--store", self.url, "--listen", f"127.0.0.1:{port}"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+            try:
+                assert process.stderr and process.stderr.readline(), "the server did not start"
+                yield http.client.HTTPConnection("127.0.0.1", port)
+            finally:
+                process.kill()
+
+
+def request(server: http.client.HTTPConnection, path: str, body: str | None = None) -> float:
+    """The seconds that a GET takes, or a POST if there is a body."""
+    began = time.perf_counter()
+    server.request("POST" if body else "GET", f"/v1/tables/usage/{path}", body)
+    response = server.getresponse()
+    answer = response.read()
+    assert response.status == 200, answer
+    return time.perf_counter() - began
+
+
+def differing_rows(store: Store, source: str) -> int:
+    database = duckdb.connect()
+    database.sql("SET enable_progress_bar = false")
+    types = "{id: UUID, op: VARCHAR, customer: VARCHAR, tokens: INT}"
+    read = f"SELECT row_number() OVER () AS position, * FROM read_json('{source}', columns = {types})"
+    database.sql(f"CREATE TABLE records AS {read}")
+    expected = {",".join(map(str, row)) for row in database.sql(EXPECTED_ROWS).fetchall()}
+    rows = [line.split(",") for line in store.run("rows usage --output-format csv").output.splitlines()[1:]]
+    return len(expected ^ {",".join(row[:1] + row[3:7]) for row in rows})
+
+
+def clickhouse_seconds(source: str) -> float:
+    """A synced insert into a ReplacingMergeTree, which keeps no changelog and leaves the sums to each later query."""
+    from chdb.session import Session
+
+    with tempfile.TemporaryDirectory() as folder:
+        session = Session(folder)
+        engine = "ReplacingMergeTree ORDER BY (customer, id) SETTINGS fsync_after_insert = 1"
+        session.query(f"CREATE TABLE events ({COLUMNS}) ENGINE = {engine}")
+        began = time.perf_counter()
+        rows = f"file('{Path(source).resolve()}', JSONEachRow, '{COLUMNS}')"
+        session.query(f"INSERT INTO events SELECT * FROM {rows} SETTINGS date_time_input_format = 'best_effort'")
+        seconds = time.perf_counter() - began
+        session.close()
+    return seconds
+
+
+def serve(store: Store, posts: int) -> None:
+    """Posts single records to one server, kills it, and posts to another."""
+    with store.server() as second:
+        with store.server() as first:
+            report("a page of rows s", statistics.median(request(first, "rows") for _ in range(9)))
+            waits = [request(first, "events", new_record()) for _ in range(posts)]
+        report("first post to another server s", request(second, "events", new_record()))
+    report("median post s", statistics.median(waits))
+    # The first post loads the table.
+    report("slowest post s", max(waits[1:]))
+
+
+def close_many_keys(store: Store, keys: int, folder: str) -> None:
+    duckdb.sql(f"COPY (SELECT 'cus_' || i AS k, 1 AS t FROM range({keys}) r(i)) TO '{folder}/keys.csv'")
+    store.run("create keys --time t --key k --tumbling 10")
+    store.run(f"ingest keys {folder}/keys.csv")
+    closing = store.run("advance keys --to 10")
+    assert store.run("rows keys --output-format csv").output.count(",final") == keys
+    report("closing many keys s", closing.seconds)
+    report("closing many keys MB", closing.megabytes)
+    store.run("drop keys")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("retide")
+    parser.add_argument("file")
+    parser.add_argument("--store", help="a store's URL, instead of a new SQLite file")
+    parser.add_argument("--session", metavar="GAP", help="compute sessions instead of months")
+    parser.add_argument("--check", action="store_true", help="compare the rows with DuckDB's")
+    parser.add_argument("--peer", action="store_true", help="time ClickHouse too")
+    parser.add_argument("--posts", type=int, help="post this many single records to a server")
+    parser.add_argument("--keys", type=int, help="also close a window of this many keys")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(args.retide, args.store or f"{folder}/usage.db")
+        job = usage.JOB.replace("--tumbling 1mo", f"--session {args.session}") if args.session else usage.JOB
+        store.run(f"create usage {job}")
+        ingest = store.run(f"ingest usage {args.file}")
+        report("ingest s", ingest.seconds)
+        report("ingest MB", ingest.megabytes)
+        if not args.store:
+            report("disk MB", sum(path.stat().st_size for path in Path(folder).iterdir()) / 1e6)
+        if args.peer:
+            report("ClickHouse s", clickhouse_seconds(args.file))
+        if args.check:
+            report("rows that differ from DuckDB's", differing_rows(store, args.file))
+        report("restart and commit s", store.run("ingest usage", new_record()).seconds)
+        report("one key s", store.run("rows usage --key cus_40000").seconds)
+        report("explain s", store.run("explain usage --key cus_40000 --at 2026-01-05").seconds)
+        if args.posts:
+            serve(store, args.posts)
+        report("closing the month s", store.run("advance usage --to 2026-02-01").seconds)
+        report("explain after the close s", store.run("explain usage --key cus_40000 --at 2026-01-05").seconds)
+        if args.keys:
+            close_many_keys(store, args.keys, folder)
+        if args.store:
+            store.run("drop usage")
+
+
+if __name__ == "__main__":
+    main()

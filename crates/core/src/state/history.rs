@@ -1,0 +1,45 @@
+//! What a table asks in order to index the changes to each key, and to explain a row from that index.
+
+use super::State;
+use super::timeline::Holds;
+use crate::edit::{Edit, Effect};
+use crate::operator::Neighbourhood;
+use crate::spilled::SpilledEvent;
+use crate::window::Shape;
+use crate::{Key, Time};
+
+impl State {
+    fn copy_of_event(&self, slot: u32) -> SpilledEvent {
+        let (values, id) = (self.events.values(slot).to_vec(), self.events.id(slot).into());
+        SpilledEvent { time: self.events[slot].time, values, id }
+    }
+
+    /// The event that an edit would replace or retract, if any. The outer `None` is for an edit that changes no event.
+    pub fn displaced_by(&self, edit: &Edit<'_>) -> Option<Option<(Key, SpilledEvent)>> {
+        let plan = self.plan(edit).ok().filter(|plan| plan.effect == Effect::Applied)?;
+        Some(plan.displaced().map(|slot| (self.keys[self.events[slot].key].key.clone(), self.copy_of_event(slot))))
+    }
+
+    /// Calls `each` with every event that it holds, in no particular order.
+    pub fn each_event(&self, mut each: impl FnMut(&Key, SpilledEvent)) {
+        if self.mode.holds == Holds::Events {
+            self.ids.each_live_slot(|slot| each(&self.keys[self.events[slot].key].key, self.copy_of_event(slot)));
+        }
+    }
+
+    pub fn highest_time(&self) -> Time {
+        self.progress.counters().highest
+    }
+
+    pub fn neighbourhood(&self, time: Time) -> Neighbourhood {
+        match self.windows.shape() {
+            Shape::Session(session) => Neighbourhood::Chain(session.gap),
+            Shape::Grid(grid) => {
+                // A window may reach a little beyond the times that an event can have.
+                let valid = self.windows.valid_times();
+                let (first, last) = grid.covering(time.clamp(*valid.start(), *valid.end())).into_inner();
+                Neighbourhood::Times(grid.start(first)..grid.end(last))
+            }
+        }
+    }
+}
