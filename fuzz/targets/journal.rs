@@ -60,9 +60,10 @@ fn commit(choice: u8, snapshot: &[u8], records: &[u8], is_atomic: bool) -> Optio
         let mut batch = Batch::new(&engine.layout());
         decode_records(records, &mut batch)?;
         engine.begin(detail);
-        match is_atomic {
-            true => drop(engine.transact(&batch, Time::MAX)),
-            false => drop(engine.process(&batch, 0..batch.len(), Time::MAX)),
+        if is_atomic {
+            drop(engine.transact(&batch, Time::MAX));
+        } else {
+            engine.process(&batch, 0..batch.len(), Time::MAX);
         }
         Some((engine.end(), engine.snapshot().unwrap()))
     };

@@ -110,9 +110,10 @@ fn fold(
         if let Some(Baseline { rows, version, watermark }) = baseline.take() {
             *view = View::from_rows(rows, version.unwrap_or(outcome.version - 1), watermark)?;
         }
-        let fault = match kinds_agree {
-            true => view.apply(&outcome).err().map(|error| rows.reword(&error)),
-            false => Some(Error::new("malformed-delta", "a delete must have only a before, and an upsert an after")),
+        let fault = if kinds_agree {
+            view.apply(&outcome).err().map(|error| rows.reword(&error))
+        } else {
+            Some(Error::new("malformed-delta", "a delete must have only a before, and an upsert an after"))
         };
         if let Some(fault) = fault {
             return Ok(Some(fault.at(number)));

@@ -98,7 +98,7 @@ impl Compiled {
     }
 
     /// An empty engine whose watermark moves only when it is told to, and that takes any time.
-    pub fn engine_without_tracker(&self) -> Result<TableEngine> {
+    pub fn replay_engine(&self) -> Result<TableEngine> {
         Ok(TableEngine::new(self.plan.config.clone(), OperatorOptions::default(), Some(&self.definition.empty_engine))?)
     }
 }

@@ -3,7 +3,7 @@
 use super::options::Emit;
 use super::output::{AppliedRecord, Output, RefusedTransaction};
 use crate::batch::{Batch, Op};
-use crate::edit::{Edit, Effect};
+use crate::edit::Effect;
 use crate::routing::Routing;
 use crate::state::{KeyLookups, State};
 use crate::{Delta, Error, Outcome, Reason, Refusal, Time, outcome};
@@ -189,15 +189,9 @@ impl Shard {
     ) -> Result<Effect, Refusal> {
         let listed_before = applied.len();
         for index in batch.rename_before(index).into_iter().chain([index]) {
-            applied.extend(self.foresee(&batch.edit(index), index, watermark));
+            applied.extend(self.state.predict(&batch.edit(index), index, watermark));
         }
         self.apply_record(batch, index).inspect_err(|_| applied.truncate(listed_before))
-    }
-
-    /// What an edit will change unless it is refused. `None` if it will change no event.
-    fn foresee(&self, edit: &Edit<'_>, index: usize, watermark: Time) -> Option<AppliedRecord> {
-        let displaced = self.state.displaced_by(edit)?.map(Box::new);
-        Some(AppliedRecord { index, watermark, is_spilled: false, displaced })
     }
 
     #[inline(always)]
@@ -227,11 +221,12 @@ impl Shard {
         let indexes: Vec<usize> =
             (0..batch.len()).filter(|&index| is_explicit(index) || self.state.can_remove(&batch.edit(index))).collect();
         let edits: Vec<_> = indexes.iter().map(|&index| batch.edit(index)).collect();
-        let mut foreseen = Vec::new();
+        let mut predicted = Vec::new();
         if output.applied.is_some() {
             let watermark = self.state.watermark().unwrap_or(Time::MIN);
-            foreseen
-                .extend(edits.iter().zip(&indexes).filter_map(|(edit, &index)| self.foresee(edit, index, watermark)));
+            predicted.extend(
+                edits.iter().zip(&indexes).filter_map(|(edit, &index)| self.state.predict(edit, index, watermark)),
+            );
         }
         let deltas = (self.emit != Emit::Final).then_some(&mut self.deltas);
         let effects = self.state.transact(&edits, deltas).map_err(|refusal| {
@@ -240,7 +235,7 @@ impl Shard {
         })?;
 
         if let Some(applied) = &mut output.applied {
-            applied.append(&mut foreseen);
+            applied.append(&mut predicted);
         }
         for (index, effect) in indexes.into_iter().zip(effects) {
             if is_explicit(index) {

@@ -201,14 +201,14 @@ impl TableEngine {
     /// Has the commit that has just begun spill its new events as they come, if that pays. It returns whether it will.
     ///
     /// `repeated` are the ids that more than one of the commit's records name. The caller must store the id of each
-    /// [applied record](Self::take_applied) that is spilled, and call [`Self::spill_rest`] before the commit ends.
-    pub fn spill_as_it_goes(&mut self, repeated: &[IdDigest]) -> bool {
+    /// [applied record](Self::take_applied) that is spilled, and call [`Self::finish_eager_spill`] before the commit ends.
+    pub fn start_eager_spill(&mut self, repeated: &[IdDigest]) -> bool {
         let state = self.operator.state_mut();
         !state.defers_after_images() && state.put_into_slices(repeated)
     }
 
-    /// Spills what [`Self::spill_as_it_goes`] has not.
-    pub fn spill_rest(&mut self, sink: &mut dyn SpillSink) {
+    /// Spills what [`Self::start_eager_spill`] has not.
+    pub fn finish_eager_spill(&mut self, sink: &mut dyn SpillSink) {
         self.operator.state_mut().spill_all(sink);
     }
 
@@ -220,6 +220,12 @@ impl TableEngine {
     /// The highest time of any event that it has ever had, or [`Time::MIN`].
     pub fn highest_time(&self) -> Time {
         self.operator.only_shard().state().highest_time()
+    }
+
+    /// Whether a spill takes its events. It does not if it has no ids, or if its rows list their members.
+    pub fn spills_events(&self) -> bool {
+        let settings = &self.operator.only_shard().state().config().settings;
+        !settings.append_only && !settings.members
     }
 
     /// Whether its events have their ids as text. Otherwise the id of each [`SpilledEvent`] is empty.

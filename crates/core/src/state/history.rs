@@ -3,7 +3,7 @@
 use super::State;
 use super::timeline::Holds;
 use crate::edit::{Edit, Effect};
-use crate::operator::Neighbourhood;
+use crate::operator::{AppliedRecord, Neighbourhood};
 use crate::spilled::SpilledEvent;
 use crate::window::Shape;
 use crate::{Key, Time};
@@ -14,10 +14,11 @@ impl State {
         SpilledEvent { time: self.events[slot].time, values, id }
     }
 
-    /// The event that an edit would replace or retract, if any. The outer `None` is for an edit that changes no event.
-    pub fn displaced_by(&self, edit: &Edit<'_>) -> Option<Option<(Key, SpilledEvent)>> {
+    /// What the edit of a record will do, unless it is refused. `None` if it will change no event.
+    pub fn predict(&self, edit: &Edit<'_>, index: usize, watermark: Time) -> Option<AppliedRecord> {
         let plan = self.plan(edit).ok().filter(|plan| plan.effect == Effect::Applied)?;
-        Some(plan.displaced().map(|slot| (self.keys[self.events[slot].key].key.clone(), self.copy_of_event(slot))))
+        let with_key = |slot| Box::new((self.keys[self.events[slot].key].key.clone(), self.copy_of_event(slot)));
+        Some(AppliedRecord { index, watermark, is_spilled: false, displaced: plan.displaced().map(with_key) })
     }
 
     /// Calls `each` with every event that it holds, in no particular order.

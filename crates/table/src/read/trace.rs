@@ -1,4 +1,4 @@
-//! Makes the changes to one key's events again, and watches its rows that hold one time.
+//! Replays the changes to one key's events, and watches its rows that hold one time.
 //!
 //! Each record or transaction is a commit of its own in a new engine, and its deltas are one step of the explanation.
 
@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 
 use retide_core::internal::{Batch, DeltaMode, Draft, Op, TableEngine};
-use retide_core::{Delta, Key, Row, Time, Value};
+use retide_core::{Delta, Key, Phase, Row, Time, Value};
 
 use super::explain::{Explanation, Member, Step};
 use crate::format::v2::history::{Change, ChangeKind};
@@ -91,7 +91,7 @@ impl<'a> Tracer<'a> {
     pub fn new(table: &'a Table, key: &'a Key, at: Time) -> Result<Self> {
         Ok(Self {
             table,
-            engine: table.0.compiled.engine_without_tracker()?,
+            engine: table.0.compiled.replay_engine()?,
             key,
             at,
             events: Vec::new(),
@@ -102,7 +102,7 @@ impl<'a> Tracer<'a> {
         })
     }
 
-    /// Makes the encoded changes, and then moves to the table's watermark. `None` if they cannot have been made.
+    /// Replays the encoded changes, and then moves to the table's watermark. `None` if they cannot have been made.
     pub fn replay(&mut self, encoded: &[Vec<u8>], watermark: Option<Time>) -> Option<()> {
         let mut changes: Vec<_> = encoded.iter().map(|key| Change::decode(key)).collect::<Option<_>>()?;
         changes.sort_by_key(Change::order);
@@ -185,15 +185,19 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    /// Gives each step that closes a row its version, and joins those of one version that follow each other.
+    /// Gives each step that closes a row its version, and the phase that the row had before that. It joins the steps of
+    /// one version that follow each other.
     async fn date_closings(&mut self, spill: &Spill) -> Result<()> {
         let mut dated: VecDeque<Step> = VecDeque::new();
         let (mut version, mut reached) = (0, Time::MIN);
         for mut step in std::mem::take(&mut self.steps) {
-            let closed_end = images(&step.deltas).next().filter(|_| step.effect == CLOSED).map(|row| row.end);
-            if let Some(needed) = closed_end.map(|end| self.engine.closing_watermark(end)) {
+            if let (CLOSED, [Delta { before: Some(before), .. }]) = (step.effect, step.deltas.as_mut_slice()) {
+                let needed = self.engine.closing_watermark(before.end);
                 if needed > reached {
                     (version, reached) = spill.version_reaching(needed).await?;
+                }
+                if needed > before.end && spill.version_reaching(before.end).await?.0 < version {
+                    before.phase = Phase::Closing;
                 }
                 step.version = version;
                 if let Some(last) = dated.back_mut().filter(|last| last.effect == CLOSED && last.version == version) {

@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use retide_store::Record;
+use serde_bytes::Bytes;
 
 use super::store::RunStore;
 use crate::Result;
 use crate::block_store::KeyRange;
 use crate::format::v1::take;
-use crate::format::v2::runs::{Bound, LAST_BOUND, RunId, Section, StoredEntry, bound_of};
+use crate::format::v2::runs::{Bound, LAST_BOUND, RunId, Section, StoredKey, bound_of};
 
 /// The first read asks for one block, since most searches need no more. Each later one asks for more, up to this many.
 const MAX_PAGE_BLOCKS: usize = 128;
@@ -17,6 +18,7 @@ const MAX_PAGE_BLOCKS: usize = 128;
 pub(super) struct Cursor<'a> {
     store: &'a RunStore,
     pub run: RunId,
+    pub section: Section,
     from: Bound,
     unread: KeyRange,
     page: VecDeque<Record>,
@@ -36,6 +38,7 @@ impl<'a> Cursor<'a> {
         Self {
             store,
             run,
+            section,
             from,
             unread: store.section_from(run, section, from),
             page: VecDeque::new(),
@@ -89,13 +92,15 @@ impl<'a> Cursor<'a> {
         if rest.is_empty() {
             return Ok(false);
         }
-        let Some(entry) = take::<StoredEntry<'_>>(&mut rest).filter(|entry| entry.shared <= self.key.len()) else {
+        let key = take::<StoredKey<'_>>(&mut rest).filter(|key| key.shared <= self.key.len());
+        let value = if self.section == Section::Ids { take(&mut rest) } else { Some(Bytes::new(&[])) };
+        let (Some(key), Some(value)) = (key, value) else {
             return Err(self.store.inconsistent(self.run, "an entry is malformed"));
         };
-        self.key.truncate(entry.shared);
-        self.key.extend_from_slice(entry.rest_of_key);
+        self.key.truncate(key.shared);
+        self.key.extend_from_slice(key.rest_of_key);
         self.offset = self.entries.len() - rest.len();
-        self.value = self.offset - entry.value.len()..self.offset;
+        self.value = self.offset - value.len()..self.offset;
         Ok(true)
     }
 
@@ -134,7 +139,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// Reads one section of several runs as one sorted list.
+/// Reads some sections of several runs as one sorted list.
 pub(super) struct MergedCursors<'a> {
     /// The cursors that have not ended, oldest run first.
     cursors: Vec<Cursor<'a>>,
@@ -144,8 +149,11 @@ pub(super) struct MergedCursors<'a> {
 
 impl<'a> MergedCursors<'a> {
     /// Starts at the first entry at or after `from`. The runs come oldest first.
-    pub async fn seek(store: &'a RunStore, runs: &[RunId], section: Section, from: Bound) -> Result<Self> {
-        let seeks: Vec<_> = runs.iter().map(|run| Cursor::seek(store, *run, section, from)).collect();
+    pub async fn seek(store: &'a RunStore, runs: &[RunId], sections: &[Section], from: Bound) -> Result<Self> {
+        let mut seeks = Vec::new();
+        for run in runs {
+            seeks.extend(sections.iter().map(|section| Cursor::seek(store, *run, *section, from)));
+        }
         let cursors = futures_util::future::try_join_all(seeks).await?.into_iter().flatten().collect();
         let mut merged = Self { cursors, least: Vec::new() };
         merged.find_least();

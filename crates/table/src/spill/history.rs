@@ -1,14 +1,16 @@
-//! Gathers the changes to each key's events, until they are written as the history section of a run.
+//! Gathers the changes to each key's events, until they are written to a run.
 //!
 //! The history has two uses. A slice is rebuilt from the events that were added and not removed. And a row is explained
-//! by making its changes again, which reads nothing of other keys.
+//! by replaying its changes, which reads nothing of other keys.
 
 use std::ops::{Range, RangeInclusive};
 
 use retide_core::internal::{AppliedRecord, Batch, Op, TableEngine};
 use retide_core::{Time, Value};
 
+use super::key_history::Scope;
 use super::run_writer::RunWriter;
+use super::settle::{Retention, Settler};
 use crate::Result;
 use crate::format::v2::history::{
     ChangeHead, ChangeKind, EventId, encode_change, encode_key, event_bound, watermark_bound,
@@ -126,15 +128,14 @@ impl HistoryBuffer {
         self.spills.push(start..self.changes.len());
     }
 
-    /// The sorted keys of the entries within some bounds. It leaves out those since the last spill, unless it is to
-    /// give `all`.
-    pub(super) fn keys_within(&self, bounds: RangeInclusive<Bound>, all: bool) -> Vec<Vec<u8>> {
+    /// The sorted keys of the entries within some bounds.
+    pub(super) fn keys_within(&self, bounds: RangeInclusive<Bound>, scope: Scope) -> Vec<Vec<u8>> {
         let spilled = self.spills.iter().flat_map(|spill| {
             let changes = &self.changes[spill.clone()];
             let first = changes.partition_point(|change| change.bound < *bounds.start());
             changes[first..].iter().take_while(|change| change.bound <= *bounds.end())
         });
-        let unspilled = if all { &self.changes[self.spilled_changes()..] } else { &[] };
+        let unspilled = if scope == Scope::Everything { &self.changes[self.spilled_changes()..] } else { &[] };
         let within = spilled.chain(unspilled.iter().filter(|change| bounds.contains(&change.bound)));
         let key_of = |change: &BufferedChange| {
             let mut key = Vec::new();
@@ -155,24 +156,26 @@ impl HistoryBuffer {
         }
     }
 
-    /// Writes the section, once it is sorted.
-    pub(super) async fn write(self, writer: &mut RunWriter<'_>) -> Result<()> {
+    /// Writes the changes, once they are sorted.
+    pub(super) async fn write(self, retention: Retention, writer: &mut RunWriter<'_>) -> Result<()> {
+        let mut settler = Settler::new(retention);
         for changes in self.changes.chunks(FETCHED_CHANGES) {
-            self.write_some(changes, writer);
+            self.write_some(changes, &mut settler, writer);
             if writer.is_full() {
                 writer.flush().await?;
             }
         }
+        settler.finish_event(writer);
         Ok(())
     }
 
-    fn write_some(&self, changes: &[BufferedChange], writer: &mut RunWriter<'_>) {
+    fn write_some(&self, changes: &[BufferedChange], settler: &mut Settler, writer: &mut RunWriter<'_>) {
         super::fetch(&self.bytes, changes.iter().map(|change| change.rest.clone()));
         let mut key = Vec::new();
         for change in changes {
             key.clear();
             encode_key(change.bound, &self.bytes[change.rest.clone()], &mut key);
-            writer.add_change(&key);
+            settler.add(&key, false, writer);
         }
     }
 }

@@ -11,6 +11,14 @@ use crate::format::v2::history::{Change, event_bound, time_of, watermark_bound};
 use crate::format::v2::runs::{Bound, Section, bound_of};
 use crate::{Error, Result};
 
+/// Which changes a cursor reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// Enough to find the events that were live at the last spill.
+    SpilledEvents,
+    Everything,
+}
+
 /// Reads the entries of the history within some bounds, in order.
 pub(super) struct HistoryCursor<'a> {
     stored: MergedCursors<'a>,
@@ -41,12 +49,12 @@ impl HistoryCursor<'_> {
 }
 
 impl Spill {
-    /// It leaves out the changes since the last spill, unless it is to read `all`.
-    pub(super) async fn seek_history(&self, bounds: RangeInclusive<Bound>, all: bool) -> Result<HistoryCursor<'_>> {
+    pub(super) async fn seek_history(&self, bounds: RangeInclusive<Bound>, scope: Scope) -> Result<HistoryCursor<'_>> {
         let (from, through) = bounds.clone().into_inner();
         let runs = self.runs.overlapping(time_of(from), time_of(through));
-        let stored = MergedCursors::seek(&self.runs.store, &runs, Section::History, from).await?;
-        Ok(HistoryCursor { stored, through, buffered: self.history.keys_within(bounds, all).into() })
+        let sections = if scope == Scope::Everything { &Section::HISTORY[..] } else { &[Section::Changes] };
+        let stored = MergedCursors::seek(&self.runs.store, &runs, sections, from).await?;
+        Ok(HistoryCursor { stored, through, buffered: self.history.keys_within(bounds, scope).into() })
     }
 
     /// Whether it has every change to the events from this time on.
@@ -58,7 +66,7 @@ impl Spill {
     /// The encoded [changes](Change) to a key's events within some times, in the order of those times.
     pub async fn changes(&self, key: &Key, times: RangeInclusive<Time>) -> Result<Vec<Vec<u8>>> {
         let [from, through] = [times.start(), times.end()].map(|time| event_bound(key.encoded_bytes(), *time));
-        let mut cursor = self.seek_history(from..=through, true).await?;
+        let mut cursor = self.seek_history(from..=through, Scope::Everything).await?;
         let mut changes = Vec::new();
         while let Some(change) = cursor.key() {
             changes.push(change.to_vec());
@@ -69,7 +77,8 @@ impl Spill {
 
     /// The first version that left the watermark at this time or later, with that watermark. There must be one.
     pub async fn version_reaching(&self, watermark: Time) -> Result<(u64, Time)> {
-        let cursor = self.seek_history(watermark_bound(watermark)..=watermark_bound(Time::MAX), true).await?;
+        let cursor =
+            self.seek_history(watermark_bound(watermark)..=watermark_bound(Time::MAX), Scope::Everything).await?;
         let change = cursor.key().and_then(Change::decode).ok_or_else(|| self.broken_history())?;
         Ok((change.head.version, change.time))
     }

@@ -7,10 +7,10 @@ use retide_core::internal::Obsolete;
 use super::cursor::{Cursor, MergedCursors};
 use super::filter;
 use super::run_writer::RunWriter;
+use super::settle::{Retention, Settler};
 use super::store::RunStore;
 use crate::Result;
-use crate::format::v2::history::{Change, time_of};
-use crate::format::v2::runs::{ABSENT, Bound, RunId, RunInfo, Section, bound_of, without_obsolete};
+use crate::format::v2::runs::{ABSENT, Bound, RunId, RunInfo, Section, without_obsolete};
 
 /// Which runs to merge next, of runs that come oldest first.
 ///
@@ -34,11 +34,8 @@ pub(super) fn choose(runs: &[RunInfo], runs_per_merge: usize) -> Option<Range<us
 pub(super) struct Merge {
     pub store: RunStore,
     pub inputs: Vec<RunInfo>,
-    /// Whether no run comes before them, so that an absent id needs no entry.
-    pub are_oldest: bool,
     pub obsolete: Obsolete,
-    /// The last version that has left the store, by a trim or for an archive.
-    pub log_floor: u64,
+    pub retention: Retention,
     pub output: RunId,
 }
 
@@ -52,55 +49,40 @@ impl Merge {
         let inputs: Vec<_> = self.inputs.iter().map(|run| run.id).collect();
         let mut writer = RunWriter::new(store, self.output, self.inputs.iter().map(|run| run.ids).sum());
         for input in &self.inputs {
-            writer.lack_history_before(input.whole_from);
+            writer.mark_history_lost_before(input.whole_from);
         }
-        for section in [Section::Ids, Section::History] {
-            let mut entries = MergedCursors::seek(store, &inputs, section, Bound::default()).await?;
+        let mut settler = Settler::new(self.retention);
+        for sections in [&[Section::Ids][..], &Section::HISTORY] {
+            let mut entries = MergedCursors::seek(store, &inputs, sections, Bound::default()).await?;
             let mut previous_key = Vec::new();
             while let Some(newest) = entries.newest() {
-                self.copy_entry(section, newest, &mut previous_key, &mut writer)?;
+                let key = newest.key();
+                if key <= previous_key.as_slice() {
+                    return Err(store.inconsistent(newest.run, "its entries are out of order"));
+                }
+                key.clone_into(&mut previous_key);
+                match newest.section {
+                    Section::Ids => self.copy_id(newest, &mut writer)?,
+                    section => settler.add(key, section == Section::SettledChanges, &mut writer),
+                }
                 if writer.is_full() {
                     writer.flush().await?;
                 }
                 entries.advance().await?;
             }
         }
+        settler.finish_event(&mut writer);
         writer.finish().await
     }
 
-    /// Writes the entry that a cursor is at, unless it is no longer needed.
-    fn copy_entry(
-        &self,
-        section: Section,
-        entry: &Cursor<'_>,
-        previous_key: &mut Vec<u8>,
-        writer: &mut RunWriter<'_>,
-    ) -> Result<()> {
-        let key = entry.key();
-        if key <= previous_key.as_slice() {
-            return Err(self.store.inconsistent(entry.run, "its entries are out of order"));
-        }
-        key.clone_into(previous_key);
-        if section == Section::Ids {
-            let digest = key.try_into().map_err(|_| self.store.inconsistent(entry.run, "an id is malformed"))?;
-            let value = without_obsolete(entry.value(), &self.obsolete);
-            if !(self.are_oldest && value == ABSENT) {
-                writer.add_id(u128::from_be_bytes(digest), value);
-            }
-        } else if self.can_drop_change(key) {
-            writer.lack_history_before(Some(time_of(bound_of(key)).saturating_add(1)));
-        } else {
-            writer.add_change(key);
+    fn copy_id(&self, entry: &Cursor<'_>, writer: &mut RunWriter<'_>) -> Result<()> {
+        let digest = entry.key().try_into().map_err(|_| self.store.inconsistent(entry.run, "an id is malformed"))?;
+        let value = without_obsolete(entry.value(), &self.obsolete);
+        // An absent id needs an entry only to hide that of an older run.
+        if !(self.retention.is_oldest && value == ABSENT) {
+            writer.add_id(u128::from_be_bytes(digest), value);
         }
         Ok(())
-    }
-
-    /// The history of a live event stays, and the rest leaves the store with its commit. Only the oldest changes may go,
-    /// since an event would come back if its removal went without its put.
-    fn can_drop_change(&self, key: &[u8]) -> bool {
-        self.are_oldest
-            && time_of(bound_of(key)) < self.obsolete.sealed_before
-            && Change::decode(key).is_some_and(|change| change.head.version <= self.log_floor)
     }
 }
 

@@ -18,6 +18,7 @@ mod rebuild;
 mod run_writer;
 mod runs;
 mod scratch;
+mod settle;
 mod store;
 
 use std::collections::{BTreeSet, HashSet};
@@ -29,8 +30,10 @@ use history::HistoryBuffer;
 use ids::IdBuffer;
 use rebuild::{Content, TakenBack};
 use retide_core::internal::{Batch, IdDigest, TableEngine};
+use retide_store::log::TopicInfo;
 use run_writer::RunWriter;
 use runs::Runs;
+use settle::Retention;
 pub(crate) use store::{DAMAGED_RUN, RunStore, as_damage};
 use tempfile::TempDir;
 
@@ -47,6 +50,14 @@ const BYTES_PER_RECORD: u64 = 250;
 pub(crate) struct LogSpan {
     pub floor: u64,
     pub last: u64,
+    /// Whether some versions are gone, and not only archived. No row can be explained then.
+    pub is_trimmed: bool,
+}
+
+impl From<TopicInfo> for LogSpan {
+    fn from(info: TopicInfo) -> Self {
+        Self { floor: info.floor, last: info.last_seq, is_trimmed: info.earliest_cursor() > 0 }
+    }
 }
 
 /// Reads the ends of some scattered ranges. One short loop lets the processor fetch them all together.
@@ -89,7 +100,7 @@ pub(crate) struct Spill {
     /// If the commit that was last loaded is a large one, the ids that it names more than once.
     repeated_ids: Option<Vec<IdDigest>>,
     /// Whether the commit under way spills its new events as they come.
-    spills_as_it_goes: bool,
+    is_spilling_eagerly: bool,
     /// About how much memory the engine has taken since the last spill.
     unspilled_bytes: u64,
     share: Share,
@@ -108,7 +119,7 @@ impl Spill {
             taken_back: TakenBack::new(),
             history: HistoryBuffer::default(),
             repeated_ids: None,
-            spills_as_it_goes: false,
+            is_spilling_eagerly: false,
             unspilled_bytes: 0,
             share: Share::new(),
             is_in_scratch: false,
@@ -128,7 +139,7 @@ impl Spill {
     /// Follows the engine into a commit whose records have been [loaded](Self::load).
     pub fn begin_commit(&mut self, engine: &mut TableEngine, version: u64) {
         self.history.begin_commit(version);
-        self.spills_as_it_goes = self.repeated_ids.take().is_some_and(|repeated| engine.spill_as_it_goes(&repeated));
+        self.is_spilling_eagerly = self.repeated_ids.take().is_some_and(|repeated| engine.start_eager_spill(&repeated));
     }
 
     /// Takes note of what the engine has just done with some records. It must get all of the commit's, in order.
@@ -151,8 +162,8 @@ impl Spill {
 
     /// Must be called after a commit's last record, and before the engine ends the commit.
     pub fn finish_records(&mut self, engine: &mut TableEngine) {
-        if std::mem::take(&mut self.spills_as_it_goes) {
-            engine.spill_rest(&mut self.ids);
+        if std::mem::take(&mut self.is_spilling_eagerly) {
+            engine.finish_eager_spill(&mut self.ids);
             self.end_spill();
         }
     }
@@ -174,16 +185,23 @@ impl Spill {
             Ok::<_, Error>(())
         })?;
         let (ids, history) = (std::mem::take(&mut self.ids), std::mem::take(&mut self.history));
+        let obsolete = engine.obsolete();
+        let retention = Retention {
+            rebuilds_slices: engine.spills_events(),
+            sealed_before: obsolete.sealed_before,
+            is_oldest: self.runs.is_empty(),
+            log,
+        };
         if ids.len() > 0 || !history.is_empty() {
             let id = RunId { created: log.last, random: random() };
             let mut writer = RunWriter::new(&self.runs.store, id, ids.len() as u64);
-            writer.lack_history_before(history.whole_from);
+            writer.mark_history_lost_before(history.whole_from);
             ids.write(&mut writer).await?;
-            history.write(&mut writer).await?;
+            history.write(retention, &mut writer).await?;
             let run = writer.finish().await?;
             self.runs.push(run);
         }
-        self.runs.keep_merging(log, engine.obsolete()).await
+        self.runs.keep_merging(obsolete, retention).await
     }
 
     /// For a replay that must not write to the table's store: spills to a temporary one, if the engine is over budget.

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use retide_core::internal::{SliceId, SpilledEvent, TableEngine};
 
 use super::Spill;
-use crate::format::v2::history::{Change, event_bound, time_of};
+use super::key_history::Scope;
+use crate::format::v2::history::{Change, ChangeOrder, event_bound, time_of};
 use crate::format::v2::runs::{Bound, bound_of, decode_values, encode_values};
 use crate::{Error, Result};
 
@@ -34,19 +35,14 @@ pub(super) type TakenBack = BTreeMap<(Bound, Content), u64>;
 /// One change to the events of one key at one time.
 struct ChangeAtTime {
     content: Content,
-    order: (u64, u64, bool),
+    order: ChangeOrder,
 }
 
 /// How many events are left after some changes to equal events, which come in order.
 ///
-/// A merge may have dropped the oldest changes, when no event at their time was live. A removal then finds nothing.
+/// An addition may have been settled alone, when no event at its time was live. Its removal then finds nothing.
 fn count_left(changes: &[ChangeAtTime]) -> u64 {
-    changes.iter().fold(
-        0,
-        |count, ChangeAtTime { order: (.., is_added), .. }| {
-            if *is_added { count + 1 } else { count.saturating_sub(1) }
-        },
-    )
+    changes.iter().fold(0, |count, change| if change.order.is_added { count + 1 } else { count.saturating_sub(1) })
 }
 
 impl Spill {
@@ -57,7 +53,7 @@ impl Spill {
             return Ok(());
         }
         let [from, through] = [slice.start, slice.end - 1].map(|time| event_bound(slice.key.encoded_bytes(), time));
-        let mut stored = self.seek_history(from..=through, false).await?;
+        let mut stored = self.seek_history(from..=through, Scope::SpilledEvents).await?;
         let mut changes = Vec::new();
         let mut events = Vec::new();
         while let Some(bound) = stored.key().map(bound_of) {

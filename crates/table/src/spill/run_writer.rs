@@ -10,7 +10,7 @@ use crate::Result;
 use crate::background::Background;
 use crate::format::v1::append;
 use crate::format::v2::history::time_of;
-use crate::format::v2::runs::{Bound, LAST_BOUND, RunId, RunInfo, Section, StoredEntry, block_numbers, bound_of};
+use crate::format::v2::runs::{Bound, LAST_BOUND, RunId, RunInfo, Section, StoredKey, block_numbers, bound_of};
 
 /// How many blocks are stored in one write. A commit may have to wait for such a write, so it is kept short.
 const BLOCKS_PER_WRITE: usize = 512;
@@ -31,7 +31,7 @@ impl SectionWriter {
         Self { run, section, number: 0, entries: Vec::new(), key: Vec::new(), previous: Bound::default() }
     }
 
-    fn add(&mut self, key: &[u8], value: &[u8], store: &RunStore, out: &mut Vec<Record>) {
+    fn add(&mut self, key: &[u8], store: &RunStore, out: &mut Vec<Record>) {
         debug_assert!(self.key.as_slice() < key, "the entries of a run are out of order");
         let last = (self.entries.len() >= store.tuning.run_block_bytes).then(|| bound_of(&self.key));
         if let Some(last) = last.filter(|last| *last != LAST_BOUND) {
@@ -39,7 +39,7 @@ impl SectionWriter {
         }
         let shared = self.key.iter().zip(key).take_while(|(before, now)| before == now).count();
         let rest_of_key = Bytes::new(&key[shared..]);
-        append(&StoredEntry { shared, rest_of_key, value: Bytes::new(value) }, &mut self.entries);
+        append(&StoredKey { shared, rest_of_key }, &mut self.entries);
         self.key.truncate(shared);
         self.key.extend_from_slice(rest_of_key);
     }
@@ -66,7 +66,8 @@ pub(super) struct RunWriter<'a> {
     store: &'a RunStore,
     info: RunInfo,
     ids: SectionWriter,
-    history: SectionWriter,
+    changes: SectionWriter,
+    settled_changes: SectionWriter,
     filter: FilterWriter,
     /// The blocks that are closed and not yet stored.
     closed: Vec<Record>,
@@ -90,7 +91,8 @@ impl<'a> RunWriter<'a> {
                 filter: filter.shape,
             },
             ids: SectionWriter::new(id, Section::Ids),
-            history: SectionWriter::new(id, Section::History),
+            changes: SectionWriter::new(id, Section::Changes),
+            settled_changes: SectionWriter::new(id, Section::SettledChanges),
             filter,
             closed: Vec::new(),
             writing: None,
@@ -98,13 +100,15 @@ impl<'a> RunWriter<'a> {
     }
 
     pub fn add_id(&mut self, digest: u128, value: &[u8]) {
-        self.ids.add(&digest.to_be_bytes(), value, self.store, &mut self.closed);
+        self.ids.add(&digest.to_be_bytes(), self.store, &mut self.closed);
+        append(&Bytes::new(value), &mut self.ids.entries);
         self.filter.add(digest, self.store, &mut self.closed);
         self.info.ids += 1;
     }
 
-    pub fn add_change(&mut self, key: &[u8]) {
-        self.history.add(key, &[], self.store, &mut self.closed);
+    pub fn add_change(&mut self, section: Section, key: &[u8]) {
+        let section = if section == Section::Changes { &mut self.changes } else { &mut self.settled_changes };
+        section.add(key, self.store, &mut self.closed);
         let time = time_of(bound_of(key));
         self.info.first_time = self.info.first_time.min(time);
         self.info.last_time = self.info.last_time.max(time);
@@ -112,7 +116,7 @@ impl<'a> RunWriter<'a> {
     }
 
     /// Records that the history may lack changes to events before this time.
-    pub fn lack_history_before(&mut self, time: Option<Time>) {
+    pub fn mark_history_lost_before(&mut self, time: Option<Time>) {
         self.info.whole_from = self.info.whole_from.max(time);
     }
 
@@ -137,8 +141,9 @@ impl<'a> RunWriter<'a> {
     }
 
     pub async fn finish(mut self) -> Result<RunInfo> {
-        self.ids.close_block(LAST_BOUND, self.store, &mut self.closed);
-        self.history.close_block(LAST_BOUND, self.store, &mut self.closed);
+        for section in [&mut self.ids, &mut self.changes, &mut self.settled_changes] {
+            section.close_block(LAST_BOUND, self.store, &mut self.closed);
+        }
         self.filter.finish(self.store, &mut self.closed);
         self.finish_writing().await?;
         self.store.blocks.put(&self.closed).await?;

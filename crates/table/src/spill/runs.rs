@@ -5,10 +5,10 @@ use std::ops::Range;
 use retide_core::Time;
 use retide_core::internal::{Obsolete, SpilledId, Tuning};
 
-use super::LogSpan;
 use super::cursor::Cursor;
 use super::filter::Filter;
 use super::merge::{Merge, choose};
+use super::settle::Retention;
 use super::store::RunStore;
 use crate::background::Background;
 use crate::format::v2::runs::{RunId, RunInfo, Section, bound_of, decode_id};
@@ -80,7 +80,7 @@ impl Runs {
 
     /// After a spill, takes the result of a merge that has ended, and starts the next. It waits only if merges are far
     /// behind.
-    pub async fn keep_merging(&mut self, log: LogSpan, obsolete: Obsolete) -> Result<()> {
+    pub async fn keep_merging(&mut self, obsolete: Obsolete, retention: Retention) -> Result<()> {
         let Tuning { runs_per_merge, min_merge_spills, .. } = self.store.tuning;
         if let Some(merging) = &mut self.merging {
             merging.spills += 1;
@@ -104,13 +104,12 @@ impl Runs {
             }
             let infos = self.infos();
             let Some(inputs) = choose(&infos, runs_per_merge) else { return Ok(()) };
-            let output = RunId { created: log.last, random: random() };
+            let output = RunId { created: retention.log.last, random: random() };
             let merge = Merge {
                 store: self.store.clone(),
                 inputs: infos[inputs.clone()].to_vec(),
-                are_oldest: inputs.start == 0,
                 obsolete,
-                log_floor: log.floor,
+                retention: Retention { is_oldest: inputs.start == 0, ..retention },
                 output,
             };
             self.merging = Some(Merging { inputs, output, work: Background::start(merge.run()).await, spills: 0 });

@@ -117,7 +117,7 @@ impl RunStore {
 
     /// Reads all of a run, and fails if any of it is damaged or missing.
     pub async fn check(&self, run: &RunInfo) -> Result<()> {
-        for section in [Section::Ids, Section::History] {
+        for section in [Section::Ids, Section::Changes, Section::SettledChanges] {
             let mut cursor = super::cursor::Cursor::new(self, run.id, section, Bound::default());
             while cursor.read_block().await? {}
         }

@@ -110,8 +110,7 @@ impl State {
     pub(super) async fn keep_to_budget(&mut self, table: &Table) -> Result<()> {
         if self.spill.is_over_budget() {
             // During a replay the log is ahead, and a run that is dated by the state could be deleted as an old one.
-            let log = table.info().await?;
-            self.spill.write_run(&mut self.engine, LogSpan { floor: log.floor, last: log.last_seq }).await?;
+            self.spill.write_run(&mut self.engine, table.info().await?.into()).await?;
         }
         Ok(())
     }
@@ -223,7 +222,7 @@ impl State {
         random: u64,
         log_version: u64,
     ) -> Result<()> {
-        let log = LogSpan { floor: table.info().await?.floor, last: log_version };
+        let log = LogSpan { last: log_version, ..table.info().await?.into() };
         self.spill.write_run(&mut self.engine, log).await?;
         let engine = busy(self.engine.size() > 1000, || self.engine.spilled_snapshot())?;
         let id = SnapshotId { version: header.version, random: Some(random) };
@@ -267,8 +266,13 @@ impl State {
         let store = &table.0.block_store;
         let unflushed = std::mem::take(&mut self.unflushed);
         if self.flushed_through < version && !self.rewrites_checkpoints {
+            let stored = store.last_checkpoint().await?;
+            if stored < self.flushed_through && self.recovery_would_flush_again(table, stored).await? {
+                // The store was rolled back to between a commit and its checkpoint. A later one would hide the gap.
+                return Err(Error::new("conflict", "the store has lost a checkpoint"));
+            }
             // Another writer may have stored it already.
-            self.flushed_through = self.flushed_through.max(store.last_checkpoint().await?);
+            self.flushed_through = self.flushed_through.max(stored);
         }
         if self.flushed_through < version {
             store.put(&unflushed.into_blocks(store, version)).await?;
@@ -276,6 +280,13 @@ impl State {
             self.flushed_through = version;
         }
         Ok(())
+    }
+
+    /// Whether a new state would start at or before the checkpoint `stored`, and so store those after it. A snapshot of
+    /// format 1 counts without its checkpoint, and so does that of a trimmed table which has none.
+    async fn recovery_would_flush_again(&self, table: &Table, stored: u64) -> Result<bool> {
+        let is_format_1 = self.base.id.is_some_and(|id| id.random.is_none() && id.version > stored);
+        Ok(!is_format_1 && (stored > 0 || table.info().await?.earliest_cursor() == 0))
     }
 
     pub(super) async fn put_live_rows(&mut self, table: &Table) -> Result<()> {

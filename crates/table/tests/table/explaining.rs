@@ -42,6 +42,18 @@ fn check(explanation: &Explanation, history: &History, key: &str, at: i64) {
             assert!(rows_at(version).iter().any(is_ours), "version {version}: {row}");
             if row.phase == Phase::Final {
                 assert!(rows_at(version).contains(&ours) && (version == 2 || !rows_at(version - 1).contains(&ours)));
+                let was_closing = |theirs: &oracle::Row| (theirs.start, theirs.phase) == (row.start, "closing");
+                if version > 2
+                    && holding(rows_at(version - 1), key, at)
+                        .iter()
+                        .any(|theirs| theirs.end == row.end && was_closing(theirs))
+                {
+                    let mut deltas = steps.iter().flat_map(|step| &step.deltas);
+                    let closing = deltas.find(|delta| delta.after.as_ref() == Some(row)).unwrap();
+                    assert!(
+                        history.job.trigger_count.is_some() || closing.before.as_ref().unwrap().phase == Phase::Closing
+                    );
+                }
                 closed.push(ours);
             }
         }

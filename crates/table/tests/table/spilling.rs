@@ -142,6 +142,44 @@ async fn merges_drop_the_ids_that_have_expired_and_the_history_that_was_trimmed(
     Ok(())
 }
 
+#[tokio::test]
+async fn a_trimmed_table_does_not_grow_with_the_past_of_its_live_events() -> Result<()> {
+    for flags in ["tumbling=100 id=id key=k agg=max:v", "tumbling=100 key=k agg=max:v"] {
+        let store = open("memory:").await;
+        let table = Table::create(&store, "t", &job(flags)).await?;
+        let mut most_blocks = [0, 0];
+        for round in 0..60 {
+            post(&table, &events(0..EVENTS, round)).await;
+            table.trim(Keep::Last(0)).await?;
+            let most = &mut most_blocks[round as usize / 30];
+            *most = blocks(&store, b'u').await.len().max(*most);
+        }
+        assert!(most_blocks[1] < most_blocks[0] * 3 / 2, "{flags}: {most_blocks:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_checkpoint_that_the_store_loses_under_its_writer_is_stored_again() -> Result<()> {
+    let store = open("memory:").await;
+    let table = Table::create(&store, "t", &job("tumbling=2 id=id key=k max_delay=0")).await?;
+    for round in 0..8 {
+        let version = post(&table, &events(round * 40..round * 40 + 40, 0)).await;
+        if round == 3 {
+            for (letter, at, number) in [(b'l', 9, !version), (b'f', 17, version), (b'k', 25, version)] {
+                let mut lost = blocks(&store, letter).await;
+                lost.retain(|(key, _)| key[at..at + 8] == number.to_be_bytes());
+                assert!(!lost.is_empty());
+                for (key, _) in lost {
+                    delete(&store, &key).await;
+                }
+            }
+        }
+    }
+    assert_eq!((rows(&table, Query::new()).await?.len(), table.verify().await?.fault), (320, None));
+    Ok(())
+}
+
 /// On a runtime with threads, runs are merged and deleted while commits go on.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn merges_in_the_background_change_no_row() -> Result<()> {

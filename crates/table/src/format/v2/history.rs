@@ -1,4 +1,4 @@
-//! The history section of a run, which lists every change to a key's events in the order of the events' times.
+//! The history in a run, which lists every change to a key's events in the order of the events' times.
 //!
 //! An entry has only a key: the event's [bound](event_bound), a [`ChangeHead`], and then the event's values.
 
@@ -13,6 +13,9 @@ use crate::format::v1::{append, take};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ChangeHead<'a> {
+    /// It comes first, so that the changes to one event are neighbours.
+    #[serde(borrow)]
+    pub id: EventId<'a>,
     /// The commit. It is 0 for an event that came from a snapshot of format 1.
     pub version: u64,
     /// The number of its record among those of the commit's parts.
@@ -21,8 +24,6 @@ pub(crate) struct ChangeHead<'a> {
     pub kind: ChangeKind<'a>,
     /// The event's time minus the watermark before the record, if there was one.
     pub lead: Option<i64>,
-    #[serde(borrow)]
-    pub id: EventId<'a>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -76,6 +77,18 @@ pub(crate) fn watermark_bound(watermark: Time) -> Bound {
     [0, 0, sortable(watermark)]
 }
 
+pub(crate) fn is_watermark(bound: Bound) -> bool {
+    bound[..2] == [0, 0]
+}
+
+/// The start of an entry's key that it shares with the other changes to its event. `None` if it has no id.
+#[inline]
+pub(crate) fn event_prefix(key: &[u8]) -> Option<&[u8]> {
+    let mut rest = key.get(BOUND_BYTES..)?;
+    let has_id = !matches!(take(&mut rest)?, EventId::Text(""));
+    has_id.then(|| &key[..key.len() - rest.len()])
+}
+
 pub(crate) fn time_of(bound: Bound) -> Time {
     (bound[2] ^ 1 << 63) as Time
 }
@@ -92,6 +105,14 @@ pub(crate) fn encode_change(head: &ChangeHead<'_>, values: &[Value], out: &mut V
 pub(crate) fn encode_key(bound: Bound, change: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bound.map(u64::to_be_bytes).as_flattened());
     out.extend_from_slice(change);
+}
+
+/// Sorts changes in the order in which they were made. An amendment removes its event before it adds the new one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ChangeOrder {
+    version: u64,
+    record: u64,
+    pub is_added: bool,
 }
 
 /// An entry, decoded up to its values.
@@ -113,9 +134,8 @@ impl<'a> Change<'a> {
         matches!(self.head.kind, ChangeKind::Added | ChangeKind::InTransaction { is_added: true, .. })
     }
 
-    /// A value that sorts changes in the order in which they were made.
-    pub fn order(&self) -> (u64, u64, bool) {
-        (self.head.version, self.head.record, self.is_added())
+    pub fn order(&self) -> ChangeOrder {
+        ChangeOrder { version: self.head.version, record: self.head.record, is_added: self.is_added() }
     }
 
     /// The watermark before its record.

@@ -1,7 +1,6 @@
 //! Runs, which hold the ids that an engine has spilled, and the [history](super::history) of its keys.
 //!
-//! A run has three sections. Two are sorted lists of entries, each with a key and a value, and are cut into blocks. The
-//! third is a filter of the run's ids.
+//! A run has four sections. Three are sorted lists of entries, and are cut into blocks. The other is a filter of the run's ids.
 
 use retide_core::internal::{Obsolete, SpilledEvent, SpilledId, SpilledState, SpilledTombstone};
 use retide_core::{Decimal, Key, Time, Value};
@@ -40,9 +39,16 @@ pub(crate) struct RunInfo {
 pub(crate) enum Section {
     /// The key of an entry is the digest of an id, and its value is a [`StoredId`].
     Ids = 0,
-    /// Each entry is one [change](super::history::Change).
-    History = 1,
+    /// Each entry is a [change](super::history::Change) that a slice may be rebuilt from.
+    Changes = 1,
     Filter = 2,
+    /// The other changes, which only explain rows.
+    SettledChanges = 3,
+}
+
+impl Section {
+    /// The two that make up the history.
+    pub const HISTORY: [Self; 2] = [Self::Changes, Self::SettledChanges];
 }
 
 /// The first 24 bytes of an entry's key, padded with zeros, as three big-endian numbers.
@@ -81,19 +87,18 @@ pub(crate) struct RunBlock<'a> {
     pub previous: Bound,
     /// Whether its last entry is so large that it goes on in the next block.
     pub continues: bool,
-    /// [`StoredEntry`]s, or lines of a filter.
+    /// Entries, or lines of a filter.
     #[serde(borrow)]
     pub content: &'a Bytes,
 }
 
+/// The key of an entry. Among the ids, the entry's value follows it, as a length and that many bytes.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct StoredEntry<'a> {
+pub(crate) struct StoredKey<'a> {
     /// How many bytes its key shares with the key before it in the block.
     pub shared: usize,
     #[serde(borrow)]
     pub rest_of_key: &'a Bytes,
-    #[serde(borrow)]
-    pub value: &'a Bytes,
 }
 
 /// What an id stood for when a run was written. The newest run that has the id is right.
