@@ -14,6 +14,7 @@ struct Inner {
     code: &'static str,
     message: String,
     may_have_written: bool,
+    is_about_values: bool,
     floor: Option<u64>,
 }
 
@@ -21,7 +22,13 @@ impl Error {
     /// An error after which nothing was written. Backends and codecs use the codes that [`Error::code`] lists.
     #[cold]
     pub fn new(code: &'static str, message: impl Into<String>) -> Self {
-        Self(Box::new(Inner { code, message: message.into(), may_have_written: false, floor: None }))
+        Self(Box::new(Inner {
+            code,
+            message: message.into(),
+            may_have_written: false,
+            is_about_values: false,
+            floor: None,
+        }))
     }
 
     /// Says that the write may have happened all the same.
@@ -34,6 +41,18 @@ impl Error {
     pub(crate) fn in_doubt_if(mut self, is_in_doubt: bool) -> Self {
         self.0.may_have_written = is_in_doubt;
         self
+    }
+
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn about_values_if(mut self, is_about_values: bool) -> Self {
+        self.0.is_about_values = is_about_values;
+        self
+    }
+
+    /// For sinks: whether a database refused the values of a statement, and so may accept it with others.
+    #[doc(hidden)]
+    pub fn is_about_values(&self) -> bool {
+        self.0.is_about_values
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -63,7 +82,9 @@ impl Error {
     /// | `invalid` | An argument or URL is wrong, or past a limit. |
     /// | `unavailable`, `timeout` | The store cannot be reached, or did not answer in time. |
     /// | `denied` | The password or certificate was refused. |
-    /// | `backend` | The store refused the call, as when its disk is full. |
+    /// | `full` | The store's disk is full, or Redis is at its `maxmemory`. |
+    /// | `backend` | The store refused the call for another reason. |
+    /// | `evicted` | Redis has lost some of the keys that belong together. |
     /// | `conflict` | Another writer was first. |
     /// | `operation-conflict` | An operation id came again with other content. |
     /// | `overflow` | A counter would leave the range of an `i64`. |
@@ -83,7 +104,7 @@ impl Error {
 
     /// Whether the same call may succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self.code(), "unavailable" | "timeout")
+        matches!(self.code(), "unavailable" | "timeout" | "full")
     }
 
     /// For `trimmed`, the lowest cursor that can still be read after.

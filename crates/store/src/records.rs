@@ -6,6 +6,9 @@ use crate::{Result, Store, limits};
 /// A key and its value.
 pub type Record = (Vec<u8>, Vec<u8>);
 
+/// Starts the name of what the log keeps beside a topic. It is a control character, which users' names cannot have.
+pub(crate) const BESIDE_TOPIC: char = '\u{1}';
+
 /// A named set of values, in the byte order of their keys.
 #[derive(Clone, Debug)]
 pub struct Records {
@@ -18,9 +21,9 @@ impl Records {
         Self { store, name: limits::name(name).map(|()| name.into()) }
     }
 
-    /// What the log keeps beside a topic. The control character keeps users' names away from it.
+    /// What the log keeps beside a topic.
     pub(crate) fn beside_topic(store: Store, topic: &str) -> Self {
-        Self { store, name: limits::name(topic).map(|()| format!("\u{1}{topic}")) }
+        Self { store, name: limits::name(topic).map(|()| format!("{BESIDE_TOPIC}{topic}")) }
     }
 
     fn port(&self) -> Result<(&dyn RecordsBackend, &str)> {

@@ -90,7 +90,8 @@ impl Store {
         Records::new(self.clone(), name)
     }
 
-    /// Frees what has expired. An open store does so every 10 s, so only a short-lived program needs this.
+    /// Frees what has expired, and shrinks a SQLite file.
+    /// An open store does so every 10 s, so only a short-lived program needs this.
     pub async fn reclaim(&self) -> Result<()> {
         while self.read(self.0.backend.reclaim()).await? {}
         Ok(())

@@ -14,7 +14,7 @@ pub(crate) fn choose_provider() {
 }
 
 /// The PEM file that a URL's `parameter` names.
-#[cfg(any(feature = "postgres", feature = "redis"))]
+#[cfg(feature = "redis")]
 pub(crate) fn take_pem(url: &mut crate::url::Url, parameter: &str) -> crate::Result<Option<Vec<u8>>> {
     let read = |path: String| {
         std::fs::read(&path).map_err(|error| crate::Error::invalid(format!("cannot read {parameter} {path}: {error}")))

@@ -47,6 +47,11 @@ fn certify(directory: &Path, user: Option<u32>) {
     std::os::unix::fs::chown(directory.join("server.key"), user, user).unwrap();
 }
 
+/// The user to run PostgreSQL and PgBouncer as, if that cannot be this one. They will not run as root.
+fn unprivileged_user() -> Option<u32> {
+    (output(Command::new("id").arg("-u")) == "0").then_some(65_534)
+}
+
 impl Server {
     fn start_redis(settings: &str, is_secure: bool) -> Self {
         let mut server = Self::new(None);
@@ -80,6 +85,15 @@ impl Server {
         Self::start_redis("", true)
     }
 
+    /// A Sentinel that watches nothing.
+    pub fn redis_sentinel() -> Self {
+        let mut server = Self::new(None);
+        std::fs::write(server.directory.join("sentinel.conf"), "").unwrap();
+        server.url = format!("redis://127.0.0.1:{}", server.port);
+        let args = format!("sentinel.conf --sentinel --bind 127.0.0.1 --port {}", server.port);
+        server.run(either("redis-server", "valkey-server"), &args, "Sentinel ID is")
+    }
+
     /// Three primaries that share the slots.
     pub fn redis_cluster() -> [Self; 3] {
         let buses = [(); 3].map(|()| free_port().to_string());
@@ -96,8 +110,7 @@ impl Server {
     }
 
     fn start_postgres(settings: &str, is_secure: bool) -> Self {
-        // PostgreSQL will not run as root.
-        let user = (output(Command::new("id").arg("-u")) == "0").then_some(65_534);
+        let user = unprivileged_user();
         let mut server = Self::new(user);
         std::fs::write(server.directory.join("password"), PASSWORD).unwrap();
         let mut initdb = Command::new(program("initdb"));
@@ -123,6 +136,20 @@ impl Server {
     /// PostgreSQL behind TLS and a password. Its directory has `ca.pem`.
     pub fn secure_postgres() -> Self {
         Self::start_postgres("", true)
+    }
+
+    /// PgBouncer in transaction mode, with two connections to a PostgreSQL that asks for no password.
+    pub fn pgbouncer(postgres: &Self) -> Self {
+        let mut server = Self::new(unprivileged_user());
+        let settings = format!(
+            "[databases]\npostgres = host=127.0.0.1 port={} user=retide\n\
+            [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\nauth_type = any\n\
+            pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n",
+            postgres.port, server.port
+        );
+        std::fs::write(server.directory.join("pgbouncer.ini"), settings).unwrap();
+        server.url = format!("postgres://retide@127.0.0.1:{}/postgres", server.port);
+        server.run(program("pgbouncer"), "pgbouncer.ini", "process up")
     }
 }
 

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
-use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig};
 
 use super::segment_store::MAX_SEGMENT_BYTES;
 use crate::error::with_causes;
 use crate::url::Url;
 use crate::{Error, Options, Result};
+
+/// How long to wait before each attempt to write a segment that another request is writing too.
+const PAUSES_MS: [u64; 5] = [0, 100, 400, 1000, 2000];
 
 pub(super) struct Bucket {
     client: AmazonS3,
@@ -76,10 +79,22 @@ impl Bucket {
     }
 
     pub async fn create(&self, name: &str, bytes: Vec<u8>, place: &str) -> Result<bool> {
-        match self.client.put_opts(&self.path(name), bytes.into(), PutMode::Create.into()).await {
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-            result => result.map(|_| true).map_err(|error| failure("write", place, &error)),
+        let path = self.path(name);
+        let payload = PutPayload::from(bytes);
+        for pause in PAUSES_MS {
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+            match self.client.put_opts(&path, payload.clone(), PutMode::Create.into()).await {
+                Err(object_store::Error::AlreadyExists { .. }) => {}
+                result => return result.map(|_| true).map_err(|error| failure("write", place, &error)),
+            }
+            // The client gives that error for S3's 409 too, which only says that another request was in the way.
+            match self.client.head(&path).await {
+                Err(object_store::Error::NotFound { .. }) => {}
+                result => return result.map(|_| false).map_err(|error| failure("read", place, &error)),
+            }
         }
+        let cause = "other requests keep conflicting with it; try again";
+        Err(Error::new("unavailable", format!("cannot write the archive segment {place}: {cause}")))
     }
 
     pub async fn get(&self, name: &str, place: &str) -> Result<Option<Vec<u8>>> {

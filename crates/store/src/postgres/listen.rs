@@ -1,6 +1,5 @@
 //! The connection that hears NOTIFY. It only wakes followers, who also poll.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use tokio::time::sleep;
 use tokio_postgres::AsyncMessage;
 
 use super::connect::Target;
+use super::pooler;
 use super::session::failure;
 use crate::hub::{Hub, UNNUMBERED};
 use crate::store::within;
@@ -19,8 +19,7 @@ const RETRY: Duration = Duration::from_millis(500);
 const PING: Duration = Duration::from_secs(10);
 
 pub(super) async fn forever(target: Target, channel: Arc<str>, bells: Arc<Hub>, timeout: Duration) {
-    loop {
-        let Err(error) = listen(&target, &channel, &bells, timeout).await;
+    while let Err(error) = listen(&target, &channel, &bells, timeout).await {
         tracing::debug!(%error, "cannot listen for notifications; followers poll until it connects again");
         sleep(RETRY).await;
     }
@@ -31,9 +30,9 @@ async fn in_time<T>(timeout: Duration, call: impl Future<Output = Result<T, toki
     within(timeout, NAME, call).await.map_err(|error| error.in_doubt_if(false))
 }
 
-/// Returns only when the connection is lost, and gives the reason.
-async fn listen(target: &Target, channel: &str, bells: &Hub, timeout: Duration) -> Result<Infallible> {
-    let (client, mut connection) = in_time(timeout, target.config.connect(target.tls.clone())).await?;
+/// Listens until the connection is lost, and gives the reason. Behind a pooler, where it cannot, it returns `Ok`.
+async fn listen(target: &Target, channel: &str, bells: &Hub, timeout: Duration) -> Result<()> {
+    let (client, mut connection) = in_time(timeout, target.open()).await?;
     let receive = async {
         while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
             if let AsyncMessage::Notification(notification) = message.map_err(|error| failure(NAME, &error))? {
@@ -43,6 +42,9 @@ async fn listen(target: &Target, channel: &str, bells: &Hub, timeout: Duration) 
         Err(Error::new("unavailable", format!("{NAME} closed the connection")))
     };
     let subscribe_and_ping = async {
+        if in_time(timeout, pooler::is_pooled(&client)).await? {
+            return Ok(());
+        }
         in_time(timeout, client.batch_execute(&format!("LISTEN {channel}"))).await?;
         bells.send_missed();
         loop {

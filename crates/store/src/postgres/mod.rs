@@ -2,14 +2,20 @@
 
 mod connect;
 mod listen;
+mod passfile;
+mod pooler;
 mod session;
+mod settings;
+mod tls;
+mod verifier;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use deadpool_postgres::{Manager, Pool, PoolError};
+use deadpool_postgres::{Manager, ManagerConfig, Pool, PoolError};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::sync::OnceCell;
 
 use crate::error::with_causes;
 use crate::hub::{Hub, Listener};
@@ -30,28 +36,42 @@ pub(crate) struct Postgres {
     target: Option<Target>,
     bells: Arc<Hub>,
     listening: OnceLock<Task>,
+    /// Whether the server is a [`pooler`]. The first connection finds out.
+    is_pooled: OnceCell<bool>,
 }
 
 impl Postgres {
     pub fn open(mut url: Url, name: &str, options: &Options) -> Result<Self> {
         let size = url.take_positive("pool_size")?.unwrap_or(8).min(10_000) as usize;
-        let target = Target::parse(url)?;
-        let pool = Pool::builder(Manager::new(target.config.clone(), target.tls.clone())).max_size(size).build();
+        let target = Target::parse(&url)?;
+        let manager = Manager::from_connect(tokio_postgres::Config::new(), target.clone(), ManagerConfig::default());
+        let pool = Pool::builder(manager).max_size(size).build();
         let pool = pool.map_err(|error| Error::new("backend", format!("cannot make a pool for {name}: {error}")))?;
         Ok(Self { name: name.into(), target: Some(target), ..Self::on_pool(pool, options) })
     }
 
     pub fn on_pool(pool: Pool, options: &Options) -> Self {
-        let (channel, (target, bells, listening)) =
-            (format!("retide_{}", options.namespace).into(), Default::default());
-        Self { pool, name: "PostgreSQL".into(), timeout: options.timeout, channel, target, bells, listening }
+        Self {
+            pool,
+            name: "PostgreSQL".into(),
+            timeout: options.timeout,
+            channel: format!("retide_{}", options.namespace).into(),
+            target: None,
+            bells: Arc::default(),
+            listening: OnceLock::new(),
+            is_pooled: OnceCell::new(),
+        }
     }
 
     /// Gives up in half the timeout, so that the caller knows that nothing was written.
     async fn borrow(&self) -> Result<Borrowed> {
         let (name, patience) = (&self.name, self.timeout / 2);
         match tokio::time::timeout(patience, self.pool.get()).await {
-            Ok(Ok(client)) => Ok(Borrowed::new(client, Arc::clone(name))),
+            Ok(Ok(client)) => {
+                let is_pooled = self.is_pooled.get_or_try_init(|| pooler::is_pooled(&client)).await;
+                let is_pooled = *is_pooled.map_err(|error| failure(name, &error))?;
+                Ok(Borrowed::new(client, Arc::clone(name), is_pooled))
+            }
             Ok(Err(PoolError::Backend(error))) => Err(failure(name, &error)),
             Ok(Err(error)) => Err(Error::new("unavailable", format!("{name}: {}", with_causes(&error)))),
             Err(_) => Err(Error::new("timeout", format!("{name} gave no connection in {patience:?}"))),

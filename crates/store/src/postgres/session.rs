@@ -23,6 +23,8 @@ type Failure = Box<dyn std::error::Error + Sync + Send>;
 pub(super) struct Borrowed {
     client: Option<Object>,
     name: Arc<str>,
+    /// Behind a [pooler](super::pooler), each statement is sent with its text, and none is kept prepared.
+    is_pooled: bool,
     /// Only a connection whose transaction has ended goes back to the pool.
     is_idle: AtomicBool,
     rung: Mutex<Vec<String>>,
@@ -39,13 +41,21 @@ pub(super) fn failure(name: &str, error: &tokio_postgres::Error) -> Error {
         "55P03" | "57014" | "25P03" => "timeout",
         "42501" => "denied",
         "3D000" => "invalid",
+        "53100" => "full",
         // Too many connections, or a standby that is not promoted yet.
         "53300" | "25006" => "unavailable",
         code if code.starts_with("28") => "denied",
         code if ["08", "40", "57"].contains(&&code[..2.min(code.len())]) => "unavailable",
         _ => "backend",
     };
-    Error::new(code, format!("{name}: {}", refusal.message()))
+    // Bad data, a broken constraint, or a limit such as the size of an index's entry.
+    let is_about_values = ["22", "23", "54"].iter().any(|class| refusal.code().code().starts_with(class));
+    Error::new(code, format!("{name}: {}", refusal.message())).about_values_if(is_about_values)
+}
+
+/// The parameters of a statement that is not prepared. The server infers their types, as it does when it prepares one.
+fn untyped<'a>(params: &'a [Param<'a>]) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
+    params.iter().map(|param| (param as &(dyn ToSql + Sync), Type::UNKNOWN)).collect()
 }
 
 /// Integers and texts go as text, which the server reads as the type that the statement needs.
@@ -91,8 +101,8 @@ impl FromSql<'_> for Cell {
 }
 
 impl Borrowed {
-    pub fn new(client: Object, name: Arc<str>) -> Self {
-        Self { client: Some(client), name, is_idle: false.into(), rung: Mutex::default() }
+    pub fn new(client: Object, name: Arc<str>, is_pooled: bool) -> Self {
+        Self { client: Some(client), name, is_pooled, is_idle: false.into(), rung: Mutex::default() }
     }
 
     async fn with<'a, T, F>(&'a self, work: impl FnOnce(&'a Object) -> F) -> Result<T>
@@ -144,8 +154,12 @@ impl Drop for Borrowed {
 impl Session for Borrowed {
     fn query<'a>(&'a self, sql: &'a str, params: &'a [Param<'a>]) -> BoxFuture<'a, Result<Vec<Row>>> {
         self.with(move |client| async move {
-            let params: Vec<_> = params.iter().map(|param| param as &(dyn ToSql + Sync)).collect();
-            let rows = client.query(&client.prepare_cached(sql).await?, &params).await?;
+            let rows = if self.is_pooled {
+                client.query_typed(sql, &untyped(params)).await?
+            } else {
+                let params: Vec<_> = params.iter().map(|param| param as &(dyn ToSql + Sync)).collect();
+                client.query(&client.prepare_cached(sql).await?, &params).await?
+            };
             rows.iter()
                 .map(|row| (0..row.len()).map(|column| row.try_get(column)).collect::<Result<_, _>>().map(Row::new))
                 .collect()
@@ -155,9 +169,15 @@ impl Session for Borrowed {
 
     fn execute_all<'a>(&'a self, sql: &'a str, width: usize, params: &'a [Param<'a>]) -> BoxFuture<'a, Result<u64>> {
         self.with(move |client| async move {
-            let statement = &client.prepare_cached(sql).await?;
+            let prepared = &if self.is_pooled { None } else { Some(client.prepare_cached(sql).await?) };
             // Each is sent when it is first polled, which is in order.
-            let send = |row: usize| client.execute_raw(statement, params[row * width..][..width].to_vec()).boxed();
+            let send = |row: usize| {
+                let params = &params[row * width..][..width];
+                match prepared {
+                    Some(statement) => client.execute_raw(statement, params.to_vec()).boxed(),
+                    None => async move { client.execute_typed(sql, &untyped(params)).await }.boxed(),
+                }
+            };
             let sent = stream::iter(0..params.len() / width).map(send).buffered(PIPELINE);
             sent.try_fold(0, |sum, changed| async move { Ok(sum + changed) }).await
         })

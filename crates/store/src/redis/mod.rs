@@ -77,7 +77,24 @@ impl Redis {
             }
         };
         within(options.timeout, &self.router.name, check).await.map_err(|error| error.in_doubt_if(false))?;
+        match within(options.timeout, &self.router.name, self.eviction_policy(&key)).await {
+            Ok(Some(policy)) => tracing::warn!(
+                "{} has the maxmemory-policy {policy}, so it deletes stored data when it is full; set noeviction",
+                self.router.name
+            ),
+            Ok(None) => {}
+            // The user may have no right to ask.
+            Err(error) => tracing::debug!(%error, "cannot tell whether Redis evicts keys"),
+        }
         Ok(self)
+    }
+
+    /// The policy of the server that has `key`, if that evicts keys which have no expiry.
+    async fn eviction_policy(&self, key: &str) -> Result<Option<String>> {
+        // Hosted services refuse CONFIG GET, but they answer this.
+        let info = self.send(key, cmd("INFO").arg("memory")).await?.text()?;
+        let policy = info.lines().find_map(|line| line.strip_prefix("maxmemory_policy:"));
+        Ok(policy.filter(|policy| policy.starts_with("allkeys-")).map(Into::into))
     }
 
     /// `<namespace>:<kind>:{<name>}`. The braces put all the keys of one name in one slot.

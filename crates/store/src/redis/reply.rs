@@ -52,6 +52,7 @@ impl<'a> Fields<'a> {
     pub fn optional_bytes(&mut self) -> Result<Option<Vec<u8>>> {
         match self.next() {
             Value::BulkString(bytes) => Ok(Some(bytes)),
+            Value::VerbatimString { text, .. } => Ok(Some(text.into_bytes())),
             Value::Nil => Ok(None),
             _ => Err(self.malformed()),
         }
@@ -99,6 +100,22 @@ pub(super) fn failure(name: &str, key: &str, error: &RedisError) -> Error {
     let has = |code_wanted: &str| code == code_wanted || code == "ERR" && text.contains(code_wanted);
     if has("WRONGTYPE") {
         return Error::corrupt(format_args!("the Redis key {key:?}, or one beside it,"), "it has the wrong type");
+    }
+    if has("EVICTED") {
+        let cause = format!("{name} has lost the key {key:?} or one beside it, as happens when it evicts keys");
+        let remedy = "set maxmemory-policy to noeviction, and then run retide table verify --repair if it is a \
+            table's, or else restore it from a backup";
+        return Error::new("evicted", format!("{cause}; {remedy}"));
+    }
+    if has("OOM") {
+        return Error::new(
+            "full",
+            format!("{name} is at its maxmemory; raise that, or trim, archive or drop something"),
+        );
+    }
+    if code == "ERR" && text.contains("unknown command") {
+        let remedy = "if it is a Sentinel, give the URL of the primary instead, which SENTINEL MASTERS shows";
+        return Error::new("unsupported", format!("{name} lacks a command that retide needs; {remedy} ({text})"));
     }
     let is_refused = text.contains("certificate") || text.contains("Certificate") || text.contains("NOAUTH");
     if error.kind() == ErrorKind::AuthenticationFailed || is_refused || ["WRONGPASS", "NOPERM"].into_iter().any(has) {

@@ -37,11 +37,16 @@ impl Script {
 
     /// Its keys are `key`, then `key` with each of the `suffixes`.
     pub fn on<'a>(&self, key: &'a str, suffixes: &[&str]) -> Call<'a> {
+        self.on_keys(key, suffixes.iter().map(|suffix| [key, suffix].concat()))
+    }
+
+    /// Its keys are `key`, then the `others`, which are in the same slot.
+    pub fn on_keys<'a>(&self, key: &'a str, others: impl ExactSizeIterator<Item = String>) -> Call<'a> {
         let mut command = Cmd::with_capacity(16, 256);
         let digest = self.digest.get_or_init(|| redis::Script::new(self.source).get_hash().into());
-        command.arg("EVALSHA").arg(digest).arg(1 + suffixes.len()).arg(key);
-        for suffix in suffixes {
-            command.arg([key, suffix].concat());
+        command.arg("EVALSHA").arg(digest).arg(1 + others.len()).arg(key);
+        for other in others {
+            command.arg(other);
         }
         Call { source: self.source, key, command }
     }

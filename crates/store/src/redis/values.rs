@@ -6,10 +6,11 @@ use redis::cmd;
 
 use super::Redis;
 use super::reply::Fields;
-use super::script::{Call, script};
+use super::script::{Call, Script, script};
 use crate::backend::{KvBackend, LatestBackend, RecordsBackend, Reply, rules};
 use crate::latest::stored::{corrupt_record, kind_name, parse_mark};
 use crate::latest::{EventTime, Outcome, Status, Stored};
+use crate::records::BESIDE_TOPIC;
 use crate::{Record, Result};
 
 /// The hash that `event-watermark-store` has too.
@@ -131,11 +132,21 @@ fn with_range<'a>(call: Call<'a>, from: &[u8], to: Option<&[u8]>) -> Call<'a> {
     call.arg([b"[", from].concat()).arg(to.map_or(b"+".into(), |to| [b"(", to].concat()))
 }
 
+impl Redis {
+    /// A call with the keys that `records.lua` lists. `key` is the first of them.
+    fn on_records<'a>(&self, script: &Script, key: &'a str, name: &str) -> Call<'a> {
+        script.on_keys(key, [format!("{key}:order"), self.key("topic", name)].into_iter())
+    }
+}
+
 impl RecordsBackend for Redis {
     fn put<'a>(&'a self, name: &'a str, records: &'a [(&'a [u8], &'a [u8])]) -> Reply<'a, ()> {
         Reply::later(async move {
             let key = self.key("records", name);
-            let call = script!("common", "records_put").on(&key, &[":order"]);
+            // The log's own records are a few bytes each, and archiving needs them in order to free memory.
+            let may_pass_maxmemory = name.starts_with(BESIDE_TOPIC);
+            let call = self.on_records(script!("common", "records", "records_put"), &key, name);
+            let call = call.arg(u8::from(may_pass_maxmemory));
             records.iter().fold(call, |call, (key, value)| call.arg(key).arg(value)).run(self).await.map(drop)
         })
     }
@@ -143,7 +154,8 @@ impl RecordsBackend for Redis {
     fn scan<'a>(&'a self, name: &'a str, from: &'a [u8], to: Option<&'a [u8]>, limit: usize) -> Reply<'a, Vec<Record>> {
         Reply::later(async move {
             let key = self.key("records", name);
-            let call = with_range(script!("records_scan").on(&key, &[":order"]), from, to).arg(limit);
+            let call = self.on_records(script!("common", "records", "records_scan"), &key, name);
+            let call = with_range(call, from, to).arg(limit);
             call.run(self).await?.list()?.each(|fields| -> Result<Record> { Ok((fields.bytes()?, fields.bytes()?)) })
         })
     }
@@ -151,7 +163,8 @@ impl RecordsBackend for Redis {
     fn delete_some<'a>(&'a self, name: &'a str, from: &'a [u8], to: Option<&'a [u8]>) -> Reply<'a, bool> {
         Reply::later(async move {
             let key = self.key("records", name);
-            with_range(script!("records_delete").on(&key, &[":order"]), from, to).run(self).await?.flag()
+            let call = self.on_records(script!("common", "records", "records_delete"), &key, name);
+            with_range(call, from, to).run(self).await?.flag()
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Transactions on SQLite or PostgreSQL, so that what uses SQL is written once.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -10,6 +11,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Param, Row};
 use crate::hub::Listener;
+#[cfg(feature = "sqlite")]
+use crate::sqlite::{self, Mode, Sqlite, Unlocked};
 use crate::store::within;
 use crate::url::{Url, without_secrets};
 use crate::{Error, Options, Result};
@@ -69,6 +72,8 @@ pub struct Transaction {
     /// `None` leaves the SQL as it is.
     namespace: Option<Arc<str>>,
     pub(super) now: i64,
+    /// It is set whenever a statement starts, for a caller that times each of them.
+    progress: Option<Arc<AtomicBool>>,
 }
 
 fn digest(namespace: &str, kind: &str, name: &str) -> u64 {
@@ -97,7 +102,13 @@ impl Database {
                 Ok(Self::new(crate::postgres::Postgres::open(url, name, options)?, name, options))
             }
             #[cfg(feature = "sqlite")]
-            "" | "sqlite" | "file" => Ok(Self::new(crate::sqlite::Sqlite::open(url, options).await?, name, options)),
+            "" | "sqlite" | "file" => {
+                let path = sqlite::path_of(&url)?;
+                match Sqlite::open(&path, Mode::Store, options).await {
+                    Ok(sqlite) => Ok(Self::new(sqlite, name, options)),
+                    Err(error) => Ok(Self::new(Unlocked::open(path, options, error).await?, name, options)),
+                }
+            }
             _ => Err(Error::invalid(format!("{name} is not a SQL database; give a SQLite file or postgres://"))),
         }
     }
@@ -105,7 +116,13 @@ impl Database {
     /// Opens a database of the user's, and adds nothing to it.
     pub async fn open(url: &str) -> Result<Self> {
         let (options, parsed) = Options::new().with_parameters(url)?;
-        Self::connect(parsed, &without_secrets(url), &options).await
+        let name = without_secrets(url);
+        #[cfg(feature = "sqlite")]
+        if parsed.path().is_some() {
+            let sqlite = Sqlite::open(&sqlite::path_of(&parsed)?, Mode::Foreign, &options).await?;
+            return Ok(Self::new(sqlite, &name, &options));
+        }
+        Self::connect(parsed, &name, &options).await
     }
 
     /// Which database it is.
@@ -114,12 +131,23 @@ impl Database {
     }
 
     /// Runs `work` as one transaction, alone among those that name `lock`.
+    ///
+    /// The timeout is for each statement, so the whole may take as long as it needs.
     pub async fn transact<T, F>(&self, lock: &str, work: impl FnOnce(Transaction) -> F + Send + 'static) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        self.in_time(self.run(Access::Write { lock: digest("", "", lock) as i64 }, None, work)).await
+        let has_progressed = Arc::new(AtomicBool::new(false));
+        let progress = Some(Arc::clone(&has_progressed));
+        let work = move |tx| work(Transaction { progress, ..tx });
+        let mut whole = self.run(Access::Write { lock: digest("", "", lock) as i64 }, None, work);
+        loop {
+            match self.in_time((&mut whole).map(Ok)).await {
+                Err(_) if has_progressed.swap(false, Ordering::Relaxed) => {}
+                result => return result?,
+            }
+        }
     }
 
     pub(super) async fn in_time<T>(&self, future: impl Future<Output = Result<T>>) -> Result<T> {
@@ -154,7 +182,7 @@ impl Database {
     {
         let ((sender, mut receiver), dialect) = (oneshot::channel(), self.dialect());
         let job: Job = Box::new(move |session, now| {
-            let work = work(Transaction { session, dialect, namespace, now });
+            let work = work(Transaction { session, dialect, namespace, now, progress: None });
             let deliver = |value| {
                 // This fails only if the caller has stopped waiting.
                 let _ = sender.send(value);
@@ -171,6 +199,14 @@ impl Database {
 }
 
 impl Transaction {
+    /// The connection, for one more statement.
+    fn session(&self) -> &dyn Session {
+        if let Some(progress) = &self.progress {
+            progress.store(true, Ordering::Relaxed);
+        }
+        &*self.session
+    }
+
     fn expand(&self, sql: &str) -> String {
         let Some(namespace) = &self.namespace else { return sql.into() };
         let mut parts = sql.split('@');
@@ -185,7 +221,7 @@ impl Transaction {
 
     /// The rows of a statement.
     pub async fn query(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
-        self.session.query(&self.expand(sql), params).await
+        self.session().query(&self.expand(sql), params).await
     }
 
     /// The row of a statement that gives at most one.
@@ -205,12 +241,12 @@ impl Transaction {
 
     /// Runs a statement for each `width` parameters, in order, and gives the number of rows changed.
     pub async fn execute_all(&self, sql: &str, width: usize, params: &[Param<'_>]) -> Result<u64> {
-        if params.is_empty() { Ok(0) } else { self.session.execute_all(&self.expand(sql), width, params).await }
+        if params.is_empty() { Ok(0) } else { self.session().execute_all(&self.expand(sql), width, params).await }
     }
 
     /// Runs statements that have no parameters.
     pub async fn script(&self, sql: &str) -> Result<()> {
-        self.session.script(&self.expand(sql)).await
+        self.session().script(&self.expand(sql)).await
     }
 
     pub(super) fn ring(&self, kind: &str, name: &str) {

@@ -24,6 +24,8 @@ use row::params;
 
 /// The most rows that one step of a clean-up deletes.
 const STEP: u64 = 2000;
+/// The most pages that one step of shrinking a SQLite file gives back. So many may also stay free in a small file.
+const SHRINK_PAGES: u64 = 64;
 
 pub(crate) struct Sql {
     database: Database,
@@ -67,6 +69,28 @@ impl Sql {
         let delete = format!("DELETE FROM {table} WHERE expires_at <= $1 AND key IN ({})", due(STEP));
         self.write("sweep", table, |tx| async move { Ok(tx.execute(&delete, params![tx.now]).await? == STEP) }).await
     }
+
+    /// Gives some free pages of a SQLite file back to the file system, and says whether there may be more.
+    async fn shrink(&self) -> Result<bool> {
+        if self.database.dialect() != Dialect::Sqlite {
+            return Ok(false);
+        }
+        // A tenth of the file may stay free, since a store that is being written soon uses that again.
+        let is_due = "SELECT 1 FROM pragma_auto_vacuum, pragma_freelist_count, pragma_page_count
+            WHERE auto_vacuum = 2 AND freelist_count > max($1, page_count / 10)";
+        if self.read(move |tx| async move { tx.row(is_due, params![SHRINK_PAGES]).await }).await?.is_none() {
+            return Ok(false);
+        }
+        // It frees one page for each row that is read from it.
+        let vacuum = format!("PRAGMA incremental_vacuum({SHRINK_PAGES})");
+        match self.write("sweep", "pages", |tx| async move { tx.query(&vacuum, &[]).await }).await {
+            Err(error) if error.code() == "full" => {
+                tracing::warn!(%error, "the file cannot shrink yet, but its free pages are used again");
+                Ok(false)
+            }
+            freed => Ok(!freed?.is_empty()),
+        }
+    }
 }
 
 impl Backend for Sql {
@@ -78,7 +102,7 @@ impl Backend for Sql {
             for table in ["@latest", "@kv", "@leases", "@messages"] {
                 more |= self.sweep(table).await?;
             }
-            Ok(more)
+            Ok(more || self.shrink().await?)
         })
     }
 }

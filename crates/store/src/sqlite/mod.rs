@@ -1,6 +1,8 @@
 //! SQLite: one thread writes and one reads, so that a sync holds up no reader.
 
+mod headroom;
 mod session;
+mod unlocked;
 mod worker;
 
 use std::sync::Arc;
@@ -12,7 +14,26 @@ use crate::hub::{Hub, Listener};
 use crate::sql::{Access, Dialect, Driver, Job};
 use crate::url::Url;
 use crate::{Error, Options, Result};
+pub(crate) use unlocked::Unlocked;
 use worker::{Role, Worker};
+
+/// How a file is opened.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// A store, whose file retide sets up.
+    Store,
+    /// A database of the user's. Nothing is set that stays in the file, such as its journal mode.
+    Foreign,
+    /// A store that is only read, and with no locks. See [`Unlocked`].
+    Unlocked,
+}
+
+/// The file that a URL names.
+pub(crate) fn path_of(url: &Url) -> Result<String> {
+    url.finish("namespace and timeout_ms")?;
+    let path = url.path().filter(|path| !path.is_empty() && path != ":memory:");
+    path.ok_or_else(|| Error::invalid("the store's path is empty; give a file such as retide.db, or memory:"))
+}
 
 pub(crate) struct Sqlite {
     // The last connection to close folds the write-ahead log into the file, so that is the writer.
@@ -22,14 +43,10 @@ pub(crate) struct Sqlite {
 }
 
 impl Sqlite {
-    pub async fn open(url: Url, options: &Options) -> Result<Self> {
-        url.finish("namespace and timeout_ms")?;
-        let path = url.path().filter(|path| !path.is_empty() && path != ":memory:");
-        let path =
-            path.ok_or_else(|| Error::invalid("the store's path is empty; give a file such as retide.db, or memory:"))?;
+    pub async fn open(path: &str, mode: Mode, options: &Options) -> Result<Self> {
         let bells = Arc::<Hub>::default();
-        let writer = Worker::start(Role::Writer, &path, options, &bells).await?;
-        Ok(Self { reader: Worker::start(Role::Reader, &path, options, &bells).await?, writer, bells })
+        let writer = Worker::start(Role::Writer, path, mode, options, &bells).await?;
+        Ok(Self { reader: Worker::start(Role::Reader, path, mode, options, &bells).await?, writer, bells })
     }
 }
 

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Statement};
 
+use super::{Mode, unlocked};
 use crate::sql::{Cell, Param, Row, Session};
 use crate::{Error, Result};
 
@@ -36,12 +37,19 @@ fn failure(path: &str, error: &rusqlite::Error) -> Error {
         Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
             ("denied", "; it and its directory must be writable")
         }
-        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
-            ("backend", "; check the disk's free space, and try again")
+        Some(ErrorCode::DiskFull) => ("full", "; its disk is full or nearly so, so free some space, or trim a table"),
+        // The `-shm` file could not grow.
+        _ if error.sqlite_extended_error_code() == Some(rusqlite::ffi::SQLITE_IOERR_SHMSIZE) => {
+            ("full", "; free some space on its disk")
         }
+        Some(ErrorCode::SystemIoFailure) => ("backend", "; check the disk's free space, and try again"),
         _ => ("backend", ""),
     };
-    Error::new(code, format!("{path}: {error}{remedy}"))
+    let is_about_values = matches!(
+        error.sqlite_error_code(),
+        Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig | ErrorCode::TypeMismatch)
+    );
+    Error::new(code, format!("{path}: {error}{remedy}")).about_values_if(is_about_values)
 }
 
 /// `$2` may come before `$1`, and SQLite numbers names as it meets them.
@@ -70,14 +78,28 @@ fn cell(value: ValueRef<'_>) -> Cell {
 }
 
 impl File {
-    pub fn open(path: String, patience: Duration) -> Result<Self> {
+    pub fn open(path: String, mode: Mode, patience: Duration) -> Result<Self> {
         // The bundled SQLite reads a name that starts with `file:` as a URI, whatever the flags say.
         let plain = std::path::Path::new(".").join(&path);
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(plain, flags).map_err(|error| failure(&path, &error))?;
+        let connection =
+            if mode == Mode::Unlocked { unlocked::connect(&path) } else { Connection::open_with_flags(plain, flags) };
+        let connection = connection.map_err(|error| failure(&path, &error))?;
         connection.set_prepared_statement_cache_capacity(64);
         let file = Self { connection: connection.into(), path, patience, rung: Mutex::default() };
         file.with(|connection| connection.busy_handler(Some(wait_briefly)))?;
+        if mode != Mode::Store {
+            // These settings last only as long as the connection.
+            let settings = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
+            return file
+                .patiently(|| true, || file.with(|connection| connection.execute_batch(settings)))
+                .map(|()| file);
+        }
+        // This lets the file shrink. Only a new file can take it, and on any other it would wait for the write lock.
+        if std::fs::metadata(&file.path).is_ok_and(|metadata| metadata.len() == 0) {
+            let settings = "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL";
+            file.patiently(|| true, || file.with(|connection| connection.execute_batch(settings)))?;
+        }
         // Large pages halve the cost of large entries. A file keeps the size that it was made with.
         let settings =
             "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
@@ -94,7 +116,9 @@ impl File {
         let start = Instant::now();
         loop {
             match attempt() {
-                Err(error) if error.is_transient() && start.elapsed() < self.patience && is_wanted() => wait_briefly(0),
+                Err(error) if error.code() == "timeout" && start.elapsed() < self.patience && is_wanted() => {
+                    wait_briefly(0)
+                }
                 result => return result,
             };
         }
@@ -113,6 +137,11 @@ impl File {
 
     pub fn is_in_transaction(&self) -> bool {
         !self.connection.lock().is_autocommit()
+    }
+
+    /// Runs a pragma that answers with a number.
+    pub fn pragma(&self, pragma: &str) -> Result<i64> {
+        self.with(|connection| connection.query_row(&format!("PRAGMA {pragma}"), [], |row| row.get(0)))
     }
 
     /// A number that changes when another connection commits.

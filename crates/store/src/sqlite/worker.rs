@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
+use super::Mode;
+use super::headroom::Headroom;
 use super::session::File;
 use crate::hub::{Hub, UNNUMBERED};
 use crate::sql::Job;
@@ -32,6 +34,8 @@ pub(super) struct Worker(Option<(Sender<Order>, JoinHandle<()>)>);
 
 struct Desk {
     file: Arc<File>,
+    /// `None` for a database of the user's.
+    headroom: Option<Headroom>,
     clock: Clock,
     bells: Arc<Hub>,
     requests: Receiver<(Job, Answer)>,
@@ -42,19 +46,20 @@ fn stopped() -> Error {
 }
 
 impl Worker {
-    pub async fn start(role: Role, path: &str, options: &Options, bells: &Arc<Hub>) -> Result<Self> {
+    pub async fn start(role: Role, path: &str, mode: Mode, options: &Options, bells: &Arc<Hub>) -> Result<Self> {
         let ((sender, requests), (opened, is_open)) = (mpsc::channel(), oneshot::channel());
+        let headroom = (mode == Mode::Store).then(|| Headroom::new(path));
         // Half the timeout, so that a call which cannot get the lock knows that it wrote nothing.
         let (path, patience, clock, bells) =
             (path.into(), options.timeout / 2, options.clock.clone(), Arc::clone(bells));
         // A send on `opened` fails only if the caller has stopped waiting.
-        let serve = move || match File::open(path, patience) {
+        let serve = move || match File::open(path, mode, patience) {
             Err(error) => {
                 let _ = opened.send(Err(error));
             }
             Ok(file) => {
                 let _ = opened.send(Ok(()));
-                let desk = Desk { file: Arc::new(file), clock, bells, requests };
+                let desk = Desk { file: Arc::new(file), headroom, clock, bells, requests };
                 match role {
                     Role::Reader => desk.serve_reads(),
                     Role::Writer => desk.serve_writes(),
@@ -165,6 +170,9 @@ impl Desk {
     fn commit(&self, jobs: Vec<Job>, answers: &[Answer]) -> Result<Vec<Result<()>>> {
         let file = &self.file;
         file.patiently(|| !answers.iter().all(Answer::is_closed), || file.command("BEGIN IMMEDIATE"))?;
+        if let Some(headroom) = &self.headroom {
+            headroom.limit(file)?;
+        }
         let is_alone = jobs.len() == 1;
         let mut results = Vec::new();
         for (job, answer) in jobs.into_iter().zip(answers) {
@@ -187,6 +195,7 @@ impl Desk {
             file.command("RELEASE call")?;
             results.push(result);
         }
-        file.commit().map(|()| results)
+        // Outside WAL mode, which a database of the user's may be, a commit waits for readers.
+        file.patiently(|| true, || file.commit()).map(|()| results)
     }
 }

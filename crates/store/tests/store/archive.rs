@@ -98,3 +98,31 @@ async fn memory_is_a_ring() -> Result<()> {
     assert_numbered(&topic.read(2, 9).await?, 3..=5);
     Ok(())
 }
+
+/// A stand-in for S3, since a real one gives a 409 only in a race. It answers its first requests with these statuses.
+fn scripted_s3(statuses: &'static [u16]) -> (String, std::thread::JoinHandle<Vec<String>>) {
+    use std::io::{BufRead, BufReader, Read, Write};
+
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let location = format!("s3://archive/a?endpoint=http://{}", listener.local_addr().unwrap());
+    let answer = move |status: &u16| {
+        let mut socket = BufReader::new(listener.accept().unwrap().0);
+        let head: Vec<_> = (&mut socket).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+        let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        socket.read_exact(&mut vec![0; length.unwrap_or(0)]).unwrap();
+        let headers = "etag: \"1\"\r\ncontent-length: 0\r\nconnection: close";
+        write!(socket.get_mut(), "HTTP/1.1 {status} Scripted\r\n{headers}\r\n\r\n").unwrap();
+        head[0].split(' ').next().unwrap().to_owned()
+    };
+    (location, std::thread::spawn(move || statuses.iter().map(answer).collect()))
+}
+
+#[tokio::test]
+async fn a_conflict_on_s3_is_tried_again() -> Result<()> {
+    let (location, methods) = scripted_s3(&[409, 404, 200]);
+    let topic = retide_store::Options::new().s3_credentials("key", "secret").open("memory:").await?.topic("t");
+    topic.append(&numbers(1..=3)).await?;
+    assert_eq!(topic.archive(&location, Keep::Last(1)).await?.unwrap().through, 2);
+    assert_eq!(methods.join().unwrap(), ["PUT", "HEAD", "PUT"]);
+    Ok(())
+}

@@ -3,7 +3,7 @@
 use retide_store::{Options, Received, Result, Store};
 use retide_testbed::{self as testbed, PASSWORD_IN_URL, Server};
 
-use crate::{code, open, soon};
+use crate::{code, numbers, open, soon};
 
 async fn works(store: &Store) -> Result<()> {
     let (mut subscription, mut follower) = (store.pubsub().subscribe("c").await?, store.topic("t").follow(0));
@@ -48,6 +48,55 @@ async fn postgres_checks_the_certificate_and_the_password() -> Result<()> {
     is_denied(&url.replace(PASSWORD_IN_URL, "s3cret")).await;
     assert!(Store::open(&format!("{}?sslmode=require", testbed::postgres().url)).await.is_err());
     Ok(())
+}
+
+#[tokio::test]
+async fn postgres_takes_the_settings_of_libpq() {
+    let (primary, standby) = (testbed::postgres(), Server::postgres("-c default_transaction_read_only=on"));
+    let both = format!("postgres://retide@127.0.0.1:{},127.0.0.1:{}/postgres", standby.port, primary.port);
+    let port_reached = async |parameters: &str| {
+        let database = retide_store::internal::Database::open(&format!("{both}?{parameters}")).await?;
+        database.transact("", |tx| async move { tx.integer("SELECT inet_server_port()", &[]).await }).await
+    };
+    for (parameters, server) in [
+        ("gssencmode=disable&client_encoding=UTF8", &standby),
+        ("target_session_attrs=primary", primary),
+        ("target_session_attrs=standby", &standby),
+        (&format!("target_session_attrs=prefer-standby&port={}", primary.port), primary),
+    ] {
+        assert_eq!(port_reached(parameters).await, Ok(Some(server.port.into())), "{parameters}");
+    }
+    for parameters in ["gssencmode=require", "sslcrl=revoked.pem", "target_session_attrs=first", "colour=red"] {
+        assert_eq!(code(port_reached(parameters).await), "invalid", "{parameters}");
+    }
+}
+
+#[tokio::test]
+async fn postgres_works_through_pgbouncer_in_transaction_mode() -> Result<()> {
+    let bouncer = Server::pgbouncer(testbed::postgres());
+    let url = testbed::fresh_url(&bouncer);
+    let store = open(&url).await;
+    works(&store).await?;
+    let topic = store.topic("numbers");
+    let batches = [numbers(1..=300), numbers(1..=300), numbers(1..=300), numbers(1..=300)];
+    futures_util::future::try_join_all(batches.iter().map(|batch| topic.append(batch))).await?;
+    assert_eq!(open(&url).await.topic("numbers").read(0, 2000).await?.len(), 1200);
+
+    // Only a direct connection keeps its statements prepared.
+    for (url, expected) in [(&bouncer.url, 0), (&testbed::postgres().url, 1)] {
+        let database = retide_store::internal::Database::open(url).await?;
+        let count = "SELECT count(*) FROM pg_prepared_statements";
+        assert_eq!(database.transact("", move |tx| async move { tx.integer(count, &[]).await }).await?, Some(expected));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_sentinel_is_named_as_the_likely_mistake() {
+    let sentinel = Server::redis_sentinel();
+    testbed::wait_until("it listens", || std::net::TcpStream::connect(("127.0.0.1", sentinel.port)).is_ok());
+    let error = Store::open(&sentinel.url).await.unwrap_err();
+    assert!(error.code() == "unsupported" && error.to_string().contains("give the URL of the primary"), "{error}");
 }
 
 #[tokio::test]

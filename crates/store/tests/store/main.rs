@@ -1,9 +1,11 @@
 //! The stores, on real servers.
 
 mod archive;
+mod certificates;
 mod coalesced;
 mod conformance;
 mod connections;
+mod eviction;
 mod golden;
 mod npm;
 mod outages;

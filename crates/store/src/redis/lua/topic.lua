@@ -15,6 +15,28 @@ if #info > 0 and not (id and last_seq and floor and tonumber(info[3]) and tonumb
   return { info }
 end
 
+-- Redis evicts each key on its own, so the state and the entries must agree on whether there are any. A read of no
+-- entries is let through, so that a topic which has lost one of the two can still be described and dropped.
+local asks_for_state = step == 'read' and ARGV[3] == '0'
+if not asks_for_state and (call('XLEN', entries) > 0) ~= (id ~= nil and last_seq > floor) then
+  return evicted()
+end
+
+-- The first seq that was created at `time` or later, found without the stamps.
+local function bisect(time)
+  local low, high = floor + 1, last_seq + 1
+  while low < high do
+    local middle = math.floor((low + high) / 2)
+    local entry = call('XRANGE', entries, text(middle), '+', 'COUNT', 1)[1]
+    if entry and tonumber(entry[2][2]) < time then
+      low = middle + 1
+    else
+      high = middle
+    end
+  end
+  return low
+end
+
 -- ARGV: the channel to ring, the id and last seq expected, the id if it may create the topic, the entries.
 if step == 'append' then
   if (ARGV[3] ~= '' and ARGV[3] ~= id) or (ARGV[4] ~= '' and ARGV[4] ~= (info[2] or '0'))
@@ -50,7 +72,14 @@ elseif step == 'read' then
 
 -- ARGV: the time.
 elseif step == 'seek' then
-  local first = call('ZRANGEBYSCORE', stamps, ARGV[2], '+inf', 'LIMIT', 0, 1)[1]
+  local oldest = call('ZRANGE', stamps, 0, 0)[1]
+  local first
+  if oldest and tonumber(oldest) <= floor + 1 then
+    first = call('ZRANGEBYSCORE', stamps, ARGV[2], '+inf', 'LIMIT', 0, 1)[1]
+  else
+    -- The stamps of the oldest entries were evicted.
+    first = bisect(tonumber(ARGV[2]))
+  end
   first = first and math.max(tonumber(first), floor + 1)
   return { info, first and first <= last_seq and first or false }
 
@@ -73,6 +102,8 @@ end
 if id ~= ARGV[2] or ARGV[3] ~= (info[9] or '') or floor > tonumber(ARGV[5]) then
   return { info, 0 }
 end
+-- Archiving is how a full Redis gets room. Past maxmemory, it lets a script go on after a write such as this idle one.
+call('XTRIM', entries, 'MINID', 0)
 call('HSET', state, 'archive_location', ARGV[4], 'archive_through', ARGV[5], 'archive_floor', ARGV[6],
   'archive_floor_created_at', ARGV[7])
 return { load(), 1 }
