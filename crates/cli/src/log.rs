@@ -206,13 +206,17 @@ pub async fn execute(command: Command, place: &Place) -> Result<Ending, Failure>
         }
         Command::Read(reading) => read(reading, place).await,
         Command::Archive { topic, to, retention } => {
-            let topic = users_topic(&place.open_to_read(false).await?, &topic)?;
+            let store = place.open_to_read(false).await?;
+            let topic = users_topic(&store, &topic)?;
             topic.archive(&to, retention.required()?).await?;
+            store.reclaim().await?;
             describe(&topic).await
         }
         Command::Trim { topic, retention } => {
-            let topic = users_topic(&place.open_to_read(false).await?, &topic)?;
+            let store = place.open_to_read(false).await?;
+            let topic = users_topic(&store, &topic)?;
             topic.trim(retention.required()?).await?;
+            store.reclaim().await?;
             describe(&topic).await
         }
         Command::Topics => {

@@ -93,7 +93,7 @@ impl Outage {
     pub fn bear<T, E: Into<Failure>>(&mut self, result: Result<T, E>) -> Result<Option<T>, Failure> {
         let was_down = std::mem::replace(&mut self.0, result.is_err());
         match result.map_err(Into::into) {
-            Err(Failure(error)) if matches!(error.code(), "unavailable" | "timeout") => {
+            Err(Failure(error)) if matches!(error.code(), "unavailable" | "timeout" | "full") => {
                 if was_down {
                     tracing::debug!(%error, "the outage goes on; trying again");
                 } else {

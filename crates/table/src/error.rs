@@ -31,13 +31,14 @@ impl Error {
     /// | `damaged` | A log entry, a block of rows or a backup fails its checksum. |
     /// | `rolled-back` | The store no longer has the history that a reader was following. |
     /// | `diverged` | A SQL table that is kept in sync was changed by another. |
+    /// | `bad-row` | A SQL table that is kept in sync cannot hold one of the rows. |
     pub fn code(&self) -> &'static str {
         self.code
     }
 
     /// Whether the same call may succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self.code, "unavailable" | "timeout")
+        matches!(self.code, "unavailable" | "timeout" | "full")
     }
 }
 

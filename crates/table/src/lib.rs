@@ -23,6 +23,7 @@ mod checkpoint;
 mod commit;
 mod definition;
 mod error;
+mod eviction;
 mod format;
 mod ingest;
 mod input_options;

@@ -10,6 +10,7 @@ use retide_pipeline::internal::RecordReader;
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
+use crate::commit::MetadataKey;
 use crate::writer::{Idempotency, RecordSlice, Request, RunEncoder, Submission};
 use crate::{Error, InputOptions, Reject, Result, Summary, Table, busy};
 
@@ -38,7 +39,8 @@ enum Body {
 pub struct Post {
     body: Body,
     name: String,
-    idempotency_key: Option<Vec<u8>>,
+    idempotency_key: Option<MetadataKey>,
+    former_key: Option<MetadataKey>,
     is_atomic: bool,
     input: InputOptions,
 }
@@ -71,6 +73,11 @@ pub(crate) struct WaitingPost {
 
 fn too_large() -> Error {
     Error::new("too-large", "a post is at most 64 MiB and 1,000,000 records, unpacked; split it")
+}
+
+/// The key under which the receipt for an idempotency key is stored.
+fn receipt_key(idempotency_key: &[u8]) -> MetadataKey {
+    xxh3_128(&[b"post\0", idempotency_key].concat()).to_le_bytes()
 }
 
 impl Body {
@@ -133,13 +140,27 @@ impl Post {
     }
 
     fn with_body(body: Body) -> Self {
-        Self { body, name: "post".into(), idempotency_key: None, is_atomic: false, input: InputOptions::default() }
+        Self {
+            body,
+            name: "post".into(),
+            idempotency_key: None,
+            former_key: None,
+            is_atomic: false,
+            input: InputOptions::default(),
+        }
     }
 
-    /// Makes a retry a duplicate, and other content under the same key an error. Keys are kept for good.
+    /// Makes a retry a duplicate, and other content or input options under the same key an error.
+    /// Keys are kept for good.
     pub fn idempotency_key(mut self, key: impl AsRef<[u8]>) -> Self {
         self.name = format!("post {}", String::from_utf8_lossy(key.as_ref()).chars().take(200).collect::<String>());
-        Self { idempotency_key: Some(key.as_ref().into()), ..self }
+        Self { idempotency_key: Some(receipt_key(key.as_ref())), ..self }
+    }
+
+    /// For the server: how an older release spelled the idempotency key, so that a retry is known after an upgrade.
+    #[doc(hidden)]
+    pub fn former_idempotency_key(self, key: impl AsRef<[u8]>) -> Self {
+        Self { former_key: Some(receipt_key(key.as_ref())), ..self }
     }
 
     /// Makes its records one transaction: if any is refused, all are.
@@ -157,9 +178,12 @@ impl Post {
         self.body.check_size()?;
         let mut submission = Submission::default();
         submission.is_atomic = self.is_atomic;
-        if let Some(key) = &self.idempotency_key {
-            let key = xxh3_128(&[b"post\0", &key[..]].concat()).to_le_bytes();
-            submission.idempotency = Some(Idempotency { key, content: self.body.digest(self.is_atomic)? });
+        if let Some(key) = self.idempotency_key {
+            let body = self.body.digest(self.is_atomic)?;
+            // The same bytes are other records if they are read in another way, as with another time format.
+            let content = xxh3_128(&[&body[..], self.input.to_json().as_bytes()].concat()).to_le_bytes();
+            submission.idempotency =
+                Some(Idempotency { key, former_key: self.former_key, content, former_content: body });
         }
         let mut reader = RecordReader::new(table.0.compiled.plan_for(&self.input)?, self.body.into_data(self.name));
         let encoder = RunEncoder::new(table, &self.input);

@@ -98,11 +98,16 @@ impl Table {
     pub async fn open(store: &Store, name: &str) -> Result<Self> {
         let topic = store.topic(&topic_name(name)?);
         let missing = || Error::new("not-found", format!("there is no table {name:?}; retide table create makes one"));
-        let id = topic.info().await?.ok_or_else(missing)?.id;
-        let block_store = BlockStore { records: store.records(topic.name()), topic_id: id, table: name.into() };
-        let definition = match block_store.get_if_intact(DEFINITION, &[]).await? {
+        let info = topic.info().await?.ok_or_else(missing)?;
+        let block_store = BlockStore { records: store.records(topic.name()), topic_id: info.id, table: name.into() };
+        let copy = block_store.get_if_intact(DEFINITION, &[]).await;
+        // A table whose blocks were evicted opens from its log, so that it can be repaired.
+        let is_evicted = copy.as_ref().is_err_and(|error| error.code() == "evicted");
+        let copy = if is_evicted { None } else { copy? };
+        let definition = match copy {
             Some(definition) => definition,
-            None if block_store.records.get(RESTORING).await?.is_some() => {
+            None if is_evicted && info.earliest_cursor() > 0 => return Err(crate::eviction::beyond_repair(name)),
+            None if !is_evicted && block_store.records.get(RESTORING).await?.is_some() => {
                 return Err(Error::new(
                     "restoring",
                     format!("table {name:?} is not all restored; restore it again, or drop it"),
@@ -152,6 +157,7 @@ impl Table {
             // An earlier drop may have been cut off, and left blocks behind.
             None => records.delete(&[], None).await?,
         }
+        store.reclaim().await?;
         Ok(existed)
     }
 

@@ -3,6 +3,7 @@
 mod explain;
 mod ingest;
 mod read;
+mod sync;
 
 use std::path::PathBuf;
 
@@ -13,7 +14,7 @@ use retide_table::{Job, Keep, StoreFields, Table};
 use crate::Ending;
 use crate::console::say;
 use crate::memory::Memory;
-use crate::store::{Failure, Outage, Place, Retention, print};
+use crate::store::{Failure, Place, Retention, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -82,19 +83,7 @@ pub enum Command {
         repair: bool,
     },
     /// Keep an ordinary PostgreSQL or SQLite table equal to the rows.
-    Sync {
-        #[command(flatten)]
-        table: Name,
-        /// A SQLite file, or postgres://.
-        #[arg(long, value_name = "URL")]
-        to: String,
-        /// The SQL table, which is created if it is missing.
-        #[arg(long, value_name = "TABLE")]
-        into: String,
-        /// Keep it equal as the rows change.
-        #[arg(long, short)]
-        follow: bool,
-    },
+    Sync(sync::Args),
     /// Move old versions to a directory or S3: by default all but the last. They can still be read.
     Archive {
         #[command(flatten)]
@@ -168,26 +157,6 @@ async fn verify(table: Table, repairs: bool) -> Result<Ending, Failure> {
     Ok(Ending::Refusals)
 }
 
-async fn sync(table: Table, to: &str, into: &str, follows: bool) -> Result<Ending, Failure> {
-    let (mirror, mut outage) = (table.mirror(to, into).await?, Outage::default());
-    if !follows {
-        return done(format!("{into} is at version {}", mirror.sync().await?));
-    }
-    loop {
-        let step = async {
-            let version = mirror.sync().await?;
-            match async { table.changes(version).await?.wait().await }.await {
-                // The store was rolled back, so the next sync refills the mirror.
-                Err(error) if matches!(error.code(), "rolled-back" | "beyond-end" | "not-found") => Ok(()),
-                waited => waited.map(drop),
-            }
-        };
-        if outage.bear(step.await)?.is_none() {
-            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
-        }
-    }
-}
-
 pub async fn execute(args: Args) -> Result<Ending, Failure> {
     args.memory.apply();
     let (command, place) = (args.command, &args.store);
@@ -229,7 +198,7 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
             if existed { Ok(Ending::Clean) } else { done(format!("warning: there is no table {name:?}")) }
         }
         Command::Verify { table, repair } => verify(table.open(place).await?, repair).await,
-        Command::Sync { table, to, into, follow } => sync(table.open(place).await?, &to, &into, follow).await,
+        Command::Sync(args) => sync::execute(args.table.open(place).await?, args).await,
         Command::Archive { table, to, retention } => {
             let keep = retention.keep()?.unwrap_or(Keep::Last(1));
             done(format!("archived through version {}", table.open(place).await?.archive(&to, keep).await?))

@@ -1,5 +1,6 @@
 //! The `retide` binary, as a user runs it.
 
+mod databases;
 mod failover;
 mod formats;
 mod kills;

@@ -223,6 +223,7 @@ impl Table {
 
     /// Writes the blocks of rows, the rejects and the snapshots again, from the log.
     pub async fn repair(&self) -> Result<()> {
+        self.clear_evicted_blocks().await?;
         self.rewrite_blocks(Rewrite::Stored).await
     }
 

@@ -35,7 +35,7 @@ pub(crate) trait Sink: Sync {
     ///
     /// The deltas are net: there is at most one for each row, and there may be none at all.
     /// It fails with the code `conflict` if the sink is no longer at `from`.
-    fn apply(&self, from: Bookmark, to: Bookmark, deltas: &[Delta]) -> impl Future<Output = Result<()>> + Send;
+    fn apply(&self, from: Bookmark, to: Bookmark, deltas: Vec<Delta>) -> impl Future<Output = Result<()>> + Send;
 
     /// Replaces the contents with the current rows of `table`, and moves the sink to the version of those rows.
     ///
@@ -76,17 +76,30 @@ async fn catch_up(table: &Table, sink: &impl Sink) -> Result<u64> {
 async fn send_changes(mut changes: Changes, sink: &impl Sink, mut held: Bookmark, last_version: u64) -> Result<u64> {
     // A sink that an older release wrote has no digest, and gets one even if there is nothing to send.
     if held.digest.is_none() && changes.bookmark().digest.is_some() {
-        sink.apply(held, changes.bookmark(), &[]).await?;
+        sink.apply(held, changes.bookmark(), Vec::new()).await?;
         held = changes.bookmark();
     }
     let mut batch = Vec::new();
+    let mut batched = held;
     while let Some(outcome) = changes.next().await? {
+        let is_large = outcome.deltas.len() >= BATCH_DELTAS;
+        // A large version goes alone. Its deltas are net already, so they need not be copied.
+        if is_large && batched != held {
+            net(&mut batch);
+            sink.apply(held, batched, std::mem::take(&mut batch)).await?;
+            held = batched;
+        }
+        batched = changes.bookmark();
+        if is_large {
+            sink.apply(held, batched, outcome.deltas).await?;
+            held = batched;
+            continue;
+        }
         batch.extend(outcome.deltas);
         if batch.len() >= BATCH_DELTAS || outcome.version >= last_version {
             net(&mut batch);
-            sink.apply(held, changes.bookmark(), &batch).await?;
-            batch.clear();
-            held = changes.bookmark();
+            sink.apply(held, batched, std::mem::take(&mut batch)).await?;
+            held = batched;
         }
     }
     Ok(held.version)

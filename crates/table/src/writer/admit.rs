@@ -26,7 +26,7 @@ impl Admitted {
 /// The answer to a post whose idempotency key has the receipt `stored`, from `version`.
 pub(super) fn answer_retry(idempotency: &Idempotency, version: u64, stored: &[u8]) -> Result<Receipt> {
     match postcard::from_bytes::<v1::Receipt>(stored) {
-        Ok(first) if first.content == idempotency.content => Ok(Receipt {
+        Ok(first) if [idempotency.content, idempotency.former_content].contains(&first.content) => Ok(Receipt {
             version,
             duplicate: true,
             summary: first.counts.summary(),
@@ -36,7 +36,7 @@ pub(super) fn answer_retry(idempotency: &Idempotency, version: u64, stored: &[u8
         }),
         _ => Err(Error::new(
             "idempotency-conflict",
-            format!("this idempotency key came with other content in version {version}; give each post its own"),
+            format!("this idempotency key came with other content or options in version {version}; use a new key"),
         )),
     }
 }
@@ -64,7 +64,8 @@ impl State {
             }
         }
         let Some(idempotency) = &submission.idempotency else { return Ok(None) };
-        let stored = self.metadata(table, &[idempotency.key]).await?;
+        let keys: Vec<_> = [idempotency.key].into_iter().chain(idempotency.former_key).collect();
+        let stored = self.metadata(table, &keys).await?;
         Ok(stored.map(|stored| answer_retry(idempotency, stored.version, &stored.value)))
     }
 

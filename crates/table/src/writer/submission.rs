@@ -46,8 +46,12 @@ pub(crate) struct Submission {
 #[derive(Clone, Copy)]
 pub(crate) struct Idempotency {
     pub key: MetadataKey,
-    /// The digest of the post's content.
+    /// Another key, under which an older release would have stored the same post's receipt.
+    pub former_key: Option<MetadataKey>,
+    /// The digest of the post's body, and of the options that say how to read it.
     pub content: [u8; 16],
+    /// The digest of the body alone, which is what the receipts of older releases have.
+    pub former_content: [u8; 16],
 }
 
 /// A source's position after a submission.

@@ -49,6 +49,28 @@ async fn a_retry_is_a_duplicate_however_much_later() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_retry_that_is_read_in_another_way_is_a_conflict() -> Result<()> {
+    let table = new_table("tumbling=1d").await;
+    let read_as = async |pattern: &str| {
+        let mut input = retide_table::InputOptions::default();
+        input.time_format = Some(pattern.into());
+        table.post(Post::new("t\n25/12/2026\n").input(input).idempotency_key("k")).await
+    };
+    assert_eq!(read_as("%m/%d/%Y").await?.summary.refused(), 1);
+    assert_eq!(code(read_as("%d/%m/%Y").await), "idempotency-conflict");
+    assert!(read_as("%m/%d/%Y").await?.duplicate);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_key_is_still_known_by_its_former_spelling() -> Result<()> {
+    let table = new_table("tumbling=10").await;
+    table.post(Post::new("t\n1\n").idempotency_key("\"k\"")).await?;
+    assert!(table.post(Post::new("t\n1\n").idempotency_key("k").former_idempotency_key("\"k\"")).await?.duplicate);
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_atomic_post_is_taken_whole_or_not_at_all() -> Result<()> {
     let table = new_table("session=10 id=id op=op max_delay=20 max_jump=100").await;
     let atomic = async |body: &str| table.post(Post::new(format!("id,op,t\n{body}")).atomic(true)).await;

@@ -5,24 +5,30 @@
 
 mod cells;
 mod position;
+mod skipped;
 mod statements;
+mod target;
+mod writer;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use retide_core::Delta;
 use retide_store::internal::{Database, Transaction};
+use tokio::sync::OnceCell;
 
-use self::cells::Cells;
 use self::position::{Position, Source};
+use self::skipped::Skipped;
 use self::statements::Statements;
+use self::target::Target;
+use self::writer::Writer;
 use super::{BATCH_DELTAS, Sink};
 use crate::log::Bookmark;
 use crate::{Error, Query, Result, Table};
 
 /// Another process's refill is taken over once it has made no progress for this long.
 const REFILL_TIMEOUT: Duration = Duration::from_secs(3);
-/// The lock that every sync takes for each of its transactions.
+/// The lock that every sync takes to read its position, since that may create tables which mirrors share.
 const LOCK: &str = position::TABLE;
 /// PostgreSQL cuts longer names short.
 const MAX_NAME_BYTES: usize = 63;
@@ -31,86 +37,107 @@ const MAX_NAME_BYTES: usize = 63;
 pub struct Mirror {
     table: Table,
     database: Database,
-    statements: Arc<Statements>,
+    into: String,
+    skips_bad_rows: bool,
+    /// It is worked out by the first sync, so that a mirror can be opened while its database is down.
+    plan: OnceCell<Arc<Plan>>,
+}
+
+/// Where a mirror writes, and with which statements.
+struct Plan {
+    target: Target,
+    statements: Statements,
 }
 
 impl Table {
     /// Opens the table `into` of the database at `url`, to keep it equal to the rows.
     /// It is created if it is missing, as are `retide_sync` and `retide_sync_digest`, which hold its version.
     pub async fn mirror(&self, url: &str, into: &str) -> Result<Mirror> {
-        let is_ours =
-            |part: &str| [position::TABLE, position::DIGESTS].iter().any(|name| part.eq_ignore_ascii_case(name));
-        let is_bad_part = |part: &str| part.len() > MAX_NAME_BYTES || is_ours(part);
-        if into.is_empty() || into.contains('\0') || into.split('.').any(is_bad_part) {
-            let remedy = format!(
-                "give a name of 1 to {MAX_NAME_BYTES} bytes, other than {} and {}",
-                position::TABLE,
-                position::DIGESTS
-            );
+        let ours = [position::TABLE, position::DIGESTS, skipped::TABLE];
+        let is_bad_part =
+            |part: &str| part.len() > MAX_NAME_BYTES || ours.iter().any(|name| part.eq_ignore_ascii_case(name));
+        if into.is_empty() || into.contains('\0') || into.splitn(2, '.').any(is_bad_part) {
+            let remedy = format!("give a name of 1 to {MAX_NAME_BYTES} bytes, other than {}", ours.join(", "));
             return Err(Error::new("invalid", format!("cannot sync into {into:?}; {remedy}")));
         }
         let database = Database::open(url).await?;
-        let statements = Arc::new(Statements::new(self.schema(), into, database.dialect()));
-        Ok(Mirror { table: self.clone(), database, statements })
+        Ok(Mirror { table: self.clone(), database, into: into.into(), skips_bad_rows: false, plan: OnceCell::new() })
     }
 }
 
 /// What one transaction does to the SQL table's rows.
-#[derive(Clone, Copy)]
-enum Change<'a> {
+enum Change {
     DeleteAll,
-    Apply(&'a [Delta]),
+    Apply(Vec<Delta>),
 }
 
 impl Mirror {
+    /// Leaves out the rows that the SQL table cannot hold, and lists them in `retide_sync_skipped`.
+    /// Otherwise such a row stops the sync with the error `bad-row`.
+    #[must_use]
+    pub fn skip_bad_rows(self, skips_bad_rows: bool) -> Self {
+        Self { skips_bad_rows, ..self }
+    }
+
     /// Brings the SQL table up to date, and gives its version. After a crash or an error, call it again.
     pub async fn sync(&self) -> Result<u64> {
         super::sync(&self.table, self).await
     }
 
+    /// How many rows the SQL table lacks, because this sync or an earlier one skipped them.
+    pub async fn skipped_rows(&self) -> Result<u64> {
+        let plan = self.plan().await?;
+        let work = move |tx: Transaction| async move { Ok(Skipped::load(&tx, &plan.target).await?.count()) };
+        Ok(self.database.transact(LOCK, work).await?)
+    }
+
+    async fn plan(&self) -> Result<Arc<Plan>> {
+        let make = || async {
+            let dialect = self.database.dialect();
+            let into = self.into.clone();
+            let work = move |tx: Transaction| async move { Target::resolve(&tx, dialect, &into).await };
+            let target = self.database.transact(LOCK, work).await?;
+            let statements = Statements::new(self.table.schema(), &target.table, dialect);
+            Ok(Arc::new(Plan { target, statements }))
+        };
+        self.plan.get_or_try_init(make).await.cloned()
+    }
+
     /// The SQL table's position. The SQL table and `retide_sync` are created if they are missing.
     async fn position(&self) -> Result<Position> {
-        let statements = Arc::clone(&self.statements);
+        let plan = self.plan().await?;
         let source = Source {
             name: self.table.name().to_owned(),
             table_id: self.table.0.compiled.definition.uid as i64,
             log_id: self.table.0.block_store.topic_id as i64,
         };
-        let work = move |tx: Transaction| async move { position::load_or_create(&tx, &statements, &source).await };
+        let work = move |tx: Transaction| async move {
+            position::load_or_create(&tx, &plan.target, &plan.statements, &source).await
+        };
         Ok(self.database.transact(LOCK, work).await?)
     }
 
     /// Changes the rows and the position in one transaction. Fails with `conflict` if the position is not `from`.
-    async fn commit(&self, from: Position, to: Position, change: Change<'_>) -> Result<()> {
-        let deletes_all = matches!(change, Change::DeleteAll);
-        let mut deleted = Cells::default();
-        let mut inserted = Cells::default();
-        if let Change::Apply(deltas) = change {
-            for delta in deltas {
-                if let Some(row) = &delta.before {
-                    deleted.push_row(self.table.schema(), row);
-                }
-                if let Some(row) = &delta.after {
-                    inserted.push_row(self.table.schema(), row);
-                }
-            }
-        }
-
-        let statements = Arc::clone(&self.statements);
+    async fn commit(&self, from: Position, to: Position, change: Change) -> Result<()> {
+        let plan = self.plan().await?;
+        // Each mirror has its own lock for this, so that a large version holds up no other mirror.
+        let lock = plan.target.table.quoted();
+        let schema = self.table.schema().clone();
+        let skips_bad_rows = self.skips_bad_rows;
         let work = move |tx: Transaction| async move {
-            position::advance(&tx, &statements, from, to).await?;
-            if deletes_all {
-                tx.script(&statements.delete_all).await?;
-            }
-            for (statement, cells) in [(&statements.delete, &deleted), (&statements.insert, &inserted)] {
-                let changed_rows = tx.execute_all(statement, statements.column_count, &cells.params()).await?;
-                if changed_rows != cells.row_count() {
-                    return Err(statements.diverged(&format!("is not as version {from} left it")));
+            let Plan { target, statements } = &*plan;
+            position::advance(&tx, target, from, to).await?;
+            match change {
+                Change::DeleteAll => {
+                    tx.script(&format!("DELETE FROM {}", target.table.quoted())).await?;
+                    Skipped::load(&tx, target).await?.clear().await
+                }
+                Change::Apply(deltas) => {
+                    Writer { tx: &tx, schema: &schema, target, statements, from, skips_bad_rows }.apply(&deltas).await
                 }
             }
-            Ok(())
         };
-        Ok(self.database.transact(LOCK, work).await?)
+        Ok(self.database.transact(&lock, work).await?)
     }
 }
 
@@ -119,7 +146,7 @@ impl Sink for Mirror {
         Ok(self.position().await?.version())
     }
 
-    async fn apply(&self, from: Bookmark, to: Bookmark, deltas: &[Delta]) -> Result<()> {
+    async fn apply(&self, from: Bookmark, to: Bookmark, deltas: Vec<Delta>) -> Result<()> {
         self.commit(Position::at(from), Position::at(to), Change::Apply(deltas)).await
     }
 
@@ -141,11 +168,11 @@ impl Sink for Mirror {
             let inserts: Vec<_> = page.into_iter().map(|row| Delta { before: None, after: Some(row) }).collect();
             for batch in inserts.chunks(BATCH_DELTAS) {
                 let next = position.next_refill_step();
-                self.commit(position, next, Change::Apply(batch)).await?;
+                self.commit(position, next, Change::Apply(batch.to_vec())).await?;
                 position = next;
             }
         }
-        self.commit(position, Position::at(filled), Change::Apply(&[])).await
+        self.commit(position, Position::at(filled), Change::Apply(Vec::new())).await
     }
 }
 

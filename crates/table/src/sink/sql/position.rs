@@ -6,25 +6,19 @@ use std::hash::{BuildHasher, RandomState};
 use retide_store::internal::{Param, Transaction};
 use retide_store::{Error, Result};
 
+use super::skipped::Skipped;
 use super::statements::Statements;
+use super::target::Target;
 use crate::log::{Bookmark, Digest};
 
 pub(super) const TABLE: &str = "retide_sync";
-const CREATE: &str = "CREATE TABLE IF NOT EXISTS retide_sync (
-    target TEXT PRIMARY KEY, source TEXT NOT NULL, source_id BIGINT NOT NULL, log_id BIGINT NOT NULL,
-    version BIGINT NOT NULL)";
-const SELECT: &str = "SELECT source_id, log_id, version FROM retide_sync WHERE target = $1";
-const UPSERT: &str = "INSERT INTO retide_sync VALUES ($1, $2, $3, $4, $5)
-    ON CONFLICT (target) DO UPDATE SET source = $2, source_id = $3, log_id = $4, version = $5";
-const ADVANCE: &str = "UPDATE retide_sync SET version = $3 WHERE target = $1 AND version = $2";
+const COLUMNS: &str =
+    "target TEXT PRIMARY KEY, source TEXT NOT NULL, source_id BIGINT NOT NULL, log_id BIGINT NOT NULL,
+    version BIGINT NOT NULL";
 
 /// Digests have a table of their own, since an older release could not write to `retide_sync` with one more column.
 pub(super) const DIGESTS: &str = "retide_sync_digest";
-const CREATE_DIGESTS: &str =
-    "CREATE TABLE IF NOT EXISTS retide_sync_digest (target TEXT PRIMARY KEY, bookmark TEXT NOT NULL)";
-const SELECT_DIGEST: &str = "SELECT bookmark FROM retide_sync_digest WHERE target = $1";
-const UPSERT_DIGEST: &str =
-    "INSERT INTO retide_sync_digest VALUES ($1, $2) ON CONFLICT (target) DO UPDATE SET bookmark = $2";
+const DIGEST_COLUMNS: &str = "target TEXT PRIMARY KEY, bookmark TEXT NOT NULL";
 
 /// The value of the `version` column, with that version's digest if it was saved.
 ///
@@ -86,57 +80,76 @@ struct Saved {
     position: Position,
 }
 
-async fn load(tx: &Transaction, target: &str) -> Result<Option<Saved>> {
-    let Some(mut row) = tx.row(SELECT, &[Param::Text(target)]).await? else { return Ok(None) };
+async fn load(tx: &Transaction, target: &Target) -> Result<Option<Saved>> {
+    let table = target.bookkeeping(TABLE).quoted();
+    let select = format!("SELECT source_id, log_id, version FROM {table} WHERE target = $1");
+    let Some(mut row) = tx.row(&select, &[Param::Text(&target.key)]).await? else { return Ok(None) };
     let (table_id, log_id, number) = (row.integer()?, row.integer()?, row.integer()?);
     let position = Position { number, digest: load_digest(tx, target, number).await? };
     Ok(Some(Saved { table_id, log_id, position }))
 }
 
 /// The saved digest, if it is of this version. An older release moves the version and leaves the digest behind.
-async fn load_digest(tx: &Transaction, target: &str, version: i64) -> Result<Option<Digest>> {
-    let Some(mut row) = tx.row(SELECT_DIGEST, &[Param::Text(target)]).await? else { return Ok(None) };
+async fn load_digest(tx: &Transaction, target: &Target, version: i64) -> Result<Option<Digest>> {
+    let select = format!("SELECT bookmark FROM {} WHERE target = $1", target.bookkeeping(DIGESTS).quoted());
+    let Some(mut row) = tx.row(&select, &[Param::Text(&target.key)]).await? else { return Ok(None) };
     let saved = Bookmark::parse(&row.text()?).filter(|saved| saved.version as i64 == version);
     Ok(saved.and_then(|saved| saved.digest))
 }
 
 /// The mirror's position. Creates the SQL table and `retide_sync` if they are missing, and records `source` there.
-pub(super) async fn load_or_create(tx: &Transaction, statements: &Statements, source: &Source) -> Result<Position> {
-    let existed = statements.table_exists(tx).await?;
-    tx.script(&format!("{CREATE}; {CREATE_DIGESTS}; {}", statements.create)).await?;
+pub(super) async fn load_or_create(
+    tx: &Transaction,
+    target: &Target,
+    statements: &Statements,
+    source: &Source,
+) -> Result<Position> {
+    target.bookkeeping(TABLE).create_if_missing(tx, COLUMNS).await?;
+    target.bookkeeping(DIGESTS).create_if_missing(tx, DIGEST_COLUMNS).await?;
+    let existed = !target.table.create_if_missing(tx, &statements.columns).await?;
     // A saved position means nothing once its SQL table has been dropped.
-    let saved = load(tx, &statements.target).await?.filter(|saved| existed && saved.table_id == source.table_id);
+    let saved = load(tx, target).await?.filter(|saved| existed && saved.table_id == source.table_id);
     let position = match saved {
         Some(saved) if saved.log_id == source.log_id => return Ok(saved.position),
         // The source has been restored from a backup since, so the same version number may now stand for other rows.
         Some(_) => Position::NEEDS_REFILL,
         None => {
-            if tx.row(&statements.select_any, &[]).await?.is_some() {
-                return Err(statements.diverged("has rows that are not from this table"));
+            if tx.row(&format!("SELECT 1 FROM {} LIMIT 1", target.table.quoted()), &[]).await?.is_some() {
+                return Err(target.diverged("has rows that are not from this table"));
             }
+            Skipped::load(tx, target).await?.clear().await?;
             Position::at(Bookmark::unchecked(0))
         }
     };
     let row = [
-        Param::Text(&statements.target),
+        Param::Text(&target.key),
         Param::Text(&source.name),
         source.table_id.into(),
         source.log_id.into(),
         position.number.into(),
     ];
-    tx.execute(UPSERT, &row).await?;
+    let upsert = format!(
+        "INSERT INTO {} VALUES ($1, $2, $3, $4, $5)
+        ON CONFLICT (target) DO UPDATE SET source = $2, source_id = $3, log_id = $4, version = $5",
+        target.bookkeeping(TABLE).quoted()
+    );
+    tx.execute(&upsert, &row).await?;
     Ok(position)
 }
 
 /// Moves the position to `to`, or fails with `conflict` if it is not `from`.
-pub(super) async fn advance(tx: &Transaction, statements: &Statements, from: Position, to: Position) -> Result<()> {
-    let target = statements.target.as_str();
-    let changed_rows = tx.execute(ADVANCE, &[Param::Text(target), from.number.into(), to.number.into()]).await?;
+pub(super) async fn advance(tx: &Transaction, target: &Target, from: Position, to: Position) -> Result<()> {
+    let key = Param::Text(&target.key);
+    let update =
+        format!("UPDATE {} SET version = $3 WHERE target = $1 AND version = $2", target.bookkeeping(TABLE).quoted());
+    let changed_rows = tx.execute(&update, &[key, from.number.into(), to.number.into()]).await?;
     if changed_rows == 0 || load_digest(tx, target, from.number).await? != from.digest {
         return Err(conflict());
     }
     let bookmark = to.version().map(|bookmark| bookmark.to_string()).unwrap_or_default();
-    tx.execute(UPSERT_DIGEST, &[Param::Text(target), Param::Text(&bookmark)]).await?;
+    let digests = target.bookkeeping(DIGESTS).quoted();
+    let upsert = format!("INSERT INTO {digests} VALUES ($1, $2) ON CONFLICT (target) DO UPDATE SET bookmark = $2");
+    tx.execute(&upsert, &[key, Param::Text(&bookmark)]).await?;
     Ok(())
 }
 

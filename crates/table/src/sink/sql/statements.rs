@@ -1,26 +1,23 @@
 //! The SQL that creates and changes a mirror's table, in each dialect.
 
 use retide_formats::internal::Schema;
+use retide_store::Result;
 use retide_store::internal::{Dialect, Param, Transaction};
-use retide_store::{Error, Result};
 
-use super::cells::without_nul;
+use super::MAX_NAME_BYTES;
+use super::cells::{Cells, without_nul};
+use super::target::{TableName, quote};
+
+/// The columns that PostgreSQL gives every table.
+const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
 
 /// The statements for one SQL table.
 pub(super) struct Statements {
-    /// The SQL table's name, as the user gave it.
-    pub target: String,
-    quoted_target: String,
-    dialect: Dialect,
-    pub column_count: usize,
-    pub create: String,
-    /// Takes a row's columns. It changes nothing if a row with that identity exists.
-    pub insert: String,
-    /// Takes a row's columns. It changes nothing unless all of them match.
-    pub delete: String,
-    pub delete_all: String,
-    /// Gives a row unless the SQL table is empty.
-    pub select_any: String,
+    pub dialect: Dialect,
+    /// What `CREATE TABLE` has in its parentheses.
+    pub columns: String,
+    insert: String,
+    delete: String,
 }
 
 struct Column {
@@ -32,9 +29,8 @@ struct Column {
 const UNTYPED: &str = "";
 
 impl Column {
-    /// The expression that converts the text of parameter `number` to this column's value.
-    fn value(&self, number: usize) -> String {
-        let text = format!("${number}");
+    /// The expression that converts the expression `text` to this column's value.
+    fn value(&self, text: &str) -> String {
         if self.sql_type != UNTYPED {
             return format!("CAST({text} AS {})", self.sql_type);
         }
@@ -45,8 +41,31 @@ impl Column {
     }
 }
 
-fn quote(name: &str) -> String {
-    format!("\"{}\"", without_nul(name).replace('"', "\"\""))
+/// The names of the columns, as distinct as the database needs them. One that would clash gets `_2`, `_3` and so on.
+///
+/// PostgreSQL cuts long names short and has columns of its own, and SQLite ignores case.
+fn column_names(schema: &Schema, dialect: Dialect) -> Vec<String> {
+    let (max_bytes, reserved): (usize, &[&str]) = match dialect {
+        Dialect::Sqlite => (usize::MAX, &[]),
+        Dialect::Postgres => (MAX_NAME_BYTES, &SYSTEM_COLUMNS),
+    };
+    let clash = |a: &str, b: &str| a == b || (dialect == Dialect::Sqlite && a.eq_ignore_ascii_case(b));
+    let mut names: Vec<String> = Vec::new();
+    for wanted in schema.names() {
+        let wanted = without_nul(&wanted);
+        let with_suffix = |suffix: &str| {
+            let kept = wanted.floor_char_boundary(max_bytes - suffix.len());
+            format!("{}{suffix}", &wanted[..kept])
+        };
+        let mut name = with_suffix("");
+        let mut number = 2;
+        while reserved.contains(&name.as_str()) || names.iter().any(|taken| clash(taken, &name)) {
+            name = with_suffix(&format!("_{number}"));
+            number += 1;
+        }
+        names.push(name);
+    }
+    names
 }
 
 /// The key's parts, `start`, `end`, the aggregates, the members if the job lists them, and `phase`.
@@ -68,18 +87,16 @@ fn columns(schema: &Schema, dialect: Dialect) -> Vec<Column> {
             types.push("TEXT");
         }
     }
-    let names = schema.names();
+    let names = column_names(schema, dialect);
     // The members and the phase are text.
     types.resize(names.len(), "TEXT");
     names.iter().zip(types).map(|(name, sql_type)| Column { quoted_name: quote(name), sql_type }).collect()
 }
 
 impl Statements {
-    pub fn new(schema: &Schema, target: &str, dialect: Dialect) -> Self {
-        let table = match (dialect, target.split_once('.')) {
-            (Dialect::Postgres, Some((namespace, name))) => format!("{}.{}", quote(namespace), quote(name)),
-            _ => quote(target),
-        };
+    /// In SQLite a statement takes one row, as a parameter for each column. In PostgreSQL, where each statement is a
+    /// message to a server, it takes many rows, as one JSON array.
+    pub fn new(schema: &Schema, table: &TableName, dialect: Dialect) -> Self {
         let columns = columns(schema, dialect);
         // A row is identified by its key, its start and its end.
         let identity_count = schema.keys.len() + 2;
@@ -90,41 +107,56 @@ impl Statements {
         let mut conditions = Vec::new();
         for (index, column) in columns.iter().enumerate() {
             let name = column.quoted_name.as_str();
-            let value = column.value(index + 1);
+            let value = column.value(&match dialect {
+                Dialect::Sqlite => format!("${}", index + 1),
+                Dialect::Postgres => format!("given.cells ->> {index}"),
+            });
             let equals = if index < identity_count { "=" } else { "IS NOT DISTINCT FROM" };
             names.push(name);
             definitions.push(format!("{name} {}", column.sql_type));
-            conditions.push(format!("{name} {equals} {value}"));
+            conditions.push(format!("mirror.{name} {equals} {value}"));
             values.push(value);
         }
-        let primary_key = names[..identity_count].join(", ");
-        let names = names.join(", ");
-        let definitions = definitions.join(", ");
+        let columns = format!("{}, PRIMARY KEY ({})", definitions.join(", "), names[..identity_count].join(", "));
+        let values = values.join(", ");
 
+        let given = "jsonb_array_elements(CAST($1 AS jsonb)) AS given (cells)";
+        let (new_rows, using) = match dialect {
+            Dialect::Sqlite => (format!("VALUES ({values})"), String::new()),
+            Dialect::Postgres => (format!("SELECT {values} FROM {given}"), format!("USING {given}")),
+        };
+        let table = table.quoted();
         Self {
-            create: format!("CREATE TABLE IF NOT EXISTS {table} ({definitions}, PRIMARY KEY ({primary_key}))"),
-            insert: format!("INSERT INTO {table} ({names}) VALUES ({}) ON CONFLICT DO NOTHING", values.join(", ")),
-            delete: format!("DELETE FROM {table} WHERE {}", conditions.join(" AND ")),
-            delete_all: format!("DELETE FROM {table}"),
-            select_any: format!("SELECT 1 FROM {table} LIMIT 1"),
-            target: target.into(),
-            quoted_target: table,
             dialect,
-            column_count: columns.len(),
+            columns,
+            insert: format!("INSERT INTO {table} ({}) {new_rows} ON CONFLICT DO NOTHING", names.join(", ")),
+            delete: format!("DELETE FROM {table} AS mirror {using} WHERE {}", conditions.join(" AND ")),
         }
     }
 
-    pub async fn table_exists(&self, tx: &Transaction) -> Result<bool> {
-        let (select, name) = match self.dialect {
-            Dialect::Sqlite => ("SELECT 1 FROM sqlite_schema WHERE name = $1 COLLATE NOCASE", &self.target),
-            Dialect::Postgres => ("SELECT 1 WHERE to_regclass($1) IS NOT NULL", &self.quoted_target),
-        };
-        Ok(tx.row(select, &[Param::Text(name)]).await?.is_some())
+    /// Inserts each of the rows unless one with its identity exists, and says whether it inserted them all.
+    pub async fn insert(&self, tx: &Transaction, rows: &[Cells]) -> Result<bool> {
+        self.changes_all(tx, &self.insert, rows).await
     }
 
-    /// The error for a SQL table that something else has changed.
-    pub fn diverged(&self, cause: &str) -> Error {
-        let remedy = "drop it to have it filled anew, or sync into another";
-        Error::new("diverged", format!("{} {cause}; {remedy}", self.quoted_target))
+    /// Deletes each of the rows if all its columns match, and says whether it deleted them all.
+    pub async fn delete(&self, tx: &Transaction, rows: &[Cells]) -> Result<bool> {
+        self.changes_all(tx, &self.delete, rows).await
+    }
+
+    async fn changes_all(&self, tx: &Transaction, statement: &str, rows: &[Cells]) -> Result<bool> {
+        let changed = match self.dialect {
+            Dialect::Sqlite => {
+                let cells = rows.iter().flatten();
+                let params: Vec<_> = cells.map(|cell| cell.as_deref().map_or(Param::Null, Param::Text)).collect();
+                tx.execute_all(statement, rows.first().map_or(0, Vec::len), &params).await?
+            }
+            Dialect::Postgres => {
+                // Lists of strings always serialize.
+                let json = serde_json::to_string(rows).unwrap_or_default();
+                tx.execute(statement, &[Param::Text(&json)]).await?
+            }
+        };
+        Ok(changed == rows.len() as u64)
     }
 }

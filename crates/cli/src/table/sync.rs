@@ -1,0 +1,72 @@
+//! `retide table sync`.
+
+use std::time::Duration;
+
+use retide_table::{Mirror, Table};
+
+use super::Name;
+use crate::Ending;
+use crate::console::say;
+use crate::store::{Failure, Outage};
+
+const RETRY: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pub table: Name,
+    /// A SQLite file, or postgres://.
+    #[arg(long, value_name = "URL")]
+    to: String,
+    /// The SQL table, which is created if it is missing.
+    #[arg(long, value_name = "TABLE")]
+    into: String,
+    /// Keep it equal as the rows change.
+    #[arg(long, short)]
+    follow: bool,
+    /// Leave out rows that the SQL table cannot hold, and list them in retide_sync_skipped.
+    #[arg(long)]
+    skip_bad_rows: bool,
+}
+
+fn warn_of_skipped(into: &str, count: u64) {
+    say(&format!("warning: {into} lacks rows that it cannot hold: {count}; retide_sync_skipped lists them"));
+}
+
+async fn follow(table: &Table, mirror: &Mirror, into: &str) -> Result<Ending, Failure> {
+    let mut outage = Outage::default();
+    let mut reported = 0;
+    loop {
+        let step = async {
+            let version = mirror.sync().await?;
+            let skipped = mirror.skipped_rows().await?;
+            if skipped > reported {
+                warn_of_skipped(into, skipped);
+            }
+            reported = skipped;
+            match async { table.changes(version).await?.wait().await }.await {
+                // The store was rolled back, so the next sync refills the mirror.
+                Err(error) if matches!(error.code(), "rolled-back" | "beyond-end" | "not-found") => Ok(()),
+                waited => waited.map(drop),
+            }
+        };
+        if outage.bear(step.await)?.is_none() {
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+}
+
+pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
+    let mirror = table.mirror(&args.to, &args.into).await?.skip_bad_rows(args.skip_bad_rows);
+    if args.follow {
+        return follow(&table, &mirror, &args.into).await;
+    }
+    say(&format!("{} is at version {}", args.into, mirror.sync().await?));
+    match mirror.skipped_rows().await? {
+        0 => Ok(Ending::Clean),
+        skipped => {
+            warn_of_skipped(&args.into, skipped);
+            Ok(Ending::Refusals)
+        }
+    }
+}
