@@ -91,6 +91,7 @@ pub(crate) async fn guard(State(app): Shared, request: Request, next: Next) -> R
     let method = request.method().clone();
     let matched = request.extensions().get::<MatchedPath>().cloned();
     let route = matched.as_ref().map_or("", MatchedPath::as_str);
+    let opens_stream = crate::events::opens_stream(&method, route, request.headers());
     let mut response = answer(&app, request, next, route).await.into_response();
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
 
@@ -101,5 +102,5 @@ pub(crate) async fn guard(State(app): Shared, request: Request, next: Next) -> R
     if app.settings.logs_requests || is_always_logged {
         crate::log::request(method.as_str(), route, status, began.elapsed(), problem);
     }
-    response
+    if opens_stream && status == 503 { crate::events::ask_to_reconnect() } else { response }
 }

@@ -26,8 +26,12 @@ pub(crate) struct Problem {
     pub receipt: Option<Box<RawValue>>,
 }
 
-fn status(code: &str) -> u16 {
-    match code {
+/// The status for a code, or `None` if the code is not known here.
+fn status(code: &str) -> Option<u16> {
+    Some(match code {
+        "invalid" | "usage" | "config" | "not-kept" | "capacity" => 400,
+        // A body that cannot be read.
+        "malformed" | "ambiguous" | "missing-field" | "bad-number" | "read" => 400,
         "unauthorized" => 401,
         "forbidden" => 403,
         "not-found" => 404,
@@ -42,13 +46,18 @@ fn status(code: &str) -> u16 {
         "backend" | "denied" | "damaged" | "damaged-segment" | "corrupt-state" | "newer-format" | "internal" => 500,
         "unsupported" => 501,
         "unavailable" | "timeout" => 503,
-        _ => 400,
-    }
+        "full" => 507,
+        _ => return None,
+    })
 }
 
 impl Problem {
+    /// A code that is not known to be the client's mistake is the server's failure, and so is logged.
     pub fn new(code: &'static str, detail: impl Into<String>) -> Self {
-        let status = status(code);
+        Self::with_status(status(code).unwrap_or(500), code, detail)
+    }
+
+    fn with_status(status: u16, code: &'static str, detail: impl Into<String>) -> Self {
         // Every status above is a standard one, and so has a title.
         let title = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or_default();
         Self { status, title, code, detail: detail.into(), receipt: None }
@@ -88,4 +97,23 @@ macro_rules! from_errors {
         }
     )+};
 }
-from_errors!(retide_formats::Error, retide_store::Error, retide_table::Error);
+from_errors!(retide_store::Error, retide_table::Error);
+
+/// These come from reading what the client sent, such as a replay with its checkpoint, and not from anything stored.
+impl From<retide_formats::Error> for Problem {
+    fn from(error: retide_formats::Error) -> Self {
+        Self::with_status(status(error.code()).unwrap_or(400), error.code(), error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Problem;
+
+    #[test]
+    fn an_unknown_code_is_the_servers_failure_unless_the_client_sent_its_cause() {
+        let stored = retide_table::Error::from(retide_store::Error::new("snapshot-newer", ""));
+        let sent = retide_formats::Error::new("snapshot-newer", "");
+        assert_eq!([Problem::from(stored).status, Problem::from(sent).status], [500, 400]);
+    }
+}

@@ -234,6 +234,44 @@ fn cursors_and_event_ids_of_another_history_are_refused() {
 }
 
 #[test]
+fn an_idempotency_key_may_be_quoted() {
+    let desk = Desk::new();
+    let server = Server::start(&desk, "");
+    let client = server.client();
+    client.ok("PUT /v1/tables/t", JOB);
+    let is_duplicate = |key: &str| {
+        client.ok(&format!("POST /v1/tables/t/events\nIdempotency-Key: {key}"), "id,k,t\na,x,0\n")["duplicate"] == true
+    };
+    let keys = ["k", r#""k""#, r#""a\"b""#, r#"a"b"#, r#""k"#];
+    assert_eq!(keys.map(is_duplicate), [false, true, false, true, false]);
+}
+
+#[test]
+fn a_browser_can_reconnect_during_an_outage_but_not_to_a_namesake() {
+    let (desk, mut redis) = (Desk::new(), retide_testbed::Server::synced_redis());
+    let server = Server::start(&desk, &format!("--store {}", redis.url));
+    let client = server.client();
+    client.ok("PUT /v1/tables/t", JOB);
+    let stream = |path: &str| client.send(&format!("GET /v1/{path}\nAccept: text/event-stream"), "").unwrap();
+    redis.kill();
+    for path in ["tables/t/changes\nLast-Event-ID: 1", "topics/l/entries", "channels/c"] {
+        let mut response = stream(path);
+        assert!(response.status() == 200 && response.headers()["content-type"] == "text/event-stream", "{path}");
+        assert!(response.body_mut().read_to_string().unwrap().ends_with("\nretry: 1000\n\n"));
+    }
+    assert_eq!(client.refusal("GET /v1/tables/t/changes", ""), "503 unavailable");
+    redis.start();
+
+    let mut response = stream("tables/t/changes");
+    client.ok("DELETE /v1/tables/t", "");
+    let events = response.body_mut().read_to_string().unwrap();
+    let last_id = events.lines().rev().find_map(|line| line.strip_prefix("id: ")).unwrap();
+    client.ok("PUT /v1/tables/t", JOB);
+    let resume = format!("GET /v1/tables/t/changes\nAccept: text/event-stream\nLast-Event-ID: {last_id}");
+    assert_eq!(client.refusal(&resume, ""), "409 rolled-back");
+}
+
+#[test]
 fn the_ports_answer() {
     let desk = Desk::new();
     let server = Server::start(&desk, "");

@@ -92,6 +92,21 @@ fn format(headers: &HeaderMap) -> Option<InputFormat> {
     }
 }
 
+/// What a string of RFC 8941 stands for, which is the form that the IETF's draft gives `Idempotency-Key`.
+/// `None` if the header is not such a string.
+fn unquoted(header: &[u8]) -> Option<Vec<u8>> {
+    let mut bytes = header.strip_prefix(b"\"")?.strip_suffix(b"\"")?.iter().copied();
+    let mut inner = Vec::new();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => inner.push(bytes.next().filter(|escaped| matches!(escaped, b'"' | b'\\'))?),
+            b'"' => return None,
+            _ => inner.push(byte),
+        }
+    }
+    Some(inner)
+}
+
 /// Commits records: NDJSON, a JSON array or CSV. The answer comes once they are durable.
 #[utoipa::path(
     post, path = "/v1/tables/{name}/events", tag = "tables",
@@ -116,7 +131,11 @@ pub(crate) async fn post_events(
     input.separator = posting.separator;
     let mut post = Post::new(body).atomic(is_atomic).input(input);
     if let Some(key) = headers.get("idempotency-key").filter(|key| !key.is_empty()) {
-        post = post.idempotency_key(key);
+        post = match unquoted(key.as_bytes()) {
+            Some(inner) if inner.is_empty() => post,
+            Some(inner) => post.idempotency_key(inner).former_idempotency_key(key),
+            None => post.idempotency_key(key),
+        };
     }
     let post = &post;
     let commit = |table: Table| async move { Ok((table.post(post.clone()).await?, table)) };
