@@ -59,7 +59,7 @@ pub(crate) struct RefusedPart {
 #[derive(Clone, Default)]
 pub(crate) struct CommitHeader {
     pub version: u64,
-    /// The writer's wall clock, in microseconds. It never decreases.
+    /// The store's clock, in microseconds. It decreases only after a commit that was dated in the future.
     pub committed_at: Time,
     pub watermark: Option<Time>,
     /// The source that holds the watermark back.

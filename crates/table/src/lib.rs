@@ -20,6 +20,7 @@ mod background;
 mod backup;
 mod block_store;
 mod checkpoint;
+mod clock;
 mod commit;
 mod definition;
 mod error;

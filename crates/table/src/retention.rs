@@ -1,7 +1,5 @@
 //! Moves or deletes old commits. Rows, rejects and positions stay in the store.
 
-use retide_pipeline::internal::wall_clock;
-
 use crate::format::v2::snapshots::SnapshotCopy;
 use crate::spill::{DAMAGED_RUN, as_damage};
 use crate::writer::{Request, State};
@@ -14,7 +12,7 @@ impl Table {
             Keep::Last(count) => Ok(last.saturating_sub(count)),
             Keep::After(version) => Ok(version.min(last)),
             Keep::Within(age) => {
-                let cutoff = wall_clock().saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX));
+                let cutoff = self.now().await?.saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX));
                 match self.version_at(cutoff).await {
                     // Everything that old is gone already.
                     Err(error) if error.code() == "trimmed" => Ok(0),

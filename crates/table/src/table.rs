@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use retide_core::{Outcome, Time};
 use retide_formats::internal::{Schema, TimeReader};
-use retide_pipeline::internal::wall_clock;
 use retide_store::log::{Entry, Topic, TopicInfo};
 
 use crate::block_store::BlockStore;
+use crate::clock::StoreClock;
 use crate::commit::{Commit, CommitHeader};
 use crate::definition::{Compiled, define, job_json, without_output_flags};
 use crate::format::OpenedEntry;
@@ -37,6 +37,7 @@ pub(crate) struct Inner {
     pub block_store: BlockStore,
     pub run_store: RunStore,
     pub compiled: Compiled,
+    pub clock: StoreClock,
     pub writer: tokio::sync::Mutex<Writer>,
     pub posts: parking_lot::Mutex<Vec<WaitingPost>>,
 }
@@ -74,7 +75,8 @@ impl Table {
         if topic.info().await?.is_none() {
             // A restore may have stopped before it appended anything.
             end_restoring(&store.records(topic.name())).await?;
-            let header = CommitHeader { version: 1, committed_at: wall_clock(), ..CommitHeader::default() };
+            let committed_at = StoreClock::default().now(&topic).await?;
+            let header = CommitHeader { version: 1, committed_at, ..CommitHeader::default() };
             let first = format::seal_entry(&mut Commit { header, ..Commit::default() }, Some(definition), usize::MAX);
             // A conflict means that another process has just created it, and the jobs are compared below.
             if let Err(error) = topic.append_after(0, &[first.bytes]).await
@@ -131,6 +133,7 @@ impl Table {
             name,
             run_store: RunStore::new(block_store.clone(), store.tuning()),
             block_store,
+            clock: StoreClock::default(),
             writer: Default::default(),
             posts: Default::default(),
         })))

@@ -155,6 +155,12 @@ impl Topic {
         self.check_pin(info.as_ref()).map(|()| info)
     }
 
+    /// For tables: the store's clock, in milliseconds since 1970.
+    #[doc(hidden)]
+    pub async fn now(&self) -> Result<i64> {
+        self.store.read(self.port()?.now()).await
+    }
+
     /// Appends all the entries or none, and gives the seq of the last.
     pub async fn append(&self, entries: &[impl AsRef<[u8]>]) -> Result<u64> {
         self.append_if(None, entries.iter().map(AsRef::as_ref).collect()).await

@@ -85,7 +85,7 @@ impl Table {
         let (mut low, mut high) = (info.earliest_cursor(), info.last_seq);
         while low < high {
             let middle = (low + high).div_ceil(2);
-            if self.entry_at(middle).await?.commit.header.committed_at <= time {
+            if self.time_of_commit(middle, info.earliest_cursor() + 1).await? <= time {
                 low = middle
             } else {
                 high = middle - 1

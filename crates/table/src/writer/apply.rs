@@ -98,6 +98,7 @@ impl State {
         header.held_by = self.engine.held_by().map(Into::into);
         header.live_events = self.engine.live_events();
         header.work += records + deltas.len() as u64 + COMMIT_WORK;
+        header.last_activity = header.last_activity.map(|last| Activity { at: last.at.min(now), ..last });
         if let Some(watermark) = header.watermark.filter(|_| records > 0) {
             header.last_activity = Some(Activity { at: now, watermark });
         }

@@ -24,7 +24,6 @@ pub(crate) use recover::Rewrite;
 use request::Advance;
 pub(crate) use request::Request;
 use retide_core::Time;
-use retide_pipeline::internal::wall_clock;
 pub(crate) use state::State;
 pub(crate) use submission::{EncodedSlice, Idempotency, PositionUpdate, RecordSlice, Submission};
 
@@ -175,7 +174,7 @@ impl Writer {
 
     async fn try_commit(&mut self, table: &Table, request: &Request<'_>) -> Result<Committed> {
         let mut state = self.take_current_state(table).await?;
-        let now = wall_clock().max(state.header.committed_at);
+        let now = table.time_of_next_commit(&state.header).await?;
         let mut admitted = match state.admit(table, request, now).await {
             Ok(admitted) => admitted,
             Err(error) => {
@@ -183,7 +182,9 @@ impl Writer {
                 return Err(error);
             }
         };
-        if admitted.needs_commit() || (request.needs_snapshot && !state.is_at_snapshot()) {
+        // A quiet table must mend a date from the future, or its silence would not be measured until then.
+        let mends_date = request.advance.is_some() && now < state.header.committed_at;
+        if admitted.needs_commit() || mends_date || (request.needs_snapshot && !state.is_at_snapshot()) {
             state.prepare(table, request, &admitted).await?;
             let is_long = request.records() > 1000 || admitted.advance.is_some();
             let (commit, deltas, entry) = busy(is_long, || {

@@ -1,5 +1,6 @@
 //! Durable tables, as a library.
 
+mod clocks;
 mod damage;
 mod files;
 mod golden;
