@@ -87,8 +87,9 @@ impl Background {
                 && submission.len() < context.commit_records
                 && submission.text_bytes() < COMMIT_BYTES;
             let is_overdue = is_live && began.elapsed() >= LONGEST_WAIT;
+            let fits = |next: &EncodedSlice| submission.has_room_for(&context.table, &next.slice);
             match next {
-                Some(Ok(next)) if has_room && !is_overdue => chunk = next,
+                Some(Ok(next)) if has_room && !is_overdue && next.slice.as_ref().is_none_or(fits) => chunk = next,
                 next => {
                     self.held = next;
                     break (chunk.position, chunk.bytes_read);

@@ -97,6 +97,23 @@ impl Submission {
         self.slices.iter().map(|encoded| encoded.slice.chunk.raw.text_bytes()).sum()
     }
 
+    /// Whether the sliding windows of `next` fit in the same commit. [`Self::has_room_for_windows`] must come first.
+    pub fn has_room_for(&self, table: &Table, next: &RecordSlice) -> bool {
+        let no_windows = &table.0.compiled.fan_out;
+        let held = self.windows.as_ref().map_or(self.len() as u64 * no_windows.overlap(), FanOut::weight);
+        if no_windows.overlap() == 1 || held + next.len() as u64 * no_windows.overlap() <= MAX_FAN_OUT {
+            return true;
+        }
+        let batch = &next.chunk.parsed.batch;
+        let mut windows = no_windows.clone();
+        for index in next.records.clone() {
+            if let Some((key, _)) = batch.content(index) {
+                windows.add(&key, batch.draft(index).time);
+            }
+        }
+        held + windows.weight() <= MAX_FAN_OUT
+    }
+
     /// Whether its sliding windows leave room for more in the same commit. Too many for any commit are an error.
     pub fn has_room_for_windows(&mut self, table: &Table) -> Result<bool> {
         let no_windows = &table.0.compiled.fan_out;
