@@ -22,6 +22,7 @@ mod block_store;
 mod checkpoint;
 mod clock;
 mod commit;
+mod decimal_marks;
 mod definition;
 mod error;
 mod format;

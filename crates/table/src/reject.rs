@@ -56,6 +56,11 @@ impl Reject {
         }
     }
 
+    /// The reject for records that a source no longer has.
+    pub(crate) fn lost(input: String, reason: &str, message: String) -> Self {
+        Self { input, reason: reason.into(), message, ..Self::default() }
+    }
+
     /// The final row that it would have touched.
     pub fn row(&self) -> Option<RowId> {
         Some(decode_rows(&self.row)?.first()?.id())

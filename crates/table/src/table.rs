@@ -40,6 +40,8 @@ pub(crate) struct Inner {
     pub clock: StoreClock,
     pub writer: tokio::sync::Mutex<Writer>,
     pub posts: parking_lot::Mutex<Vec<WaitingPost>>,
+    /// The decimal marks that are known to be stored.
+    pub decimal_commas: parking_lot::Mutex<crate::decimal_marks::DecimalCommas>,
 }
 
 pub(crate) fn topic_name(name: &str) -> Result<String> {
@@ -136,6 +138,7 @@ impl Table {
             clock: StoreClock::default(),
             writer: Default::default(),
             posts: Default::default(),
+            decimal_commas: Default::default(),
         })))
     }
 

@@ -25,6 +25,10 @@ impl<'a> Fields<'a> {
         self.first.take().or_else(|| self.rest.next()).unwrap_or_default()
     }
 
+    pub fn skip(&mut self) {
+        self.next();
+    }
+
     /// Nil is an empty list.
     pub fn list(&mut self) -> Result<Self> {
         let values = match self.next() {

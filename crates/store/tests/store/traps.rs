@@ -84,8 +84,8 @@ async fn the_end_of_a_range_includes_its_whole_millisecond() -> Result<()> {
     for id in ["4-9", "5-0", "5-1", "6-0", "6-1", "7-0"] {
         redis(&["XADD", &key, id, "field", id]);
     }
-    let page =
-        Stream::open(&format!("{}?stream={key}", testbed::redis().url))?.read(StreamId(4, u64::MAX), 6, 99).await?;
+    let stream = Stream::open(&format!("{}?stream={key}", testbed::redis().url))?;
+    let page = stream.read(StreamId(4, u64::MAX), StreamId(6, u64::MAX), 99, usize::MAX).await?;
     assert_eq!(page.entries.iter().map(|(id, _)| id.to_string()).collect::<Vec<_>>(), ["5-0", "5-1", "6-0", "6-1"]);
     Ok(())
 }

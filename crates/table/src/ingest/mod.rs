@@ -1,5 +1,8 @@
 //! Reads files, pipes and Redis streams into a table, each record once.
 
+mod backlog;
+mod jumps;
+mod rotation;
 mod run;
 
 use std::io::Read;
@@ -11,7 +14,8 @@ use parking_lot::Mutex;
 use retide_formats::internal::Data;
 use run::Run;
 
-use crate::source::{CatchingUp, Context, FileSource, NamedPipe, Notify, PipeSource, unreadable};
+use crate::source::file::unreadable;
+use crate::source::{CatchingUp, Context, NamedPipe, Notify, PipeSource};
 use crate::{InputOptions, Notice, Result, Summary, Table};
 
 const COMMIT_RECORDS: usize = 100_000;
@@ -145,7 +149,8 @@ async fn read_input(run: &Run<'_>, input: Input) -> Result<()> {
             let data = Data::Stream(path.display().to_string(), Box::new(NamedPipe::new(path)));
             run.read(PipeSource::new(context, data)?).await
         }
-        Input::File(path) => run.read_resumable(|| Ok(FileSource::new(path.clone()))).await,
+        Input::File(path) if context.follows => rotation::follow_path(run, path).await,
+        Input::File(path) => rotation::read_path(run, path).await,
         #[cfg(feature = "redis")]
         Input::Redis { url, since, until } => {
             run.read_resumable(|| crate::source::RedisSource::new(context, &url, since, until)).await

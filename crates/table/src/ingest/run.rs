@@ -2,15 +2,32 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::source::{Context, Identity, Next, POLL, ReadBatch, Source};
+use super::jumps::JumpWatch;
+use crate::decimal_marks::DecimalCommas;
+use crate::source::{Context, Next, POLL, ReadBatch, Source};
 use crate::writer::{PositionUpdate, Request, Submission};
-use crate::{Error, Notice, Result, Summary};
+use crate::{Error, Notice, Receipt, Reject, Result, Summary};
 
 /// How many refusals are shown to the user.
 const SHOWN: u64 = 5;
+/// How long a follower waits after the store could not be reached.
+const OUTAGE_PAUSE: Duration = POLL.saturating_mul(4);
+/// How long it waits after the store refused a write. Each try costs a recovery, and space is not freed in a moment.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
+
+/// Whether the store refused a write, as it does when its disk is full or Redis is at `maxmemory`.
+fn is_refusal(error: &Error) -> bool {
+    matches!(error.code(), "backend" | "full")
+}
+
+/// Whether the error may pass, or an operator can mend it, while a follower waits.
+fn can_be_waited_out(error: &Error) -> bool {
+    error.is_transient() || is_refusal(error)
+}
 
 /// An ingest under way.
 pub(super) struct Run<'a> {
@@ -34,7 +51,7 @@ impl<'a> Run<'a> {
         summary
     }
 
-    fn is_interrupted(&self) -> bool {
+    pub fn is_interrupted(&self) -> bool {
         self.interrupt.load(Ordering::SeqCst)
     }
 
@@ -53,32 +70,24 @@ impl<'a> Run<'a> {
 
     /// Reads a source to its end, or until the ingest is interrupted.
     pub async fn read(&self, mut source: impl Source) -> Result<()> {
-        while !self.is_interrupted() {
-            let has_ended = match source.identify(&self.context)? {
-                Some(identity) => self.read_as(&mut source, identity).await?,
-                None if self.context.follows => {
-                    tokio::time::sleep(POLL).await;
-                    self.advance_if_quiet().await?;
-                    false
-                }
-                None => true,
-            };
-            if has_ended {
-                break;
-            }
+        let mut has_ended = false;
+        while !has_ended && !self.is_interrupted() {
+            has_ended = self.read_from_position(&mut source).await?;
         }
         Ok(())
     }
 
-    /// Reads a source from its stored position for as long as it has this identity. It returns whether it has ended.
-    async fn read_as(&self, source: &mut impl Source, identity: Identity) -> Result<bool> {
+    /// Reads a source from its stored position for as long as it keeps its identity. It returns whether it has ended.
+    async fn read_from_position(&self, source: &mut impl Source) -> Result<bool> {
         let table = &self.context.table;
+        let mut identity = source.identify(&self.context).await?;
         let mut stored = if identity.is_new { None } else { table.metadata(&identity.keys).await? };
         let mut replaces = stored.as_ref().map(|stored| stored.version);
-        if let (None, Some(fallback)) = (&stored, identity.fallback) {
-            stored = table.metadata(&[fallback]).await?;
+        if let Some(key) = identity.resumes_from.or(identity.fallback.filter(|_| stored.is_none())) {
+            stored = table.metadata(&[key]).await?;
         }
-        source.seek(&self.context, stored.as_ref())?;
+        let mut decimal_commas = source.seek(&self.context, stored.as_ref())?.decimal_commas;
+        let mut jumps = JumpWatch::default();
         while !self.is_interrupted() {
             let ReadBatch { mut submission, position, has_backlog, progress } = match source.next(&self.context).await?
             {
@@ -94,7 +103,13 @@ impl<'a> Run<'a> {
             if !identity.keys.is_empty() {
                 submission.position = Some(PositionUpdate { keys: identity.keys.clone(), replaces, value: position });
             }
-            replaces = Some(self.commit(&submission, has_backlog).await?);
+            submission.metadata.append(&mut identity.pointers);
+            self.check_decimal_marks(&mut submission, &mut decimal_commas).await?;
+            let (version, receipt) = self.commit(&submission, has_backlog).await?;
+            replaces = Some(version);
+            if let Some(warning) = receipt.and_then(|receipt| jumps.observe(table, &submission, &receipt)) {
+                self.context.notify(Notice::Warning(&warning));
+            }
             if let Some(progress) = progress {
                 let records = self.summary.lock().read();
                 self.context.notify(Notice::progress(records, progress.read, progress.total));
@@ -103,12 +118,41 @@ impl<'a> Run<'a> {
         Ok(false)
     }
 
-    async fn advance_if_quiet(&self) -> Result<()> {
+    /// Warns of a decimal mark that differs from the table's, and fails if the numbers could as well have the table's.
+    /// `decided` has the marks that the source had before this submission, and then those after it.
+    async fn check_decimal_marks(&self, submission: &mut Submission, decided: &mut DecimalCommas) -> Result<()> {
+        let Context { table, options, .. } = &self.context;
+        let disagreements = loop {
+            match table.compare_decimal_marks(submission, options, decided).await {
+                Ok(disagreements) => break disagreements,
+                Err(error) => self.wait_out(error).await?,
+            }
+        };
+        for disagreement in disagreements {
+            if disagreement.is_ambiguous {
+                return Err(Error::new("ambiguous", disagreement.message));
+            }
+            self.context.notify(Notice::Warning(&disagreement.message));
+        }
+        if let Some(marks) = submission.decimal_commas() {
+            *decided = marks;
+        }
+        Ok(())
+    }
+
+    /// Commits a reject for records that no source has any longer.
+    pub async fn commit_lost(&self, reject: Reject) -> Result<()> {
+        let mut submission = Submission::default();
+        submission.lost.push(reject);
+        self.commit(&submission, false).await.map(drop)
+    }
+
+    pub async fn advance_if_quiet(&self) -> Result<()> {
         if !self.context.catching_up.is_done() {
             return Ok(());
         }
         match self.context.table.advance_if_quiet().await {
-            Err(error) if error.is_transient() => {
+            Err(error) if can_be_waited_out(&error) => {
                 tracing::debug!(%error, "the watermark of a quiet table could not be moved, and will be tried again");
                 Ok(())
             }
@@ -117,27 +161,27 @@ impl<'a> Run<'a> {
     }
 
     /// Pauses after an error that an ingest that follows waits out. It returns any other error.
-    async fn wait_out(&self, error: Error) -> Result<()> {
-        if !error.is_transient() || !self.context.follows || self.is_interrupted() {
+    pub async fn wait_out(&self, error: Error) -> Result<()> {
+        if !can_be_waited_out(&error) || !self.context.follows || self.is_interrupted() {
             return Err(error);
         }
         let was_in_outage = self.is_in_outage.swap(true, Ordering::SeqCst);
         if !was_in_outage {
             self.context.notify(Notice::Warning(&format!("{error}; trying again")));
         }
-        tokio::time::sleep(POLL * 4).await;
+        tokio::time::sleep(if is_refusal(&error) { REFUSAL_PAUSE } else { OUTAGE_PAUSE }).await;
         Ok(())
     }
 
-    /// Commits a submission, and returns the version. It holds on to the records through an outage, since a pipe or a
-    /// rotated file cannot give them again.
-    async fn commit(&self, submission: &Submission, has_backlog: bool) -> Result<u64> {
+    /// Commits a submission, and returns the version, and the receipt unless an outage hid it. It holds on to the
+    /// records through an outage, since a pipe or a truncated file cannot give them again.
+    async fn commit(&self, submission: &Submission, has_backlog: bool) -> Result<(u64, Option<Receipt>)> {
         let mut result = self.try_commit(submission, has_backlog).await;
         while let Err(error) = result {
             self.wait_out(error).await?;
             result = match (self.try_commit(submission, has_backlog).await, &submission.position) {
                 (Err(error), Some(position)) if error.code() == "overtaken" => {
-                    self.find_own_commit(position, error).await
+                    self.find_own_commit(position, error).await.map(|version| (version, None))
                 }
                 (result, _) => result,
             };
@@ -154,12 +198,12 @@ impl<'a> Run<'a> {
         }
     }
 
-    async fn try_commit(&self, submission: &Submission, has_backlog: bool) -> Result<u64> {
+    async fn try_commit(&self, submission: &Submission, has_backlog: bool) -> Result<(u64, Option<Receipt>)> {
         let request = Request { submissions: std::slice::from_ref(submission), has_backlog, ..Request::default() };
-        let committed = self.context.table.commit(&request).await?;
+        let mut committed = self.context.table.commit(&request).await?;
         self.is_in_outage.store(false, Ordering::SeqCst);
-        for receipt in committed.receipts {
-            let receipt = receipt?;
+        let receipt = committed.receipts.pop().transpose()?;
+        if let Some(receipt) = &receipt {
             let mut summary = self.summary.lock();
             let left_to_show = SHOWN.saturating_sub(summary.refused()) as usize;
             for reject in receipt.rejects.iter().take(left_to_show) {
@@ -168,6 +212,6 @@ impl<'a> Run<'a> {
             summary.add_counts(&receipt.summary);
             summary.written += 1;
         }
-        Ok(committed.version)
+        Ok((committed.version, receipt))
     }
 }

@@ -8,9 +8,8 @@
 //! the rest: it looks the position up, commits, waits out an outage, and notices another process on the same source.
 
 mod background;
-mod file;
-mod file_position;
-mod followed_file;
+pub(crate) mod file;
+mod kept_formats;
 mod pipe;
 #[cfg(feature = "redis")]
 mod redis;
@@ -18,7 +17,6 @@ mod redis;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use file::{FileSource, unreadable};
 use parking_lot::Mutex;
 pub(crate) use pipe::{NamedPipe, PipeSource};
 #[cfg(feature = "redis")]
@@ -28,6 +26,7 @@ use retide_pipeline::internal::RecordReader;
 use serde::de::DeserializeOwned;
 
 use crate::commit::{Metadata, MetadataKey};
+use crate::format::v2::positions::{self, KeptFormats};
 use crate::writer::Submission;
 use crate::{InputOptions, Notice, Result, Table};
 
@@ -36,24 +35,30 @@ pub(crate) const POLL: Duration = Duration::from_millis(50);
 
 /// Something that records can be read from, starting at a position.
 pub(crate) trait Source: Send {
-    /// Says which source this is, so that its position can be looked up. `None` if it has nothing new to read yet.
-    fn identify(&mut self, context: &Context<'_>) -> Result<Option<Identity>>;
+    /// Says which source this is, so that its position can be looked up.
+    fn identify(&mut self, context: &Context<'_>) -> impl Future<Output = Result<Identity>> + Send;
 
-    /// Prepares to read from the position that the table has stored, or else from the start.
-    fn seek(&mut self, context: &Context<'_>, position: Option<&Metadata>) -> Result<()>;
+    /// Prepares to read from the position that the table has stored, or else from the start. It returns the formats
+    /// that the source has kept from before.
+    fn seek(&mut self, context: &Context<'_>, position: Option<&Metadata>) -> Result<KeptFormats>;
 
     /// Reads the records of the next commit. If there are none yet, it must return within about [`POLL`].
     fn next(&mut self, context: &Context<'_>) -> impl Future<Output = Result<Next>> + Send;
 }
 
 /// The keys under which a source's position is stored. A source with none has no position.
+#[derive(Default)]
 pub(crate) struct Identity {
     /// The position is stored under each of these, and the newest of them counts.
     pub keys: Vec<MetadataKey>,
+    /// The one of them to go on from, if the newest position may be that of another source.
+    pub resumes_from: Option<MetadataKey>,
     /// Where else to look, if none of those has a position.
     pub fallback: Option<MetadataKey>,
     /// Whether the keys cannot have a position yet. Reading then starts without asking the store, even in an outage.
     pub is_new: bool,
+    /// Metadata by which the position can be found later. It is stored with the first commit.
+    pub pointers: Vec<(MetadataKey, Vec<u8>)>,
 }
 
 /// What a source has for the table.
@@ -63,7 +68,7 @@ pub(crate) enum Next {
     Pending,
     /// It is live, and has nothing for now.
     Idle,
-    /// It may have become another source, as a file does when it is rotated, and must be identified again.
+    /// It has changed since it was identified, and must be identified again.
     Replaced,
     End,
 }
@@ -104,15 +109,21 @@ impl Context<'_> {
         self.notify.lock()(notice);
     }
 
-    /// Decodes a source's stored position. If there is none, it returns the position at the start.
-    pub fn decode_position<P: DeserializeOwned + Default>(&self, stored: Option<&Metadata>) -> Result<P> {
-        let Some(stored) = stored else { return Ok(P::default()) };
-        postcard::from_bytes(&stored.value).map_err(|_| self.table.malformed(stored.version))
-    }
-
     /// A reader of `data`, by the table's job and the ingest's options.
     pub fn reader(&self, data: Data) -> Result<RecordReader> {
         Ok(RecordReader::new(self.table.0.compiled.plan_for(&self.options)?, data))
+    }
+}
+
+impl Table {
+    /// Decodes a stored position into its value of format 1 and its details. With none, it returns the start.
+    pub(crate) fn decode_metadata<B, D>(&self, stored: Option<&Metadata>) -> Result<(B, Option<D>)>
+    where
+        B: DeserializeOwned + Default,
+        D: DeserializeOwned,
+    {
+        let Some(stored) = stored else { return Ok((B::default(), None)) };
+        positions::decode(&stored.value).map_err(|fault| self.entry_fault(stored.version, fault))
     }
 }
 

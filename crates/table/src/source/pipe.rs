@@ -12,6 +12,7 @@ use super::background::{Background, ReadChunk};
 use super::{Context, Identity, Next, Source};
 use crate::Result;
 use crate::commit::Metadata;
+use crate::format::v2::positions::KeptFormats;
 use crate::writer::{RecordSlice, RunEncoder};
 
 pub(crate) struct PipeSource(Background);
@@ -45,17 +46,17 @@ impl PipeSource {
 impl Source for PipeSource {
     /// An ingest that follows tries a commit again after an outage. To learn whether the first try landed, it stores
     /// the number of chunks so far, under a key that no other ingest will use.
-    fn identify(&mut self, context: &Context<'_>) -> Result<Option<Identity>> {
-        let mut identity = Identity { keys: Vec::new(), fallback: None, is_new: true };
+    async fn identify(&mut self, context: &Context<'_>) -> Result<Identity> {
+        let mut identity = Identity { is_new: true, ..Identity::default() };
         if context.follows {
             identity.keys.push(xxh3_128(&RandomState::new().hash_one(0).to_le_bytes()).to_le_bytes());
         }
-        Ok(Some(identity))
+        Ok(identity)
     }
 
-    fn seek(&mut self, _: &Context<'_>, position: Option<&Metadata>) -> Result<()> {
+    fn seek(&mut self, _: &Context<'_>, position: Option<&Metadata>) -> Result<KeptFormats> {
         debug_assert!(position.is_none(), "a pipe's key is new");
-        Ok(())
+        Ok(KeptFormats::default())
     }
 
     async fn next(&mut self, context: &Context<'_>) -> Result<Next> {

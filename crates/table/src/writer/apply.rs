@@ -146,6 +146,7 @@ impl State {
             };
             commit.metadata.push((idempotency.key, envelope::encode(&stored)));
         }
+        commit.metadata.extend_from_slice(&submission.metadata);
         if let Some(position) = &submission.position {
             commit.metadata.extend(position.keys.iter().map(|key| (*key, position.value.clone())));
         }

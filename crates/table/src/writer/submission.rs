@@ -37,6 +37,8 @@ pub(crate) struct Submission {
     pub is_atomic: bool,
     pub idempotency: Option<Idempotency>,
     pub position: Option<PositionUpdate>,
+    /// Other metadata to store in the same commit.
+    pub metadata: Vec<(MetadataKey, Vec<u8>)>,
     /// The count of its sliding windows, once there could be too many, and how many slices are in that count.
     windows: Option<FanOut>,
     slices_counted: usize,

@@ -1,18 +1,15 @@
 //! Files that grow, move and are replaced.
 
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use retide_core::Delta;
 use retide_table::{Ingest, Query, Result, Table};
 
+use crate::following::{append, gzip, ingest};
 use crate::{code, job, new_table, open, rejects, rows};
-
-fn append(path: &Path, text: &str) {
-    fs::File::options().create(true).append(true).open(path).unwrap().write_all(text.as_bytes()).unwrap();
-}
 
 async fn read(table: &Table, path: &Path) -> (u64, u64) {
     table.ingest(Ingest::new().file(path)).await.map(|summary| (summary.applied, summary.refused())).unwrap()
@@ -94,7 +91,8 @@ async fn a_follower_waits_for_the_line_break_and_survives_rotation() -> Result<(
     let write = async {
         let mut changes = table.changes(1).await.unwrap();
         let mut reaches = async |sum: i64| {
-            while changes.wait().await.unwrap().deltas[0].after.as_ref().unwrap().values() != [sum.into()] {}
+            let has_sum = |delta: &Delta| delta.after.as_ref().unwrap().values() == [sum.into()];
+            while !changes.wait().await.unwrap().deltas.iter().any(has_sum) {}
         };
         append(&path, "t\n1\n2");
         reaches(1).await;
@@ -116,7 +114,8 @@ async fn a_follower_waits_for_the_line_break_and_survives_rotation() -> Result<(
         tokio::join!(table.ingest(Ingest::new().file(&path).follow(true).interrupt_on(Arc::clone(&stop))), write)
     };
     let (summary, ()) = tokio::time::timeout(std::time::Duration::from_secs(90), both).await.unwrap();
-    assert_eq!(summary.map(|summary| (summary.applied, summary.refused(), summary.interrupted))?, (10, 0, true));
+    assert_eq!(summary.map(|summary| (summary.applied, summary.refused(), summary.interrupted))?, (10, 2, true));
+    assert!(rejects(&table).await.iter().all(|reject| reject.reason == "truncated"));
     Ok(())
 }
 
@@ -152,5 +151,88 @@ async fn a_backlog_is_no_silence() -> Result<()> {
     let stop = Arc::new(AtomicBool::new(false));
     let ingest = Ingest::new().file(&file).follow(true).interrupt_on(Arc::clone(&stop));
     assert_eq!(table.ingest(ingest.on_notice(|_| stop.store(true, Ordering::SeqCst))).await?.applied, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_export_that_is_saved_again_warns_of_the_records_that_it_repeats() {
+    let directory = tempfile::tempdir().unwrap();
+    let (newest_first, rolling) = (["t\n2\n1\n", "t\n3\n2\n1\n"], ["t\n1\n2\n", "t\n2\n3\n"]);
+    for (flags, second_name, [first, second], warned_line) in [
+        ("", "a.csv", newest_first, Some(3)),
+        ("", "a (1).csv", newest_first, Some(3)),
+        ("", "a.csv", rolling, Some(2)),
+        ("", "copy.csv", [rolling[0], rolling[0]], Some(2)),
+        ("", "a.csv", ["t\n1\n2\n", "t\n3\n4\n"], None),
+        ("id=t", "a.csv", newest_first, None),
+    ] {
+        let table = new_table(&format!("tumbling=100 {flags}")).await;
+        let mut warnings = Vec::new();
+        for (name, content) in [("a.csv", first), (second_name, second)] {
+            fs::write(directory.path().join(name), content).unwrap();
+            warnings.extend(ingest(&table, Ingest::new().file(directory.path().join(name))).await.unwrap().1);
+        }
+        warnings.retain(|warning| warning.contains("counted twice"));
+        assert_eq!(warnings.len(), usize::from(warned_line.is_some()), "{second:?} {warnings:?}");
+        if let Some(line) = warned_line {
+            assert!(
+                warnings[0].contains(&format!("{second_name}:{line}: this record was read before")),
+                "{warnings:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_compressed_file_goes_on_where_its_original_was() {
+    let (table, directory) = (new_table("tumbling=100").await, tempfile::tempdir().unwrap());
+    let path = directory.path().join("a.csv");
+    append(&path, "t\n1\n2\n3\n");
+    assert_eq!(read(&table, &path).await, (3, 0));
+    let packed = gzip(&path);
+    assert_eq!(read(&table, &packed).await, (0, 0));
+    append(&path, "t\n1\n2\n3\n4\n5\n");
+    gzip(&path);
+    assert_eq!([read(&table, &packed).await, read(&table, &packed).await], [(2, 0), (0, 0)]);
+    append(&path, "t\n1\n2\n3\n4\n5\n6\n");
+    assert_eq!([read(&table, &path).await, read(&table, &packed).await], [(1, 0), (0, 0)]);
+
+    // A file that only starts alike is new, and leaves the original's position alone.
+    let other = directory.path().join("a.csv.1");
+    append(&other, "t\n1\n7\n");
+    assert_eq!([read(&table, &gzip(&other)).await, read(&table, &path).await], [(2, 0), (0, 0)]);
+}
+
+#[tokio::test]
+async fn a_first_record_from_1970_is_named_with_a_way_on() -> Result<()> {
+    let (table, directory) = (new_table("tumbling=1h max_jump=1d").await, tempfile::tempdir().unwrap());
+    let good: String = (0..150).map(|nth| format!("2026-03-04T{:02}:{:02}:00Z\n", nth / 60, nth % 60)).collect();
+    let [path, again, stray] = ["a.csv", "again.csv", "stray.csv"].map(|name| directory.path().join(name));
+    append(&path, &format!("t\n1970-01-01T00:00:00Z\n{good}"));
+    let (summary, warnings) = ingest(&table, Ingest::new().file(&path)).await?;
+    assert_eq!((summary.applied, summary.future, warnings.len()), (1, 150, 1));
+    for part in ["a.csv:3 on", "a.csv:2, at 1970-01-01T00:00:00Z", "advance t --to 2026-03-03T00:00:00Z`"] {
+        assert!(warnings[0].contains(part), "{warnings:?}");
+    }
+    table.advance(table.parse_time("--to", "2026-03-03T00:00:00Z")?).await?;
+    append(&again, &format!("t\n{good}"));
+    assert_eq!(read(&table, &again).await, (150, 0));
+
+    append(&stray, "t\n2026-03-04T05:00:00Z\n2099-01-01T00:00:00Z\n");
+    let (summary, warnings) = ingest(&table, Ingest::new().file(&stray)).await?;
+    assert_eq!((summary.future, warnings), (1, Vec::new()), "one stray record is no reason to advance");
+    Ok(())
+}
+
+#[tokio::test]
+async fn chunks_that_each_fit_in_a_commit_are_not_joined_into_one_that_does_not() -> Result<()> {
+    // The records count as being in their windows, but are late, which spares the test 6,000,000 rows.
+    let (table, file) = (new_table("sliding=1000 slide=1 key=k").await, tempfile::NamedTempFile::new().unwrap());
+    table.advance(10_000).await?;
+    let lines = |keys: std::ops::Range<usize>, width: usize| -> String {
+        keys.map(|key| format!("1,{key:0width$}\n", width = width - 3)).collect()
+    };
+    append(file.path(), &format!("t,k\n{}{}", lines(0..2048, 128), lines(2048..6100, 64)));
+    assert_eq!(table.ingest(Ingest::new().file(&file)).await?.late, 6100);
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod clocks;
 mod damage;
 mod files;
+mod following;
 mod golden;
 mod history;
 mod large;
@@ -11,7 +12,9 @@ mod posts;
 mod records;
 mod redis;
 mod rollback;
+mod rotation;
 mod simulation;
+mod sources;
 mod spilling;
 mod whole;
 

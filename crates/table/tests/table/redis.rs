@@ -3,7 +3,8 @@
 use retide_table::{Ingest, Query, Table};
 use retide_testbed::{self as testbed, redis_cli};
 
-use crate::{job, open, rejects, rows};
+use crate::following::ingest;
+use crate::{code, job, new_table, open, rejects, rows};
 
 struct Scene {
     store: retide_table::Store,
@@ -28,8 +29,22 @@ impl Scene {
         Table::create(&self.store, "t", &job("tumbling=10 key=k")).await.unwrap()
     }
 
+    fn url(&self) -> String {
+        format!("{}/?stream={}", testbed::redis().url, self.key)
+    }
+
+    /// Adds `count` entries with the fields that a Lua expression gives for each `n`.
+    fn add_many(&self, count: usize, fields: &str) {
+        let script = format!("for n = 1, {count} do redis.call('XADD', KEYS[1], '*', {fields}) end");
+        redis_cli(testbed::redis().port, &["EVAL", &script, "1", &self.key]);
+    }
+
+    fn delete(&self) {
+        redis_cli(testbed::redis().port, &["DEL", &self.key]);
+    }
+
     async fn ingest(&self, since: Option<u64>, until: Option<u64>) -> (u64, u64) {
-        let ingest = Ingest::new().redis(format!("{}/?stream={}", testbed::redis().url, self.key), since, until);
+        let ingest = Ingest::new().redis(self.url(), since, until);
         self.table().await.ingest(ingest).await.map(|summary| (summary.applied, summary.refused())).unwrap()
     }
 }
@@ -65,4 +80,125 @@ async fn entries_that_were_trimmed_unread_are_reported_once() {
     let messages: Vec<_> =
         rejects(&scene.table().await).await.into_iter().map(|reject| reject.message[..26].to_owned()).collect();
     assert_eq!(messages, ["2 entries after 3-0 were t", "3 entries after 6-0 were t"]);
+}
+
+#[tokio::test]
+async fn a_stream_that_is_made_anew_is_reported_once_and_read_from_its_start() {
+    for (ids, count) in [("20-0", 1), ("20-0 21-0 22-0 23-0", 4), ("1-0 2-0", 2), ("1-0 2-0 3-0 30-0 31-0", 5)] {
+        for is_seen_missing in [false, true] {
+            let scene = Scene::new().await;
+            scene.add("10-0 11-0");
+            assert_eq!(scene.ingest(None, None).await, (2, 0));
+            scene.add("12-0");
+            scene.delete();
+            if is_seen_missing {
+                assert_eq!([scene.ingest(None, None).await, scene.ingest(None, None).await], [(0, 1), (0, 0)]);
+            }
+            scene.add(ids);
+            let expected = [(count, u64::from(!is_seen_missing)), (0, 0)];
+            assert_eq!([scene.ingest(None, None).await, scene.ingest(None, None).await], expected, "{ids}");
+            assert_eq!(rejects(&scene.table().await).await[0].reason, "trimmed");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_is_rolled_back_is_reported_and_not_read_twice() {
+    let scene = Scene::new().await;
+    let save = format!("{}-save", scene.key);
+    scene.add("1-0 2-0");
+    scene.redis("COPY", &save);
+    scene.add("3-0 4-0");
+    assert_eq!(scene.ingest(None, None).await, (4, 0));
+    redis_cli(testbed::redis().port, &["RENAME", &save, &scene.key]);
+    assert_eq!([scene.ingest(None, None).await, scene.ingest(None, None).await], [(0, 1), (0, 0)]);
+    scene.add("5-0");
+    assert_eq!(scene.ingest(None, None).await, (1, 0));
+}
+
+#[tokio::test]
+async fn entries_that_were_deleted_unread_are_reported_once() {
+    for (deleted, since, until, expected) in [
+        ("1-0", None, None, (4, 0)),
+        ("2-0", None, None, (4, 0)),
+        ("3-0", None, None, (3, 1)),
+        ("4-0 5-0", None, None, (2, 1)),
+        ("6-0", None, None, (3, 1)),
+        ("3-0 4-0 5-0 6-0", None, None, (0, 1)),
+        ("4-0", None, Some(5), (2, 1)),
+        ("5-0", Some(4), None, (2, 1)),
+    ] {
+        let scene = Scene::new().await;
+        scene.add("1-0 2-0");
+        assert_eq!(scene.ingest(None, None).await, (2, 0));
+        scene.add("3-0 4-0 5-0 6-0");
+        scene.redis("XDEL", deleted);
+        assert_eq!(
+            [scene.ingest(since, until).await, scene.ingest(since, until).await],
+            [expected, (0, 0)],
+            "{deleted}"
+        );
+        assert_eq!(scene.ingest(None, None).await.1, 0, "{deleted}");
+    }
+}
+
+#[tokio::test]
+async fn a_user_who_may_only_read_can_ingest() {
+    let scene = Scene::new().await;
+    let port = testbed::redis().port;
+    redis_cli(port, &["ACL", "SETUSER", &scene.key, "on", ">secret", "~*", "+@read"]);
+    scene.add("1-0 2-0");
+    let url = format!("redis://{0}:secret@127.0.0.1:{port}/?stream={0}", scene.key);
+    assert_eq!(scene.table().await.ingest(Ingest::new().redis(url, None, None)).await.unwrap().applied, 2);
+}
+
+#[tokio::test]
+async fn a_page_is_limited_in_bytes() {
+    let scene = Scene::new().await;
+    scene.add_many(30, "'t', 1, 'padding', string.rep('x', 100000)");
+    let stream = retide_store::internal::Stream::open(&scene.url()).unwrap();
+    let last = stream.info().await.unwrap().unwrap().last;
+    let page = stream.read(Default::default(), last, 10_000, 1_000_000).await.unwrap();
+    assert!(page.is_full && (10..=20).contains(&page.entries.len()), "{}", page.entries.len());
+    assert_eq!(scene.ingest(None, None).await, (30, 0));
+}
+
+#[tokio::test]
+async fn a_page_that_is_in_too_many_windows_is_split() {
+    // The records count as being in their windows, but are late, which spares the test 6,000,000 rows.
+    let (scene, table) = (Scene::new().await, new_table("sliding=1000 slide=1 key=k").await);
+    table.advance(10_000).await.unwrap();
+    scene.add_many(6000, "'t', 1, 'k', n");
+    assert_eq!(table.ingest(Ingest::new().redis(scene.url(), None, None)).await.unwrap().late, 6000);
+}
+
+#[tokio::test]
+async fn the_change_events_of_debezium_server_are_detected() {
+    for form in [r#"* {"id":0} EVENT"#, r#"* key {"id":0} value EVENT __DEBEZIUM.CONTEXT.TASKID 0"#] {
+        let (scene, table) = (Scene::new().await, new_table("tumbling=10 id=id agg=sum:v").await);
+        let source = || Ingest::new().redis(scene.url(), None, None);
+        for event in [
+            r#"{"before":null,"after":{"id":1,"t":1,"v":1},"op":"c","ts_ms":5}"#,
+            r#"{"before":null,"after":{"id":2,"t":1,"v":20},"op":"c","ts_ms":5}"#,
+            r#"{"before":null,"after":{"id":2,"t":1,"v":300},"op":"u","ts_ms":5}"#,
+            r#"{"before":{"id":1},"after":null,"op":"d","ts_ms":5}"#,
+            "default",
+        ] {
+            scene.redis("XADD", &form.replace("EVENT", event));
+            assert_eq!(ingest(&table, source()).await.unwrap().0.refused(), 0, "{event}");
+        }
+        assert_eq!(rows(&table, Query::new()).await.unwrap(), [r#""" [0, 10) open: 300"#]);
+        assert_eq!(code(scene.table().await.ingest(source()).await), "usage", "changes need an id");
+    }
+}
+
+#[tokio::test]
+async fn a_stream_keeps_its_formats_through_a_restart() {
+    let (scene, table) = (Scene::new().await, new_table("tumbling=1mo agg=sum:v").await);
+    for fields in ["* t 25/03/2026 v 1,5", "* t 04/03/2026 v 1.234"] {
+        scene.redis("XADD", fields);
+        table.ingest(Ingest::new().redis(scene.url(), None, None)).await.unwrap();
+    }
+    let rows = rows(&table, Query::new()).await.unwrap();
+    assert!(rows.len() == 1 && rows[0].ends_with(": 1235.5"), "{rows:?}");
 }

@@ -8,6 +8,7 @@ mod blocks;
 mod deltas;
 mod entry;
 mod packed;
+pub(crate) mod positions;
 pub(crate) mod runs;
 pub(crate) mod snapshots;
 mod texts;
