@@ -193,7 +193,10 @@ impl Table {
     /// make a retry safe.
     pub async fn post(&self, post: Post) -> Result<Receipt> {
         let (answer, receipt) = oneshot::channel();
-        let (waiting, warnings) = busy(!post.body.is_small_text(), || post.parse(self, answer))?;
+        let input = post.input.clone();
+        let (mut waiting, mut warnings) = busy(!post.body.is_small_text(), || post.parse(self, answer))?;
+        let disagreements = self.compare_decimal_marks(&mut waiting.submission, &input, &[]).await?;
+        warnings.extend(disagreements.into_iter().map(|disagreement| disagreement.message));
         let is_first = {
             let mut posts = self.0.posts.lock();
             posts.push(waiting);

@@ -2,6 +2,7 @@
 
 mod clocks;
 mod damage;
+mod decimal_marks;
 mod files;
 mod following;
 mod golden;
