@@ -98,6 +98,7 @@ impl State {
         header.held_by = self.engine.held_by().map(Into::into);
         header.live_events = self.engine.live_events();
         header.work += records + COMMIT_WORK;
+        header.last_activity = header.last_activity.map(|last| Activity { at: last.at.min(now), ..last });
         if let Some(watermark) = header.watermark.filter(|_| records > 0) {
             header.last_activity = Some(Activity { at: now, watermark });
         }
@@ -145,6 +146,7 @@ impl State {
             };
             commit.metadata.push((idempotency.key, envelope::encode(&stored)));
         }
+        commit.metadata.extend_from_slice(&submission.metadata);
         if let Some(position) = &submission.position {
             commit.metadata.extend(position.keys.iter().map(|key| (*key, position.value.clone())));
         }

@@ -1,8 +1,11 @@
 //! Durable tables, as a library.
 
+mod clocks;
 mod damage;
+mod decimal_marks;
 mod explaining;
 mod files;
+mod following;
 mod golden;
 mod history;
 mod large;
@@ -13,7 +16,9 @@ mod pressure;
 mod records;
 mod redis;
 mod rollback;
+mod rotation;
 mod simulation;
+mod sources;
 mod spilling;
 mod whole;
 

@@ -10,6 +10,7 @@ mod entry;
 pub(crate) mod history;
 pub(crate) mod live_rows;
 mod packed;
+pub(crate) mod positions;
 pub(crate) mod runs;
 pub(crate) mod snapshots;
 mod texts;
