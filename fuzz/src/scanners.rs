@@ -28,7 +28,7 @@ impl Visitor for Log {
 pub fn compare(bytes: &[u8], format: Format, names: &[&str]) {
     let wanted = Wanted { names: names.iter().map(ToString::to_string).collect(), ..Wanted::default() };
     let source = Data::Stream("input".into(), Box::new(Cursor::new(bytes.to_vec())));
-    let options = ReadOptions { format: Some(format), separator: None, chunk_bytes: 1 << 13 };
+    let options = ReadOptions { format: Some(format), chunk_bytes: 1 << 13, ..ReadOptions::default() };
     let mut reader = Reader::new(vec![source], wanted.clone(), options);
     while let Ok(Some(chunk)) = reader.next(Vec::new()) {
         let (mut quick, mut general) = (Log::default(), Log::default());

@@ -23,7 +23,7 @@ fn times(text: &str, pattern: &str) {
     let spellings =
         [Ticks, Epoch(1), Epoch(1000), Epoch(1_000_000_000), Iso, Named, DayFirst, MonthFirst, Serial, Pattern];
     for zone in &*ZONES {
-        let reader = TimeReader { zone: zone.clone(), pattern: pattern.into() };
+        let reader = TimeReader { pattern: pattern.into(), ..TimeReader::new(zone.clone()) };
         for spelling in spellings.map(Some).into_iter().chain([None]) {
             let read = |text: &str| reader.read(&Cell::Loose(text), &mut spelling.clone());
             let time = read(text);

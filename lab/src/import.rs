@@ -152,7 +152,7 @@ impl Record {
 /// Returns `{"fields"}`, or `{"commands", "notes"}`. The protocol has only integers, so times and values are scaled.
 pub fn import(file: &[u8], columns: &Columns) -> Result<String, Error> {
     if columns.time.is_none() {
-        let options = ReadOptions { format: None, separator: None, chunk_bytes: 1 << 16 };
+        let options = ReadOptions { chunk_bytes: 1 << 16, ..ReadOptions::default() };
         let chunk = Reader::new(vec![data(file)], Wanted::default(), options).next(Vec::new())?;
         return Ok(json!({"fields": chunk.map(|chunk| chunk.field_names(&mut 100)).unwrap_or_default()}).to_string());
     }

@@ -1,6 +1,7 @@
 """What users give as data, in the three forms that the native half takes."""
 
 import enum
+import importlib
 import json
 import math
 import numbers
@@ -84,6 +85,19 @@ def _without_null(polars: Any, kind: Any) -> Any:
     return polars.String if kind == polars.Null else kind
 
 
+def _pandas_as_arrow(frame: Any) -> Any:
+    """What pandas 2.2 and later do themselves, when they are asked for an Arrow stream."""
+    try:
+        table = importlib.import_module("pyarrow").Table.from_pandas(frame)
+    except ImportError as cause:
+        raise Error("unsupported", "a pandas frame needs pyarrow; pip install pyarrow") from cause
+    except (TypeError, ValueError, NotImplementedError) as cause:
+        raise Error("read", f"cannot read the data: {cause}; select just the columns that the job needs") from cause
+    if not isinstance(table, ArrowStream):
+        raise Error("unsupported", "a pandas frame needs pyarrow 14 or later; pip install --upgrade pyarrow")
+    return table
+
+
 def native_data(data: Data) -> list[Path] | bytes | ArrowStream:
     if isinstance(data, str | os.PathLike):
         return [data]
@@ -93,9 +107,13 @@ def native_data(data: Data) -> list[Path] | bytes | ArrowStream:
     if (polars := sys.modules.get("polars")) and isinstance(data, polars.DataFrame):
         # Polars exports its Null type in a layout that Arrow's Rust reader refuses.
         data = data.cast({name: _without_null(polars, kind) for name, kind in data.schema.items()})
+    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
+        data = data if isinstance(data, ArrowStream) else _pandas_as_arrow(data)
     if isinstance(data, bytes | ArrowStream):
         return data
-    if isinstance(data, Mapping) or not isinstance(data, Iterable) or hasattr(data, "read"):
+    # Any other frame iterates over the names of its columns, which must not be taken for paths.
+    is_frame = hasattr(data, "columns") and hasattr(data, "dtypes")
+    if is_frame or isinstance(data, Mapping) or not isinstance(data, Iterable) or hasattr(data, "read"):
         wanted = "a path, a frame with __arrow_c_stream__, a list of paths or of mappings, or bytes"
         raise Error("usage", f"the data is a {type(data).__name__}; it must be {wanted}")
     items = list(data)

@@ -41,22 +41,29 @@ class JobOptions(WindowOptions, total=False):
     source: str | None
     idle: Duration | None
     emit: Literal["final", "changes", "triggered"] | None
-    input_format: Literal["csv", "tsv", "ndjson", "json", "parquet", "debezium", "access-log"] | None
+    input_format: Literal["csv", "tsv", "ndjson", "json", "parquet", "debezium", "access-log", "xlsx"] | None
     time_unit: Literal["s", "ms", "us", "ns"] | None
     time_format: str | None
     decimal: Literal["point", "comma"] | None
     separator: str | None
+    input_timezone: str | tzinfo | None
+    encoding: str | None
+    missing: str | Sequence[str] | None
+    records: str | None
+    sheet: str | None
 
 
 Job = dict[str, Any]
 """As JSON holds it."""
 
 
-_LISTS = ("key", "agg", "where")
+_LISTS = ("key", "agg", "where", "missing")
+_ZONES = ("timezone", "input_timezone")
 _EXPECTED = dict.fromkeys(_LISTS, "text, or a list of texts") | {
     "members": "True or False",
     "trigger_count": "a whole number",
     "timezone": "text or a tzinfo",
+    "input_timezone": "text or a tzinfo",
     "anchor": "text or a date",
 }
 
@@ -72,7 +79,7 @@ def _spelled(name: str, value: object) -> object:
     is_duration = kind == Duration | None
     choices = [choice for part in get_args(kind) if get_origin(part) is Literal for choice in get_args(part)]
     match value:
-        case str() if name in ("key", "agg"):
+        case str() if name in ("key", "agg", "missing"):
             return value.split(",")
         case str() if name == "where":
             return [value]
@@ -90,9 +97,9 @@ def _spelled(name: str, value: object) -> object:
             return f"{value // timedelta(microseconds=1)}us"
         case date() if name == "anchor":
             return value.isoformat()
-        case timezone() if name == "timezone":
+        case timezone() if name in _ZONES:
             return str(timezone(value.utcoffset(None))).removeprefix("UTC") or "UTC"
-        case tzinfo() if name == "timezone":
+        case tzinfo() if name in _ZONES:
             return str(value)
         case Collection() if (
             name in _LISTS and not isinstance(value, Set) and all(isinstance(part, str) for part in value)

@@ -66,8 +66,9 @@ class Table:
             raise Error("usage", f"store_fields is {store_fields!r}; it must be one of used, all")
         if options.get("emit"):
             raise Error("usage", "a table takes no emit; it has both rows() and changes()")
-        job = job_of(time, options) | {"store_fields": store_fields}
-        return cls(name, _native.create_table(_native_store(store), name, json.dumps(job)))
+        job = json.dumps(job_of(time, options) | {"store_fields": store_fields})
+        warn(_native.table_warnings(job))
+        return cls(name, _native.create_table(_native_store(store), name, job))
 
     @classmethod
     def open(cls, name: str, *, store: Store | Path | None = None) -> Self:

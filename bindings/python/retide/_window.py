@@ -24,7 +24,5 @@ def window(data: Data, *, time: str, threads: int | None = None, **options: Unpa
     if rejects:
         first = reject_of(json.loads(rejects[: rejects.index(b"\n")]))
         warnings.insert(0, refusals_told(result.summary, "result.rejects", first))
-    if result.summary.filtered and not result.summary.applied:
-        warnings.append("no record passed where, which compares text as written, as in 'paid=true' or 'plan!=free'")
     warn(warnings)
     return result

@@ -36,7 +36,7 @@ mod _native {
         job::Clock,
         spark::{Operator, survivors},
         store::{Follower, Store, Subscription},
-        table::{Changes, Table, create_table, drop_table, list_tables, open_table},
+        table::{Changes, Table, create_table, drop_table, list_tables, open_table, table_warnings},
         window::window,
     };
 

@@ -35,6 +35,11 @@ pub fn create_table(py: Python<'_>, store: &Store, name: &str, job: &str) -> Res
 }
 
 #[pyfunction]
+pub fn table_warnings(job: &str) -> Result<Vec<String>> {
+    Ok(retide_pipeline::internal::table_warnings(&job::parse(job)?))
+}
+
+#[pyfunction]
 pub fn open_table(py: Python<'_>, store: &Store, name: &str) -> Result<Table> {
     let store = store.lazy()?;
     Table::new(block_on(py, async { Ok(retide_table::Table::open(&store.open_existing().await?, name).await?) })?)

@@ -64,8 +64,8 @@ fn field_as_read(field: &Field) -> Field {
 
 fn type_as_read(kind: &DataType) -> DataType {
     match kind {
-        // The last two are left only within a struct or a dictionary, where `as_written` does not reach.
-        DataType::Duration(_) | DataType::Timestamp(TimeUnit::Second, _) | DataType::Date64 => DataType::Int64,
+        // These two are left only within a struct or a dictionary, where `as_written` does not reach.
+        DataType::Timestamp(TimeUnit::Second, _) | DataType::Date64 => DataType::Int64,
         DataType::Time32(TimeUnit::Second) => DataType::Int32,
         DataType::RunEndEncoded(_, values) => type_as_read(values.data_type()),
         DataType::Dictionary(keys, values) => DataType::Dictionary(keys.clone(), type_as_read(values).into()),

@@ -272,7 +272,38 @@ def test_a_fixed_zone_is_its_offset_whatever_its_label():
 
 def test_a_filter_that_nothing_passes_is_warned_of():
     with pytest.warns(retide.RetideWarning, match="no record passed"):
-        retide.window([{"t": 0, "paid": True}], time="t", tumbling=10, where="paid=True")
+        retide.window([{"t": 0, "paid": True}], time="t", tumbling=10, where="paid=yes")
+
+
+def test_a_pandas_frame_from_before_the_arrow_stream_is_read(monkeypatch):
+    monkeypatch.delattr(pd.DataFrame, "__arrow_c_stream__")
+    [row] = rows(pd.DataFrame({"t": [0, 1], "v": [1, 2]}), time="t", tumbling=10, agg="sum:v")
+    assert row["sum_v"] == 3
+
+    class OtherFrame(list):
+        columns = dtypes = ()
+
+    with pytest.raises(retide.Error, match="the data is a OtherFrame"):
+        retide.window(OtherFrame(["t", "v"]), time="t", tumbling=10)
+
+
+def test_the_input_flags_are_keywords():
+    data = '{"d": [{"t": "2026-03-04 23:00", "k": "Омск", "v": "off"}]}'.encode("cp1251")
+    flags = {"records": "d", "encoding": "cp1251", "missing": "off,on", "input_timezone": ZoneInfo("America/Lima")}
+    [row] = rows(data, time="t", key="k", tumbling="1d", agg="sum:v", **flags)
+    assert (row["k"], row["start"], row["sum_v"]) == ("Омск", datetime(2026, 3, 5, tzinfo=UTC), None)
+    [row] = rows(pa.table({"t": [NOON.replace(tzinfo=None)]}), time="t", tumbling="1h", input_timezone="+02:00")
+    assert row["start"] == NOON - 120 * MINUTE
+
+
+def test_durations_and_arithmetic_are_warned_of():
+    frame = pa.table({"t": [0, 1, 2], "v": pa.array([7, 1000, 500], pa.duration("ms"))}).slice(1)
+    with pytest.warns(retide.RetideWarning, match="duration in milliseconds"):
+        assert rows(frame, time="t", tumbling=10, agg="sum:v")[0]["sum_v"] == 1500
+    with pytest.warns(retide.RetideWarning, match="not as arithmetic"):
+        table = retide.Table.create("t", store="memory:", time="t", tumbling=10, agg="sum:v,sum:t+v")
+    with pytest.warns(retide.RetideWarning, match="duration in milliseconds"):
+        table.post(frame.append_column("t+v", pa.array([1, 1])))
 
 
 def test_parquet_with_long_text_is_read_whole_or_refused_by_name(tmp_path):

@@ -52,7 +52,7 @@ pub fn in_file(name: &str, error: Error) -> Error {
 pub fn quieten_decoder_panics() {
     let usual = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !retide_formats::internal::is_decoding_parquet() {
+        if !retide_formats::internal::is_decoding() {
             usual(panic);
         }
     }));

@@ -4,6 +4,7 @@
 
 mod console;
 mod demo;
+mod inspect;
 mod interrupt;
 mod latest;
 mod log;
@@ -18,10 +19,9 @@ mod verify;
 mod window;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
-use retide_pipeline::{Error, InputFormat, Inspect};
+use retide_pipeline::Error;
 
 pub use crate::logging::log_to_stderr;
 
@@ -36,16 +36,7 @@ enum Command {
     #[command(after_help = window::EXAMPLES)]
     Window(Box<window::Args>),
     /// Show a file's fields, its time span, how far out of order it is, and a command to start from.
-    Inspect {
-        /// The file, or - for standard input.
-        file: PathBuf,
-        /// The event's time. Guessed if not given.
-        #[arg(long, value_name = "FIELD")]
-        time: Option<String>,
-        /// Detected if not given.
-        #[arg(long, value_name = "FORMAT")]
-        input_format: Option<InputFormat>,
-    },
+    Inspect(inspect::Args),
     /// Fold a changelog, and name its first gap, stale before-image or altered final row.
     Verify(verify::Args),
     /// Run a JSON request of commands, and write its report.
@@ -96,16 +87,7 @@ fn execute(command: Command) -> Result<Ending, Error> {
         Command::Run(request) => return request.run(),
         Command::Resume(request) => return request.resume(),
         Command::Stream(lines) => return lines.serve(),
-        Command::Inspect { file, time, input_format } => {
-            let mut inspect = Inspect::new(file);
-            if let Some(time) = time {
-                inspect = inspect.time(time);
-            }
-            if let Some(input_format) = input_format {
-                inspect = inspect.input_format(input_format);
-            }
-            inspect.execute()?.into_bytes()
-        }
+        Command::Inspect(args) => inspect::execute(args)?.into_bytes(),
         Command::Demo => demo::screen()?.into_bytes(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

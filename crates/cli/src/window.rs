@@ -17,7 +17,7 @@ Examples:
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The files to read, in order. The default, or -, is standard input.
+    /// The files or folders to read, in order. The default, or -, is standard input.
     files: Vec<PathBuf>,
     /// Use at most this many threads. The default is all cores; the output is the same for any number.
     #[arg(long, value_name = "N")]

@@ -129,7 +129,7 @@ struct Rows {
 
 impl Rows {
     fn new() -> Self {
-        Self { times: TimeReader { zone: Zone::utc(), pattern: String::new() }, has_timestamps: false }
+        Self { times: TimeReader::new(Zone::utc()), has_timestamps: false }
     }
 
     /// With whether each delta's kind fits its sides. `None` for a line that changes nothing.

@@ -22,7 +22,7 @@ fn the_commands_of_a_checkpoint_count_towards_the_limit_of_a_replay() {
 
 fn first_error(input: impl Read + Send + 'static) -> String {
     let wanted = Wanted { names: vec!["t".into()], time: Some(0), ..Wanted::default() };
-    let options = ReadOptions { format: None, separator: None, chunk_bytes: 1 << 20 };
+    let options = ReadOptions { chunk_bytes: 1 << 20, ..ReadOptions::default() };
     let mut reader = Reader::new(vec![Data::Stream("in".into(), Box::new(input))], wanted, options);
     reader.next(Vec::new()).unwrap_err().to_string()
 }

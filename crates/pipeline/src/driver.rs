@@ -11,7 +11,7 @@ use retide_formats::internal::Data;
 
 use crate::fields::Fields;
 use crate::plan::{MAX_AHEAD_IN_A_ROW, Plan};
-use crate::reader::{LookAhead, ParsedChunk, Sequencer};
+use crate::reader::{LookAhead, ParsedChunk, Sequencer, Warnings};
 use crate::report::Reporter;
 use crate::scheduler::{Next, Scheduler, Step, StepReport, Work};
 use crate::wall_clock::wall_clock;
@@ -45,6 +45,7 @@ pub(crate) struct Driver<'a, 'r> {
     reporter: &'a mut Reporter<'r>,
     interrupt: &'a AtomicBool,
     sequencer: Sequencer,
+    warnings: Warnings,
     fields: Fields,
     assigner: WatermarkAssigner,
     shards: usize,
@@ -65,6 +66,7 @@ impl<'a, 'r> Driver<'a, 'r> {
         Self {
             plan,
             scheduler,
+            warnings: Warnings::new(inputs.total_bytes.is_none()),
             inputs,
             reporter,
             interrupt,
@@ -133,7 +135,11 @@ impl<'a, 'r> Driver<'a, 'r> {
             }
             self.advance(Time::MAX);
         }
-        self.wait_for_steps()
+        self.wait_for_steps()?;
+        if let Some(warning) = self.warnings.at_end() {
+            self.reporter.notify(Notice::Warning(&warning));
+        }
+        Ok(())
     }
 
     /// Waits for the steps that are under way, unless the run is interrupted.
@@ -205,7 +211,7 @@ impl<'a, 'r> Driver<'a, 'r> {
         let last_refused = routing.too_far_ahead.last().filter(|_| routing.is_cut_short);
         let cut = last_refused.map(|&(index, reason)| (chunk.parsed.places[index], reason));
         let last_line = cut.map_or(u32::MAX, |(place, _)| place.line);
-        for warning in self.sequencer.new_warnings(chunk, last_line) {
+        for warning in self.warnings.of_chunk(chunk, last_line) {
             self.reporter.notify(Notice::Warning(&warning));
         }
         self.reporter.report_chunk(chunk, routing, report)?;

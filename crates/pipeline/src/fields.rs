@@ -1,6 +1,6 @@
 //! Notices a field that was asked for and that no record has.
 
-use retide_formats::internal::{Chunk, Format, Parsed, Wanted, missing_field, nearest};
+use retide_formats::internal::{Chunk, Format, Parsed, Wanted, missing_field, nearest, quoted};
 
 use crate::Error;
 
@@ -15,12 +15,17 @@ pub(crate) struct Fields {
     sampled: usize,
     has_puts: bool,
     has_header: bool,
+    likely_records: Option<String>,
 }
 
 impl Fields {
     pub fn observe(&mut self, chunk: &Chunk, parsed: &Parsed) {
         self.has_puts |= parsed.has_puts;
-        self.has_header |= matches!(chunk.input.format, Format::Csv | Format::Parquet | Format::AccessLog);
+        self.has_header |=
+            matches!(chunk.input.format, Format::Csv | Format::Parquet | Format::AccessLog | Format::Xlsx);
+        if self.likely_records.is_none() {
+            self.likely_records.clone_from(&chunk.input.likely_records);
+        }
         self.seen.resize(parsed.seen.len(), false);
         self.seen.iter_mut().zip(&parsed.seen).for_each(|(seen, here)| *seen |= here);
         if self.sampled < SAMPLED_LINES && self.known.len() < 1000 && self.seen.contains(&false) {
@@ -42,7 +47,11 @@ impl Fields {
             .map(|(slot, name)| {
                 // An absent op is a put, so a batch of JSON with no retraction in it may never name the field.
                 if wanted.op != Some(slot) || self.has_header || nearest(name, &self.known).is_some() {
-                    return Err(Error::new("missing-field", missing_field(name, &self.known)));
+                    let message = match &self.likely_records {
+                        Some(path) => format!("{}; pass --records {}", missing_field(name, &[]), quoted(path)),
+                        None => missing_field(name, &self.known),
+                    };
+                    return Err(Error::new("missing-field", message));
                 }
                 Ok(format!("{}, so all are puts", missing_field(name, &[])))
             })

@@ -114,6 +114,24 @@ pub struct Job {
     /// The separator of CSV: one character, or tab. Detected if not given.
     #[cfg_attr(feature = "clap", arg(long, value_name = "CHAR", help_heading = "Input"))]
     pub separator: Option<String>,
+    /// The zone of input times that name none, if that is not --timezone.
+    #[cfg_attr(feature = "clap", arg(long, allow_hyphen_values = true, value_name = "ZONE", help_heading = "Input"))]
+    pub input_timezone: Option<String>,
+    /// The encoding of text, such as windows-1251 or shift_jis. The default is UTF-8.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "LABEL", help_heading = "Input"))]
+    pub encoding: Option<String>,
+    /// More words that mean no value in an aggregated field, such as NaN,unavailable.
+    #[cfg_attr(
+        feature = "clap",
+        arg(long, allow_hyphen_values = true, value_delimiter = ',', value_name = "WORD,..", help_heading = "Input")
+    )]
+    pub missing: Vec<String>,
+    /// The dotted path of the list that holds the records in a JSON document.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "PATH", help_heading = "Input"))]
+    pub records: Option<String>,
+    /// The sheet of a workbook. The default is the one that has the fields.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAME", help_heading = "Input"))]
+    pub sheet: Option<String>,
 
     /// Which fields of its records a table stores. The default is all. Only tables have this flag.
     #[cfg_attr(feature = "clap", arg(skip))]
@@ -178,6 +196,8 @@ choices! {
         Debezium,
         /// Apache's and nginx's common and combined logs.
         AccessLog,
+        /// An Excel workbook.
+        Xlsx,
     }
 
     /// Which fields of its records a table stores.

@@ -38,7 +38,7 @@ pub use summary::{Notice, Summary};
 pub mod internal {
     pub use crate::duration::wall_duration;
     pub use crate::output::open_rows;
-    pub use crate::plan::Plan;
+    pub use crate::plan::{Plan, table_warnings};
     pub use crate::reader::{Cause, ParsedChunk, RecordReader, Rejection};
     pub use crate::wall_clock::wall_clock;
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use retide_formats::internal::{Data, names_a_descriptor};
+use retide_formats::internal::{Data, files_in, names_a_descriptor};
 use same_file::Handle;
 
 use crate::{Error, usage};
@@ -23,6 +23,18 @@ fn is_redirected(stream: std::io::Result<Handle>, path: &Path) -> bool {
     path.is_file() && stream.is_ok_and(|stream| Handle::from_path(path).is_ok_and(|file| file == stream))
 }
 
+/// The inputs, with the files in each folder in place of that folder.
+pub(crate) fn with_folders_listed(inputs: Vec<Data>) -> Result<Vec<Data>, Error> {
+    let mut listed = Vec::new();
+    for input in inputs {
+        match input {
+            Data::Path(path) => listed.extend(files_in(&path)?.into_iter().map(Data::Path)),
+            other => listed.push(other),
+        }
+    }
+    Ok(listed)
+}
+
 /// Also checks that the inputs exist, and gives their size if all are plain files.
 pub(crate) fn check(inputs: &[Data], output: Option<&Path>, rejects: Option<&Path>) -> Result<Option<u64>, Error> {
     let (mut total, mut read) = ((!inputs.is_empty()).then_some(0), Vec::new());
@@ -30,12 +42,6 @@ pub(crate) fn check(inputs: &[Data], output: Option<&Path>, rejects: Option<&Pat
         let mut size = None;
         if let Data::Path(path) = input {
             let metadata = path.metadata().map_err(|error| Error::reading(&input.name(), error))?;
-            if metadata.is_dir() {
-                return Err(Error::reading(
-                    &input.name(),
-                    "it is a folder; name the files in it, as in folder/*.parquet",
-                ));
-            }
             size = metadata.is_file().then_some(metadata.len());
             read.push(&**path);
         }

@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use retide_core::internal::{self as engine, Layout, Operator, OperatorOptions, Tuning};
 use retide_core::{Agg, Config, Time, Tracker, Window, Zone};
 use retide_formats::internal::{
-    ColumnFormats, DAY, Filter, Format, NumberStyle, ReadOptions, RecordSpec, Schema, TimeFormat, TimeFormatter,
-    TimeReader, Wanted, quoted,
+    ColumnFormats, DAY, Filter, Format, MissingWords, NumberStyle, ReadOptions, RecordSpec, Schema, TimeFormat,
+    TimeFormatter, TimeReader, Wanted, encoding_named, quoted,
 };
 
 use crate::duration::Duration;
@@ -121,12 +121,14 @@ fn check_pairs(job: &Job) -> Result<Vec<String>, Error> {
     let doubled = job.filter.iter().filter(|text| text.contains("=="));
     Ok(idle
         .chain(doubled.map(|text| format!("--where {} looks for a value that starts with =", quoted(text))))
+        .chain(revision_warning(job))
         .collect())
 }
 
 fn time_format(job: &Job, timestamps: bool) -> Result<Option<TimeFormat>, Error> {
     let for_timestamps = [
         ("--timezone", job.timezone.is_some()),
+        ("--input-timezone", job.input_timezone.is_some()),
         ("--anchor", job.anchor.is_some()),
         ("--time-unit", job.time_unit.is_some()),
         ("--time-format", job.time_format.is_some()),
@@ -160,8 +162,9 @@ fn time_format(job: &Job, timestamps: bool) -> Result<Option<TimeFormat>, Error>
     })
 }
 
-pub(crate) fn read_options(format: Option<InputFormat>, separator: Option<&str>) -> Result<ReadOptions, Error> {
-    let separator = match separator.map(str::as_bytes) {
+pub(crate) fn read_options(job: &Job) -> Result<ReadOptions, Error> {
+    let format = job.input_format;
+    let separator = match job.separator.as_deref().map(str::as_bytes) {
         None => (format == Some(InputFormat::Tsv)).then_some(b'\t'),
         Some(b"tab" | b"\\t") => Some(b'\t'),
         Some(&[byte]) if !b"\"\r\n ".contains(&byte) => Some(byte),
@@ -174,8 +177,44 @@ pub(crate) fn read_options(format: Option<InputFormat>, separator: Option<&str>)
         InputFormat::Parquet => Format::Parquet,
         InputFormat::Debezium => Format::Debezium,
         InputFormat::AccessLog => Format::AccessLog,
+        InputFormat::Xlsx => Format::Xlsx,
     });
-    Ok(ReadOptions { format, separator, chunk_bytes: Tuning::DEFAULT.chunk_bytes })
+    let encoding = job.encoding.as_deref().map(encoding_named).transpose()?;
+    let (records, sheet) = (job.records.clone(), job.sheet.clone());
+    Ok(ReadOptions { format, separator, encoding, records, sheet, ..ReadOptions::default() })
+}
+
+/// How a job whose `--timezone` is `zone` reads times.
+pub(crate) fn time_reader(job: &Job, zone: &Zone) -> Result<TimeReader, Error> {
+    let given = job.input_timezone.as_deref().map(Zone::named).transpose()?;
+    Ok(TimeReader {
+        is_zone_given: given.is_some(),
+        zone: given.unwrap_or_else(|| zone.clone()),
+        pattern: job.time_format.clone().unwrap_or_default(),
+    })
+}
+
+fn revision_warning(job: &Job) -> Option<String> {
+    let field = job.revision.as_ref().filter(|field| field.trim_start_matches("payload.") == "source.lsn")?;
+    Some(format!(
+        "--revision {field} drops the changes of a transaction that was open during a snapshot, since they have lower \
+         LSNs; leave it out if each row's events arrive in order, as they do from Kafka"
+    ))
+}
+
+/// What is in doubt about the job of a new table, which has no input yet to check its fields against.
+pub fn table_warnings(job: &Job) -> Vec<String> {
+    // Names such as `A+`, `km/h` and `energy-in` are common, so only these signs between two operands count.
+    let is_arithmetic = |field: &str| {
+        let has_operands = |(left, right): (&str, &str)| !left.trim().is_empty() && !right.trim().is_empty();
+        ["+", "*", " - ", " / "].iter().any(|sign| field.split_once(sign).is_some_and(has_operands))
+    };
+    let fields = job.agg.iter().filter_map(|agg| Some(agg.split_once(':')?.1)).filter(|field| is_arithmetic(field));
+    let warn = |field| {
+        let remedy = "if the records have no such field, compute it before they reach the table";
+        format!("--agg reads {} as the name of one field, not as arithmetic; {remedy}", quoted(field))
+    };
+    fields.map(warn).chain(revision_warning(job)).collect()
 }
 
 fn filter(text: &str, wanted: &mut Wanted) -> Result<Filter, Error> {
@@ -183,7 +222,7 @@ fn filter(text: &str, wanted: &mut Wanted) -> Result<Filter, Error> {
     let (field, value) =
         parts.ok_or_else(|| usage(format!("--where {} must be FIELD=VALUE or FIELD!=VALUE", quoted(text))))?;
     let unequal = field.strip_suffix('!');
-    Ok(Filter { slot: wanted.slot(unequal.unwrap_or(field)), value: value.into(), equal: unequal.is_none() })
+    Ok(Filter::new(wanted.slot(unequal.unwrap_or(field)), value, unequal.is_none()))
 }
 
 fn check_names(schema: &Schema, emit: Emit) -> Result<(), Error> {
@@ -264,15 +303,17 @@ impl Plan {
         let [time_slot, id, op, revision, source] =
             [&Some(job.time.clone()), &job.id, &job.op, &job.revision, &job.source].map(&mut slot);
         let keys: Vec<String> = job.key.iter().map(|key| key.trim().into()).collect();
-        let spec = RecordSpec {
+        let mut spec = RecordSpec {
             keys: keys.iter().map(|key| wanted.slot(key)).collect(),
             inputs: layout.inputs.iter().map(|input| (wanted.slot(&input.field), input.numeric)).collect(),
             filters: job.filter.iter().map(|text| filter(text, &mut wanted)).collect::<Result<_, _>>()?,
             wanted: Wanted { time: time_slot, id, op, ..wanted },
             revision,
             source,
-            times: TimeReader { zone: zone.clone(), pattern: job.time_format.clone().unwrap_or_default() },
+            missing: MissingWords::new(&job.missing),
+            times: time_reader(job, &zone)?,
         };
+        spec.wanted.numbers = spec.inputs.iter().filter(|(_, is_numeric)| *is_numeric).map(|(slot, _)| *slot).collect();
         if spec.wanted.names.iter().any(String::is_empty) {
             return Err(usage("a field's name must not be empty"));
         }
@@ -282,10 +323,7 @@ impl Plan {
         let time_formatter = if timestamps { TimeFormatter::timestamps(zone) } else { TimeFormatter::ticks() };
         let schema = Schema { keys, aggregates, members: job.members, phase: false, time_formatter };
         check_names(&schema, job.emit)?;
-        let read = ReadOptions {
-            chunk_bytes: tuning.chunk_bytes,
-            ..read_options(job.input_format, job.separator.as_deref())?
-        };
+        let read = ReadOptions { chunk_bytes: tuning.chunk_bytes, ..read_options(job)? };
         Ok(Self { config, options, layout, spec, formats, read, schema, max_delay, max_future, quiet_after, warnings })
     }
 }

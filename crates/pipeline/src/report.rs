@@ -7,6 +7,7 @@ use retide_core::internal::{Leap, Routing};
 use retide_core::{Reason, Time};
 use retide_formats::internal::{Encoder, Target, WholeFile, write_json_string};
 
+use crate::plan::Plan;
 use crate::reader::{Cause, ParsedChunk, Rejection};
 use crate::scheduler::StepReport;
 use crate::{Error, Notice, Summary};
@@ -31,6 +32,13 @@ struct Jump {
     made_late: u64,
 }
 
+impl Jump {
+    /// The first record jumps from nowhere, so `--max-jump` cannot refuse it.
+    fn is_first_record(&self) -> bool {
+        self.from == Time::MIN
+    }
+}
+
 pub(crate) struct Reporter<'a> {
     pub summary: Summary,
     notify: &'a mut dyn FnMut(Notice<'_>),
@@ -38,18 +46,22 @@ pub(crate) struct Reporter<'a> {
     /// Where all rejects go, with its name for messages.
     file: Option<(String, BufWriter<Target>)>,
     max_delay: u64,
+    has_max_jump: bool,
+    has_filters: bool,
     latest_jump: Jump,
     worst_jump: Jump,
 }
 
 impl<'a> Reporter<'a> {
-    pub fn new(notify: &'a mut dyn FnMut(Notice<'_>), encoder: Encoder, max_delay: Option<u64>) -> Self {
+    pub fn new(notify: &'a mut dyn FnMut(Notice<'_>), encoder: Encoder, plan: &Plan) -> Self {
         Self {
             summary: Summary::default(),
             notify,
             encoder,
             file: None,
-            max_delay: max_delay.unwrap_or(u64::MAX),
+            max_delay: plan.max_delay.unwrap_or(u64::MAX),
+            has_max_jump: plan.options.max_jump.is_some(),
+            has_filters: !plan.spec.filters.is_empty(),
             latest_jump: Jump::default(),
             worst_jump: Jump::default(),
         }
@@ -109,7 +121,9 @@ impl<'a> Reporter<'a> {
     fn report_rejection(&mut self, rejection: &Rejection<'_>) -> Result<(), Error> {
         rejection.count_in(&mut self.summary);
         let watermark_before_jump = self.latest_jump.from.saturating_sub_unsigned(self.max_delay);
-        if matches!(rejection.engine_reason(), Some(Reason::Final | Reason::Forgotten))
+        let has_jumped = self.latest_jump.line > 0;
+        if has_jumped
+            && matches!(rejection.engine_reason(), Some(Reason::Final | Reason::Forgotten))
             && rejection.time().is_some_and(|time| time >= watermark_before_jump)
         {
             self.latest_jump.made_late += 1;
@@ -132,6 +146,10 @@ impl<'a> Reporter<'a> {
     }
 
     fn observe_leap(&mut self, chunk: &ParsedChunk, leap: &Leap) {
+        if self.latest_jump.is_first_record() {
+            // Another record has followed it, so its time was right, and the late ones really were late.
+            self.latest_jump = Jump::default();
+        }
         if leap.to.abs_diff(leap.from) <= self.max_delay {
             return;
         }
@@ -149,6 +167,25 @@ impl<'a> Reporter<'a> {
         }
     }
 
+    /// Names the record that made most of the late ones late, if there is one.
+    fn jump_warning(&self) -> Option<String> {
+        let Jump { input, line, to, made_late, .. } = &self.worst_jump;
+        if *made_late < 3 || made_late * 2 < self.summary.late {
+            return None;
+        }
+        let remedy = match (self.worst_jump.is_first_record(), self.has_max_jump) {
+            // Whoever guards against jumps is more likely reading a backfill than a wrong first time.
+            (true, true) => return None,
+            (true, false) => "remove it",
+            (false, true) => "remove it or lower --max-jump",
+            (false, false) => "remove it or pass --max-jump",
+        };
+        let to = self.encoder.time_formatter().format(*to);
+        Some(format!(
+            "{input}:{line}: this record's jump to {to} made {made_late} others late; if its time is wrong, {remedy}"
+        ))
+    }
+
     /// Gives the last warnings, and makes the file of rejects appear.
     pub fn finish(&mut self) -> Result<(), Error> {
         let unshown = self.summary.refused().saturating_sub(SHOWN);
@@ -160,13 +197,9 @@ impl<'a> Reporter<'a> {
             self.notify(Notice::Warning(&format!("{unshown} more were refused; {advice}")));
         }
         self.keep_worst_jump();
-        let Jump { input, line, to, made_late, .. } = self.worst_jump.clone();
-        if made_late >= 3 && made_late * 2 >= self.summary.late {
-            let to = self.encoder.time_formatter().format(to);
-            let remedy = "if its time is wrong, remove it or pass --max-jump";
-            self.notify(Notice::Warning(&format!(
-                "{input}:{line}: this record's jump to {to} made {made_late} others late; {remedy}"
-            )));
+        let filter_warning = self.summary.filter_warning().filter(|_| self.has_filters);
+        for warning in self.jump_warning().as_deref().into_iter().chain(filter_warning) {
+            self.notify(Notice::Warning(warning));
         }
         let Some((name, file)) = self.file.take() else { return Ok(()) };
         file.into_inner().map_err(Into::into).and_then(Target::finish).map_err(|error| unwritable(&name, &error))

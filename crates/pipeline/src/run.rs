@@ -46,7 +46,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Adds a file to the inputs, which are read in the order given.
+    /// Adds a file, or the files in a folder, to the inputs, which are read in the order given.
     #[must_use]
     pub fn input_file(mut self, path: impl AsRef<Path>) -> Self {
         self.inputs.push(Data::Path(path.as_ref().into()));
@@ -143,6 +143,7 @@ impl<'a> Run<'a> {
         for warning in &plan.warnings {
             (self.notify)(Notice::Warning(warning));
         }
+        self.inputs = paths::with_folders_listed(self.inputs)?;
         let total_bytes = self.check_paths()?;
         let is_live = total_bytes.is_none();
         if self.inputs.is_empty() {
@@ -153,7 +154,7 @@ impl<'a> Run<'a> {
         let format = output_format(&self.output, self.job.output_format, self.job.emit, is_terminal)?;
         let encoder = Encoder::new(plan.schema.clone(), format, is_terminal);
         let writer = open_output(self.output, &encoder, is_live)?;
-        let mut reporter = Reporter::new(&mut self.notify, encoder.clone(), plan.max_delay);
+        let mut reporter = Reporter::new(&mut self.notify, encoder.clone(), &plan);
         if let Some(rejects) = self.rejects {
             reporter.write_rejects_to(rejects, is_live)?;
         }

@@ -66,6 +66,14 @@ impl Summary {
         self.late + self.future + self.invalid
     }
 
+    /// The warning for a job with `--where`, if nothing came of its records because of that.
+    #[doc(hidden)]
+    pub fn filter_warning(&self) -> Option<&'static str> {
+        let has_any_passed = self.applied + self.unchanged + self.stale + self.late + self.future > 0;
+        (self.filtered > 0 && !has_any_passed)
+            .then_some("no record passed --where; check its values, as in --where paid=true or --where plan!=free")
+    }
+
     /// Adds what became of the records of `other`.
     #[doc(hidden)]
     pub fn add_counts(&mut self, other: &Self) {

@@ -14,6 +14,11 @@ pub struct InputOptions {
     pub time_format: Option<String>,
     pub decimal: Option<DecimalMark>,
     pub separator: Option<String>,
+    pub input_timezone: Option<String>,
+    pub encoding: Option<String>,
+    pub missing: Vec<String>,
+    pub records: Option<String>,
+    pub sheet: Option<String>,
 }
 
 impl InputOptions {
@@ -30,8 +35,31 @@ impl InputOptions {
         if json.is_empty() {
             return Some(Self::default());
         }
-        let Job { input_format, time_unit, time_format, decimal, separator, .. } = serde_json::from_str(json).ok()?;
-        Some(Self { input_format, time_unit, time_format, decimal, separator })
+        let Job {
+            input_format,
+            time_unit,
+            time_format,
+            decimal,
+            separator,
+            input_timezone,
+            encoding,
+            missing,
+            records,
+            sheet,
+            ..
+        } = serde_json::from_str(json).ok()?;
+        Some(Self {
+            input_format,
+            time_unit,
+            time_format,
+            decimal,
+            separator,
+            input_timezone,
+            encoding,
+            missing,
+            records,
+            sheet,
+        })
     }
 
     /// The job with these options in place of its own. `None` if that changes nothing.
@@ -48,6 +76,13 @@ impl InputOptions {
         job.input_format = self.input_format.or(job.input_format);
         job.decimal = self.decimal.or(job.decimal);
         job.separator = self.separator.clone().or(job.separator);
+        job.input_timezone = self.input_timezone.clone().or(job.input_timezone);
+        job.encoding = self.encoding.clone().or(job.encoding);
+        job.records = self.records.clone().or(job.records);
+        job.sheet = self.sheet.clone().or(job.sheet);
+        if !self.missing.is_empty() {
+            job.missing.clone_from(&self.missing);
+        }
         (job != *original).then_some(job)
     }
 }

@@ -70,7 +70,9 @@ class Inputs:
         job = {"decimal": "point"} | job_of(time, options)
         job["key"] = [key.strip() for key in job.get("key", [])]
         for_all = dict.fromkeys(("max_jump", "source", "idle", "quiet_after"), _NO_ORDER)
-        for_all |= dict.fromkeys(("input_format", "separator", "emit"), "Spark reads and writes the data")
+        for_all |= dict.fromkeys(
+            ("input_format", "separator", "encoding", "records", "sheet", "emit"), "Spark reads and writes the data"
+        )
         for name, reason in (for_all | dict(refused)).items():
             if name in job:
                 raise Error("usage", f"{name} cannot be used here: {reason}")

@@ -51,6 +51,21 @@ pub struct Args {
     /// The separator of CSV.
     #[arg(long, value_name = "CHAR", help_heading = "Input")]
     separator: Option<String>,
+    /// The zone of times that name none.
+    #[arg(long, allow_hyphen_values = true, value_name = "ZONE", help_heading = "Input")]
+    input_timezone: Option<String>,
+    /// The encoding of text.
+    #[arg(long, value_name = "LABEL", help_heading = "Input")]
+    encoding: Option<String>,
+    /// More words that mean no value.
+    #[arg(long, allow_hyphen_values = true, value_delimiter = ',', value_name = "WORD,..", help_heading = "Input")]
+    missing: Vec<String>,
+    /// The dotted path of the list that holds the records in a JSON document.
+    #[arg(long, value_name = "PATH", help_heading = "Input")]
+    records: Option<String>,
+    /// The sheet of a workbook.
+    #[arg(long, value_name = "NAME", help_heading = "Input")]
+    sheet: Option<String>,
 }
 
 /// `rounding` is added to the microseconds before they are cut to milliseconds.
@@ -77,6 +92,11 @@ pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
     options.time_format = args.time_format;
     options.decimal = args.decimal;
     options.separator = args.separator;
+    options.input_timezone = args.input_timezone;
+    options.encoding = args.encoding;
+    options.missing = args.missing;
+    options.records = args.records;
+    options.sheet = args.sheet;
     let mut ingest = Ingest::new().input(options).follow(args.follow).commit_records(args.commit_records);
     for source in &args.sources {
         ingest = match source.to_str() {
@@ -108,6 +128,9 @@ pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
     let summary = result?;
     if let Some((file, name)) = rejects {
         write_rejects(&table, before, file, &name).await?;
+    }
+    if let Some(warning) = summary.filter_warning().filter(|_| !table.job().filter.is_empty()) {
+        say(&format!("warning: {warning}"));
     }
     if summary.refused() > 5 {
         say(&format!("warning: {} more were refused; retide table rejects lists them all", summary.refused() - 5));

@@ -200,6 +200,9 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
     match command {
         Command::Create { table, mut job, store_fields } => {
             job.store_fields = store_fields;
+            for warning in retide_pipeline::internal::table_warnings(&job) {
+                say(&format!("warning: {warning}"));
+            }
             Ok(Table::create(&place.open_to_write().await?, &table.name, &job).await.map(|_| Ending::Clean)?)
         }
         Command::Ingest(args) => ingest::execute(args.table.open(place).await?, args).await,

@@ -196,18 +196,6 @@ fn a_lost_quote_in_a_json_array_costs_one_element() {
 }
 
 #[test]
-fn a_debezium_decimal_in_base64_is_not_read_as_digits() {
-    let column = json!({"field": "v", "name": "org.apache.kafka.connect.data.Decimal"});
-    let event = |value: Value| {
-        let payload = json!({"op": "c", "before": null, "after": {"id": 1, "t": 1, "v": value}});
-        json!({"schema": {"fields": [{"field": "after", "fields": [column]}]}, "payload": payload}).to_string()
-    };
-    let flags = "window --time t --id id --tumbling 10 --agg sum:v";
-    retide(flags, event(json!("0001"))).exits(2).says("decimal.handling.mode");
-    retide(flags, event(json!(1.5))).exits(0).prints("{\"start\":0,\"end\":10,\"sum_v\":1.5}\n");
-}
-
-#[test]
 fn parquet_uuids_have_dashes_and_int96_times_are_instants() {
     use parquet::data_type::{FixedLenByteArrayType, Int96, Int96Type};
     let schema = "message m { required int96 t; required fixed_len_byte_array(16) u (UUID); }";

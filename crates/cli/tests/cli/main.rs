@@ -1,7 +1,10 @@
 //! The `retide` binary, as a user runs it.
 
+mod columns;
+mod debezium;
 mod failover;
 mod formats;
+mod inputs;
 mod kills;
 mod live;
 mod logging;
@@ -12,6 +15,7 @@ mod stores;
 mod table;
 mod verify;
 mod window;
+mod workbook;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdin, Command, Stdio};

@@ -161,6 +161,43 @@ fn fields_are_kept_in_order_and_caps_hold_only_when_given() {
     assert_eq!(report["config"]["trigger"], json!({"kind": "watermark"}));
 }
 
+#[test]
+fn checkpoints_and_retries_are_taken_as_tideweave_writes_them() {
+    let put = |mut event: Value| {
+        event.as_object_mut().unwrap().extend([
+            ("id".into(), json!("e")),
+            ("key".into(), json!("k")),
+            ("at".into(), json!(1)),
+        ]);
+        json!({"id": "t", "kind": "transaction", "changes": [{"op": "put", "event": event}]})
+    };
+    let journal = [
+        put(json!({"value": 0, "fields": [["on", "true"], ["w", "5"]]})),
+        json!({"id": "f", "kind": "forget", "to": 10}),
+    ];
+    let resume = |frozen: u32, commands: &[Value]| {
+        let config = json!({"window": {"kind": "tumbling", "size": 10}, "value_field": "w"});
+        let checkpoint = json!({
+            "format": "tideweave-checkpoint", "schema_version": 1, "config": config, "commands": journal,
+            "version": 2, "watermark": 10, "frozen": frozen,
+        });
+        retide("resume -", json!({"schema_version": 1, "checkpoint": checkpoint, "commands": commands}).to_string())
+    };
+    let retries = [
+        put(json!({"fields": {"on": true, "w": 5}})),
+        put(json!({"value": 0, "fields": [["w", "5"], ["on", "true"]]})),
+        put(json!({"value": 1, "fields": {"on": true, "w": 5}})),
+        put(json!({"fields": {"on": false, "w": 5}})),
+        json!({"id": "f", "kind": "forget", "to": 11}),
+    ];
+    let report = json_lines(&resume(1, &retries).exits(1).out).remove(0);
+    let statuses: Vec<_> =
+        report["steps"].as_array().unwrap().iter().map(|step| step["status"].as_str().unwrap()).collect();
+    assert_eq!(statuses, words("duplicate duplicate conflict conflict conflict"));
+    assert_eq!(report["rows"][0]["sum"], "5");
+    resume(2, &[]).exits(2).says("frozen: expected 1, which its commands replay to");
+}
+
 /// Written by format 1, and never to be edited.
 const CHECKPOINT_V1: &str = include_str!("../cases/checkpoint-v1.json");
 

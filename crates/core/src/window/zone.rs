@@ -88,10 +88,29 @@ impl Zone {
     /// A time that a clock change repeats is its first occurrence. One that it skips is read with the
     /// offset from before the change, so 02:30 in an hour that was skipped is 03:30.
     pub fn instant_of(&self, local: i64) -> Time {
+        self.first_instant_of(local).0
+    }
+
+    /// For retide's readers: [`Zone::instant_of`], and whether a clock change repeats that time.
+    #[doc(hidden)]
+    pub fn first_instant_of(&self, local: i64) -> (Time, bool) {
+        let offsets = self.offsets_showing(local);
         let (AmbiguousOffset::Unambiguous { offset }
         | AmbiguousOffset::Gap { before: offset, .. }
-        | AmbiguousOffset::Fold { before: offset, .. }) = self.offsets_showing(local);
-        local.saturating_sub(micros(offset))
+        | AmbiguousOffset::Fold { before: offset, .. }) = offsets;
+        (local.saturating_sub(micros(offset)), matches!(offsets, AmbiguousOffset::Fold { .. }))
+    }
+
+    /// For retide's readers: the instant at which the clock shows `local` and the zone goes by `abbreviation`.
+    #[doc(hidden)]
+    pub fn instant_abbreviated(&self, local: i64, abbreviation: &str) -> Option<Time> {
+        let offsets = match self.offsets_showing(local) {
+            AmbiguousOffset::Unambiguous { offset } => [offset, offset],
+            AmbiguousOffset::Fold { before, after } => [before, after],
+            AmbiguousOffset::Gap { .. } => return None,
+        };
+        let instants = offsets.map(|offset| local.saturating_sub(micros(offset)));
+        instants.into_iter().find(|time| self.rules.to_offset_info(timestamp(*time)).abbreviation() == abbreviation)
     }
 
     /// The first instant at which the local clock shows `local`, or has jumped past it.

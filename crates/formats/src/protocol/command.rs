@@ -3,7 +3,7 @@
 use retide_core::{Change, Event, Text, Time, Value};
 
 use super::settings::{MEASURE, Settings};
-use crate::json::{Flaw, Kind, Node, refuse_repeats};
+use crate::json::{self, Flaw, Kind, Node, refuse_repeats};
 use crate::text::{write_integer, write_json_array, write_json_string};
 
 pub(super) struct Command {
@@ -48,6 +48,37 @@ impl Command {
         json.push(b'}');
         Ok(Self { id: id.into(), action, json })
     }
+
+    /// Whether this is the command that was journaled as `earlier`. As in TideWeave, the order of an event's fields
+    /// does not matter, and a `value` that was left out is 0.
+    pub fn repeats(&self, earlier: &[u8]) -> bool {
+        let content = |command: &[u8]| json::decode(str::from_utf8(command).ok()?, 1, content_of_changes).ok();
+        self.json == earlier || content(earlier).is_some_and(|earlier| Some(earlier) == content(&self.json))
+    }
+}
+
+/// A text that two journaled transactions share only if their changes are the same. Other commands are a flaw.
+fn content_of_changes(command: &Node<'_>) -> Result<String, Flaw> {
+    let mut content = String::new();
+    for change in command.field("changes")?.list()? {
+        let Some(event) = change.get("event") else {
+            change.canonical(&mut content);
+            continue;
+        };
+        for name in ["id", "key", "at"] {
+            event.field(name)?.canonical(&mut content);
+        }
+        let value = event.get("value").map_or(Ok(0), Node::integer)?;
+        let mut pairs = Vec::new();
+        for pair in event.get("fields").map_or(Ok(&[][..]), Node::list)? {
+            let mut text = String::new();
+            pair.canonical(&mut text);
+            pairs.push(text);
+        }
+        pairs.sort();
+        content += &format!("{value}[{}]", pairs.concat());
+    }
+    Ok(content)
 }
 
 fn transaction(list: &Node<'_>, settings: &Settings, json: &mut Vec<u8>) -> Result<Vec<Change>, Flaw> {
@@ -103,7 +134,8 @@ fn read_fields(node: &Node<'_>, fields: &mut Vec<(Text, Value)>) -> Result<(), F
                 let text = match &value.kind {
                     Kind::Text(text) => Value::from(&**text),
                     Kind::Number(_) => Value::from(itoa::Buffer::new().format(value.integer()?)),
-                    _ => return Err(value.expected("a string or an integer")),
+                    Kind::Bool(boolean) => Value::from(if *boolean { "true" } else { "false" }),
+                    _ => return Err(value.expected("a string, an integer or a boolean")),
                 };
                 fields.push(((**name).into(), text));
             }

@@ -73,10 +73,15 @@ impl Ledger {
         self.engine.watermark().unwrap_or(0)
     }
 
+    /// How many events have been sealed.
+    pub fn frozen(&self) -> u64 {
+        self.engine.sealed_events()
+    }
+
     pub fn execute(&mut self, command: &Command) -> Step {
         let refused = |status, message: &str| Step { status, message: message.into(), deltas: Vec::new() };
         if let Some(earlier) = self.accepted.get(&command.id) {
-            return match self.journal[earlier.clone()] == command.json {
+            return match command.repeats(&self.journal[earlier.clone()]) {
                 true => refused(Status::Duplicate, "this command was accepted before"),
                 false => refused(Status::Conflict, "another command was accepted with this id; give this one a new id"),
             };
@@ -170,7 +175,7 @@ impl Ledger {
         json.extend_from_slice(b",\"events\":");
         write_json_array(&self.engine.events(), json, write_event);
         json.extend_from_slice(b",\"frozen\":");
-        write_integer(self.engine.sealed_events(), json);
+        write_integer(self.frozen(), json);
         self.write_position(json);
         json.extend_from_slice(b",\"checkpoint\":");
         let start = json.len();

@@ -110,7 +110,7 @@ fn commands(list: &Node<'_>, settings: &Settings) -> Result<Vec<Command>, Flaw> 
 
 fn restore(checkpoint: &Node<'_>, max_bytes: usize) -> Result<Ledger, Flaw> {
     let format = checkpoint
-        .only(&["format", "schema_version", "config", "commands", "version", "watermark"])?
+        .only(&["format", "schema_version", "config", "commands", "version", "watermark", "frozen"])?
         .field("format")?;
     if format.text()? != CHECKPOINT_FORMAT {
         return Err(format.expected(&format!("{CHECKPOINT_FORMAT:?}")));
@@ -125,7 +125,11 @@ fn restore(checkpoint: &Node<'_>, max_bytes: usize) -> Result<Ledger, Flaw> {
             return Err(node.flaw(format!("the checkpoint does not replay: {}", step.message)));
         }
     }
-    for (name, replayed) in [("version", ledger.version() as i64), ("watermark", ledger.watermark())] {
+    // TideWeave writes `frozen` too.
+    let frozen = checkpoint.get("frozen").map(|_| ("frozen", ledger.frozen() as i64));
+    for (name, replayed) in
+        [("version", ledger.version() as i64), ("watermark", ledger.watermark())].into_iter().chain(frozen)
+    {
         if checkpoint.field(name)?.integer()? != replayed {
             return Err(checkpoint.field(name)?.expected(&format!("{replayed}, which its commands replay to")));
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::block::Positioned;
 use super::data::Text;
 use super::json_frame::Framer;
-use super::legacy::Encoding;
+use super::legacy::{Encoding, LEGACY_WARNING};
 use super::{Block, Body, Chunk, Claim, Fault, Input, MAX_RECORD_BYTES, count_lines, csv};
 
 /// How much of a record that is too long is kept, to show which one it was.
@@ -129,8 +129,11 @@ impl Chunker {
         self.carry_unseen = cut >= csv::ENOUGH_BYTES;
         let mut chunk = Chunk { buffer, text: read.start..read.start + cut, ..Chunk::of(input, body) };
         let was_legacy = self.encoding == Encoding::Legacy;
+        chunk.encoding_doubt = self.encoding.find_misfit(chunk.bytes());
         if let Some((decoded, line)) = self.encoding.decode(chunk.bytes()) {
-            (chunk.text, chunk.buffer, chunk.legacy_from) = (0..decoded.len(), decoded, (!was_legacy).then_some(line));
+            chunk.text = 0..decoded.len();
+            chunk.buffer = decoded;
+            chunk.encoding_doubt = (!was_legacy).then_some((line, LEGACY_WARNING));
         }
         chunk
     }

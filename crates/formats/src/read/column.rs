@@ -6,9 +6,9 @@ use std::ops::Range;
 use arrow_array::builder::LargeStringBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
-use arrow_array::{Array, ArrayRef, LargeStringArray, StringArray, StringViewArray};
+use arrow_array::{Array, ArrayRef, LargeStringArray, MapArray, StringArray, StringViewArray};
 use arrow_buffer::{NullBuffer, ScalarBuffer};
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::{DataType, Field, TimeUnit};
 
 use super::Cell;
 use super::run::NO_INTEGER;
@@ -21,9 +21,20 @@ pub(super) struct Path {
     /// The names that lead to a column through structs. Empty if the input lacks it.
     pub names: Vec<String>,
     pub kind: DataType,
+    /// The key of the field, if the column is a map.
+    pub map_key: Option<String>,
     /// Two things that its Arrow type does not show.
     pub is_uuid: bool,
     pub is_int96: bool,
+}
+
+impl Path {
+    /// The path to all of a column, which is `field` if there is one.
+    pub fn new(names: Vec<String>, field: Option<&Field>) -> Self {
+        let kind = field.map_or(DataType::Null, |field| field.data_type().clone());
+        let is_uuid = field.and_then(Field::extension_type_name) == Some("arrow.uuid");
+        Self { names, kind, map_key: None, is_uuid, is_int96: false }
+    }
 }
 
 pub(super) struct Column {
@@ -42,6 +53,8 @@ enum Values {
     Local(ScalarBuffer<i64>),
     /// A dictionary, and each row's place in it.
     Indexed(Box<Column>, Vec<usize>),
+    /// The values of a map, and each row's place among them if it has the wanted key.
+    Entries(Box<Column>, Vec<Option<usize>>),
     Constant(Cell<'static>),
 }
 
@@ -88,6 +101,16 @@ fn text_or_hex(bytes: &[u8]) -> String {
 
 fn binary<'a>(values: impl Iterator<Item = Option<&'a [u8]>>, format: fn(&[u8]) -> String) -> Values {
     Values::LargeText(values.map(|bytes| bytes.map(format)).collect())
+}
+
+/// The value of `key` in each row of a map.
+fn entries(map: &MapArray, key: &str) -> Values {
+    let plain = Path::new(Vec::new(), None);
+    let keys = Column::of(map.keys(), &plain, None);
+    let find = |bounds: &[i32]| {
+        (bounds[0] as usize..bounds[1] as usize).rfind(|entry| keys.cell(*entry).text().is_some_and(|text| text == key))
+    };
+    Values::Entries(Column::of(map.values(), &plain, None).into(), map.value_offsets().windows(2).map(find).collect())
 }
 
 impl Values {
@@ -139,6 +162,11 @@ impl Values {
                     Self::Indexed(Column::of(dictionary.values(), path, None).into(), dictionary.normalized_keys())
                 }
             },
+            DataType::Duration(_) => {
+                let data = array.to_data();
+                Self::Integer(ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len()))
+            }
+            DataType::Map(..) if let Some(key) = &path.map_key => entries(array.as_map(), key),
             DataType::Null => Self::Constant(Cell::Null),
             _ => Self::Constant(Cell::Nested),
         }
@@ -157,7 +185,7 @@ impl Column {
     #[inline(always)]
     pub fn cell(&self, row: usize) -> Cell<'_> {
         match &self.values {
-            _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => Cell::Null,
+            _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => self.null(),
             Values::Text(array) => Cell::Text(array.value(row)),
             Values::LargeText(array) => Cell::Text(array.value(row)),
             Values::TextView(array) => Cell::Text(array.value(row)),
@@ -166,6 +194,7 @@ impl Column {
             Values::Instant(values) => Cell::Instant(values[row]),
             Values::Local(values) => Cell::Local(values[row]),
             Values::Indexed(dictionary, places) => dictionary.entry(places[row]),
+            Values::Entries(values, places) => places[row].map_or(Cell::Missing, |place| values.entry(place)),
             Values::Constant(cell) => *cell,
         }
     }
@@ -188,6 +217,12 @@ impl Column {
                 _ => None,
             };
         }
+    }
+
+    /// A map that is null has no keys, so it is no sign that the wanted key is spelled right.
+    #[inline(always)]
+    fn null(&self) -> Cell<'static> {
+        if matches!(self.values, Values::Entries(..)) { Cell::Missing } else { Cell::Null }
     }
 
     /// [`Self::cell`] cannot be inlined into itself.

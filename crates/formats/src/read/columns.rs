@@ -11,8 +11,9 @@ use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, Fields, Schema};
 
 use super::column::{Column, Path};
-use super::run::{RUN, Run};
-use super::sniff::{Sniffed, find_columns};
+use super::header::{Location, find_columns, locate};
+use super::run::{RUN, Run, visit_row};
+use super::sniff::Sniffed;
 use super::{Batches, Body, Cell, Chunk, Dialect, Format, Input, Place, Visitor, Wanted};
 use crate::Error;
 use crate::text::{quoted, write_json_string};
@@ -72,7 +73,10 @@ pub(super) fn values_too_long(input: &str, column: &str) -> Error {
 
 /// The type of the values in the column that a job reads for the field `name`.
 pub fn column_type(schema: &Schema, name: &str) -> Option<DataType> {
-    let (columns, _) = Columns::find(schema, &Wanted { names: vec![name.into()], ..Wanted::default() }).ok()?;
+    let (columns, fields) = Columns::find(schema, &Wanted { names: vec![name.into()], ..Wanted::default() }).ok()?;
+    if matches!(locate(name, &fields), Location::Inside(..)) {
+        return None;
+    }
     match columns.0.into_iter().next()?.kind {
         DataType::Dictionary(_, values) => Some(*values),
         kind => Some(kind),
@@ -85,18 +89,20 @@ impl Columns {
         let mut all = Vec::new();
         leaves(schema.fields(), &[], &mut all);
         let fields: Vec<String> = all.iter().map(|(names, _)| names.join(".")).collect();
-        let path = |at: Option<usize>| match at.map(|at| &all[at]) {
-            Some((names, field)) => {
-                let is_uuid = field.extension_type_name() == Some("arrow.uuid");
-                Path { names: names.clone(), kind: field.data_type().clone(), is_uuid, is_int96: false }
-            }
-            None => Path { names: Vec::new(), kind: DataType::Null, is_uuid: false, is_int96: false },
+        let path = |(at, name): (Option<usize>, &String)| {
+            let Some((names, field)) = at.map(|at| &all[at]) else { return Path::new(Vec::new(), None) };
+            let map_key = match (field.data_type(), locate(name, &fields)) {
+                (DataType::Map(..), Location::Inside(_, key)) => Some(key.to_owned()),
+                _ => None,
+            };
+            Path { map_key, ..Path::new(names.clone(), Some(field)) }
         };
-        Ok((Self(find_columns(wanted, &fields)?.into_iter().map(path).collect()), fields))
+        let paths = find_columns(wanted, &fields)?.into_iter().zip(&wanted.names).map(path).collect();
+        Ok((Self(paths), fields))
     }
 
     pub fn sniffed(self, fields: Vec<String>) -> Sniffed {
-        Sniffed { format: Format::Parquet, dialect: Dialect::Columns(self), fields, lines_skipped: 0 }
+        Sniffed::new(Format::Parquet, Dialect::Columns(self), fields)
     }
 
     fn of(&self, batch: &RecordBatch) -> Vec<Column> {
@@ -112,6 +118,13 @@ impl Columns {
     #[inline(never)]
     pub fn scan(&self, batch: &RecordBatch, line: &mut u32, visitor: &mut impl Visitor) -> ControlFlow<()> {
         let columns = self.of(batch);
+        // The rows of a run all have the same fields, which the rows of a map need not.
+        if self.0.iter().any(|path| path.map_key.is_some()) {
+            let rows = Rows { columns: &columns, rows: 0..batch.num_rows() };
+            let mut cells = vec![Cell::Missing; columns.len()];
+            *line = batch.num_rows() as u32;
+            return (0..batch.num_rows()).try_for_each(|row| visit_row(&rows, row, &mut cells, visitor));
+        }
         (0..batch.num_rows()).step_by(RUN).try_for_each(|first| {
             let rows = first..batch.num_rows().min(first + RUN);
             *line = rows.end as u32;
@@ -126,9 +139,9 @@ impl Columns {
             self.0.iter().zip(self.of(&batch.slice(row, 1))).filter(|(path, _)| !path.names.is_empty())
         {
             json.push(if json.is_empty() { b'{' } else { b',' });
-            write_json_string(&path.names.join("."), &mut json);
+            write_json_string(&[&path.names[..], path.map_key.as_slice()].concat().join("."), &mut json);
             json.push(b':');
-            match column.cell(0).text().filter(|_| column.cell(0) != Cell::Null) {
+            match column.cell(0).text().filter(|_| !matches!(column.cell(0), Cell::Null | Cell::Missing)) {
                 Some(text) => write_json_string(&text, &mut json),
                 None => json.extend_from_slice(b"null"),
             }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use encoding_rs::{UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::block::Positioned;
@@ -71,6 +71,8 @@ pub(super) enum Opened {
     /// UTF-8 or a legacy encoding, without a byte order mark.
     Text(Text),
     Parquet(Stream),
+    /// A zip archive, which may be a workbook.
+    Zip(Stream),
     #[cfg(feature = "parquet")]
     Batches(Batches),
     #[cfg(feature = "parquet")]
@@ -126,7 +128,8 @@ fn unpacked(_: Stream, _: bool) -> io::Result<Stream> {
     Err(io::Error::other("this build lacks the compression feature"))
 }
 
-pub(super) fn open(data: Data, bytes_read: &Arc<AtomicU64>) -> io::Result<Opened> {
+/// Text is decoded from `encoding`, unless it has a byte order mark.
+pub(super) fn open(data: Data, encoding: Option<&'static Encoding>, bytes_read: &Arc<AtomicU64>) -> io::Result<Opened> {
     let mut plain_file = None;
     let raw: Stream = match data {
         Data::Path(path) => {
@@ -149,8 +152,10 @@ pub(super) fn open(data: Data, bytes_read: &Arc<AtomicU64>) -> io::Result<Opened
         let kept = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&head).to_vec();
         let kept_len = kept.len();
         let whole: Stream = Box::new(Cursor::new(kept).chain(stream));
-        let utf16 =
-            |encoding, whole| DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(whole);
+        let has_utf8_mark = kept_len < head.len();
+        let decoded = |encoding, whole| {
+            DecodeReaderBytesBuilder::new().encoding(Some(encoding)).bom_override(true).strip_bom(true).build(whole)
+        };
         let is_gzip = head.starts_with(&[0x1f, 0x8b]);
         if is_gzip || matches!(head[..], [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18]) {
             stream = unpacked(whole, is_gzip)?;
@@ -159,18 +164,22 @@ pub(super) fn open(data: Data, bytes_read: &Arc<AtomicU64>) -> io::Result<Opened
         }
         return match head[..] {
             [b'P', b'A', b'R', b'1'] => Ok(Opened::Parquet(whole)),
-            [b'P', b'K', 3, 4] | [0xd0, 0xcf, 0x11, 0xe0] => {
-                unsupported("it is a zip archive or a workbook; unpack it, or save the sheet as CSV")
+            [b'P', b'K', 3, 4] => Ok(Opened::Zip(whole)),
+            [0xd0, 0xcf, 0x11, 0xe0] => {
+                unsupported("it is an old .xls workbook, or one with a password; save it as a plain .xlsx, or as CSV")
             }
             [b'B', b'Z', b'h', b'1'..=b'9'] | [0xfd, b'7', b'z', b'X'] | [4, 0x22, 0x4d, 0x18] => {
                 unsupported("only gzip and zstd are unpacked; pipe it through its own decompressor")
             }
             [0xff, 0xfe, 0, 0] | [0, 0, 0xfe, 0xff] => unsupported("it is UTF-32; save it as UTF-8"),
+            _ if let Some(encoding) = encoding.filter(|encoding| *encoding != UTF_8 && !has_utf8_mark) => {
+                Ok(Opened::Text(Text::Stream(Box::new(decoded(encoding, whole)))))
+            }
             [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0] => {
-                Ok(Opened::Text(Text::Stream(Box::new(utf16(UTF_16LE, whole)))))
+                Ok(Opened::Text(Text::Stream(Box::new(decoded(UTF_16LE, whole)))))
             }
             [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f] => {
-                Ok(Opened::Text(Text::Stream(Box::new(utf16(UTF_16BE, whole)))))
+                Ok(Opened::Text(Text::Stream(Box::new(decoded(UTF_16BE, whole)))))
             }
             _ if let Some(file) = plain_file => {
                 bytes_read.fetch_sub(kept_len as u64, Ordering::Relaxed);
@@ -186,8 +195,11 @@ pub(super) fn open(data: Data, bytes_read: &Arc<AtomicU64>) -> io::Result<Opened
 /// Whether `packed` comes to more than `most` bytes. It unpacks no further, and leaves any fault for a reader to name.
 pub fn unpacks_past(packed: Arc<[u8]>, most: u64) -> bool {
     let data = Data::Bytes(String::new(), packed);
-    let Ok(Opened::Text(Text::Stream(stream)) | Opened::Parquet(stream)) = open(data, &Arc::default()) else {
-        return false;
+    let stream = match open(data, None, &Arc::default()) {
+        Ok(Opened::Text(Text::Stream(stream)) | Opened::Parquet(stream)) => stream,
+        #[cfg(feature = "xlsx")]
+        Ok(Opened::Zip(stream)) => return super::workbook::unpacks_past(stream, most),
+        _ => return false,
     };
     io::copy(&mut stream.take(most + 1), &mut io::sink()).is_ok_and(|len| len > most)
 }

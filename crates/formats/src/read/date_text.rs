@@ -161,6 +161,10 @@ fn time_of_day(hour: u32, minute: u32, second: u32, fraction: i64) -> Option<i64
 }
 
 impl Stamp {
+    pub fn utc(time: i64) -> Self {
+        Self { local: time, offset: Some(0) }
+    }
+
     #[inline]
     fn on(self, day: Option<i64>) -> Option<Self> {
         Some(Self { local: self.local + day? * DAY, ..self })

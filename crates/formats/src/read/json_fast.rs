@@ -162,6 +162,8 @@ impl<'a> Scanner<'a> {
             nth += 1;
             let wanted = cells.get_mut(slot as usize);
             let (from, until, end) = match *bytes.get(at)? {
+                // The string may hold JSON.
+                b'"' if slot == NESTED => return None,
                 b'"' => match string_stop(bytes, at + 1)? {
                     stop if bytes[stop] == b'"' => (at + 1, stop, stop + 1),
                     _ if wanted.is_none() => (at, at, skip(bytes, at)?),
@@ -308,6 +310,7 @@ mod tests {
             "\"\t\"",
             "[1,{}]",
             r#"{"v":7}"#,
+            r#""{\"v\":7}""#,
             "[1,\n2]",
             "{",
         ][..];

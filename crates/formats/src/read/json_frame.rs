@@ -1,7 +1,9 @@
 //! Finds the records of a JSON document: the elements of top-level arrays, or top-level values.
+//! With `--records`, they are the elements of the list at that path in each document.
 //!
 //! It only counts brackets. Whether an element is valid JSON is for the parser to say.
 
+use super::json_list::{ListFinder, Step};
 use super::{Body, Fault};
 
 #[derive(Default)]
@@ -9,6 +11,8 @@ pub(super) struct Framer {
     in_array: bool,
     /// The element under way, which starts the bytes that are not yet cut.
     open: Option<Element>,
+    /// What takes the bytes outside the list of `--records`.
+    finder: Option<Box<ListFinder>>,
 }
 
 #[derive(Default)]
@@ -49,10 +53,25 @@ impl Element {
 }
 
 impl Framer {
+    pub fn new(records: Option<&str>) -> Self {
+        Self { finder: records.map(|path| Box::new(ListFinder::new(path))), ..Self::default() }
+    }
+
     /// How many of `bytes` can be handed out, and the elements among them.
     pub fn cut(&mut self, bytes: &[u8], ended: bool) -> (usize, Body) {
         let (mut at, mut elements) = (0, Vec::new());
         while at < bytes.len() {
+            if !self.in_array
+                && let Some(finder) = &mut self.finder
+            {
+                match finder.step(bytes[at]) {
+                    Step::ListStarts => self.in_array = true,
+                    Step::ListIsAbsent => elements.push(at..at),
+                    Step::Other => {}
+                }
+                at += 1;
+                continue;
+            }
             if self.open.is_none() {
                 let is_bracket = bytes[at] == if self.in_array { b']' } else { b'[' };
                 self.in_array ^= is_bracket;
@@ -66,8 +85,13 @@ impl Framer {
             elements.push(at..at + len);
             at += len;
         }
-        if ended && at == 0 && (self.in_array || self.open.is_some()) {
-            *self = Self::default();
+        let is_in_document = self.finder.as_ref().is_some_and(|finder| finder.is_inside_a_document());
+        if ended && at == 0 && (self.in_array || self.open.is_some() || is_in_document) {
+            self.in_array = false;
+            self.open = None;
+            if let Some(finder) = &mut self.finder {
+                finder.restart();
+            }
             let fault = Fault::malformed("the JSON stops before its closing bracket; was the file cut short?");
             return (bytes.len(), Body::Refused(fault, 0));
         }

@@ -5,30 +5,53 @@ use std::ops::ControlFlow;
 
 use jiter::{Jiter, JiterError, Peek};
 
+use super::debezium::is_unavailable;
 use super::{Cell, Fault, Hint, MAX_NESTING, Place, Visitor};
 use crate::json::reborrowed;
 use crate::text::quoted;
 
-/// The wanted fields as dotted paths. `a.b` is both the key `"a.b"` and the key `"b"` inside `"a"`.
+/// The wanted fields as dotted paths. `a.b` is both the key `"a.b"` and the key `"b"` inside `"a"`, which
+/// may be an object or a string that holds one.
 #[derive(Debug)]
 pub(super) struct Paths {
     pub names: Vec<String>,
     /// A top-level key whose object is read as if it were the record.
-    pub wrapper: Option<&'static str>,
+    wrapper: Option<&'static str>,
+    /// The fields that may be a bare `NaN` or `Infinity`, as any field may that is not wanted.
+    may_be_nan: Vec<usize>,
 }
 
-/// A cell that owns its text if that had to be unescaped.
+/// A cell that owns its text if that had to be unescaped or decoded.
 #[derive(Clone)]
 pub(super) enum Found<'a> {
     Plain(Cell<'a>),
     Unescaped(String),
+    Number(String),
+    /// An object with no wanted field inside, as it was written.
+    Object(&'a str),
 }
 
 impl Found<'_> {
+    pub fn object(&self) -> Option<&str> {
+        if let Self::Object(json) = self { Some(json) } else { None }
+    }
+
+    fn to_static(&self) -> Found<'static> {
+        match self.cell() {
+            Cell::Text(text) => Found::Unescaped(text.into()),
+            Cell::Number(digits) => Found::Number(digits.into()),
+            Cell::Null => Found::Plain(Cell::Null),
+            Cell::Missing => Found::Plain(Cell::Missing),
+            _ => Found::Plain(Cell::Nested),
+        }
+    }
+
     pub fn cell(&self) -> Cell<'_> {
         match self {
             Self::Plain(cell) => *cell,
             Self::Unescaped(text) => Cell::Text(text),
+            Self::Number(digits) => Cell::Number(digits),
+            Self::Object(_) => Cell::Nested,
         }
     }
 }
@@ -62,7 +85,15 @@ pub(super) fn nests_deeper_than(limit: usize, json: &[u8]) -> Option<usize> {
 
 impl Paths {
     pub fn new(names: Vec<String>) -> Self {
-        Self { names, wrapper: None }
+        Self { names, wrapper: None, may_be_nan: Vec::new() }
+    }
+
+    pub fn wrapped_in(self, wrapper: &'static str) -> Self {
+        Self { wrapper: Some(wrapper), ..self }
+    }
+
+    pub fn with_nan_in(self, may_be_nan: Vec<usize>) -> Self {
+        Self { may_be_nan, ..self }
     }
 
     /// Whether some wanted field lies inside `path`.
@@ -81,30 +112,24 @@ impl Paths {
     }
 
     pub fn read<'a>(&self, text: &'a str) -> Result<Vec<Found<'a>>, Fault> {
+        self.read_at(text, &mut String::new())
+    }
+
+    /// Reads an object that is at `path` in the record. The path ends in a dot, unless it is empty.
+    fn read_at<'a>(&self, text: &'a str, path: &mut String) -> Result<Vec<Found<'a>>, Fault> {
         if nests_deeper_than(MAX_NESTING, text.as_bytes()).is_some() {
             return Err(Fault {
                 reason: "too-deep",
                 message: format!("the JSON nests deeper than {MAX_NESTING} levels"),
             });
         }
-        let (mut json, mut found) = (Jiter::new(text.as_bytes()), vec![Found::Plain(Cell::Missing); self.names.len()]);
+        let mut json = Jiter::new(text.as_bytes()).with_allow_inf_nan();
+        let mut found = vec![Found::Plain(Cell::Missing); self.names.len()];
         let result = match json.peek() {
-            Ok(Peek::Object) => {
-                self.object(text, &mut json, &mut String::new(), &mut found).and_then(|()| Ok(json.finish()?))
-            }
+            Ok(Peek::Object) => self.object(text, &mut json, path, &mut found).and_then(|()| Ok(json.finish()?)),
             _ => Err(Failure::Other("this is not a JSON object".into())),
         };
         result.map(|()| found).map_err(|failure| match failure {
-            Failure::Json(error)
-                if ["NaN", "Infinity"]
-                    .iter()
-                    .any(|word| text.get(error.index..).is_some_and(|rest| rest.starts_with(word))) =>
-            {
-                Fault::malformed(format!(
-                    "invalid JSON at byte {}: JSON has no NaN or Infinity; write null",
-                    error.index + 1
-                ))
-            }
             Failure::Json(error) => {
                 Fault::malformed(format!("invalid JSON at byte {}: {}", error.index + 1, error.error_type))
             }
@@ -132,8 +157,18 @@ impl Paths {
             } else if peek == Peek::Object && self.leads_on(path.as_bytes()) {
                 path.push('.');
                 self.object(text, json, path, found).map(|()| Found::Plain(Cell::Nested))?
-            } else if slot.is_some() {
-                scalar(text, json, peek)?
+            } else if peek == Peek::String && self.leads_on(path.as_bytes()) {
+                let string = scalar(text, json, peek)?;
+                self.look_inside(&string, path, found)?;
+                string
+            } else if let Some(slot) = slot {
+                let value = scalar(text, json, peek)?;
+                if let Cell::Number(word @ ("NaN" | "Infinity" | "-Infinity")) = value.cell()
+                    && !self.may_be_nan.contains(&slot)
+                {
+                    return Err(Failure::Other(format!("{} is {word}, which JSON lacks; write null", quoted(path))));
+                }
+                value
             } else {
                 json.known_skip(peek).map(|()| Found::Plain(Cell::Nested))?
             };
@@ -143,6 +178,29 @@ impl Paths {
                 return Err(Failure::Other(format!("the field {} occurs twice", quoted(&self.names[slot]))));
             }
             key = json.next_key()?;
+        }
+        Ok(())
+    }
+
+    /// Takes the wanted fields from the `string` at `path`, if that holds a JSON object.
+    #[cold]
+    fn look_inside(&self, string: &Found<'_>, path: &str, found: &mut [Found<'_>]) -> Result<(), Failure> {
+        let Cell::Text(text) = string.cell() else { return Ok(()) };
+        let mut prefix = format!("{path}.");
+        let inner = if is_unavailable(text) {
+            // Debezium left the object out, and so all that is in it.
+            let placeholder = |name: &String| if name.starts_with(&prefix) { Cell::Text(text) } else { Cell::Missing };
+            self.names.iter().map(placeholder).map(Found::Plain).collect()
+        } else if text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) {
+            let in_string = |fault: Fault| Failure::Other(format!("in {}, {}", quoted(path), fault.message));
+            self.read_at(text, &mut prefix).map_err(in_string)?
+        } else {
+            return Ok(());
+        };
+        for (slot, value) in inner.iter().enumerate().filter(|(_, value)| value.cell() != Cell::Missing) {
+            if std::mem::replace(&mut found[slot], value.to_static()).cell() != Cell::Missing {
+                return Err(Failure::Other(format!("the field {} occurs twice", quoted(&self.names[slot]))));
+            }
         }
         Ok(())
     }
@@ -161,7 +219,8 @@ fn scalar<'a>(text: &'a str, json: &mut Jiter<'a>, peek: Peek) -> Result<Found<'
     Ok(Found::Plain(match peek {
         Peek::Null => Cell::Null,
         Peek::True | Peek::False => Cell::Text(token),
-        Peek::Array | Peek::Object => Cell::Nested,
+        Peek::Array => Cell::Nested,
+        Peek::Object => return Ok(Found::Object(token)),
         _ => Cell::Number(token),
     }))
 }
@@ -183,5 +242,5 @@ pub(super) fn field_names(json: &[u8], names: &mut Vec<String>) {
         }
         Ok(())
     }
-    let _ = walk(&mut Jiter::new(json), "", 0, names);
+    let _ = walk(&mut Jiter::new(json).with_allow_inf_nan(), "", 0, names);
 }

@@ -91,9 +91,8 @@ impl Node {
             | DataType::RunEndEncoded(..)
             | DataType::ListView(_)
             | DataType::LargeListView(_) => Shape::Other(array.clone()),
-            kind => {
-                let is_uuid = field.extension_type_name() == Some("arrow.uuid");
-                let plain = Path { names: Vec::new(), kind: kind.clone(), is_uuid, is_int96: false };
+            _ => {
+                let plain = Path::new(Vec::new(), Some(field));
                 Shape::Cells(Column::of(array, wanted.iter().find(|path| path.names == names).unwrap_or(&plain), None))
             }
         };

@@ -15,10 +15,18 @@ mod data;
 mod date_text;
 mod debezium;
 #[cfg(feature = "parquet")]
+mod durations;
+mod folder;
+#[cfg(feature = "parquet")]
 mod frame;
+#[cfg(any(feature = "parquet", feature = "xlsx"))]
+mod guard;
+mod header;
+mod indirect;
 mod json_fast;
 mod json_frame;
 mod json_full;
+mod json_list;
 #[cfg(feature = "parquet")]
 mod json_rows;
 mod json_shape;
@@ -33,6 +41,8 @@ mod run;
 mod sniff;
 mod time;
 mod whole;
+#[cfg(feature = "xlsx")]
+mod workbook;
 
 use std::borrow::Cow;
 use std::ops::{ControlFlow, Range};
@@ -44,15 +54,17 @@ pub use columns::column_type;
 #[cfg(feature = "parquet")]
 pub use data::Batches;
 pub use data::{Data, unpacks_past};
+pub use debezium::DELETED_FIELD;
+pub use folder::files_in;
 #[cfg(feature = "parquet")]
 pub use frame::Frame;
+#[cfg(any(feature = "parquet", feature = "xlsx"))]
+pub use guard::is_decoding;
 pub use number::{NumberStyle, is_missing, read_number};
-#[cfg(feature = "parquet")]
-pub use parquet::is_decoding_parquet;
-pub use reader::{ReadOptions, Reader};
-pub use record::{Ambiguity, ColumnFormats, Filter, Parsed, RecordSpec, Rejected};
+pub use reader::{ReadOptions, Reader, encoding_named};
+pub use record::{Ambiguity, ColumnFormats, Filter, MissingWords, Operation, Parsed, RecordSpec, Rejected};
 pub use run::Run;
-pub use time::{TimeFault, TimeFormat, TimeReader, wall_time};
+pub use time::{TimeFault, TimeFormat, TimeReader, Unit, wall_time};
 pub use whole::WholeRecords;
 
 /// The longest line, or record of several lines, that is read.
@@ -75,6 +87,8 @@ pub enum Format {
     AccessLog,
     /// Parquet, or Arrow batches.
     Parquet,
+    /// A sheet of an Excel workbook.
+    Xlsx,
 }
 
 /// The value of one field of one record.
@@ -96,6 +110,8 @@ pub enum Cell<'a> {
     Instant(i64),
     /// Microseconds since the epoch, on the local clock.
     Local(i64),
+    /// A date or a time with no zone, which Debezium writes as a count since the epoch.
+    Counted(i64, Unit),
     /// An object or a list.
     Nested,
 }
@@ -116,9 +132,20 @@ impl<'a> Cell<'a> {
     fn integer(&self) -> Option<i64> {
         match *self {
             Self::Number(text) | Self::Loose(text) | Self::Text(text) => number::read_integer(text.as_bytes()),
-            Self::Integer(integer) => Some(integer),
+            Self::Integer(integer) | Self::Counted(integer, _) => Some(integer),
             _ => None,
         }
+    }
+
+    /// The integer that a JSON number is, however many digits it has.
+    fn integer_of_number(&self) -> Option<i64> {
+        if let Self::Number(text) = self { text.parse().ok() } else { None }
+    }
+
+    /// [`Self::text`] for an id. A count stays as it was written, which is how existing tables hold it.
+    #[inline(always)]
+    fn id_text(&self) -> Option<Cow<'a, str>> {
+        if let Self::Counted(count, _) = *self { Self::Integer(count).text() } else { self.text() }
     }
 
     fn typed_text(&self) -> Option<String> {
@@ -127,6 +154,7 @@ impl<'a> Cell<'a> {
             Self::Integer(integer) => Some(integer.to_string()),
             Self::Instant(micros) => Some(timestamp(micros)),
             Self::Local(micros) => Some(timestamp(micros).trim_end_matches('Z').trim_end_matches("T00:00:00").into()),
+            Self::Counted(count, unit) => unit.to_micros(count).map_or(Self::Integer(count), Self::Local).typed_text(),
             _ => None,
         }
     }
@@ -143,6 +171,10 @@ pub struct Wanted {
     pub id: Option<usize>,
     /// Which is the operation. A file may lack it.
     pub op: Option<usize>,
+    /// Which are aggregated as numbers.
+    pub numbers: Vec<usize>,
+    /// Which an input may lack, because the name of its folder has them.
+    pub in_folder_names: Vec<usize>,
     /// Whether Parquet's other columns are decoded too, for [`Chunk::whole_records`].
     pub keeps_all_columns: bool,
 }
@@ -187,6 +219,10 @@ impl Fault {
         Self { reason: "malformed", message: message.into() }
     }
 
+    fn no_list() -> Self {
+        Self::malformed("this JSON has no list where --records says that its records are")
+    }
+
     fn too_long() -> Self {
         Self { reason: "too-long", message: "the record is longer than 16 MiB; is a line break missing?".into() }
     }
@@ -201,6 +237,8 @@ pub enum Hint<'a> {
     Delete,
     /// It is a change event that writes, with the id that the row had before.
     Write(Cell<'a>),
+    /// It is a change event that empties a table.
+    Truncate,
     /// It has this many fields of that many, which only a retraction may get away with.
     Short(u32, u32),
 }
@@ -209,6 +247,10 @@ pub enum Hint<'a> {
 pub trait Visitor {
     /// A record. A break ends the scan.
     fn record(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, place: Place) -> ControlFlow<()>;
+    /// A change event of the database table with this name, which is empty if the event names none.
+    fn change(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, _table: &str, place: Place) -> ControlFlow<()> {
+        self.record(cells, hint, place)
+    }
     /// Some records, each of so many `fields`.
     fn run(&mut self, run: &impl Run, fields: usize) -> ControlFlow<()>
     where
@@ -236,10 +278,26 @@ pub struct Input {
     pub fields: Vec<String>,
     /// The lines up to and including its header.
     pub lines_skipped: u64,
+    /// What its start gave cause to tell the user, each with its place.
+    pub warnings: Vec<String>,
+    /// The path of a list in its first JSON document, if that list seems to hold the records.
+    pub likely_records: Option<String>,
     dialect: Dialect,
+    /// The folders whose names are fields of its records.
+    partitions: Vec<indirect::Partition>,
+    indirect: Option<indirect::Indirect>,
 }
 
 impl Input {
+    /// The name of its sheet, if it is one of several in a workbook.
+    pub fn sheet(&self) -> Option<&str> {
+        match &self.dialect {
+            #[cfg(feature = "xlsx")]
+            Dialect::Sheet(sheet) => sheet.name.as_deref(),
+            _ => None,
+        }
+    }
+
     /// The separator, if it is CSV.
     pub fn separator(&self) -> Option<u8> {
         if let Dialect::Csv(csv) = &self.dialect { Some(csv.separator) } else { None }
@@ -250,11 +308,13 @@ impl Input {
 enum Dialect {
     Csv(csv::Csv),
     Json(json_full::Paths),
-    Debezium(debezium::Debezium),
+    Debezium(Box<debezium::Debezium>),
     /// For each wanted field, its position among the log's.
     AccessLog(Vec<Option<usize>>),
     #[cfg(feature = "parquet")]
     Columns(columns::Columns),
+    #[cfg(feature = "xlsx")]
+    Sheet(workbook::Sheet),
 }
 
 /// A run of whole records from one input.
@@ -262,8 +322,8 @@ enum Dialect {
 pub struct Chunk {
     /// Where it is from.
     pub input: Arc<Input>,
-    /// The line, in the chunk, at which the input was first read as Windows-1252.
-    pub legacy_from: Option<u32>,
+    /// A line in the chunk at which the input's encoding was first in doubt, with the warning.
+    encoding_doubt: Option<(u32, &'static str)>,
     /// Only the bytes in `text` count. The rest is kept so that the buffer can be filled again without clearing.
     buffer: Vec<u8>,
     text: Range<usize>,
@@ -273,7 +333,7 @@ pub struct Chunk {
 #[derive(Debug)]
 enum Body {
     Lines,
-    /// JSON values, at these places.
+    /// JSON values, at these places. An empty one is the end of a document that lacks the list of `--records`.
     Elements(Vec<Range<usize>>),
     /// The start of something that was skipped, and how many line breaks it had.
     Refused(Fault, u32),
@@ -284,7 +344,7 @@ enum Body {
 impl Chunk {
     /// One with no text.
     fn of(input: &Arc<Input>, body: Body) -> Self {
-        Self { input: Arc::clone(input), legacy_from: None, buffer: Vec::new(), text: 0..0, body }
+        Self { input: Arc::clone(input), encoding_doubt: None, buffer: Vec::new(), text: 0..0, body }
     }
 
     #[inline]
@@ -335,6 +395,13 @@ impl Chunk {
 
 /// Gives each record of `chunk` to `visitor`, and returns how many lines it went through.
 pub fn scan(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
+    match &chunk.input.indirect {
+        Some(indirect) => scan_cells(chunk, wanted, &mut indirect::Resolver { indirect, visitor }),
+        None => scan_cells(chunk, wanted, visitor),
+    }
+}
+
+fn scan_cells(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
     let bytes = chunk.bytes();
     let mut line = 0;
     let _ = match (&chunk.body, &chunk.input.dialect) {
@@ -351,7 +418,11 @@ pub fn scan(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
             let mut counted = 0;
             let flow = elements.iter().try_for_each(|element| {
                 line += count_lines(&bytes[std::mem::replace(&mut counted, element.start)..element.start]);
-                visit(dialect, bytes, Place::new(line, element.clone()), visitor)
+                let place = Place::new(line, element.clone());
+                if element.is_empty() {
+                    visitor.fault(place, Fault::no_list());
+                }
+                visit(dialect, bytes, place, visitor)
             });
             line += count_lines(&bytes[counted..]);
             flow
@@ -367,6 +438,7 @@ pub fn scan(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
 pub fn scan_generally(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor) -> u32 {
     let (bytes, mut line) = (chunk.bytes(), 0);
     match (&chunk.body, &chunk.input.dialect) {
+        _ if chunk.input.indirect.is_some() => return scan(chunk, wanted, visitor),
         // The fast path declines all of a text that is not UTF-8.
         (Body::Lines, Dialect::Csv(csv)) if bytes.ends_with(b"\n") => {
             _ = csv.scan(&[bytes, b"\xff"].concat(), wanted.names.len(), &mut line, visitor);
@@ -399,9 +471,10 @@ fn checked_text<'a>(bytes: &'a [u8], place: Place, visitor: &mut impl Visitor) -
         Ok(text) => {
             return Some(text.trim_start_matches('\u{feff}')).filter(|text| !matches!(text.trim_ascii(), "" | "\x1a"));
         }
-        Err(error) => {
-            Fault::malformed(format!("byte {} is not UTF-8; save the file as UTF-8", error.valid_up_to() + 1))
-        }
+        Err(error) => Fault::malformed(format!(
+            "byte {} is not UTF-8; save the file as UTF-8, or pass --encoding",
+            error.valid_up_to() + 1
+        )),
     };
     visitor.fault(place, fault);
     None
@@ -412,6 +485,8 @@ fn visit(dialect: &Dialect, bytes: &[u8], place: Place, visitor: &mut impl Visit
         (Dialect::Json(paths), Some(text)) => paths.visit(text, place, visitor),
         (Dialect::Debezium(debezium), Some(text)) => debezium.visit(text, place, visitor),
         (Dialect::AccessLog(columns), Some(text)) => access_log::visit(columns, text, place, visitor),
+        #[cfg(feature = "xlsx")]
+        (Dialect::Sheet(sheet), Some(text)) => sheet.visit(text, place, visitor),
         _ => ControlFlow::Continue(()),
     }
 }

@@ -2,36 +2,23 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, Fields, Schema};
+use arrow_schema::{DataType, Field, FieldRef, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{LogicalType, Type};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::ChunkReader;
 
-use super::columns::{Columns, Slicer, values_too_long};
+use super::columns::{Columns, Slicer, column_type, values_too_long};
 use super::data::Stream;
+use super::guard::guarded;
 use super::sniff::Sniffed;
 use super::{MAX_RECORD_BYTES, Wanted};
 use crate::Error;
-
-thread_local!(static DECODING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
-
-/// Whether a panic on this thread would be caught, and reported as a corrupt file.
-pub fn is_decoding_parquet() -> bool {
-    DECODING.get()
-}
-
-/// The decoder panics on some corrupt files.
-fn guarded<T, E: ToString>(decode: impl FnOnce() -> Result<T, E>) -> io::Result<T> {
-    DECODING.set(true);
-    let result = catch_unwind(AssertUnwindSafe(decode));
-    DECODING.set(false);
-    let result = result.map_err(|_| io::Error::other("the Parquet file is corrupt"))?;
-    result.map_err(|error| io::Error::other(error.to_string()))
-}
 
 pub(super) fn open(
     name: &str,
@@ -53,15 +40,72 @@ pub(super) fn open(
     start(name, spool, wanted, chunk_bytes)
 }
 
-/// Views share a dictionary's text, where other arrays would hold a copy for each row.
-fn with_views(fields: &Fields) -> Fields {
-    let viewed = |kind: &DataType| match kind {
-        DataType::Utf8 => DataType::Utf8View,
-        DataType::Binary => DataType::BinaryView,
-        DataType::Struct(inner) => DataType::Struct(with_views(inner)),
-        other => other.clone(),
+/// The field with each of its leaves in the type that `retype` gives. It visits them in the order of the file's columns.
+fn retyped(field: &FieldRef, retype: &mut dyn FnMut(&DataType) -> DataType) -> FieldRef {
+    let kind = match field.data_type() {
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| retyped(field, retype)).collect()),
+        DataType::List(item) => DataType::List(retyped(item, retype)),
+        DataType::Map(entry, is_sorted) => DataType::Map(retyped(entry, retype), *is_sorted),
+        leaf => retype(leaf),
     };
-    fields.iter().map(|field| Field::clone(field).with_data_type(viewed(field.data_type()))).collect()
+    Arc::new(Field::clone(field).with_data_type(kind))
+}
+
+/// Some old writers leave the file's count of rows at 0, and the decoder then reads none. Its row groups say the truth.
+fn with_true_row_count(footer: ParquetMetaData) -> ParquetMetaData {
+    let rows = footer.row_groups().iter().fold(0_i64, |rows, group| rows.saturating_add(group.num_rows()));
+    let file = footer.file_metadata();
+    if file.num_rows() == rows {
+        return footer;
+    }
+    let file = FileMetaData::new(
+        file.version(),
+        rows,
+        file.created_by().map(Into::into),
+        file.key_value_metadata().cloned(),
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    ParquetMetaData::new(file, footer.row_groups().to_vec())
+}
+
+/// Reads the footer, and chooses the Arrow type to decode each column as.
+fn load_metadata(file: &impl ChunkReader) -> Result<ArrowReaderMetadata, ParquetError> {
+    let footer = Arc::new(with_true_row_count(ParquetMetaDataReader::new().parse_and_finish(file)?));
+    // Without the writer's Arrow schema, each Parquet type has just one Arrow type.
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let plain = ArrowReaderMetadata::try_new(Arc::clone(&footer), options.clone())?;
+    let are_int96 = || plain.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Type::INT96);
+    let decoded_with = |has_views: bool| {
+        let mut are_int96 = are_int96();
+        let mut retype = |kind: &DataType| match (are_int96.next(), kind) {
+            // As nanoseconds, which is the default, a time outside the years 1677 to 2262 would wrap around.
+            (Some(true), _) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            // Views share a dictionary's text, where other arrays would hold a copy for each row.
+            (_, DataType::Utf8) if has_views => DataType::Utf8View,
+            (_, DataType::Binary) if has_views => DataType::BinaryView,
+            _ => kind.clone(),
+        };
+        let fields: Vec<FieldRef> = plain.schema().fields().iter().map(|field| retyped(field, &mut retype)).collect();
+        ArrowReaderMetadata::try_new(Arc::clone(&footer), options.clone().with_schema(Schema::new(fields).into()))
+    };
+    match decoded_with(true) {
+        Ok(metadata) => Ok(metadata),
+        Err(_) if are_int96().any(|is_int96| is_int96) => decoded_with(false),
+        Err(_) => Ok(plain),
+    }
+}
+
+/// Parquet stores a duration as a plain integer. Only the Arrow schema that its writer may have added has the unit.
+fn mark_durations(columns: &mut Columns, footer: &Arc<ParquetMetaData>, wanted: &Wanted) {
+    let Ok(written) = guarded(|| ArrowReaderMetadata::try_new(Arc::clone(footer), ArrowReaderOptions::new())) else {
+        return;
+    };
+    for &slot in &wanted.numbers {
+        if let Some(kind @ DataType::Duration(_)) = column_type(written.schema(), &wanted.names[slot]) {
+            columns.0[slot].kind = kind;
+        }
+    }
 }
 
 fn start(
@@ -71,13 +115,10 @@ fn start(
     chunk_bytes: usize,
 ) -> Result<(Sniffed, Slicer), Error> {
     let (size, unreadable) = (file.len(), |error| Error::reading(name, error));
-    // Without the writer's Arrow schema, each Parquet type has just one Arrow type.
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let plain = guarded(|| ArrowReaderMetadata::load(&file, options.clone())).map_err(unreadable)?;
-    let options = options.with_schema(Schema::new(with_views(plain.schema().fields())).into());
-    let metadata = guarded(|| ArrowReaderMetadata::try_new(plain.metadata().clone(), options)).unwrap_or(plain);
+    let metadata = guarded(|| load_metadata(&file)).map_err(unreadable)?;
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
     let (mut columns, fields) = Columns::find(builder.schema(), wanted).map_err(|error| error.at(name))?;
+    mark_durations(&mut columns, builder.metadata(), wanted);
     let schema = builder.parquet_schema();
     let is_wanted = |&leaf: &usize| {
         columns

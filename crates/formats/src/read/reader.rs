@@ -4,11 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use encoding_rs::{Encoding, UTF_8};
+use retide_core::internal::Tuning;
+
 use super::chunker::Chunker;
 use super::data::{self, Opened};
+use super::indirect::{Indirect, Partition};
 use super::sniff::{Sniffed, Sniffer};
-use super::{Block, Body, Chunk, Claim, Data, Dialect, Format, Input, Wanted, debezium, json_full};
+use super::{Block, Body, Chunk, Claim, Data, Dialect, Format, Input, Wanted, debezium, json_full, legacy};
 use crate::Error;
+use crate::text::quoted;
 
 /// How to read.
 #[derive(Clone, Debug)]
@@ -19,6 +24,27 @@ pub struct ReadOptions {
     pub separator: Option<u8>,
     /// About how large a chunk is. No result depends on it.
     pub chunk_bytes: usize,
+    /// The encoding of text that has no byte order mark.
+    pub encoding: Option<&'static Encoding>,
+    /// The dotted path of the list that holds the records in each JSON document.
+    pub records: Option<String>,
+    /// The sheet of a workbook, instead of the one that has the wanted fields.
+    pub sheet: Option<String>,
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        let chunk_bytes = Tuning::DEFAULT.chunk_bytes;
+        Self { format: None, separator: None, chunk_bytes, encoding: None, records: None, sheet: None }
+    }
+}
+
+/// The encoding that a label of the WHATWG Encoding Standard names.
+pub fn encoding_named(label: &str) -> Result<&'static Encoding, Error> {
+    Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+        let remedy = "use a label such as utf-8, windows-1251, shift_jis or gbk";
+        Error::new("usage", format!("{} is not an encoding; {remedy}", quoted(label)))
+    })
 }
 
 enum Open {
@@ -34,6 +60,8 @@ pub struct Reader {
     current: Option<(Arc<Input>, Open)>,
     wanted: Wanted,
     options: ReadOptions,
+    #[cfg(feature = "parquet")]
+    duration_units: super::durations::DurationUnits,
     /// How much of the inputs has been read, before decompression.
     pub bytes_read: Arc<AtomicU64>,
 }
@@ -41,7 +69,16 @@ pub struct Reader {
 impl Reader {
     /// A reader that has opened nothing yet.
     pub fn new(sources: Vec<Data>, wanted: Wanted, options: ReadOptions) -> Self {
-        Self { waiting: sources.into(), opened: 0, current: None, wanted, options, bytes_read: Arc::default() }
+        Self {
+            waiting: sources.into(),
+            opened: 0,
+            current: None,
+            wanted,
+            options,
+            #[cfg(feature = "parquet")]
+            duration_units: Default::default(),
+            bytes_read: Arc::default(),
+        }
     }
 
     /// What the call of [`Self::next`] after `ahead` others is likely to read, if any thread can fetch that.
@@ -72,47 +109,85 @@ impl Reader {
         }
     }
 
-    fn open(&self, data: Data) -> Result<Option<(Arc<Input>, Open)>, Error> {
-        let (name, file) = (data.name(), data.file().map(ToOwned::to_owned));
-        let (sniffed, open) = match data::open(data, &self.bytes_read).map_err(|error| Error::reading(&name, error))? {
-            Opened::Text(_) if self.options.format == Some(Format::Parquet) => {
-                return Err(Error::reading(&name, "it is not Parquet; leave --input-format out to have it detected"));
+    fn open(&mut self, data: Data) -> Result<Option<(Arc<Input>, Open)>, Error> {
+        let name = data.name();
+        // A followed file is a stream with the name of its path.
+        let has_path = matches!(data, Data::Path(_) | Data::Stream(..));
+        let partitions = if has_path { Partition::all_above(name.as_ref()) } else { Vec::new() };
+        let is_partition =
+            |slot: &usize| partitions.iter().any(|partition| partition.is_named(&self.wanted.names[*slot]));
+        self.wanted.in_folder_names = (0..self.wanted.names.len()).filter(is_partition).collect();
+
+        let Some((sniffed, open)) = self.start(&name, data)? else { return Ok(None) };
+        let indirect = Indirect::new(&self.wanted, &sniffed, &partitions);
+        let Sniffed { format, dialect, fields, lines_skipped, warnings, likely_records } = sniffed;
+        #[cfg(feature = "parquet")]
+        let warnings = match &dialect {
+            Dialect::Columns(columns) => self.duration_units.check(&name, columns, &self.wanted)?,
+            _ => warnings,
+        };
+        let index = self.opened;
+        let input = Input {
+            name,
+            index,
+            format,
+            fields,
+            lines_skipped,
+            warnings,
+            likely_records,
+            dialect,
+            partitions,
+            indirect,
+        };
+        Ok(Some((Arc::new(input), open)))
+    }
+
+    /// Reads as much of an input as tells its format and its fields. `None` if there is nothing in it.
+    fn start(&self, name: &str, data: Data) -> Result<Option<(Sniffed, Open)>, Error> {
+        let Self { wanted, options, .. } = self;
+        #[cfg(feature = "parquet")]
+        let file = data.file().map(ToOwned::to_owned);
+        #[cfg(feature = "parquet")]
+        let as_columns = |(sniffed, slicer)| Some((sniffed, Open::Columns(slicer)));
+        let other_format = |format| {
+            Err(Error::reading(name, format!("it is not {format}; leave --input-format out to have it detected")))
+        };
+        match data::open(data, options.encoding, &self.bytes_read).map_err(|error| Error::reading(name, error))? {
+            Opened::Text(_) if options.format == Some(Format::Parquet) => other_format("Parquet"),
+            Opened::Text(_) if options.format == Some(Format::Xlsx) => other_format("a workbook"),
+            Opened::Text(text) => {
+                let mut chunker = Chunker::new(text, options.chunk_bytes);
+                if options.encoding.is_some_and(|encoding| encoding != UTF_8) {
+                    chunker.encoding = legacy::Encoding::Given;
+                }
+                let sniffed = Sniffer { chunker: &mut chunker, name, wanted, options }.sniff(options.format)?;
+                Ok(sniffed.map(|sniffed| (sniffed, Open::Text(chunker))))
             }
-            Opened::Text(stream) => {
-                let mut chunker = Chunker::new(stream, self.options.chunk_bytes);
-                let mut sniffer = Sniffer {
-                    chunker: &mut chunker,
-                    name: &name,
-                    wanted: &self.wanted,
-                    separator: self.options.separator,
-                };
-                let Some(sniffed) = sniffer.sniff(self.options.format)? else { return Ok(None) };
-                (sniffed, Open::Text(chunker))
+            #[cfg(feature = "xlsx")]
+            Opened::Zip(stream) => {
+                let sheet = super::workbook::open(name, stream, options.sheet.as_deref(), wanted)?;
+                let lines = |rows| Chunker::new(data::Text::Stream(Box::new(rows)), options.chunk_bytes);
+                Ok(sheet.map(|(sniffed, rows)| (sniffed, Open::Text(lines(rows)))))
+            }
+            #[cfg(not(feature = "xlsx"))]
+            Opened::Zip(stream) => {
+                drop(stream);
+                Err(Error::reading(name, "it is a zip archive or a workbook; unpack it, or save the sheet as CSV"))
             }
             #[cfg(feature = "parquet")]
             Opened::Parquet(stream) => {
-                let (sniffed, batches) =
-                    super::parquet::open(&name, file, stream, &self.wanted, self.options.chunk_bytes)?;
-                (sniffed, Open::Columns(batches))
+                super::parquet::open(name, file, stream, wanted, options.chunk_bytes).map(as_columns)
             }
             #[cfg(feature = "parquet")]
-            Opened::Batches(batches) => {
-                let (sniffed, batches) = super::columns::open(batches, &self.wanted, self.options.chunk_bytes)?;
-                (sniffed, Open::Columns(batches))
-            }
+            Opened::Batches(batches) => super::columns::open(batches, wanted, options.chunk_bytes).map(as_columns),
             #[cfg(feature = "parquet")]
-            Opened::Frame(frame) => {
-                let (sniffed, batches) = frame.open(&name, &self.wanted, self.options.chunk_bytes)?;
-                (sniffed, Open::Columns(batches))
-            }
+            Opened::Frame(frame) => frame.open(name, wanted, options.chunk_bytes).map(as_columns),
             #[cfg(not(feature = "parquet"))]
             Opened::Parquet(stream) => {
-                drop((file, stream));
-                return Err(Error::reading(&name, "this build lacks the parquet feature"));
+                drop(stream);
+                Err(Error::reading(name, "this build lacks the parquet feature"))
             }
-        };
-        let Sniffed { format, dialect, fields, lines_skipped } = sniffed;
-        Ok(Some((Arc::new(Input { name, index: self.opened, format, fields, lines_skipped, dialect }), open)))
+        }
     }
 }
 
@@ -130,7 +205,18 @@ impl Chunk {
             _ => Vec::new(),
         };
         *budget -= records.len();
-        records.iter().for_each(|record| json_full::field_names(record, &mut names));
-        if self.input.format == Format::Debezium { debezium::column_names(&names) } else { names }
+        let is_debezium = self.input.format == Format::Debezium;
+        for record in records.iter().filter(|record| !(is_debezium && debezium::is_notice(record))) {
+            json_full::field_names(record, &mut names);
+        }
+        if is_debezium {
+            names = debezium::column_names(&names);
+        }
+        for partition in self.input.partitions.iter().rev() {
+            if !names.contains(&partition.name) {
+                names.push(partition.name.clone());
+            }
+        }
+        names
     }
 }

@@ -6,16 +6,16 @@ use std::io;
 
 use super::chunker::{Chunker, Framing, replace_cr};
 use super::csv::{self, Csv, Frame};
-use super::debezium::{self, Debezium};
+use super::debezium::{self, DELETED_FIELD, Debezium};
+use super::header::{MAX_TITLE_LINES, find_columns, likely_header, names_all, names_the_time};
 use super::json_frame::Framer;
 use super::json_full::{Paths, field_names};
-use super::legacy::Encoding;
-use super::{Body, Dialect, Format, MAX_RECORD_BYTES, Wanted, access_log, count_lines};
+use super::json_list::likely_list;
+use super::legacy::{Encoding, LEGACY_WARNING};
+use super::{Body, Dialect, Format, MAX_RECORD_BYTES, ReadOptions, Wanted, access_log, count_lines};
 use crate::Error;
-use crate::text::{loosely, missing_field, quoted};
+use crate::text::{loosely, quoted};
 
-/// How many lines, blank ones aside, may come before a header.
-const MAX_TITLE_LINES: usize = 30;
 const SEPARATORS: [u8; 4] = [b',', b'\t', b';', b'|'];
 
 pub(super) struct Sniffed {
@@ -23,13 +23,21 @@ pub(super) struct Sniffed {
     pub dialect: Dialect,
     pub fields: Vec<String>,
     pub lines_skipped: u64,
+    pub warnings: Vec<String>,
+    pub likely_records: Option<String>,
+}
+
+impl Sniffed {
+    pub fn new(format: Format, dialect: Dialect, fields: Vec<String>) -> Self {
+        Self { format, dialect, fields, lines_skipped: 0, warnings: Vec::new(), likely_records: None }
+    }
 }
 
 pub(super) struct Sniffer<'a> {
     pub chunker: &'a mut Chunker,
     pub name: &'a str,
     pub wanted: &'a Wanted,
-    pub separator: Option<u8>,
+    pub options: &'a ReadOptions,
 }
 
 /// A line read as a header.
@@ -40,34 +48,14 @@ struct Header {
     end: usize,
 }
 
-/// The column of each wanted field: the one of that exact name, else the only one that differs just in case and spacing.
-pub(super) fn find_columns(wanted: &Wanted, names: &[String]) -> Result<Vec<Option<usize>>, Error> {
-    let find = |(slot, name): (usize, &String)| {
-        let matching =
-            |same: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&at| same(&names[at])).collect::<Vec<_>>();
-        let (exact, loose) = (matching(&|other| other == name), loosely(name));
-        match if exact.is_empty() { matching(&|other| loosely(other) == loose) } else { exact }[..] {
-            [only] => Ok(Some(only)),
-            // A survey of all columns has no time field, and takes what it finds.
-            [first, ..] if wanted.time.is_none() => Ok(Some(first)),
-            [] if wanted.op == Some(slot) => Ok(None),
-            [] => Err(Error::new("missing-field", missing_field(name, names))),
-            [first, second, ..] => Err(Error::new(
-                "ambiguous",
-                format!("columns {} and {} are both named {}; rename one", first + 1, second + 1, quoted(name)),
-            )),
-        }
-    };
-    wanted.names.iter().enumerate().map(find).collect()
-}
-
 impl Sniffer<'_> {
     /// `None` for an input with nothing in it.
     pub fn sniff(&mut self, given: Option<Format>) -> Result<Option<Sniffed>, Error> {
         let name = self.name;
         let unreadable = |error| Error::reading(name, error);
         let extension = name.trim_end_matches(".gz").trim_end_matches(".zst").rsplit('.').next().unwrap_or_default();
-        let (mut start, mut candidates) = (0, Vec::new());
+        let (mut start, mut candidates) = (0, Vec::<Header>::new());
+        let mut heartbeat = None;
         while candidates.len() < MAX_TITLE_LINES && start <= MAX_RECORD_BYTES {
             let Some(end) = self.line_end(start, given).map_err(unreadable)? else { break };
             let line = String::from_utf8_lossy(&self.chunker.carry[start..end]).trim().to_owned();
@@ -76,21 +64,23 @@ impl Sniffer<'_> {
                 match given.or_else(|| guess(&line, extension)) {
                     Some(Format::AccessLog) => return self.access_log().map(Some),
                     Some(Format::Csv) | None => candidates.push(self.header(start, end).map_err(unreadable)?),
+                    Some(Format::Ndjson) if given.is_none() && self.may_be_heartbeat(&line) => heartbeat = Some(line),
                     Some(format) => return self.json(format, given.is_some(), &line).map(Some),
                 }
-                if let Some(header) = candidates.pop_if(|header| self.names_all(&header.names)) {
+                if let Some(header) = candidates.pop_if(|header| names_all(self.wanted, &header.names)) {
                     return self.csv(header).map(Some);
                 }
             }
             start = end;
         }
-        if let Some(at) = candidates.iter().rposition(|header| self.names_the_time(&header.names)) {
+        if let Some(line) = heartbeat {
+            let format = if self.wanted.id.is_some() { Format::Debezium } else { Format::Ndjson };
+            return self.json(format, true, &line).map(Some);
+        }
+        if let Some(at) = candidates.iter().rposition(|header| names_the_time(self.wanted, &header.names)) {
             return self.csv(candidates.swap_remove(at)).map(Some);
         }
-        // A title has fewer fields than the header, and rows have no more.
-        let named = |header: &Header| header.names.iter().filter(|name| !name.is_empty()).count();
-        let most = candidates.iter().map(named).max().unwrap_or(0);
-        match candidates.into_iter().find(|header| named(header) + 1 >= most && named(header) * 2 > most) {
+        match likely_header(candidates.iter().map(|header| &header.names[..])).map(|at| candidates.swap_remove(at)) {
             Some(header) if header.names.iter().any(|name| name.contains('\0')) => {
                 Err(Error::reading(name, "it is not text, or Parquet, or either of them in gzip or zstd"))
             }
@@ -126,22 +116,20 @@ impl Sniffer<'_> {
         }
     }
 
-    fn names_the_time(&self, names: &[String]) -> bool {
-        let time = self.wanted.time.map(|slot| loosely(&self.wanted.names[slot]));
-        names.iter().any(|name| Some(loosely(name)) == time)
-    }
-
-    /// A line above the header may name the time too, as in `Date,2026-01-05`.
-    fn names_all(&self, names: &[String]) -> bool {
-        self.names_the_time(names)
-            && !find_columns(self.wanted, names).is_err_and(|error| error.code() == "missing-field")
+    /// Whether a line could be Debezium's heartbeat, so that a later line must decide the format. To a job with no
+    /// id it is a plain record, which must not wait for another.
+    fn may_be_heartbeat(&self, line: &str) -> bool {
+        let id = self.wanted.id.map(|slot| &self.wanted.names[slot]);
+        let mut fields = Vec::new();
+        field_names(line.as_bytes(), &mut fields);
+        debezium::is_heartbeat(&fields) && id.map_or(self.wanted.time.is_none(), |id| !fields.contains(id))
     }
 
     /// The line at `start` as a header, with the separator that finds the most wanted fields, and then the most fields.
     fn header(&mut self, start: usize, line_end: usize) -> io::Result<Header> {
         let wanted: Vec<String> = self.wanted.names.iter().map(|name| loosely(name)).collect();
         let mut best: Option<((usize, usize), Header)> = None;
-        for separator in self.separator.map_or(SEPARATORS.to_vec(), |given| vec![given]) {
+        for separator in self.options.separator.map_or(SEPARATORS.to_vec(), |given| vec![given]) {
             let end = loop {
                 match csv::frame(&self.chunker.carry[start..], separator, self.chunker.ended) {
                     Frame::Whole(len) => break start + len,
@@ -150,7 +138,7 @@ impl Sniffer<'_> {
                 }
             };
             let bytes = &self.chunker.carry[start..end.min(start + (1 << 20))];
-            let decoded = Encoding::Ascii.decode(bytes).map(|(decoded, _)| decoded);
+            let decoded = self.first_encoding().decode(bytes).map(|(decoded, _)| decoded);
             let text = String::from_utf8_lossy(decoded.as_deref().unwrap_or(bytes));
             let names: Vec<String> = csv::split(text.trim_start_matches('\u{feff}'), separator, true)
                 .map(|name| name.trim().into())
@@ -165,61 +153,124 @@ impl Sniffer<'_> {
         best.map(|(_, header)| header).ok_or_else(|| io::Error::other("no separator to try"))
     }
 
+    /// What is known of the encoding of CSV or a log before any of it is read.
+    fn first_encoding(&self) -> Encoding {
+        if self.options.encoding.is_some() { self.chunker.encoding } else { Encoding::Ascii }
+    }
+
     fn csv(&mut self, header: Header) -> Result<Sniffed, Error> {
         let Header { separator, names, padded, end } = header;
-        let columns = find_columns(self.wanted, &names).map_err(|error| error.at(self.name))?;
+        let is_legacy = self.options.encoding.is_none() && str::from_utf8(&self.chunker.carry[..end]).is_err();
+        let columns = find_columns(self.wanted, &names).map_err(|error| match is_legacy {
+            true => Error::new(error.code(), format!("{error} ({LEGACY_WARNING})")).at(self.name),
+            false => error.at(self.name),
+        })?;
         let lines_skipped = count_lines(&self.chunker.carry[..end]).into();
-        self.chunker.encoding = Encoding::Ascii;
-        self.chunker.encoding.decode(&self.chunker.carry[..end]);
+        self.chunker.encoding = self.first_encoding();
+        let legacy = self.chunker.encoding.decode(&self.chunker.carry[..end]);
+        let warnings = legacy.iter().map(|(_, line)| format!("{}:{}: {LEGACY_WARNING}", self.name, line + 1)).collect();
         self.chunker.carry.drain(..end);
         self.chunker.framing = Framing::Csv(separator);
         let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let dialect = Dialect::Csv(Csv { separator, named, header: names.clone(), columns, padded });
-        Ok(Sniffed { format: Format::Csv, dialect, fields: names, lines_skipped })
+        Ok(Sniffed { lines_skipped, warnings, ..Sniffed::new(Format::Csv, dialect, names) })
     }
 
     fn access_log(&mut self) -> Result<Sniffed, Error> {
         let fields = access_log::FIELDS.map(String::from).to_vec();
         let columns = find_columns(self.wanted, &fields).map_err(|error| error.at(self.name))?;
-        self.chunker.encoding = Encoding::Ascii;
-        Ok(Sniffed { format: Format::AccessLog, dialect: Dialect::AccessLog(columns), fields, lines_skipped: 0 })
+        self.chunker.encoding = self.first_encoding();
+        Ok(Sniffed::new(Format::AccessLog, Dialect::AccessLog(columns), fields))
     }
 
-    fn json(&mut self, format: Format, is_given: bool, line: &str) -> Result<Sniffed, Error> {
+    fn json(&mut self, mut format: Format, is_given: bool, line: &str) -> Result<Sniffed, Error> {
+        let records = self.options.records.as_deref();
+        if records.is_some() && format == Format::Ndjson {
+            format = Format::Json;
+        }
         let mut fields = Vec::new();
-        if format == Format::Json || (format == Format::Debezium && guess(line, "") == Some(Format::Json)) {
-            self.chunker.framing = Framing::Elements(Framer::default());
-            let mut framer = Framer::default();
-            let mut cut = 0;
-            while fields.is_empty() && self.chunker.carry.len() <= MAX_RECORD_BYTES {
-                let rest = &self.chunker.carry[cut..];
-                let (len, Body::Elements(elements)) = framer.cut(rest, false) else { break };
-                elements.iter().take(1).for_each(|first| field_names(&rest[first.clone()], &mut fields));
-                if self.chunker.ended || !elements.is_empty() {
-                    break;
-                }
-                cut += len;
-                self.chunker.fill().map_err(|error| Error::reading(self.name, error))?;
-            }
+        let spans_lines = records.is_some() || guess(line, "") == Some(Format::Json);
+        if format == Format::Json || (format == Format::Debezium && spans_lines) {
+            self.chunker.framing = Framing::Elements(Framer::new(records));
+            fields = self.fields_of_first_element()?;
         } else {
             field_names(line.as_bytes(), &mut fields);
         }
-        let is_tombstone = fields == ["schema", "payload"];
-        if format != Format::Debezium && (is_given || !(debezium::is_envelope(&fields) || is_tombstone)) {
-            return Ok(Sniffed {
-                format,
-                dialect: Dialect::Json(Paths::new(self.wanted.names.clone())),
-                fields,
-                lines_skipped: 0,
-            });
+        if format != Format::Debezium && (is_given || !debezium::is_change_stream(&fields, self.wanted)) {
+            return Ok(self.plain_json(format, fields));
         }
         if self.wanted.time.is_some() && self.wanted.id.is_none() {
             let message = "Debezium's changes need --id with the table's primary key, to apply updates and deletes";
             return Err(Error::new("usage", message).at(self.name));
         }
-        debezium::refuse_binary_decimals(line, self.wanted).map_err(|error| error.at(self.name))?;
-        let (dialect, fields) = (Dialect::Debezium(Debezium::new(self.wanted)), debezium::column_names(&fields));
-        Ok(Sniffed { format: Format::Debezium, dialect, fields, lines_skipped: 0 })
+        if debezium::is_notice(line.as_bytes()) {
+            fields.clear();
+        }
+        let dialect = Dialect::Debezium(Box::new(Debezium::new(self.wanted)));
+        Ok(Sniffed::new(Format::Debezium, dialect, debezium::column_names(&fields)))
+    }
+
+    /// The fields of the first record in a list, or in JSON that spans lines.
+    fn fields_of_first_element(&mut self) -> Result<Vec<String>, Error> {
+        let mut framer = Framer::new(self.options.records.as_deref());
+        let mut fields = Vec::new();
+        let mut cut = 0;
+        while self.chunker.carry.len() <= MAX_RECORD_BYTES {
+            let rest = &self.chunker.carry[cut..];
+            let (len, Body::Elements(elements)) = framer.cut(rest, false) else { break };
+            for element in elements {
+                if element.is_empty() {
+                    return Err(self.no_list());
+                }
+                let record = &rest[element];
+                fields.clear();
+                field_names(record, &mut fields);
+                if !self.may_be_heartbeat(&String::from_utf8_lossy(record)) {
+                    return Ok(fields);
+                }
+            }
+            if self.chunker.ended {
+                break;
+            }
+            cut += len;
+            self.chunker.fill().map_err(|error| Error::reading(self.name, error))?;
+        }
+        Ok(fields)
+    }
+
+    fn no_list(&self) -> Error {
+        let path = quoted(self.options.records.as_deref().unwrap_or_default());
+        let remedy = match likely_list(&self.chunker.carry, None) {
+            Some(likely) => format!("did you mean {}?", quoted(&likely)),
+            None => "give the dotted path of the list that holds the records, or leave the flag out".into(),
+        };
+        Error::new("missing-field", format!("--records {path} leads to no list; {remedy}")).at(self.name)
+    }
+
+    fn plain_json(&self, format: Format, fields: Vec<String>) -> Sniffed {
+        let time = self.wanted.time.map(|slot| &self.wanted.names[slot]);
+        let may_be_nan =
+            if time.is_some() { self.wanted.numbers.clone() } else { (0..self.wanted.names.len()).collect() };
+        let dialect = Dialect::Json(Paths::new(self.wanted.names.clone()).with_nan_in(may_be_nan));
+        let mut sniffed = Sniffed::new(format, dialect, fields);
+        if self.options.records.is_none() && time.is_none_or(|time| !sniffed.fields.contains(time)) {
+            sniffed.likely_records = likely_list(&self.chunker.carry, time.map(String::as_str));
+        }
+        if let Some(path) = &sniffed.likely_records {
+            let cause = format!("its records seem to be in the list {}; pass that as --records", quoted(path));
+            sniffed.warnings.push(format!("{}: {cause}", self.name));
+        }
+        let is_flag = |field: &String| field.trim_start_matches("payload.") == DELETED_FIELD;
+        if let Some(flag) = sniffed.fields.iter().find(|field| is_flag(field))
+            && time.is_some()
+            && self.wanted.op.is_none()
+            && !self.wanted.names.contains(flag)
+        {
+            let cause =
+                format!("records whose {} is true will count like any other; pass --id, and --op {flag}", quoted(flag));
+            sniffed.warnings.push(format!("{}: {cause}", self.name));
+        }
+        sniffed
     }
 }
 

@@ -1,9 +1,9 @@
 //! Guesses a `retide window` command to start from.
 
-use retide_formats::internal::{DAY, Format, SECOND, TimeFormat};
+use retide_formats::internal::{DAY, DELETED_FIELD, Format, Operation, SECOND, TimeFormat};
 
 use super::survey::{Field, MAX_DISTINCT};
-use crate::duration;
+use crate::{Job, duration};
 
 /// The field that is most likely the event's time: by its name, then by coming first.
 pub(super) fn time_field(fields: &[Field]) -> Option<&Field> {
@@ -30,13 +30,25 @@ fn round_up(amount: u64) -> u64 {
     [1, 2, 5, 10].map(|step| scale.saturating_mul(step)).into_iter().find(|round| *round >= amount).unwrap_or(amount)
 }
 
-pub(super) fn command(file: &str, format: Format, fields: &[Field], time: &Field) -> String {
+/// `input` has the flags that the file was read with.
+pub(super) fn command(file: &str, input: &Job, format: Format, fields: &[Field], time: &Field) -> String {
     let file = if file.starts_with('-') && file != "-" { format!("./{file}") } else { file.to_owned() };
     let mut words = vec!["retide".to_owned(), "window".into(), shell_word(&file)];
     let mut flag = |name: &str, value: &str| {
         words.push(format!("--{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(value)));
     };
+    let missing = (!input.missing.is_empty()).then(|| input.missing.join(","));
+    let given =
+        [("encoding", &input.encoding), ("records", &input.records), ("sheet", &input.sheet), ("missing", &missing)];
+    for (name, value) in given {
+        if let Some(value) = value {
+            flag(name, value);
+        }
+    }
     flag("time", &time.name);
+    if let Some(zone) = input.input_timezone.as_ref().filter(|_| time.times.format != Some(TimeFormat::Ticks)) {
+        flag("input-timezone", zone);
+    }
     // The first of the formats that its remedy offers.
     let offered = time
         .times
@@ -48,12 +60,13 @@ pub(super) fn command(file: &str, format: Format, fields: &[Field], time: &Field
     let is_usable = |name: &str| !name.contains(',') && !matches!(name, "start" | "end" | "count");
     let others = || fields.iter().filter(|field| field.present > 0 && !field.is_time() && is_usable(&field.name));
     let is_op = |field: &&Field| {
-        let known = ["put", "insert", "update", "upsert", "delete", "remove", "retract", "c", "u", "r", "d"];
-        field.distinct.iter().all(|word| known.contains(&&*word.to_lowercase()))
-            && field.has_word(&["op", "operation", "action"])
+        field.distinct.iter().all(|word| Operation::parse(word, &field.name).is_some())
+            && (field.has_word(&["op", "operation", "action", "kind", "rowkind"]) || field.name == DELETED_FIELD)
     };
     let is_id = |field: &&Field| matches!(&*field.name.to_lowercase(), "id" | "event_id" | "eventid");
-    let id = others().find(is_id).or_else(|| others().next().filter(|_| format == Format::Debezium));
+    // The rows of a database have a primary key, which is usually their first column.
+    let are_rows = format == Format::Debezium || others().any(|field| field.name == DELETED_FIELD);
+    let id = others().find(is_id).or_else(|| others().find(|field| are_rows && !is_op(field)));
     let op = others().find(is_op).filter(|_| id.is_some() && format != Format::Debezium);
     let plain = || others().filter(|field| !is_op(field) && id.is_none_or(|id| id.name != field.name));
     let names_a_subject = |field: &Field| {
@@ -71,6 +84,10 @@ pub(super) fn command(file: &str, format: Format, fields: &[Field], time: &Field
     key.iter().for_each(|key| flag("key", &key.name));
     id.iter().for_each(|id| flag("id", &id.name));
     op.iter().for_each(|op| flag("op", &op.name));
+    let tables = fields.iter().find(|field| format == Format::Debezium && field.name == "source.table");
+    if let Some(tables) = tables.filter(|tables| tables.distinct.len() > 1) {
+        flag("where", &format!("source.table={}", tables.example));
+    }
     let (span, [.., disorder]) =
         (time.times.span.map_or(DAY as u64 * 30, |(low, high)| high.abs_diff(low)), time.times.disorder());
     let is_ticks = time.times.format == Some(TimeFormat::Ticks);

@@ -6,13 +6,15 @@ mod survey;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use retide_core::Zone;
 use retide_formats::internal::{
-    Data, Format, Input, Reader, TimeFormat, TimeFormatter, Wanted, align, missing_field, printable, quoted, scan,
+    Data, Format, Input, MissingWords, Reader, TimeFormat, TimeFormatter, Wanted, align, files_in, missing_field,
+    printable, quoted, scan,
 };
 use survey::{Field, MAX_DISTINCT, Survey, Times};
 
-use crate::plan::read_options;
-use crate::{Error, InputFormat, duration};
+use crate::plan::{read_options, time_reader};
+use crate::{Error, InputFormat, Job, duration};
 
 /// Fields past this many are not surveyed.
 const MAX_FIELDS: usize = 200;
@@ -22,20 +24,56 @@ const MAX_FIELDS: usize = 200;
 #[derive(Clone, Debug)]
 pub struct Inspect {
     path: PathBuf,
-    format: Option<InputFormat>,
+    /// Only its flags for reading input are set.
+    input: Job,
     time: Option<String>,
 }
 
 impl Inspect {
-    /// An inspection of the file at `path`. The path `-` is standard input.
+    /// An inspection of the file or folder at `path`. The path `-` is standard input.
     pub fn new(path: impl AsRef<Path>) -> Self {
-        Self { path: path.as_ref().into(), format: None, time: None }
+        Self { path: path.as_ref().into(), input: Job::default(), time: None }
     }
 
     /// Reads the file in this format, instead of detecting it.
     #[must_use]
     pub fn input_format(mut self, format: InputFormat) -> Self {
-        self.format = Some(format);
+        self.input.input_format = Some(format);
+        self
+    }
+
+    /// Reads times that name no zone in this one, instead of UTC.
+    #[must_use]
+    pub fn input_timezone(mut self, zone: impl Into<String>) -> Self {
+        self.input.input_timezone = Some(zone.into());
+        self
+    }
+
+    /// Decodes text from the encoding of this label, such as `shift_jis`.
+    #[must_use]
+    pub fn encoding(mut self, label: impl Into<String>) -> Self {
+        self.input.encoding = Some(label.into());
+        self
+    }
+
+    /// Adds a word that means no value.
+    #[must_use]
+    pub fn missing(mut self, word: impl Into<String>) -> Self {
+        self.input.missing.push(word.into());
+        self
+    }
+
+    /// Reads the records from the list at this dotted path in each JSON document.
+    #[must_use]
+    pub fn records(mut self, path: impl Into<String>) -> Self {
+        self.input.records = Some(path.into());
+        self
+    }
+
+    /// Reads this sheet of a workbook, instead of the one with the most columns.
+    #[must_use]
+    pub fn sheet(mut self, name: impl Into<String>) -> Self {
+        self.input.sheet = Some(name.into());
         self
     }
 
@@ -49,7 +87,7 @@ impl Inspect {
     /// Reads the whole file, and gives the description.
     pub fn execute(&self) -> Result<String, Error> {
         let name = self.path.display().to_string();
-        if self.path.is_file() && name != "-" {
+        if (self.path.is_file() || self.path.is_dir()) && name != "-" {
             return self.describe(&self.path, &name);
         }
         // It takes more than one pass, so a pipe is saved first.
@@ -63,7 +101,7 @@ impl Inspect {
 
     fn reader(&self, path: &Path, names: &[String]) -> Result<Reader, Error> {
         let wanted = Wanted { names: names.into(), ..Wanted::default() };
-        Ok(Reader::new(vec![Data::Path(path.into())], wanted, read_options(self.format, None)?))
+        Ok(Reader::new(files_in(path)?.into_iter().map(Data::Path).collect(), wanted, read_options(&self.input)?))
     }
 
     /// The survey, and its first fault with that fault's line.
@@ -78,17 +116,24 @@ impl Inspect {
             times: Times::in_format(format),
             ..Field::default()
         };
-        let mut survey =
-            Survey::new(names.iter().zip(formats.iter().copied()).map(field).collect(), self.time.as_deref());
+        let fields = names.iter().zip(formats.iter().copied()).map(field).collect();
+        let times = time_reader(&self.input, &Zone::utc())?;
+        let mut survey = Survey::new(fields, self.time.as_deref(), times, MissingWords::new(&self.input.missing));
         let (mut reader, wanted) = (self.reader(path, names)?, Wanted { names: names.into(), ..Wanted::default() });
         let (mut lines, mut first_fault, mut buffer) = (0, None, Vec::new());
+        let mut input = 0;
         while let Some(chunk) = reader.next(buffer)? {
+            if chunk.input.index != input {
+                input = chunk.input.index;
+                lines = 0;
+            }
+            let file = if path.is_dir() { format!("{} ", chunk.input.name) } else { String::new() };
             let before = lines + chunk.input.lines_skipped + 1;
             lines += u64::from(scan(&chunk, &wanted, &mut survey));
             let fault = survey
                 .first_fault
                 .take()
-                .map(|(line, fault)| format!("line {}: {}", before + u64::from(line), fault.message));
+                .map(|(line, fault)| format!("{file}line {}: {}", before + u64::from(line), fault.message));
             (first_fault, buffer) = (first_fault.or(fault), chunk.into_buffer());
         }
         Ok((survey, first_fault))
@@ -98,6 +143,9 @@ impl Inspect {
         let Some(first) = self.reader(path, &[])?.next(Vec::new())? else {
             return Ok(format!("{}: empty\n", printable(name)));
         };
+        if let Some(sheet) = first.input.sheet().filter(|_| self.input.sheet.is_none()) {
+            return self.clone().sheet(sheet).describe(path, name);
+        }
         let mut names = Wanted::default();
         first
             .field_names(&mut { usize::MAX })
@@ -111,7 +159,22 @@ impl Inspect {
                 self.survey(path, names, &survey.fields.iter().map(|field| field.times.format).collect::<Vec<_>>())?.0;
         }
 
+        if let Some(list) = &first.input.likely_records
+            && (survey.records <= 1 || advice::time_field(&survey.fields).is_none())
+            && self.time.as_ref().is_none_or(|time| !names.contains(time))
+        {
+            return self.clone().records(list).describe(path, name);
+        }
+
         let mut head = vec![format!("{name}: {}, {} records", format_name(&first.input), survey.records)];
+        head.extend(self.input.records.iter().map(|list| format!("they are in the list {}", quoted(list))));
+        head.extend(
+            first.input.sheet().map(|sheet| format!("they are in the sheet {}; --sheet names another", quoted(sheet))),
+        );
+        // A list in each of many records is usually just a field.
+        if first.input.likely_records.is_none() {
+            head.extend(first.input.warnings.iter().cloned());
+        }
         head.extend(fault.map(|fault| format!("{} more cannot be read; the first is {fault}", survey.faults)));
         head.extend((all > names.len()).then(|| format!("only the first {MAX_FIELDS} of its {all} fields are shown")));
         let mut table = vec![["field", "type", "missing", "distinct", "example"].map(String::from).to_vec()];
@@ -124,7 +187,7 @@ impl Inspect {
         let foot = match time.or_else(|| advice::time_field(&survey.fields)).filter(|field| field.is_time()) {
             None => vec!["No field looks like a time. Name one with --time, or give window a --time-format.".into()],
             Some(time) => {
-                let command = advice::command(name, first.input.format, &survey.fields, time);
+                let command = advice::command(name, &self.input, first.input.format, &survey.fields, time);
                 [time_lines(time), vec![String::new(), "Start from:".into(), format!("  {command}")]].concat()
             }
         };
@@ -144,6 +207,7 @@ fn format_name(input: &Input) -> String {
         (Format::Debezium, _) => "Debezium change events".into(),
         (Format::AccessLog, _) => "access log".into(),
         (Format::Parquet, _) => "Parquet".into(),
+        (Format::Xlsx, _) => "Excel workbook".into(),
     }
 }
 
@@ -172,8 +236,7 @@ fn time_lines(field: &Field) -> Vec<String> {
     if let Some(ambiguity) = &field.times.ambiguity {
         return vec![format!("{name} is {ambiguity}")];
     }
-    let time_formatter =
-        if is_ticks { TimeFormatter::ticks() } else { TimeFormatter::timestamps(retide_core::Zone::utc()) };
+    let time_formatter = if is_ticks { TimeFormatter::ticks() } else { TimeFormatter::timestamps(Zone::utc()) };
     let length = |ticks: u64| if is_ticks { ticks.to_string() } else { duration::format(ticks) };
     let ((low, high), [median, p99, max]) = (field.times.span.unwrap_or_default(), field.times.disorder().map(length));
     vec![

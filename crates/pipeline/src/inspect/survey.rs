@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
-use retide_core::{Time, Zone};
+use retide_core::Time;
 use retide_formats::internal::{
-    Cell, DAY, Fault, Hint, NumberStyle, Place, TimeFault, TimeFormat, TimeReader, Visitor, is_missing, read_number,
+    Cell, DAY, Fault, Hint, MissingWords, NumberStyle, Place, TimeFault, TimeFormat, TimeReader, Visitor, is_missing,
+    read_number,
 };
 
 /// Different values are counted up to this many.
@@ -114,14 +115,14 @@ pub(super) struct Survey {
     pub first_fault: Option<(u32, Fault)>,
     named_like_time: Vec<bool>,
     reader: TimeReader,
+    missing: MissingWords,
 }
 
 impl Survey {
-    pub fn new(fields: Vec<Field>, time: Option<&str>) -> Self {
+    pub fn new(fields: Vec<Field>, time: Option<&str>, reader: TimeReader, missing: MissingWords) -> Self {
         let named_like_time =
             fields.iter().map(|field| field.is_named_like_time() || Some(&*field.name) == time).collect();
-        let reader = TimeReader { zone: Zone::utc(), pattern: String::new() };
-        Self { fields, records: 0, faults: 0, first_fault: None, named_like_time, reader }
+        Self { fields, records: 0, faults: 0, first_fault: None, named_like_time, reader, missing }
     }
 }
 
@@ -134,7 +135,8 @@ impl Visitor for Survey {
                 continue;
             };
             let value = text.trim();
-            if value.is_empty() || (matches!(cell, Cell::Loose(_)) && is_missing(value)) {
+            if value.is_empty() || (matches!(cell, Cell::Loose(_)) && is_missing(value)) || self.missing.contains(&cell)
+            {
                 continue;
             }
             let is_integer = value.parse::<i64>().is_ok();

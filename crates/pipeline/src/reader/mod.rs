@@ -13,9 +13,11 @@ mod parsed_chunk;
 mod record_reader;
 mod rejection;
 mod sequencer;
+mod warnings;
 
 pub(crate) use look_ahead::LookAhead;
 pub use parsed_chunk::ParsedChunk;
 pub use record_reader::RecordReader;
 pub use rejection::{Cause, Rejection};
 pub(crate) use sequencer::Sequencer;
+pub(crate) use warnings::Warnings;

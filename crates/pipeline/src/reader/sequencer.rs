@@ -1,7 +1,5 @@
 //! The part of parsing that must see the chunks in order.
 
-use std::collections::BTreeSet;
-
 use retide_formats::internal::{Chunk, ColumnFormats, Parsed};
 
 use super::ParsedChunk;
@@ -16,14 +14,12 @@ pub(crate) struct Sequencer {
     lines: Option<u64>,
     /// The formats of that input's columns, as far as they are decided.
     formats: ColumnFormats,
-    /// The kinds of warning that have been given. Each is given once.
-    warned: BTreeSet<&'static str>,
 }
 
 impl Sequencer {
     /// A sequencer whose first input starts with these column formats.
     pub fn new(formats: ColumnFormats) -> Self {
-        Self { input: 0, lines: None, formats, warned: BTreeSet::new() }
+        Self { input: 0, lines: None, formats }
     }
 
     pub fn formats(&self) -> &ColumnFormats {
@@ -60,10 +56,5 @@ impl Sequencer {
         self.formats.clone_from(&parsed.formats);
         *lines_before = self.lines.unwrap_or(raw.input.lines_skipped);
         self.lines = Some(*lines_before + u64::from(parsed.lines));
-    }
-
-    /// The chunk's warnings of kinds that are new, up to and including its line number `last_line`.
-    pub fn new_warnings(&mut self, chunk: &ParsedChunk, last_line: u32) -> Vec<String> {
-        chunk.parsed.warnings_of(&chunk.raw, chunk.lines_before, last_line, &mut self.warned)
     }
 }

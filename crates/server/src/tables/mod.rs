@@ -71,7 +71,7 @@ pub(crate) async fn drop_table(State(app): Shared, Path(name): Path<String>) -> 
 pub(crate) struct Posting {
     /// Makes the body one transaction. If any record is refused, all are, with status 422.
     atomic: Option<bool>,
-    /// A strptime pattern, or `excel`. This and the next three are flags of `retide window`, for this post alone.
+    /// A strptime pattern, or `excel`. This and the rest are flags of `retide window`, for this post alone.
     time_format: Option<String>,
     /// `s`, `ms`, `us` or `ns`.
     #[param(value_type = Option<String>)]
@@ -81,6 +81,21 @@ pub(crate) struct Posting {
     decimal: Option<DecimalMark>,
     /// One character, or `tab`.
     separator: Option<String>,
+    /// The zone of times that name none.
+    input_timezone: Option<String>,
+    /// More words that mean no value, with commas between them.
+    missing: Option<String>,
+    /// The dotted path of the list that holds the records in a JSON document.
+    records: Option<String>,
+    /// The sheet of a workbook.
+    sheet: Option<String>,
+}
+
+fn charset(headers: &HeaderMap) -> Option<String> {
+    let mut parameters =
+        headers.get(header::CONTENT_TYPE)?.to_str().ok()?.split(';').filter_map(|part| part.split_once('='));
+    let (_, label) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;
+    Some(label.trim().trim_matches('"').into())
 }
 
 /// The kind of JSON is told from the body, since clients call all of them `application/json`.
@@ -114,6 +129,11 @@ pub(crate) async fn post_events(
     input.time_unit = posting.time_unit;
     input.decimal = posting.decimal;
     input.separator = posting.separator;
+    input.input_timezone = posting.input_timezone;
+    input.encoding = charset(&headers);
+    input.missing = posting.missing.iter().flat_map(|words| words.split(',')).map(Into::into).collect();
+    input.records = posting.records;
+    input.sheet = posting.sheet;
     let mut post = Post::new(body).atomic(is_atomic).input(input);
     if let Some(key) = headers.get("idempotency-key").filter(|key| !key.is_empty()) {
         post = post.idempotency_key(key);

@@ -46,7 +46,7 @@ impl<'a> Ingest<'a> {
         Self::default()
     }
 
-    /// Adds a file. What the table has had of it is skipped.
+    /// Adds a file, or the files in a folder. What the table has had of it is skipped.
     pub fn file(mut self, path: impl AsRef<Path>) -> Self {
         self.inputs.push(Input::File(path.as_ref().into()));
         self
@@ -106,6 +106,7 @@ impl Table {
     /// [`Summary::written`] is the number of commits.
     pub async fn ingest(&self, ingest: Ingest<'_>) -> Result<Summary> {
         let Ingest { inputs, options, follows, commit_records, notify, interrupt } = ingest;
+        let inputs = with_folders_listed(inputs)?;
         // A mistyped name should fail before anything is committed.
         for input in &inputs {
             if let Input::File(path) = input {
@@ -133,6 +134,18 @@ impl Table {
         self.finish_cleanup().await;
         Ok(run.finish())
     }
+}
+
+/// The inputs, with the files that each folder has now in place of that folder.
+fn with_folders_listed(inputs: Vec<Input>) -> Result<Vec<Input>> {
+    let mut listed = Vec::new();
+    for input in inputs {
+        match input {
+            Input::File(path) => listed.extend(retide_formats::internal::files_in(&path)?.into_iter().map(Input::File)),
+            other => listed.push(other),
+        }
+    }
+    Ok(listed)
 }
 
 /// Reads an input through the source of its kind.

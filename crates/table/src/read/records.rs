@@ -40,6 +40,10 @@ pub struct StoredRecord {
 impl StoredRun {
     fn of(origin: Origin, records: Vec<StoredRecord>) -> Option<Self> {
         let mut options = InputOptions::from_json(&origin.options)?;
+        // The records are stored one by one, and as UTF-8.
+        options.encoding = None;
+        options.records = None;
+        options.sheet = None;
         let mut names = Vec::new();
         options.input_format = Some(match origin.syntax {
             Syntax::Csv { separator, header } => {

@@ -22,7 +22,7 @@ fn syntax_of(input: &Input) -> Syntax {
         Format::Json => Syntax::Json,
         Format::Debezium => Syntax::Debezium,
         Format::AccessLog => Syntax::AccessLog,
-        Format::Parquet => Syntax::Columns,
+        Format::Parquet | Format::Xlsx => Syntax::Columns,
     }
 }
 

@@ -6,9 +6,12 @@ use std::ops::ControlFlow;
 use retide_core::internal::{Draft, Op, encode_part, read_decimal};
 use retide_core::{Decimal, Time};
 
+use super::changes::truncate_refusal;
 use super::fast_path::Scratch;
-use super::{Ambiguity, Column, ColumnFormats, Filter, Parsed, RecordSpec, Rejected};
-use crate::read::{Cell, Chunk, Fault, Hint, NumberStyle, Place, Run, TimeFault, TimeFormat, Visitor};
+use super::{Ambiguity, Column, ColumnFormats, Filter, Operation, Parsed, RecordSpec, Rejected};
+use crate::read::debezium::names_the_table;
+use crate::read::time::{TimeDoubt, is_like_date_and_hour};
+use crate::read::{Cell, Chunk, Fault, Format, Hint, NumberStyle, Place, Run, TimeFault, TimeFormat, Visitor};
 use crate::text::{has_nul, quoted};
 
 pub(super) enum Problem {
@@ -31,8 +34,11 @@ pub(super) struct Builder<'a> {
     pub commas_likely: bool,
     /// Where tabs or bars do, they may be.
     pub commas_possible: bool,
-    pub settling: Option<Column>,
-    place: Place,
+    pub settling: Option<&'a Ambiguity>,
+    /// The filters that choose a database's table.
+    pub table_filters: Vec<&'a Filter>,
+    pub is_debezium: bool,
+    pub place: Place,
 }
 
 impl Visitor for Builder<'_> {
@@ -43,10 +49,13 @@ impl Visitor for Builder<'_> {
         }
         self.place = place;
         let result = self.build(cells, hint);
-        if let Some(column) = self.settling {
-            // A stray value in some other format says nothing of the order of day and month.
-            let is_other = |format: &mut TimeFormat| !matches!(format, TimeFormat::DayFirst | TimeFormat::MonthFirst);
-            match column {
+        if let Some(ambiguity) = self.settling {
+            // A stray value in some other format says nothing of which reading is right.
+            let is_other = |format: &mut TimeFormat| match ambiguity.may_be_epoch {
+                true => *format != TimeFormat::Epoch(1_000_000_000),
+                false => !matches!(format, TimeFormat::DayFirst | TimeFormat::MonthFirst),
+            };
+            match ambiguity.column {
                 Column::Time => _ = self.out.formats.time.take_if(is_other),
                 Column::Revision => _ = self.out.formats.revision.take_if(is_other),
                 Column::Input(_) => {}
@@ -61,11 +70,20 @@ impl Visitor for Builder<'_> {
                     numbers: vec![Some(style); self.spec.inputs.len()],
                     ..ColumnFormats::default()
                 });
-                self.out.ambiguity = Some(Ambiguity { column, place, message, likely });
+                let time = self.spec.wanted.time.and_then(|slot| cells[slot].text()).unwrap_or_default();
+                let may_be_epoch = matches!(column, Column::Time) && is_like_date_and_hour(time.trim());
+                self.out.ambiguity = Some(Ambiguity { column, may_be_epoch, place, message, likely });
                 return ControlFlow::Break(());
             }
         }
         ControlFlow::Continue(())
+    }
+
+    fn change(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, table: &str, place: Place) -> ControlFlow<()> {
+        if !self.is_of_another_table(cells) {
+            self.note_table(table, place);
+        }
+        self.record(cells, hint, place)
     }
 
     fn run(&mut self, run: &impl Run, fields: usize) -> ControlFlow<()> {
@@ -83,11 +101,13 @@ impl Visitor for Builder<'_> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(spec: &'a RecordSpec, out: &'a mut Parsed, chunk: &Chunk, settling: Option<&Ambiguity>) -> Self {
-        let (commas_likely, settling) =
-            (chunk.input.separator() == Some(b';'), settling.map(|ambiguity| ambiguity.column));
+    pub fn new(spec: &'a RecordSpec, out: &'a mut Parsed, chunk: &Chunk, settling: Option<&'a Ambiguity>) -> Self {
+        let commas_likely = chunk.input.separator() == Some(b';');
+        let is_debezium = chunk.input.format == Format::Debezium;
+        let chooses_table = |filter: &&Filter| names_the_table(&spec.wanted.names[filter.slot], is_debezium);
         let commas_possible = chunk.input.separator().is_some_and(|separator| separator != b',');
         let is_plain = spec.filters.is_empty()
+            && !spec.missing.has_numbers()
             && spec.revision.or(spec.source).is_none()
             && spec.inputs.iter().all(|(_, numeric)| *numeric);
         Self {
@@ -99,6 +119,8 @@ impl<'a> Builder<'a> {
             scratch: (is_plain && settling.is_none()).then(|| Box::new(Scratch::new(spec.inputs.len()))),
             commas_likely,
             settling,
+            table_filters: spec.filters.iter().filter(chooses_table).collect(),
+            is_debezium,
             place: Place::default(),
         }
     }
@@ -111,7 +133,7 @@ impl<'a> Builder<'a> {
 
     #[inline(always)]
     fn set_input(&mut self, input: usize, slot: usize, cell: &Cell<'_>, numeric: bool) -> Attempt<()> {
-        let Some(integer) = cell.integer().filter(|_| numeric) else {
+        let Some(integer) = cell.integer().filter(|_| numeric && !self.spec.missing.has_numbers()) else {
             return self.set_value(input, slot, cell, numeric);
         };
         self.out.batch.set_number(input, integer.into());
@@ -154,17 +176,32 @@ impl<'a> Builder<'a> {
     #[inline(always)]
     fn build(&mut self, cells: &[Cell<'_>], hint: Hint<'_>) -> Attempt<()> {
         let spec = self.spec;
+        if self.is_of_another_table(cells) {
+            self.pass_over();
+            return Ok(());
+        }
         let removes = match (hint, spec.wanted.op) {
             (Hint::Delete, _) => true,
-            (Hint::Write(_), _) | (_, None) => false,
-            (_, Some(slot)) => self.removes(slot, &cells[slot])?,
+            (Hint::Truncate, _) => return Err(truncate_refusal()),
+            (Hint::Write(_), _) => self.check_available(cells).map(|()| false)?,
+            (_, None) => false,
+            (_, Some(slot)) => match self.operation(slot, cells)? {
+                Operation::BeforeImage => {
+                    self.pass_over();
+                    return Ok(());
+                }
+                operation => operation == Operation::Remove,
+            },
         };
         self.out.has_puts |= !removes;
         if let (Hint::Short(has, width), false) = (hint, removes) {
             let message = format!("the row has {has} of the header's {width} fields; was it cut short?");
             return Err(Box::new(Problem::Invalid(Fault::malformed(message))));
         }
-        let id = self.text(cells, spec.wanted.id, "missing-id")?;
+        let id = match spec.wanted.id {
+            Some(slot) => cells[slot].id_text().ok_or_else(|| self.invalid("missing-id", slot, &cells[slot], ""))?,
+            None => "".into(),
+        };
         if let Some(slot) = spec.wanted.id.filter(|_| id.is_empty()) {
             return Err(self.missing_id(slot, &cells[slot], hint));
         }
@@ -173,22 +210,22 @@ impl<'a> Builder<'a> {
         let mut draft = Draft { op: Op::Remove, time: 0, key: "", id: &id, revision, source: &source };
         let single_key;
         if removes {
-        } else if spec.filters.iter().all(|filter| filter.holds(&cells[filter.slot])) {
-            (draft.op, draft.time) = (Op::Put, self.time(cells)?);
+        } else if spec.filters.iter().all(|filter| filter.holds(&cells[filter.slot], self.commas_likely)) {
+            (draft.op, draft.time) = (Op::Put, self.time(cells, true)?);
             for (input, &(slot, numeric)) in spec.inputs.iter().enumerate() {
                 self.set_input(input, slot, &cells[slot], numeric)?;
             }
             single_key = self.single_key(cells)?;
             draft.key = single_key.unwrap_or(&self.key);
         } else {
-            let time = match self.time(cells) {
+            let time = match self.time(cells, false) {
                 Err(problem) if matches!(*problem, Problem::Ambiguous(..)) => return Err(problem),
                 time => time.ok(),
             };
             (draft.op, draft.time) = (Op::Filtered { timed: time.is_some() }, time.unwrap_or(0));
         }
         if let Hint::Write(old) = hint
-            && let Some(old) = old.text().filter(|old| !old.is_empty() && *old != id)
+            && let Some(old) = old.id_text().filter(|old| !old.is_empty() && *old != id)
         {
             self.out.batch.push_rename(Draft { id: &old, ..draft });
             self.out.places.push(self.place);
@@ -227,21 +264,20 @@ impl<'a> Builder<'a> {
     }
 
     #[inline(always)]
-    fn removes(&self, slot: usize, cell: &Cell<'_>) -> Attempt<bool> {
+    fn operation(&self, slot: usize, cells: &[Cell<'_>]) -> Attempt<Operation> {
+        let cell = &cells[slot];
         let word = cell.text().ok_or_else(|| self.invalid("bad-op", slot, cell, ""))?;
         if matches!(&*word, "insert" | "update" | "put" | "") {
-            return Ok(false);
+            return Ok(Operation::Put);
         }
-        let is_among = |words: &[&str]| words.iter().any(|known| known.eq_ignore_ascii_case(word.trim()));
-        match is_among(&["delete", "remove", "retract", "d"]) {
-            false if !is_among(&["put", "insert", "update", "upsert", "c", "u", "r", ""]) => Err(self.invalid(
-                "bad-op",
-                slot,
-                cell,
-                "which is not put, insert, update, upsert, delete, remove or retract",
-            )),
-            removes => Ok(removes),
+        let cause = "which is not put, insert, update, upsert, delete, remove or retract";
+        let operation = Operation::parse(&word, &self.spec.wanted.names[slot]);
+        let operation = operation.ok_or_else(|| self.invalid("bad-op", slot, cell, cause))?;
+        // Flattened change events have ops such as `u` and `false`, and keep Debezium's placeholder.
+        if operation == Operation::Put {
+            self.check_available(cells)?;
         }
+        Ok(operation)
     }
 
     #[cold]
@@ -262,12 +298,34 @@ impl<'a> Builder<'a> {
     }
 
     #[inline(always)]
-    fn time(&mut self, cells: &[Cell<'_>]) -> Attempt<Time> {
+    fn time(&mut self, cells: &[Cell<'_>], is_put: bool) -> Attempt<Time> {
         let slot = self.spec.wanted.time.unwrap_or(0);
-        let time = self.spec.times.read(&cells[slot], &mut self.out.formats.time);
-        let time = time.map_err(|fault| self.time_problem(Column::Time, "bad-time", slot, &cells[slot], fault))?;
+        let time = match self.spec.times.read_fast(&cells[slot], self.out.formats.time) {
+            Some(time) => time,
+            None => self.any_time(slot, &cells[slot], is_put)?,
+        };
         if time.unsigned_abs() < 365 * crate::civil::DAY as u64 && self.out.formats.time != Some(TimeFormat::Ticks) {
             self.doubt_epoch(slot, &cells[slot]);
+        }
+        Ok(time)
+    }
+
+    #[inline(never)]
+    fn any_time(&mut self, slot: usize, cell: &Cell<'_>, is_put: bool) -> Attempt<Time> {
+        let read = self.spec.times.read_any(cell, &mut self.out.formats.time);
+        let (time, doubt) = read.map_err(|fault| self.time_problem(Column::Time, "bad-time", slot, cell, fault))?;
+        match doubt.filter(|_| is_put) {
+            Some(TimeDoubt::Repeated) => self.out.repeated_times.get_or_insert((0, self.place)).0 += 1,
+            Some(TimeDoubt::TakenAsUtc) => {
+                let spec = self.spec;
+                self.warn("zoneless", || {
+                    let name = quoted(&spec.wanted.names[slot]);
+                    let remedy =
+                        format!("pass --input-timezone {} if it is local, or UTC if not", spec.times.zone.name());
+                    format!("{name} has no zone, and is read as UTC; {remedy}")
+                });
+            }
+            None => {}
         }
         Ok(time)
     }
@@ -287,7 +345,7 @@ impl<'a> Builder<'a> {
     fn revision(&mut self, slot: usize, cell: &Cell<'_>) -> Attempt<Decimal> {
         let held = &mut self.out.formats.revision;
         let number = match *cell {
-            Cell::Integer(integer) => Some(integer.into()),
+            Cell::Integer(integer) | Cell::Counted(integer, _) => Some(integer.into()),
             _ => cell.text().and_then(|text| read_decimal(text.trim().as_bytes()).ok()).map(|(number, _)| number),
         };
         let fault = match (number, *held) {
@@ -312,18 +370,5 @@ impl<'a> Builder<'a> {
             }
         };
         Err(self.time_problem(Column::Revision, "bad-revision", slot, cell, fault))
-    }
-}
-
-impl Filter {
-    #[inline]
-    fn holds(&self, cell: &Cell<'_>) -> bool {
-        let same_number = |text: &str| {
-            read_decimal(text.as_bytes()).is_ok_and(|number| Ok(number) == read_decimal(self.value.as_bytes()))
-        };
-        // A spreadsheet or a data frame writes 200 as 200.0, but 007 is not 7.
-        let is_number = |text: &str| matches!(cell, Cell::Number(_)) || text.trim_end_matches('0').ends_with('.');
-        let is_equal = cell.text().is_some_and(|text| text == self.value || (is_number(&text) && same_number(&text)));
-        is_equal == self.equal
     }
 }

@@ -1,17 +1,56 @@
 //! Reads the fields that are aggregated, and decides the format of their numbers.
 
-use retide_core::Value;
 use retide_core::internal::{NumberFault, read_decimal};
+use retide_core::{Decimal, Value};
 
 use super::Column;
 use super::builder::{Attempt, Builder, Problem};
+use super::filter::is_plain_number;
 use crate::read::{Cell, NumberStyle, is_missing, read_number};
+
+/// The words that `--missing` adds for no value.
+#[derive(Clone, Debug, Default)]
+pub struct MissingWords {
+    words: Vec<String>,
+    /// Those that are numbers, such as a logger's -999, which may also be written -999.0.
+    numbers: Vec<Decimal>,
+}
+
+fn exact_number(text: &str) -> Option<Decimal> {
+    read_decimal(text.as_bytes()).ok().filter(|(_, rounded)| !rounded).map(|(number, _)| number)
+}
+
+impl MissingWords {
+    /// They match in any case.
+    pub fn new(words: &[String]) -> Self {
+        let words: Vec<String> = words.iter().map(|word| word.trim().into()).collect();
+        Self { numbers: words.iter().filter_map(|word| exact_number(word)).collect(), words }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_numbers(&self) -> bool {
+        !self.numbers.is_empty()
+    }
+
+    /// Whether a cell is one of them.
+    #[inline]
+    pub fn contains(&self, cell: &Cell<'_>) -> bool {
+        !self.words.is_empty()
+            && cell.text().is_some_and(|text| {
+                self.words.iter().any(|word| word.eq_ignore_ascii_case(text.trim()))
+                    || (self.has_numbers()
+                        && exact_number(text.trim()).is_some_and(|number| self.numbers.contains(&number)))
+            })
+    }
+}
 
 impl Builder<'_> {
     #[inline(never)]
     pub fn set_value(&mut self, input: usize, slot: usize, cell: &Cell<'_>, numeric: bool) -> Attempt<()> {
         let value = match *cell {
             Cell::Missing | Cell::Null => Value::Null,
+            _ if self.spec.missing.contains(cell) => Value::Null,
+            Cell::Integer(integer) | Cell::Counted(integer, _) => integer.into(),
             _ if !numeric => self.any_value(slot, cell)?,
             Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => self.number(input, slot, cell, text.trim())?,
             _ => return Err(self.invalid("bad-number", slot, cell, "which is not a number")),
@@ -49,6 +88,7 @@ impl Builder<'_> {
             }
         };
         match result {
+            Ok((number, _)) if self.spec.missing.numbers.contains(&number) => Ok(Value::Null),
             Ok((number, rounded)) => {
                 if rounded {
                     let message = self.complaint(slot, cell, "and digits past the 18th are rounded");
@@ -70,7 +110,11 @@ impl Builder<'_> {
                     Some(Comma) if read_number(text, Point).is_ok() => {
                         "but this column has decimal commas; see --decimal"
                     }
-                    _ => "which is not a number; write just its digits, or leave it empty",
+                    _ if self.is_debezium && is_like_base64(text) => {
+                        "which may be a decimal in base64, but the event has no schema; \
+                         set the connector's decimal.handling.mode to string, or value.converter.schemas.enable to true"
+                    }
+                    _ => "which is not a number; write just its digits, or name it in --missing if it means no value",
                 },
             )),
         }
@@ -80,19 +124,17 @@ impl Builder<'_> {
     fn any_value(&self, slot: usize, cell: &Cell<'_>) -> Attempt<Value> {
         let text = match *cell {
             Cell::Loose(text) if is_missing(text.trim()) => return Ok(Value::Null),
-            Cell::Integer(integer) => return Ok(integer.into()),
             _ => cell.text().ok_or_else(|| self.invalid("bad-value", slot, cell, ""))?,
         };
-        let digits = text.strip_prefix('-').unwrap_or(&text);
-        let (whole, fraction) =
-            digits.split_once(if self.commas_likely { &['.', ','][..] } else { &['.'] }).unwrap_or((digits, "0"));
-        let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
-        let is_plain = is_digits(whole) && is_digits(fraction) && (whole == "0" || !whole.starts_with('0'));
-        let number = match is_plain || matches!(cell, Cell::Number(_)) {
+        let number = match is_plain_number(&text, self.commas_likely) || matches!(cell, Cell::Number(_)) {
             true if text.contains(',') => read_number(&text, NumberStyle::Comma),
             true => read_decimal(text.as_bytes()),
             false => Err(NumberFault::Syntax),
         };
         Ok(number.ok().filter(|(_, rounded)| !rounded).map_or_else(|| (*text).into(), |(number, _)| number.into()))
     }
+}
+
+fn is_like_base64(text: &str) -> bool {
+    text.len().is_multiple_of(4) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
 }

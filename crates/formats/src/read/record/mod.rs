@@ -1,26 +1,21 @@
 //! Turns the cells of a chunk into a batch for the engine.
 
 mod builder;
+mod changes;
 mod fast_path;
+mod filter;
 mod measure;
+mod operation;
 
 use std::collections::BTreeSet;
 
 use builder::Builder;
+pub use filter::Filter;
+pub use measure::MissingWords;
+pub use operation::Operation;
 use retide_core::internal::{Batch, Layout};
 
 use super::{Chunk, Fault, NumberStyle, Place, TimeFormat, TimeReader, Wanted, scan};
-
-/// A condition of `--where`.
-#[derive(Clone, Debug)]
-pub struct Filter {
-    /// The field.
-    pub slot: usize,
-    /// The text to compare it with. A missing field is the empty text.
-    pub value: String,
-    /// Whether they must be equal, or must differ.
-    pub equal: bool,
-}
 
 /// What each field of a record is for. Fields are named by their slots in `wanted`.
 #[derive(Clone, Debug)]
@@ -37,6 +32,8 @@ pub struct RecordSpec {
     pub source: Option<usize>,
     /// The conditions that a put must meet.
     pub filters: Vec<Filter>,
+    /// More words for no value, in the fields that are aggregated.
+    pub missing: MissingWords,
     /// How to read times.
     pub times: TimeReader,
 }
@@ -76,6 +73,8 @@ pub(super) enum Column {
 #[derive(Clone, Debug)]
 pub struct Ambiguity {
     column: Column,
+    /// Whether it is a date and an hour or epoch seconds, so that a value which can only be the latter settles it.
+    may_be_epoch: bool,
     /// Its record.
     pub place: Place,
     /// Its readings, and the flag that settles it.
@@ -105,6 +104,10 @@ pub struct Parsed {
     pub rejected: Vec<Rejected>,
     /// Things to tell the user once: a name for the kind of thing, its first place, and a message.
     pub warnings: Vec<(&'static str, Place, String)>,
+    /// How many of its puts have a local time that a clock change repeats, and where the first is.
+    pub repeated_times: Option<(u64, Place)>,
+    /// The first two database tables that its change events are of, and where each first occurs.
+    pub tables: Vec<(String, Place)>,
     /// The value at which parsing stopped.
     pub ambiguity: Option<Ambiguity>,
     /// What was decided by the end.
@@ -120,8 +123,19 @@ pub struct Parsed {
 impl Parsed {
     /// One with nothing in it.
     pub fn new(layout: &Layout) -> Self {
-        let (places, rejected, warnings, ambiguity, formats, seen, has_puts, lines) = Default::default();
-        Self { batch: Batch::new(layout), places, rejected, warnings, ambiguity, formats, seen, has_puts, lines }
+        Self {
+            batch: Batch::new(layout),
+            places: Vec::new(),
+            rejected: Vec::new(),
+            warnings: Vec::new(),
+            repeated_times: None,
+            tables: Vec::new(),
+            ambiguity: None,
+            formats: ColumnFormats::default(),
+            seen: Vec::new(),
+            has_puts: false,
+            lines: 0,
+        }
     }
 
     /// Its warnings through `last_line`, in order, but for those of a kind that is in `warned`, which it adds to.
@@ -132,12 +146,11 @@ impl Parsed {
         last_line: u32,
         warned: &mut BTreeSet<&'static str>,
     ) -> Vec<String> {
-        let legacy = chunk.legacy_from.map(|line| (line, "this is not UTF-8, so it is read as Windows-1252"));
         let new = self.warnings.iter().filter(|(kind, ..)| warned.insert(kind));
         let placed =
             |(line, message)| format!("{}:{}: {message}", chunk.input.name, lines_before + u64::from(line) + 1);
         let mut all: Vec<_> =
-            legacy.into_iter().chain(new.map(|(_, place, message)| (place.line, &**message))).collect();
+            chunk.encoding_doubt.into_iter().chain(new.map(|(_, place, message)| (place.line, &**message))).collect();
         all.sort_by_key(|(line, _)| *line);
         all.into_iter().filter(|(line, _)| *line <= last_line).map(placed).collect()
     }
@@ -148,6 +161,8 @@ impl Parsed {
         self.places.clear();
         self.rejected.clear();
         self.warnings.clear();
+        self.repeated_times = None;
+        self.tables.clear();
         self.formats.clone_from(formats);
         self.ambiguity = None;
         self.has_puts = false;

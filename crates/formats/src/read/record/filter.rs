@@ -1,0 +1,75 @@
+//! The conditions of `--where`.
+
+use retide_core::Decimal;
+use retide_core::internal::read_decimal;
+
+use crate::read::{Cell, NumberStyle, read_number};
+
+/// A condition of `--where`.
+#[derive(Clone, Debug)]
+pub struct Filter {
+    /// The field.
+    pub slot: usize,
+    /// The text to compare it with. A missing field is the empty text.
+    value: String,
+    /// The number that the text spells, if it spells one.
+    number: Option<Decimal>,
+    is_plain_number: bool,
+    is_boolean: bool,
+    /// Whether they must be equal, or must differ.
+    equal: bool,
+}
+
+/// Whether text is digits with an optional sign and fraction. `007` is not, since it is more likely a code.
+pub(super) fn is_plain_number(text: &str, may_have_comma: bool) -> bool {
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    let marks = if may_have_comma { &['.', ','][..] } else { &['.'] };
+    let (whole, fraction) = digits.split_once(marks).unwrap_or((digits, "0"));
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    is_digits(whole) && is_digits(fraction) && (whole == "0" || !whole.starts_with('0'))
+}
+
+impl Filter {
+    /// The condition that the field `slot` is `equal` to `value`, or is not.
+    pub fn new(slot: usize, value: &str, equal: bool) -> Self {
+        Self {
+            slot,
+            value: value.into(),
+            number: read_decimal(value.as_bytes()).ok().filter(|(_, rounded)| !rounded).map(|(number, _)| number),
+            is_plain_number: is_plain_number(value, false),
+            is_boolean: ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(value)),
+            equal,
+        }
+    }
+
+    /// Whether a record with this `cell` passes. `may_have_comma` says that a comma in a number is likely decimal.
+    #[inline]
+    pub(super) fn holds(&self, cell: &Cell<'_>, may_have_comma: bool) -> bool {
+        let is_equal = cell.text().is_some_and(|text| {
+            text == self.value
+                || (self.is_boolean && text.eq_ignore_ascii_case(&self.value))
+                || self.number.is_some_and(|number| self.number_in(cell, may_have_comma) == Some(number))
+        });
+        is_equal == self.equal
+    }
+
+    /// The number to compare a cell as, if it should not be compared just as text.
+    fn number_in(&self, cell: &Cell<'_>, may_have_comma: bool) -> Option<Decimal> {
+        let read = match *cell {
+            Cell::Integer(integer) | Cell::Counted(integer, _) if self.is_plain_number => return Some(integer.into()),
+            Cell::Number(text) => read_decimal(text.as_bytes()),
+            Cell::Loose(text) if self.is_plain_number && is_plain_number(text, may_have_comma) => {
+                match text.contains(',') {
+                    true => read_number(text, NumberStyle::Comma),
+                    false => read_decimal(text.as_bytes()),
+                }
+            }
+            // A data frame writes 200 as 200.0. Any other string in a typed format, such as "1.10", is meant as text.
+            Cell::Loose(text) | Cell::Text(text) if text.trim_end_matches('0').ends_with('.') => {
+                read_decimal(text.as_bytes())
+            }
+            _ => return None,
+        };
+        read.ok().filter(|(_, rounded)| !rounded).map(|(number, _)| number)
+    }
+}
