@@ -13,6 +13,12 @@ pub fn parse(json: &str) -> Result<Job> {
     serde_json::from_value(value).map_err(|error| usage(error.to_string()))
 }
 
+/// The column that the bounds of rows follow in having a zone or not. Times that `input_timezone` placed are instants,
+/// whatever their column is, so then there is none.
+pub fn model_for_bounds(job: &Job) -> &str {
+    if job.input_timezone.is_some() { "" } else { &job.time }
+}
+
 /// Reads times as a job does: as timestamps in its zone, or as ticks.
 #[pyclass(frozen, module = "retide._native")]
 pub struct Clock(Option<Zone>);

@@ -107,7 +107,7 @@ impl Operator {
         plan.schema.phase = true;
         let engine = py.detach(|| TableEngine::new(plan.config.clone(), plan.options.clone(), snapshot))?;
         plan.layout = engine.layout();
-        Ok(Self { plan: Arc::new(plan), time: job.time, engine })
+        Ok(Self { plan: Arc::new(plan), time: job::model_for_bounds(&job).into(), engine })
     }
 
     /// Applies a micro-batch at the wall time `now`, and gives its deltas as `version`, and its rejects.

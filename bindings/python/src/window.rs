@@ -60,9 +60,7 @@ fn execute(job: Job, data: Data, threads: Option<usize>, interrupt: Arc<AtomicBo
     let (mut schema, is_changelog) = (Plan::new(&job)?.schema, job.emit != Emit::Final);
     schema.phase = is_changelog;
     let input = if let Data::Arrow(batches) = &data { Some(batches.schema()) } else { None };
-    // Times that were placed in a zone are instants, so the bounds must not follow the column in having no zone.
-    let time = if job.input_timezone.is_some() { "" } else { &job.time };
-    let shaper = Shaper::new(schema, time, input);
+    let shaper = Shaper::new(schema, job::model_for_bounds(&job), input);
     let shape =
         move |rows: &[_], outcomes: &[_]| if is_changelog { shaper.changes(outcomes) } else { shaper.rows(rows) };
     let (nothing, mut warnings) = (shape(&[], &[])?, Vec::new());

@@ -43,6 +43,9 @@ pub enum Op {
     Rename,
 }
 
+/// A filtered record retracts its id. So one that must touch no event goes by this id, which no event has.
+pub const ID_OF_NO_EVENT: &str = "\0no event";
+
 /// One record on its way into a batch.
 #[derive(Clone, Copy, Debug)]
 pub struct Draft<'a> {

@@ -58,7 +58,7 @@ pub type Time = i64;
 /// For retide's own crates, which pin this exact version. It is no part of the public API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::batch::{Batch, Draft, Layout, Op};
+    pub use crate::batch::{Batch, Draft, ID_OF_NO_EVENT, Layout, Op};
     pub use crate::decimal::{NumberFault, read_decimal, write_decimal};
     pub use crate::fan_out::{FanOut, MAX_FAN_OUT};
     pub use crate::key::encode_part;

@@ -70,8 +70,13 @@ impl Summary {
     #[doc(hidden)]
     pub fn filter_warning(&self) -> Option<&'static str> {
         let has_any_passed = self.applied + self.unchanged + self.stale + self.late + self.future > 0;
-        (self.filtered > 0 && !has_any_passed)
-            .then_some("no record passed --where; check its values, as in --where paid=true or --where plan!=free")
+        if self.filtered == 0 || has_any_passed {
+            return None;
+        }
+        Some(match self.invalid {
+            0 => "no record passed --where; check its values, as in --where paid=true or --where plan!=free",
+            _ => "no record passed --where, unless it was among the invalid ones",
+        })
     }
 
     /// Adds what became of the records of `other`.

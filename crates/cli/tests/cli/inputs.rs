@@ -123,6 +123,18 @@ fn before_images_change_nothing_and_a_flag_must_be_named_for_deleting() {
 }
 
 #[test]
+fn a_transaction_may_have_many_before_images() {
+    let desk = Desk::new();
+    desk.run("table create t --time t --tumbling 10 --id id --op op --revision v --agg sum:v", "").exits(0);
+    let server = Server::start(&desk, "");
+    let changes = "op,id,t,v\n-U,1,1,1\n+U,1,1,2\n-U,2,1,3\n+U,2,1,4\n";
+    let receipt = server.client().ok("POST /v1/tables/t/events?atomic=true", changes);
+    assert_eq!(json!([receipt["summary"]["applied"], receipt["summary"]["filtered"]]), json!([2, 2]));
+    desk.run("table verify t", "").exits(0);
+    assert_eq!(json_lines(&desk.run("table rows t", "").out)[0]["sum_v"], 6);
+}
+
+#[test]
 fn missing_words_cost_a_record_only_that_value() {
     let flags = "window --time t --tumbling 10 --agg count,sum:v,sum:w --output-format csv";
     let both = "start,end,count,sum_v,sum_w\n0,10,2,3,5\n";
@@ -201,8 +213,9 @@ fn records_under_a_path_are_found_in_any_layout_and_chunk() {
     retide(&flags, format!("{one}\n{{\"error\":\"busy\"}}\n{two}"))
         .exits(1)
         .prints(&total(4, "8"))
-        .says("stdin:2: this JSON has no list");
+        .says("stdin:2: this is not a JSON document with a list");
     retide(&flags, format!("{one}\n{{\"data\":{{")).exits(1).says("was the file cut short?");
+    retide(&flags, format!("// Saved today\n{one}")).exits(2).says("stdin:1: this line is not JSON");
     retide(&format!("{SUM} --records rows"), one.to_string()).exits(2).says("did you mean \"data.rows\"?");
 }
 

@@ -2,7 +2,7 @@
 
 use super::options::Emit;
 use super::output::{Output, RefusedTransaction};
-use crate::batch::{Batch, Op};
+use crate::batch::{Batch, ID_OF_NO_EVENT, Op};
 use crate::edit::Effect;
 use crate::routing::Routing;
 use crate::state::{KeyLookups, State};
@@ -194,8 +194,8 @@ impl Shard {
     pub(super) fn transact(&mut self, batch: &Batch, output: &mut Output) -> Result<Vec<usize>, RefusedTransaction> {
         let is_explicit = |index: usize| matches!(batch.records[index].op, Op::Put | Op::Remove);
         // A filtered record or a rename retracts an id only if there is something to retract.
-        let indexes: Vec<usize> =
-            (0..batch.len()).filter(|&index| is_explicit(index) || self.state.can_remove(&batch.edit(index))).collect();
+        let retracts = |index: usize| batch.id(index) != ID_OF_NO_EVENT && self.state.can_remove(&batch.edit(index));
+        let indexes: Vec<usize> = (0..batch.len()).filter(|&index| is_explicit(index) || retracts(index)).collect();
         let edits: Vec<_> = indexes.iter().map(|&index| batch.edit(index)).collect();
         let deltas = (self.emit != Emit::Final).then_some(&mut self.deltas);
         let effects = self.state.transact(&edits, deltas).map_err(|refusal| {

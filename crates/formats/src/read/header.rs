@@ -21,8 +21,11 @@ fn columns_named(name: &str, columns: &[String]) -> Vec<usize> {
     let matching =
         |same: &dyn Fn(&str) -> bool| (0..columns.len()).filter(|&at| same(&columns[at])).collect::<Vec<_>>();
     let exact = matching(&|other| other == name);
+    if !exact.is_empty() {
+        return exact;
+    }
     let loose = loosely(name);
-    if exact.is_empty() { matching(&|other| loosely(other) == loose) } else { exact }
+    matching(&|other| loosely(other) == loose)
 }
 
 pub(super) fn locate<'a>(name: &'a str, columns: &[String]) -> Location<'a> {

@@ -61,6 +61,9 @@ impl Indirect {
                 Dialect::Columns(columns) if columns.0[slot].map_key.is_some() => return Origin::Cell,
                 _ => false,
             };
+            if is_json && partitions.is_empty() {
+                return Origin::Cell;
+            }
             match locate(name, &input.fields) {
                 Location::Columns(_) => Origin::Cell,
                 Location::Inside(column, path) if !is_json => {

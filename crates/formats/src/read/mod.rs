@@ -220,7 +220,7 @@ impl Fault {
     }
 
     fn no_list() -> Self {
-        Self::malformed("this JSON has no list where --records says that its records are")
+        Self::malformed("this is not a JSON document with a list where --records says")
     }
 
     fn too_long() -> Self {

@@ -119,6 +119,9 @@ impl Sniffer<'_> {
     /// Whether a line could be Debezium's heartbeat, so that a later line must decide the format. To a job with no
     /// id it is a plain record, which must not wait for another.
     fn may_be_heartbeat(&self, line: &str) -> bool {
+        if !line.contains("ts_ms") {
+            return false;
+        }
         let id = self.wanted.id.map(|slot| &self.wanted.names[slot]);
         let mut fields = Vec::new();
         field_names(line.as_bytes(), &mut fields);
@@ -220,7 +223,7 @@ impl Sniffer<'_> {
             let (len, Body::Elements(elements)) = framer.cut(rest, false) else { break };
             for element in elements {
                 if element.is_empty() {
-                    return Err(self.no_list());
+                    return Err(self.no_list(cut + element.start));
                 }
                 let record = &rest[element];
                 fields.clear();
@@ -238,7 +241,12 @@ impl Sniffer<'_> {
         Ok(fields)
     }
 
-    fn no_list(&self) -> Error {
+    /// The error for a first document that ends at the byte `at` with no list, or for text there that is not JSON.
+    fn no_list(&self, at: usize) -> Error {
+        if self.chunker.carry[at] != b'}' {
+            let line = count_lines(&self.chunker.carry[..at]) + 1;
+            return Error::new("malformed", "this line is not JSON; remove it").at(format!("{}:{line}", self.name));
+        }
         let path = quoted(self.options.records.as_deref().unwrap_or_default());
         let remedy = match likely_list(&self.chunker.carry, None) {
             Some(likely) => format!("did you mean {}?", quoted(&likely)),

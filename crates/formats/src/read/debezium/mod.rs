@@ -32,8 +32,9 @@ pub(super) fn is_unavailable(text: &str) -> bool {
 pub(super) fn names_the_table(field: &str, is_envelope: bool) -> bool {
     let field = field.strip_prefix("payload.").unwrap_or(field);
     let in_envelope = field.strip_prefix("source.").filter(|_| is_envelope);
-    let part = in_envelope.or_else(|| field.strip_prefix("__source_")).or_else(|| field.strip_prefix("__"));
+    let part = in_envelope.or_else(|| field.strip_prefix("__source_"));
     matches!(part, Some("table" | "collection" | "schema" | "keyspace" | "db" | "name" | "connector"))
+        || matches!(field, "__table" | "__collection" | "__schema" | "__db")
 }
 
 /// The name of a column, without the path that leads to its row.

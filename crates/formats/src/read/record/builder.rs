@@ -267,8 +267,10 @@ impl<'a> Builder<'a> {
     fn operation(&self, slot: usize, cells: &[Cell<'_>]) -> Attempt<Operation> {
         let cell = &cells[slot];
         let word = cell.text().ok_or_else(|| self.invalid("bad-op", slot, cell, ""))?;
-        if matches!(&*word, "insert" | "update" | "put" | "") {
-            return Ok(Operation::Put);
+        match &*word {
+            "insert" | "update" | "put" | "" => return Ok(Operation::Put),
+            "delete" => return Ok(Operation::Remove),
+            _ => {}
         }
         let cause = "which is not put, insert, update, upsert, delete, remove or retract";
         let operation = Operation::parse(&word, &self.spec.wanted.names[slot]);

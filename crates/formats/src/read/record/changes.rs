@@ -1,19 +1,19 @@
 //! What is particular to records that were captured from a database.
 
-use retide_core::internal::{Draft, Op};
+use retide_core::internal::{Draft, ID_OF_NO_EVENT, Op};
 
 use super::builder::{Attempt, Builder, Problem};
 use crate::read::debezium::is_unavailable;
 use crate::read::{Cell, Fault, Place};
 
-/// A record that fails a filter retracts its id. So one that must touch no event goes by this id, which none has.
-const ID_OF_NO_EVENT: &str = "\0no event";
-
 impl Builder<'_> {
     /// Whether a filter says that this record is of another table, whose ids have nothing to do with the job's.
     #[inline(always)]
     pub fn is_of_another_table(&self, cells: &[Cell<'_>]) -> bool {
-        self.table_filters.iter().any(|filter| !filter.holds(&cells[filter.slot], false))
+        let names_one = |cell: &Cell<'_>| cell.text().is_some_and(|name| !name.is_empty());
+        self.table_filters
+            .iter()
+            .any(|filter| !filter.holds(&cells[filter.slot], false) && names_one(&cells[filter.slot]))
     }
 
     /// Counts the record as filtered, and changes neither an event nor the watermark.

@@ -15,6 +15,7 @@ pub struct Filter {
     /// The number that the text spells, if it spells one.
     number: Option<Decimal>,
     is_plain_number: bool,
+    is_integer: bool,
     is_boolean: bool,
     /// Whether they must be equal, or must differ.
     equal: bool,
@@ -37,6 +38,7 @@ impl Filter {
             value: value.into(),
             number: read_decimal(value.as_bytes()).ok().filter(|(_, rounded)| !rounded).map(|(number, _)| number),
             is_plain_number: is_plain_number(value, false),
+            is_integer: value.bytes().all(|byte| byte.is_ascii_digit()),
             is_boolean: ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(value)),
             equal,
         }
@@ -57,6 +59,8 @@ impl Filter {
     fn number_in(&self, cell: &Cell<'_>, may_have_comma: bool) -> Option<Decimal> {
         let read = match *cell {
             Cell::Integer(integer) | Cell::Counted(integer, _) if self.is_plain_number => return Some(integer.into()),
+            // Plain integers are equal only if their texts are. This spares most records the parsing.
+            Cell::Loose(text) if self.is_integer && text.bytes().all(|byte| byte.is_ascii_digit()) => return None,
             Cell::Number(text) => read_decimal(text.as_bytes()),
             Cell::Loose(text) if self.is_plain_number && is_plain_number(text, may_have_comma) => {
                 match text.contains(',') {

@@ -20,7 +20,8 @@ const BEFORE_IMAGES: [&str; 3] = ["-u", "update_before", "update_preimage"];
 impl Operation {
     /// What `word` means in the field named `field`.
     pub fn parse(word: &str, field: &str) -> Option<Self> {
-        let is_among = |words: &[&str]| words.iter().any(|known| known.eq_ignore_ascii_case(word.trim()));
+        let word = word.trim();
+        let is_among = |words: &[&str]| words.iter().any(|known| known.eq_ignore_ascii_case(word));
         // Under any other name, such as `active`, true might mean the opposite.
         let is_flag = || field.as_bytes().windows(7).any(|part| part.eq_ignore_ascii_case(b"deleted"));
         if is_among(&PUTS) || (is_among(&["false", "0"]) && is_flag()) {

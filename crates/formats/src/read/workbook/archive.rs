@@ -7,8 +7,14 @@ use zip::ZipArchive;
 const MIB: u64 = 1 << 20;
 const MAX_PACKED_BYTES: u64 = 256 * MIB;
 pub(super) const MAX_UNPACKED_BYTES: u64 = 512 * MIB;
-/// The library holds these two parts in memory, where they take several times their size.
-const MAX_PART_BYTES: [(&str, u64); 2] = [("sharedstrings.xml", 128 * MIB), ("styles.xml", 16 * MIB)];
+/// The library holds the parts whose names end so in memory, where they take several times their size.
+const MAX_PART_BYTES: [(&str, u64); 5] = [
+    ("sharedstrings.xml", 128 * MIB),
+    ("styles.xml", 16 * MIB),
+    ("workbook.xml", 16 * MIB),
+    ("workbook.xml.rels", 16 * MIB),
+    ("theme1.xml", 16 * MIB),
+];
 
 pub(super) fn too_large(what: &str, limit: u64) -> io::Error {
     let cause = format!("{what} larger than {} MiB; save the sheet as CSV", limit / MIB);
