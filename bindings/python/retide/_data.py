@@ -108,7 +108,7 @@ def native_data(data: Data) -> list[Path] | bytes | ArrowStream:
         # Polars exports its Null type in a layout that Arrow's Rust reader refuses.
         data = data.cast({name: _without_null(polars, kind) for name, kind in data.schema.items()})
     if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
-        data = data if isinstance(data, ArrowStream) else _pandas_as_arrow(data)
+        data = data if hasattr(data, "__arrow_c_stream__") else _pandas_as_arrow(data)
     if isinstance(data, bytes | ArrowStream):
         return data
     # Any other frame iterates over the names of its columns, which must not be taken for paths.
