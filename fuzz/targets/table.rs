@@ -101,7 +101,7 @@ async fn read(table: &Table) -> Result<()> {
     while let Some(page) = rejects.next_page().await? {
         json.rejects(&page);
     }
-    let _ = table.stored_runs(status.version.min(2)).await;
+    let _ = table.stored_groups(status.version.min(2)).await;
     let Some(row) = rows.first() else { return Ok(()) };
     table.rows(Query::new().key(row.key.clone()).from(row.start).to(row.end)).await?.collect().await?;
     table.rows(Query::new().as_of(status.version - 1)).await?.collect().await?;

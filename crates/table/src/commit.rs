@@ -2,7 +2,7 @@
 
 use retide_core::{Delta, Outcome, Phase, Row, Time};
 
-use crate::format::v2::{Packed, Run, decode_deltas, encode_delta};
+use crate::format::v2::{Packed, RecordGroup, decode_deltas, encode_delta};
 use crate::log::{Bookmark, Digest};
 use crate::{Reject, Summary};
 
@@ -44,15 +44,15 @@ pub(crate) struct Commit {
 pub(crate) struct Part {
     /// Whether they are one transaction.
     pub is_atomic: bool,
-    /// The records, as encoded runs.
-    pub runs: Vec<Run>,
+    /// The records, as encoded groups.
+    pub groups: Vec<RecordGroup>,
 }
 
 /// The records of a transaction that was refused.
 pub(crate) struct RefusedPart {
     /// How many of the commit's parts arrived before it.
     pub parts_before: usize,
-    pub runs: Vec<Run>,
+    pub groups: Vec<RecordGroup>,
 }
 
 /// The table's totals as of a commit.
@@ -141,10 +141,10 @@ impl Commit {
         Some(Outcome::new(self.header.version, self.header.watermark, decode_deltas(&self.deltas.unpack()?)?))
     }
 
-    /// Its runs in the order of their numbers, which puts those of refused transactions last.
-    pub fn all_runs(&self) -> impl Iterator<Item = &Run> {
-        let refused = self.refused_parts.iter().flat_map(|part| &part.runs);
-        self.parts.iter().flat_map(|part| &part.runs).chain(refused)
+    /// Its groups in the order of their numbers, which puts those of refused transactions last.
+    pub fn all_groups(&self) -> impl Iterator<Item = &RecordGroup> {
+        let refused = self.refused_parts.iter().flat_map(|part| &part.groups);
+        self.parts.iter().flat_map(|part| &part.groups).chain(refused)
     }
 }
 

@@ -69,7 +69,7 @@ pub mod internal {
     }
     pub use crate::json::Json;
     pub use crate::log::Bookmark;
-    pub use crate::read::{StoredRecord, StoredRun};
+    pub use crate::read::{StoredGroup, StoredRecord};
     pub use crate::topics::{users_topic, users_topics};
 
     /// The types that [`Json`] serializes, and the functions that write them.

@@ -11,7 +11,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use crate::commit::MetadataKey;
-use crate::writer::{Idempotency, RecordSlice, Request, RunEncoder, Submission};
+use crate::writer::{GroupEncoder, Idempotency, RecordSlice, Request, Submission};
 use crate::{Error, InputOptions, Reject, Result, Summary, Table, busy};
 
 const MAX_POST_BYTES: usize = 64 << 20;
@@ -186,11 +186,11 @@ impl Post {
                 Some(Idempotency { key, former_key: self.former_key, content, former_content: body });
         }
         let mut reader = RecordReader::new(table.0.compiled.plan_for(&self.input)?, self.body.into_data(self.name));
-        let encoder = RunEncoder::new(table, &self.input);
+        let encoder = GroupEncoder::new(table, &self.input);
         let mut memory = Vec::new();
         while let Some(chunk) = reader.next_chunk()? {
             let encoded = encoder.encode(RecordSlice::new(chunk));
-            let kept_bytes = encoded.run.texts.as_ref().map_or(0, |texts| texts.stored_length());
+            let kept_bytes = encoded.group.texts.as_ref().map_or(0, |texts| texts.stored_length());
             let bytes = encoded.slice.chunk.raw.text_bytes() + kept_bytes + BYTES_PER_RECORD * encoded.slice.len();
             let permit = MEMORY
                 .try_acquire_many(u32::try_from(bytes).unwrap_or(u32::MAX))

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use serde_bytes::Bytes;
 
 use super::envelope::{self, Fault, Kind, Versioned};
-use super::v2::{BodyPlace, Overflow, Packed, Run};
+use super::v2::{BodyPlace, Overflow, Packed, RecordGroup};
 use super::{v1, v2};
 use crate::commit::{Commit, Part, RefusedPart};
 use crate::log::Digest;
@@ -41,12 +41,12 @@ pub(crate) struct OpenedEntry {
 }
 
 fn encode_body(commit: &Commit) -> Vec<u8> {
-    let parts = commit.parts.iter().map(|part| v2::Part { is_atomic: part.is_atomic, runs: Cow::from(&part.runs) });
+    let parts = commit.parts.iter().map(|part| v2::Part { is_atomic: part.is_atomic, groups: Cow::from(&part.groups) });
     let refused_parts = commit.refused_parts.iter();
     envelope::encode(&v2::Body {
         parts: parts.collect(),
         refused_parts: refused_parts
-            .map(|part| v2::RefusedPart { parts_before: part.parts_before, runs: Cow::from(&part.runs) })
+            .map(|part| v2::RefusedPart { parts_before: part.parts_before, groups: Cow::from(&part.groups) })
             .collect(),
         metadata: commit.metadata.iter().map(|(key, value)| (*key, Bytes::new(value))).collect(),
         rejects: commit.rejects.iter().map(Into::into).collect(),
@@ -102,9 +102,12 @@ pub(crate) fn open_entry(version: u64, bytes: &[u8]) -> Result<OpenedEntry, Faul
 fn from_v1(entry: v1::Entry<'_>, digest: Digest) -> OpenedEntry {
     let mut parts = Vec::new();
     for part in &entry.parts {
-        let runs =
-            part.runs.iter().map(|run| Run { parsed: Packed::plain(run.to_vec()), uuids: Vec::new(), texts: None });
-        parts.push(Part { is_atomic: part.is_atomic, runs: runs.collect() });
+        let groups = part.runs.iter().map(|group| RecordGroup {
+            parsed: Packed::plain(group.to_vec()),
+            uuids: Vec::new(),
+            texts: None,
+        });
+        parts.push(Part { is_atomic: part.is_atomic, groups: groups.collect() });
     }
     let mut commit = Commit {
         header: entry.header.into(),
@@ -150,11 +153,11 @@ pub(crate) fn fill_body(commit: &mut Commit, bytes: &[u8], digest: Digest) -> Re
         return Err(Fault::Damaged);
     }
     let body: v2::Body<'_> = postcard::from_bytes(bytes).map_err(|_| Fault::Damaged)?;
-    for v2::Part { is_atomic, runs } in body.parts {
-        commit.parts.push(Part { is_atomic, runs: runs.into_owned() });
+    for v2::Part { is_atomic, groups } in body.parts {
+        commit.parts.push(Part { is_atomic, groups: groups.into_owned() });
     }
-    for v2::RefusedPart { parts_before, runs } in body.refused_parts {
-        commit.refused_parts.push(RefusedPart { parts_before, runs: runs.into_owned() });
+    for v2::RefusedPart { parts_before, groups } in body.refused_parts {
+        commit.refused_parts.push(RefusedPart { parts_before, groups: groups.into_owned() });
     }
     commit.metadata = body.metadata.iter().map(|(key, value)| (*key, value.to_vec())).collect();
     commit.rejects = body.rejects.into_iter().map(Into::into).collect();

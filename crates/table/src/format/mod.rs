@@ -18,7 +18,7 @@ use serde_bytes::ByteBuf;
 use crate::commit::{Activity, CommitHeader};
 use crate::{Reject, Summary};
 
-impl v2::Run {
+impl v2::RecordGroup {
     /// Encodes some records of a batch, without their texts. It compresses them if they have `min_packed_bytes`.
     pub fn of(batch: &Batch, records: Range<usize>, min_packed_bytes: usize) -> Self {
         let uuids: Option<Vec<_>> = records.clone().map(|index| v2::pack_uuid(batch.id(index))).collect();

@@ -10,7 +10,7 @@ mod verify;
 
 pub use changes::Changes;
 pub use explain::{Explanation, Member, Step};
-pub use records::{StoredRecord, StoredRun};
+pub use records::{StoredGroup, StoredRecord};
 pub use rejects::Rejects;
 use retide_core::Time;
 pub use rows::{Query, Rows};

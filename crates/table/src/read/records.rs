@@ -1,19 +1,19 @@
 //! The records of a commit, as they were written.
 //!
-//! A record's address is its version, its run and its index. A commit's runs are numbered from 0: first those of its
-//! parts, and then those of the transactions that it refused. Within a run, a record's index is its position among the
+//! A record's address is its version, its group and its index. A commit's groups are numbered from 0: first those of its
+//! parts, and then those of the transactions that it refused. Within a group, a record's index is its position among the
 //! parsed records. The records that could not be read are numbered after those.
 
 use retide_core::internal::{Batch, Op};
 use retide_formats::internal::{ColumnFormats, NumberStyle};
 use retide_pipeline::InputFormat;
 
-use crate::format::v2::{Origin, Run, Syntax, TextReader};
+use crate::format::v2::{Origin, RecordGroup, Syntax, TextReader};
 use crate::{Error, InputOptions, Result, Table};
 
 /// Consecutive records of one input, with what is needed to parse them again.
 #[derive(Debug)]
-pub struct StoredRun {
+pub struct StoredGroup {
     /// The name of the file, stream or post.
     pub input: String,
     /// How to read the records. Rows of Parquet and Arrow have become NDJSON.
@@ -29,7 +29,7 @@ pub struct StoredRun {
 /// One record.
 #[derive(Debug)]
 pub struct StoredRecord {
-    /// Its index in the run.
+    /// Its index in the group.
     pub index: usize,
     /// Its line in the input.
     pub line: u64,
@@ -37,7 +37,7 @@ pub struct StoredRecord {
     pub text: Vec<u8>,
 }
 
-impl StoredRun {
+impl StoredGroup {
     fn of(origin: Origin, records: Vec<StoredRecord>) -> Option<Self> {
         let mut options = InputOptions::from_json(&origin.options)?;
         // The records are stored one by one, and as UTF-8.
@@ -67,30 +67,30 @@ impl StoredRun {
 }
 
 impl Table {
-    /// The runs of a version, in the order of their numbers.
+    /// The groups of a version, in the order of their numbers.
     #[doc(hidden)]
-    pub async fn stored_runs(&self, version: u64) -> Result<Vec<StoredRun>> {
+    pub async fn stored_groups(&self, version: u64) -> Result<Vec<StoredGroup>> {
         let last = self.version().await?;
         if version == 0 || version > last {
             return Err(self.no_version(version, last));
         }
         let commit = self.whole_commit(self.entry_at(version).await?).await?;
-        let mut runs = Vec::new();
-        for run in commit.all_runs() {
-            if run.texts.is_none() {
+        let mut groups = Vec::new();
+        for group in commit.all_groups() {
+            if group.texts.is_none() {
                 let cause = format!("table {:?} stores only the fields that it uses", self.name());
                 return Err(Error::new("not-kept", format!("{cause}; ingest into a table with --store-fields all")));
             }
-            runs.push(self.unpack_run(run).ok_or_else(|| self.malformed(version))?);
+            groups.push(self.unpack_group(group).ok_or_else(|| self.malformed(version))?);
         }
-        Ok(runs)
+        Ok(groups)
     }
 
-    /// `None` if the run is malformed.
-    fn unpack_run(&self, run: &Run) -> Option<StoredRun> {
+    /// `None` if the group is malformed.
+    fn unpack_group(&self, group: &RecordGroup) -> Option<StoredGroup> {
         let mut batch = Batch::new(&self.0.compiled.plan.layout);
-        run.decode_into(&mut batch)?;
-        let texts = run.texts.as_ref()?.unpack()?;
+        group.decode_into(&mut batch)?;
+        let texts = group.texts.as_ref()?.unpack()?;
         let (origin, mut reader) = TextReader::new(&texts)?;
         let mut records = Vec::new();
         for index in 0..batch.len() {
@@ -107,6 +107,6 @@ impl Table {
             index += 1;
         }
         records.sort_by_key(|record| record.line);
-        StoredRun::of(origin, records)
+        StoredGroup::of(origin, records)
     }
 }

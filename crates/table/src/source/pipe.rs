@@ -13,7 +13,7 @@ use super::{Context, Identity, Next, Source};
 use crate::Result;
 use crate::commit::Metadata;
 use crate::format::v2::positions::KeptFormats;
-use crate::writer::{RecordSlice, RunEncoder};
+use crate::writer::{GroupEncoder, RecordSlice};
 
 pub(crate) struct PipeSource(Background);
 
@@ -21,7 +21,7 @@ impl PipeSource {
     /// Starts to read at once, since there is no position to go on from.
     pub fn new(context: &Context<'_>, data: Data) -> Result<Self> {
         let mut reader = context.reader(data)?.looking_ahead_in(None);
-        let encoder = RunEncoder::new(&context.table, &context.options);
+        let encoder = GroupEncoder::new(&context.table, &context.options);
         let mut chunks = 0_u64;
         let mut has_ended = false;
         let read = move || {

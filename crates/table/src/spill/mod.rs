@@ -240,14 +240,14 @@ impl Spill {
         let mut batches = Vec::new();
         for part in &commit.parts {
             let mut batch = Batch::new(&table.0.compiled.plan.layout);
-            for run in &part.runs {
-                run.decode_into(&mut batch).ok_or_else(|| table.malformed(commit.header.version))?;
+            for group in &part.groups {
+                group.decode_into(&mut batch).ok_or_else(|| table.malformed(commit.header.version))?;
             }
             batches.push(batch);
         }
         let mut records = Vec::new();
         for (part, batch) in commit.parts.iter().zip(&batches) {
-            let bytes = part.runs.iter().map(|run| run.parsed_bytes()).sum();
+            let bytes = part.groups.iter().map(|group| group.parsed_bytes()).sum();
             records.push(Records { batch, indexes: 0..batch.len(), bytes });
         }
         self.load(engine, &records).await?;

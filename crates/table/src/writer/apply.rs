@@ -130,11 +130,11 @@ impl State {
         }
         let receipt = verdicts.receipt(commit.header.version);
 
-        let runs = submission.slices.iter().map(|encoded| encoded.run.clone()).collect();
+        let groups = submission.slices.iter().map(|encoded| encoded.group.clone()).collect();
         if is_applied {
-            commit.parts.push(Part { is_atomic: submission.is_atomic, runs });
+            commit.parts.push(Part { is_atomic: submission.is_atomic, groups });
         } else if table.0.compiled.keeps_whole_records() {
-            commit.refused_parts.push(RefusedPart { parts_before: commit.parts.len(), runs });
+            commit.refused_parts.push(RefusedPart { parts_before: commit.parts.len(), groups });
         }
         commit.header.summary.add_counts(&verdicts.summary);
         commit.rejects.append(&mut verdicts.rejects);
@@ -157,10 +157,10 @@ impl State {
     fn apply_transaction(&mut self, slices: &[EncodedSlice], latest: Time, verdicts: &mut Verdicts<'_>) -> bool {
         let mut refused = None;
         if slices.iter().all(|encoded| encoded.slice.unreadable.is_empty()) {
-            // The engine takes a transaction as one batch, and decoding the runs joins them.
+            // The engine takes a transaction as one batch, and decoding the groups joins them.
             let mut batch = Batch::new(&verdicts.table.0.compiled.plan.layout);
             for encoded in slices {
-                let decoded = encoded.run.decode_into(&mut batch);
+                let decoded = encoded.group.decode_into(&mut batch);
                 debug_assert!(decoded.is_some(), "records that were just encoded do not decode");
             }
             match self.transact(&batch, latest) {

@@ -4,11 +4,11 @@ use retide_core::internal::Op;
 use retide_formats::internal::{Format, Input, NumberStyle};
 
 use super::submission::{EncodedSlice, RecordSlice};
-use crate::format::v2::{Origin, Packed, Run, Syntax, TextWriter};
+use crate::format::v2::{Origin, Packed, RecordGroup, Syntax, TextWriter};
 use crate::{InputOptions, Table};
 
 /// Encodes the slices of one input.
-pub(crate) struct RunEncoder {
+pub(crate) struct GroupEncoder {
     /// The input's options as JSON. `None` if the table stores only the fields that it uses.
     options: Option<String>,
     min_packed_bytes: usize,
@@ -51,7 +51,7 @@ fn encode_texts(slice: &RecordSlice, options: &str) -> Vec<u8> {
     writer.finish()
 }
 
-impl RunEncoder {
+impl GroupEncoder {
     pub fn new(table: &Table, options: &InputOptions) -> Self {
         let compiled = &table.0.compiled;
         Self {
@@ -61,10 +61,10 @@ impl RunEncoder {
     }
 
     pub fn encode(&self, slice: RecordSlice) -> EncodedSlice {
-        let mut run = Run::of(&slice.chunk.parsed.batch, slice.records.clone(), self.min_packed_bytes);
+        let mut group = RecordGroup::of(&slice.chunk.parsed.batch, slice.records.clone(), self.min_packed_bytes);
         if let Some(options) = &self.options {
-            run.texts = Some(Packed::new(encode_texts(&slice, options), self.min_packed_bytes));
+            group.texts = Some(Packed::new(encode_texts(&slice, options), self.min_packed_bytes));
         }
-        EncodedSlice { slice, run }
+        EncodedSlice { slice, group }
     }
 }

@@ -19,7 +19,7 @@ mod submission;
 use std::time::{Duration, Instant};
 
 pub(crate) use apply::COMMIT_WORK;
-pub(crate) use encoder::RunEncoder;
+pub(crate) use encoder::GroupEncoder;
 pub(crate) use recover::{MAX_DAMAGED_RUNS, Rewrite};
 use request::Advance;
 pub(crate) use request::Request;

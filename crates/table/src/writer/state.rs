@@ -125,9 +125,9 @@ impl State {
         self.keep_to_budget(table).await?;
         let mut records = Vec::new();
         for (submission, receipt) in request.submissions.iter().zip(&admitted.receipts) {
-            for EncodedSlice { slice, run, .. } in submission.slices.iter().filter(|_| receipt.is_none()) {
+            for EncodedSlice { slice, group } in submission.slices.iter().filter(|_| receipt.is_none()) {
                 let batch = &slice.chunk.parsed.batch;
-                records.push(Records { batch, indexes: slice.records.clone(), bytes: run.parsed_bytes() });
+                records.push(Records { batch, indexes: slice.records.clone(), bytes: group.parsed_bytes() });
             }
         }
         self.spill.load(&mut self.engine, &records).await

@@ -7,7 +7,7 @@ use retide_formats::internal::{Fault, Place, TimeFormatter};
 use retide_pipeline::internal::{Cause, ParsedChunk, Rejection};
 
 use crate::commit::MetadataKey;
-use crate::format::v2::Run;
+use crate::format::v2::RecordGroup;
 use crate::{Error, Reject, Result, Table};
 
 /// Consecutive records of a chunk. A source narrows it to leave out those that the table has had.
@@ -24,7 +24,7 @@ pub(crate) struct RecordSlice {
 /// A slice with its records as the log will hold them. They are encoded by whoever reads them, to spare the writer.
 pub(crate) struct EncodedSlice {
     pub slice: RecordSlice,
-    pub run: Run,
+    pub group: RecordGroup,
 }
 
 /// Records that are answered together: one post, or what one source has read.

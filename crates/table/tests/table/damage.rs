@@ -35,12 +35,12 @@ async fn damage(store: &Store, letter: u8, count: usize) {
 async fn a_damaged_snapshot_falls_back_to_an_older_one_or_the_log() -> Result<()> {
     let intact = filled(&open("memory:").await, "t").await;
     post(&intact, "id,k,t,v\nz,x,192,1\n").await;
-    for (letter, count) in [(b'P', 1), (b'P', 2), (b'p', 2), (b'u', 9999), (b'L', 2), (b'd', 1)] {
+    for (letter, count) in [(b'P', 1), (b'P', 2), (b'p', 2), (b'u', 1), (b'u', 9999), (b'L', 2), (b'd', 1)] {
         let store = open("memory:").await;
         filled(&store, "t").await;
         damage(&store, letter, count).await;
         let table = Table::open(&store, "t").await?;
-        assert_eq!(table.verify().await?.fault.is_some(), letter != b'd');
+        assert_eq!(table.verify().await?.fault.is_some(), letter != b'd', "{} {count}", letter as char);
         assert_eq!(rows(&table, Query::new()).await?, rows(&intact, Query::new().as_of(21)).await?);
         post(&table, "id,k,t,v\nz,x,192,1\n").await;
         assert_eq!(rows(&table, Query::new()).await?, rows(&intact, Query::new()).await?);

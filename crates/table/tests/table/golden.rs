@@ -210,9 +210,9 @@ async fn tables_and_backups_open(format: u8) -> Result<()> {
             check(&table).await?;
             assert_eq!(table.job().store_fields, (format == 1).then_some(StoreFields::Used));
             if format == 2 && name == "whole" {
-                let run = table.stored_runs(2).await?.remove(0);
-                let lines: Vec<_> = run.records.iter().map(|record| String::from_utf8_lossy(&record.text)).collect();
-                assert_eq!(format!("{}\n{}\n", run.header.join(","), lines.join("\n")), body(1));
+                let group = table.stored_groups(2).await?.remove(0);
+                let lines: Vec<_> = group.records.iter().map(|record| String::from_utf8_lossy(&record.text)).collect();
+                assert_eq!(format!("{}\n{}\n", group.header.join(","), lines.join("\n")), body(1));
             }
             assert_eq!(table.ingest(Ingest::new().stream("more", std::io::Cursor::new(body(10)))).await?.applied, 2);
             assert_eq!(table.verify().await?.fault, None);

@@ -1,26 +1,26 @@
 //! Records are kept as they were written, in every format.
 
-use retide_table::internal::StoredRun;
+use retide_table::internal::StoredGroup;
 use retide_table::{Ingest, InputOptions, Post, Query, Result, StoreFields, Table};
 
 use crate::{code, job, new_table, open, post, rows};
 
 const FLAGS: &str = "tumbling=10 id=id key=k where=k!=skipped agg=count";
 
-fn texts(runs: &[StoredRun]) -> Vec<String> {
-    runs.iter().flat_map(|run| &run.records).map(|record| String::from_utf8_lossy(&record.text).into()).collect()
+fn texts(groups: &[StoredGroup]) -> Vec<String> {
+    groups.iter().flat_map(|group| &group.records).map(|record| String::from_utf8_lossy(&record.text).into()).collect()
 }
 
 /// Posts the records, and checks that they come back, and that a new table makes the same of them.
 async fn check(flags: &str, start: &str, records: &[&str], between: &str, end: &str) -> Result<()> {
     let table = new_table(flags).await;
     let receipt = table.post(Post::new([start, &records.join(between), end].concat())).await?;
-    let runs = table.stored_runs(receipt.version).await?;
-    assert_eq!(texts(&runs), records);
+    let groups = table.stored_groups(receipt.version).await?;
+    assert_eq!(texts(&groups), records);
 
-    let StoredRun { options, header, .. } = &runs[0];
+    let StoredGroup { options, header, .. } = &groups[0];
     let header = header.join(options.separator.as_deref().unwrap_or_default());
-    let body = format!("{header}\n{}\n", texts(&runs).join("\n"));
+    let body = format!("{header}\n{}\n", texts(&groups).join("\n"));
     let again = new_table(flags).await;
     assert_eq!(again.post(Post::new(body).input(options.clone())).await?.summary, receipt.summary);
     assert_eq!(rows(&again, Query::new()).await?, rows(&table, Query::new()).await?);
@@ -56,12 +56,12 @@ async fn refused_records_and_the_options_of_their_input_are_kept() -> Result<()>
     let mut options = InputOptions::default();
     options.decimal = Some(retide_pipeline::DecimalMark::Comma);
     let refused = Post::new("id,k,t\nx,k,soon\nlate,k,1\ngood,k,11\n").atomic(true).input(options.clone());
-    let runs = table.stored_runs(table.post(refused).await?.version).await?;
+    let groups = table.stored_groups(table.post(refused).await?.version).await?;
     assert_eq!(
-        (texts(&runs).join(" ").as_str(), runs[0].options.decimal),
+        (texts(&groups).join(" ").as_str(), groups[0].options.decimal),
         ("x,k,soon late,k,1 good,k,11", options.decimal)
     );
-    let addresses: Vec<_> = runs[0].records.iter().map(|record| (record.index, record.line)).collect();
+    let addresses: Vec<_> = groups[0].records.iter().map(|record| (record.index, record.line)).collect();
     assert_eq!(addresses, [(2, 2), (0, 3), (1, 4)]);
     assert_eq!((rows(&table, Query::new()).await?.len(), table.verify().await?.fault), (0, None));
     Ok(())
@@ -72,7 +72,7 @@ async fn the_formats_that_were_detected_are_kept() -> Result<()> {
     use retide_formats::internal::{NumberStyle, TimeFormat};
 
     let table = new_table("tumbling=1d agg=sum:v").await;
-    let formats = table.stored_runs(post(&table, "t;v\n31/01/2026;1,5\n").await).await?.remove(0).formats;
+    let formats = table.stored_groups(post(&table, "t;v\n31/01/2026;1,5\n").await).await?.remove(0).formats;
     assert_eq!((formats.time, formats.numbers), (Some(TimeFormat::DayFirst), vec![Some(NumberStyle::Comma)]));
     Ok(())
 }
@@ -85,7 +85,7 @@ async fn a_file_that_grows_has_each_record_kept_once() -> Result<()> {
     {
         std::fs::write(&file, body).unwrap();
         table.ingest(Ingest::new().file(&file)).await?;
-        assert_eq!(texts(&table.stored_runs(table.version().await?).await?), new);
+        assert_eq!(texts(&table.stored_groups(table.version().await?).await?), new);
     }
     Ok(())
 }
@@ -115,7 +115,7 @@ async fn every_column_of_parquet_and_arrow_comes_back() -> Result<()> {
     ];
     for post in [Post::new(frame.to_parquet()?), Post::frame(frame.clone(), frame)] {
         let table = new_table(FLAGS).await;
-        assert_eq!(texts(&table.stored_runs(table.post(post).await?.version).await?), expected);
+        assert_eq!(texts(&table.stored_groups(table.post(post).await?.version).await?), expected);
     }
     Ok(())
 }
@@ -125,7 +125,7 @@ async fn a_table_can_store_only_the_fields_that_it_uses() -> Result<()> {
     let store = retide_table::Store::open("memory:").await?;
     let table = Table::create(&store, "t", &job(&format!("{FLAGS} store_fields=used"))).await?;
     let version = post(&table, "id,k,t,more\na,k,1,secret\n").await;
-    assert_eq!(code(table.stored_runs(version).await), "not-kept");
+    assert_eq!(code(table.stored_groups(version).await), "not-kept");
     let entry = store.topic("table:t").read(1, 1).await?.remove(0).payload;
     assert!(!String::from_utf8_lossy(&entry).contains("secret"));
     assert_eq!(Table::create(&store, "t", &job(FLAGS)).await?.job().store_fields, Some(StoreFields::Used));

@@ -65,18 +65,18 @@ pub(crate) struct Body<'a> {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Part<'a> {
     pub is_atomic: bool,
-    pub runs: Cow<'a, [Run]>,
+    pub groups: Cow<'a, [RecordGroup]>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RefusedPart<'a> {
     pub parts_before: usize,
-    pub runs: Cow<'a, [Run]>,
+    pub groups: Cow<'a, [RecordGroup]>,
 }
 
 /// Consecutive records of one input. Their texts are packed apart, since a replay does not need those.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Run {
+pub(crate) struct RecordGroup {
     /// The records that could be read, as [`encode_records`](crate::format::v1::encode_records) writes them.
     pub parsed: Packed,
     /// If every id is a [UUID](super::pack_uuid), the 16 bytes of each, and the ids in `parsed` are empty.

@@ -19,7 +19,7 @@ mod uuids;
 pub(crate) use blocks::{ImageHead, OVERFLOW, UNSETTLED_OVERFLOW};
 pub(crate) use deltas::encode_delta;
 pub use deltas::{decode_deltas, encode_deltas};
-pub(crate) use entry::{Body, BodyPlace, Entry, Link, Overflow, Part, RefusedPart, Run};
+pub(crate) use entry::{Body, BodyPlace, Entry, Link, Overflow, Part, RecordGroup, RefusedPart};
 pub(crate) use packed::Packed;
 pub(crate) use texts::{Origin, StoredTimeFormat, Syntax, TextReader, TextWriter};
 pub(crate) use uuids::{UUID_LENGTH, pack_uuid, unpack_uuid};

@@ -1,6 +1,6 @@
-//! The records of a run as they were written.
+//! The records of a group as they were written.
 //!
-//! An [`Origin`] comes first. Then there is a text for each parsed record of the run, in order, and then one for each
+//! An [`Origin`] comes first. Then there is a text for each parsed record of the group, in order, and then one for each
 //! record that could not be read. The parsed record has the id and the key already, and a random id does not compress,
 //! so those two are cut out of the text wherever they appear in it unchanged.
 
@@ -11,7 +11,7 @@ use crate::format::v1::{append, take};
 /// Cutting out anything shorter saves nothing.
 const MIN_CUT_BYTES: usize = 4;
 
-/// What is needed to parse a run's texts again.
+/// What is needed to parse a group's texts again.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Origin {
     /// The name of the file, stream or post.
@@ -20,7 +20,7 @@ pub(crate) struct Origin {
     /// The input flags that took the place of the job's, as a JSON object. It is empty if there were none.
     pub options: String,
     /// How the time and the revision were found to be written, and then whether each number has a decimal comma.
-    /// Other runs of the input may have decided these, so this run alone might not show them.
+    /// Other groups of the input may have decided these, so this group alone might not show them.
     pub time: Option<StoredTimeFormat>,
     pub revision: Option<StoredTimeFormat>,
     pub decimal_commas: Vec<Option<bool>>,

@@ -28,7 +28,7 @@ use super::background::Background;
 use super::{Context, Identity, Next, POLL, Source};
 use crate::commit::Metadata;
 use crate::format::v2::positions::KeptFormats;
-use crate::writer::{RecordSlice, RunEncoder};
+use crate::writer::{GroupEncoder, RecordSlice};
 use crate::{Reject, Result, busy};
 
 /// A file that has at least one record.
@@ -207,7 +207,7 @@ impl Source for FileSource {
         let mut pass = Pass {
             input: Arc::clone(&self.input),
             plan: context.table.0.compiled.plan_for(&context.options)?,
-            encoder: RunEncoder::new(&context.table, &context.options),
+            encoder: GroupEncoder::new(&context.table, &context.options),
             signals: self.followed.is_some().then(|| Arc::clone(&self.follower.0)),
             has_adopted: self.has_adopted,
             precedents: std::mem::take(&mut self.precedents),

@@ -14,13 +14,13 @@ use super::tail::Signals;
 use super::{FileInput, Role, overwritten};
 use crate::format::v2::positions::KeptFormats;
 use crate::source::background::ReadChunk;
-use crate::writer::{RecordSlice, RunEncoder};
+use crate::writer::{GroupEncoder, RecordSlice};
 use crate::{Error, Reject, Result};
 
 pub(super) struct Pass {
     pub input: Arc<FileInput>,
     pub plan: Arc<Plan>,
-    pub encoder: RunEncoder,
+    pub encoder: GroupEncoder,
     /// `None` unless the pass waits at the file's end.
     pub signals: Option<Arc<Signals>>,
     /// Whether `stored` is shared with another file.

@@ -18,7 +18,7 @@ use super::{CatchingUpToken, Context, Identity, Next, POLL, ReadBatch, Source};
 use crate::commit::Metadata;
 use crate::format::v1::StreamRange;
 use crate::format::v2::positions::{self, KeptFormats, StreamDetails};
-use crate::writer::{RecordSlice, RunEncoder, Submission};
+use crate::writer::{GroupEncoder, RecordSlice, Submission};
 use crate::{InputOptions, Notice, Reject, Result, busy};
 
 /// A page, which is one commit, ends once it has this many entries or bytes.
@@ -105,7 +105,7 @@ impl RedisSource {
         let formats = self.details.formats.under(&plan.formats);
         let data = Data::Bytes(self.name.clone(), lines(entries, is_debezium).into());
         let mut reader = RecordReader::new(plan, data).with_formats(formats);
-        let encoder = RunEncoder::new(&context.table, &options);
+        let encoder = GroupEncoder::new(&context.table, &options);
         let mut submission = Submission::default();
         while let Some(chunk) = reader.next_chunk()? {
             let own_entries = entries.iter().skip(chunk.lines_before as usize).take(chunk.parsed.lines as usize);
