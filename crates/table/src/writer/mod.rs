@@ -75,13 +75,14 @@ impl Table {
     }
 
     pub(crate) async fn commit(&self, request: &Request<'_>) -> Result<Committed> {
-        self.0.writer.lock().await.commit(self, request).await
+        // This future is large, and would otherwise be part of every caller's, on its stack.
+        Box::pin(self.0.writer.lock().await.commit(self, request)).await
     }
 
     /// The newest metadata under any of these keys.
     pub(crate) async fn metadata(&self, keys: &[MetadataKey]) -> Result<Option<Metadata>> {
         let mut writer = self.0.writer.lock().await;
-        let state = writer.take_current_state(self).await?;
+        let state = Box::pin(writer.take_current_state(self)).await?;
         writer.state.insert(state).metadata(self, keys).await
     }
 
