@@ -54,6 +54,17 @@ impl Records {
         }
     }
 
+    /// For tables: the first record at or after each of `starts`, which must all be before `to`. They come in order, and
+    /// each once. On a SQL server, that is many times quicker than a scan for each.
+    #[doc(hidden)]
+    pub async fn first_of_each(&self, starts: &[Vec<u8>], to: &[u8]) -> Result<Vec<Record>> {
+        let (port, name) = self.port()?;
+        let mut records = self.store.read(port.first_of_each(name, starts, to)).await?;
+        records.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        records.dedup_by(|a, b| a.0 == b.0);
+        Ok(records)
+    }
+
     /// Deletes the records from the key `from`, and before the key `to`. It goes in steps, in key order.
     pub async fn delete(&self, from: &[u8], to: Option<&[u8]>) -> Result<()> {
         let (port, name) = self.port()?;

@@ -7,7 +7,7 @@ use crate::{Desk, json_lines};
 
 /// The store warns that there are no root certificates, and then refuses the URL without connecting to anything.
 const WARNS: &str = "env -u SSL_CERT_DIR SSL_CERT_FILE=$'no\\e[2Jfile' $RETIDE log topics \
-    --store 'postgres://user:s3cret@localhost/db?sslmode=verify-full&sslcert=missing.pem'";
+    --store 'postgres://user:s3cret@localhost/db?sslmode=verify-full&sslcert=missing.pem&sslkey=missing.key'";
 
 #[test]
 fn a_warning_from_a_library_is_one_printable_line_on_standard_error() {
@@ -15,7 +15,7 @@ fn a_warning_from_a_library_is_one_printable_line_on_standard_error() {
     let lines: Vec<_> = ran.err.lines().collect();
     assert_eq!(lines.len(), 2, "{ran:?}");
     assert!(lines[0].starts_with("retide: warning: cannot read the system's root certificates: "), "{ran:?}");
-    assert!(lines[1].starts_with("retide: cannot read sslcert"), "{ran:?}");
+    assert!(lines[1].starts_with("retide: cannot read sslkey"), "{ran:?}");
     assert!(!ran.err.contains('\x1b') && !ran.err.contains("s3cret") && ran.out.is_empty(), "{ran:?}");
 
     for level in ["error", "off"] {

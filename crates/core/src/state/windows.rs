@@ -12,6 +12,8 @@ pub(super) struct Windows {
     last_end: Time,
     /// The two panes that were last asked for, the newer first. A calendar is slow to compute them.
     recent_panes: [Pane; 2],
+    /// The window that [`Self::first_window`] last gave.
+    recent_window: Range<Time>,
 }
 
 impl Windows {
@@ -20,7 +22,13 @@ impl Windows {
             Shape::Grid(grid) => grid.end(grid.last_started(*grid.times().end())),
             Shape::Session(_) => Time::MAX,
         };
-        Self { valid_times: shape.times(), last_end, shape, recent_panes: Default::default() }
+        Self {
+            valid_times: shape.times(),
+            last_end,
+            shape,
+            recent_panes: Default::default(),
+            recent_window: Time::MIN..Time::MIN,
+        }
     }
 
     #[inline(always)]
@@ -74,6 +82,20 @@ impl Windows {
         let into_slice = time.rem_euclid(session.gap);
         let (from, until) = session.room(time);
         time.saturating_sub(into_slice).max(from)..time.saturating_add(session.gap - into_slice).min(until)
+    }
+
+    /// The first window on a grid that holds `time`. `None` for sessions.
+    pub fn first_window(&mut self, time: Time) -> Option<Range<Time>> {
+        if self.are_sessions() {
+            return None;
+        }
+        let end = self.pane(time).first_end;
+        if let Shape::Grid(grid) = &self.shape
+            && self.recent_window.end != end
+        {
+            self.recent_window = grid.start(grid.first_unended(time))..end;
+        }
+        Some(self.recent_window.clone())
     }
 
     /// The pane that holds `time`. Sessions have no panes.

@@ -5,7 +5,7 @@
 
 pub mod rules;
 
-use futures_util::future::{BoxFuture, Either, Ready, ready};
+use futures_util::future::{BoxFuture, Either, Ready, ready, try_join_all};
 
 use crate::latest::{Outcome, Stored};
 use crate::log::{Append, ArchiveInfo, Entry, TopicInfo};
@@ -209,6 +209,12 @@ pub trait RecordsBackend: Sync {
     fn put<'a>(&'a self, name: &'a str, records: &'a [(&'a [u8], &'a [u8])]) -> Reply<'a, ()>;
     /// The first `limit` records of the range.
     fn scan<'a>(&'a self, name: &'a str, from: &'a [u8], to: Option<&'a [u8]>, limit: usize) -> Reply<'a, Vec<Record>>;
+    /// For each of `starts`, the first record of the range from it to `to`, if there is one. They may come in any order.
+    /// It need not be one atomic step.
+    fn first_of_each<'a>(&'a self, name: &'a str, starts: &'a [Vec<u8>], to: &'a [u8]) -> Reply<'a, Vec<Record>> {
+        let scans: Vec<_> = starts.iter().map(|from| self.scan(name, from, Some(to), 1).into_future()).collect();
+        Reply::later(async { Ok(try_join_all(scans).await?.into_iter().flatten().collect()) })
+    }
     /// Deletes the first records of the range, and says whether there may be more.
     fn delete_some<'a>(&'a self, name: &'a str, from: &'a [u8], to: Option<&'a [u8]>) -> Reply<'a, bool>;
 }

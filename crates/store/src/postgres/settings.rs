@@ -85,6 +85,12 @@ impl Settings {
         if let Some(service) = settings.take("service").or_else(|| variable("PGSERVICE")) {
             settings.read_service(&service)?;
         }
+        // An empty value, such as that of an unset shell variable, must not turn a protection off.
+        for name in ["sslmode", "sslrootcert"] {
+            if settings.0.get(name).is_some_and(String::is_empty) {
+                return Err(Error::invalid(format!("{name} is empty; give it a value, or leave it out")));
+            }
+        }
         for (name, setting) in VARIABLES {
             if let Some(value) = variable(name) {
                 settings.set_default(setting, value);

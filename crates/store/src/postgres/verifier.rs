@@ -101,6 +101,10 @@ fn has_signed(issuer: &Certificate, certificate: &Certificate, algorithms: &Algo
         && is_signed(&key, &message, certificate.signature.raw_bytes(), algorithms)
 }
 
+fn may_constrain_names(issuer: &CertificateDer<'_>) -> bool {
+    !parse(issuer).is_ok_and(|issuer| matches!(issuer.tbs_certificate.get::<NameConstraints>(), Ok(None)))
+}
+
 /// Whether `name` is the common name, in which a leading `*` stands for one label. Alternative names overrule it.
 fn has_common_name(certificate: &Certificate, name: &ServerName<'_>) -> bool {
     let content = &certificate.tbs_certificate;
@@ -183,8 +187,16 @@ impl Trust {
         Err(CertificateError::UnknownIssuer.into())
     }
 
-    fn check_name(&self, certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> Result<(), Error> {
-        if !self.private_roots.is_empty() && parse(certificate).is_ok_and(|parsed| has_common_name(&parsed, name)) {
+    fn check_name(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+    ) -> Result<(), Error> {
+        // rustls applies an issuer's name constraints only to alternative names, so a common name would escape them.
+        let mut issuers = intermediates.iter().chain(&self.private_roots);
+        let trusts_common_name = !self.private_roots.is_empty() && !issuers.any(may_constrain_names);
+        if trusts_common_name && parse(certificate).is_ok_and(|parsed| has_common_name(&parsed, name)) {
             return Ok(());
         }
         let parsed = ParsedCertificate::try_from(certificate).map_err(|_| CertificateError::NotValidForName)?;
@@ -204,7 +216,7 @@ impl ServerCertVerifier for Verifier {
         if let Some(trust) = &self.trust {
             trust.check_issuer(certificate, intermediates, now, self.algorithms.all)?;
             if trust.checks_name {
-                trust.check_name(certificate, name)?;
+                trust.check_name(certificate, intermediates, name)?;
             }
         }
         Ok(ServerCertVerified::assertion())

@@ -76,6 +76,8 @@ impl KvBackend for Sql {
 
 const FIRST_OF_RANGE: &str = "FROM @records WHERE name = $1 AND key >= $2 AND key < $3 ORDER BY key LIMIT $4";
 
+const RANGES_PER_STATEMENT: usize = 16;
+
 /// A range with no end gets one above the longest key, so that one statement serves both.
 fn owned_range(name: &str, from: &[u8], to: Option<&[u8]>) -> (String, Vec<u8>, Vec<u8>) {
     (name.into(), from.into(), to.map_or_else(|| vec![0xff; crate::limits::MAX_KEY_BYTES + 1], Vec::from))
@@ -98,6 +100,28 @@ impl RecordsBackend for Sql {
             let select = format!("SELECT key, value {FIRST_OF_RANGE}");
             let rows = tx.query(&select, params![&name, &from, &to, limit as u64]).await?;
             rows.into_iter().map(|mut row| Ok((row.bytes()?, row.bytes()?))).collect()
+        })
+    }
+
+    fn first_of_each<'a>(&'a self, name: &'a str, starts: &'a [Vec<u8>], to: &'a [u8]) -> Reply<'a, Vec<Record>> {
+        let (name, starts, to) = (name.to_owned(), starts.to_vec(), to.to_vec());
+        self.read(move |tx| async move {
+            let first = |number| {
+                let range = format!("name = $1 AND key >= ${number} AND key < $2");
+                format!("SELECT * FROM (SELECT key, value FROM @records WHERE {range} ORDER BY key LIMIT 1) r{number}")
+            };
+            let select = (3..3 + RANGES_PER_STATEMENT).map(first).collect::<Vec<_>>().join(" UNION ALL ");
+            let mut records = Vec::new();
+            for some in starts.chunks(RANGES_PER_STATEMENT) {
+                // Empty ranges fill the last statement, so that there is only one to prepare.
+                let froms = some.iter().chain(std::iter::repeat(&to)).take(RANGES_PER_STATEMENT);
+                let mut params = params![&name, &to].to_vec();
+                params.extend(froms.map(Param::from));
+                for mut row in tx.query(&select, &params).await? {
+                    records.push((row.bytes()?, row.bytes()?));
+                }
+            }
+            Ok(records)
         })
     }
 

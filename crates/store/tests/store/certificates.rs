@@ -12,7 +12,8 @@ impl Scene {
     fn new() -> Self {
         let scene = Self(Server::secure_postgres());
         let extensions = "[ca]\nbasicConstraints = critical, CA:TRUE\n[plain]\nbasicConstraints = CA:FALSE\n";
-        std::fs::write(scene.0.directory.join("extensions"), extensions).unwrap();
+        let limited = "[limited]\nbasicConstraints = critical, CA:TRUE\nnameConstraints = permitted;DNS:team.test\n";
+        std::fs::write(scene.0.directory.join("extensions"), [extensions, limited].concat()).unwrap();
         scene
     }
 
@@ -100,6 +101,24 @@ async fn a_certificate_of_version_1_is_followed_to_its_root() {
         scene.issue("leaf", "*.db.test", "middle", None);
         scene.serve(&["leaf", "middle"]);
         scene.check("a.db.test", verified, false).await;
+    }
+}
+
+#[tokio::test]
+async fn a_common_name_does_not_escape_the_constraints_of_its_issuer() {
+    let mut scene = Scene::new();
+    scene.issue("root", "root.test", "root", Some("ca"));
+    scene.issue("middle", "middle", "root", Some("limited"));
+    scene.issue("leaf", "db.prod.test", "middle", Some("plain"));
+    scene.serve(&["leaf", "middle"]);
+    scene.check("db.prod.test", "sslmode=verify-full&sslrootcert=@root.crt", false).await;
+}
+
+#[tokio::test]
+async fn an_empty_setting_turns_no_protection_off() {
+    for parameters in ["sslmode=", "sslmode=require&sslrootcert="] {
+        let url = format!("{}?{parameters}", retide_testbed::postgres().url);
+        assert_eq!(crate::code(Store::open(&url).await), "invalid");
     }
 }
 

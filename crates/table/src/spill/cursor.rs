@@ -51,6 +51,14 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Gives a new cursor the first block that it would read, if that is among these sorted ones.
+    pub fn start_among(&mut self, blocks: &[Record]) {
+        if let Some(block) = blocks.get(blocks.partition_point(|(key, _)| *key < self.unread.from)) {
+            self.unread.from = [&block.0, &[0][..]].concat();
+            self.page.push_back(block.clone());
+        }
+    }
+
     /// A cursor at the first entry at or after `from`, if there is one.
     pub async fn seek(store: &'a RunStore, run: RunId, section: Section, from: Bound) -> Result<Option<Self>> {
         let mut cursor = Self::new(store, run, section, from);
@@ -102,6 +110,12 @@ impl<'a> Cursor<'a> {
         self.offset = self.entries.len() - rest.len();
         self.value = self.offset - value.len()..self.offset;
         Ok(true)
+    }
+
+    /// Moves on within its block to the first entry at or after `key`, and says whether that has this very key.
+    pub fn seek_in_block(&mut self, key: &[u8]) -> Result<bool> {
+        while self.key.as_slice() < key && self.advance_in_block()? {}
+        Ok(self.key == key)
     }
 
     /// Reads the next block, with those in which it continues. It returns false after the section's last.

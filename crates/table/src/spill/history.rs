@@ -104,6 +104,14 @@ impl HistoryBuffer {
         self.changes.push(BufferedChange { bound, rest: start..self.bytes.len() });
     }
 
+    /// Empties it, and keeps its memory.
+    pub(super) fn clear(&mut self) {
+        self.bytes.clear();
+        self.changes.clear();
+        self.spills.clear();
+        self.whole_from = None;
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.changes.is_empty() && self.whole_from.is_none()
     }
@@ -157,7 +165,7 @@ impl HistoryBuffer {
     }
 
     /// Writes the changes, once they are sorted.
-    pub(super) async fn write(self, retention: Retention, writer: &mut RunWriter<'_>) -> Result<()> {
+    pub(super) async fn write(&self, retention: Retention, writer: &mut RunWriter<'_>) -> Result<()> {
         let mut settler = Settler::new(retention);
         for changes in self.changes.chunks(FETCHED_CHANGES) {
             self.write_some(changes, &mut settler, writer);

@@ -83,6 +83,13 @@ impl IdBuffer {
         self.spills.push(start..self.ids.len());
     }
 
+    /// Empties it, and keeps its memory.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.ids.clear();
+        self.spills.clear();
+    }
+
     pub fn len(&self) -> usize {
         self.ids.len()
     }
@@ -130,7 +137,7 @@ impl IdBuffer {
     }
 
     /// Writes the section, once it is sorted.
-    pub async fn write(self, writer: &mut RunWriter<'_>) -> Result<()> {
+    pub async fn write(&self, writer: &mut RunWriter<'_>) -> Result<()> {
         for ids in self.ids.chunks(FETCHED_IDS) {
             self.write_some(ids, writer);
             if writer.is_full() {

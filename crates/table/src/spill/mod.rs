@@ -99,6 +99,8 @@ pub(crate) struct Spill {
     pub history: HistoryBuffer,
     /// If the commit that was last loaded is a large one, the ids that it names more than once.
     repeated_ids: Option<Vec<IdDigest>>,
+    /// Whether that commit is a large one.
+    is_bulk: bool,
     /// Whether the commit under way spills its new events as they come.
     is_spilling_eagerly: bool,
     /// About how much memory the engine has taken since the last spill.
@@ -119,6 +121,7 @@ impl Spill {
             taken_back: TakenBack::new(),
             history: HistoryBuffer::default(),
             repeated_ids: None,
+            is_bulk: false,
             is_spilling_eagerly: false,
             unspilled_bytes: 0,
             share: Share::new(),
@@ -184,7 +187,7 @@ impl Spill {
             self.history.sort();
             Ok::<_, Error>(())
         })?;
-        let (ids, history) = (std::mem::take(&mut self.ids), std::mem::take(&mut self.history));
+        let (ids, history) = (&self.ids, &self.history);
         let obsolete = engine.obsolete();
         let retention = Retention {
             rebuilds_slices: engine.spills_events(),
@@ -200,6 +203,14 @@ impl Spill {
             history.write(retention, &mut writer).await?;
             let run = writer.finish().await?;
             self.runs.push(run);
+        }
+        // Fresh memory costs a page fault for each page, so a table that is being loaded in bulk keeps its buffers.
+        if self.is_bulk && self.unwritten_bytes() < self.share.bytes() {
+            self.ids.clear();
+            self.history.clear();
+        } else {
+            self.ids = IdBuffer::default();
+            self.history = HistoryBuffer::default();
         }
         self.runs.keep_merging(obsolete, retention).await
     }
@@ -262,8 +273,8 @@ impl Spill {
             self.unspilled_bytes += indexes.len() as u64 * BYTES_PER_RECORD + 2 * *bytes as u64;
         }
         let (digests, repeated) = sorted_digests(&records);
-        let is_large = digests.len() as u64 >= self.runs.store.tuning.min_spilling_commit;
-        self.repeated_ids = is_large.then_some(repeated);
+        self.is_bulk = digests.len() as u64 >= self.runs.store.tuning.min_spilling_commit;
+        self.repeated_ids = self.is_bulk.then_some(repeated);
         self.load_ids(engine, digests).await?;
 
         let mut slices = BTreeSet::new();

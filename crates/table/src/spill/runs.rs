@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use retide_core::Time;
 use retide_core::internal::{Obsolete, SpilledId, Tuning};
+use retide_store::Record;
 
 use super::cursor::Cursor;
 use super::filter::Filter;
@@ -11,11 +12,14 @@ use super::merge::{Merge, choose};
 use super::settle::Retention;
 use super::store::RunStore;
 use crate::background::Background;
-use crate::format::v2::runs::{RunId, RunInfo, Section, bound_of, decode_id};
+use crate::format::v2::runs::{Bound, RunId, RunInfo, Section, bound_of, decode_id};
 use crate::{Result, random};
 
-/// How many blocks are read at once.
-const LANES: usize = 16;
+/// How many reads are under way at once, and how many ids' blocks each asks for.
+const LANES: usize = 4;
+const IDS_PER_READ: usize = 96;
+/// If a run is asked for more than one in this many of its ids, most blocks are wanted for several.
+const DENSE: u64 = 100;
 /// A writer waits for merges once it has this many times the runs that one merge takes.
 const MAX_MERGES_BEHIND: usize = 5;
 
@@ -138,8 +142,9 @@ impl Runs {
             if candidates.is_empty() {
                 continue;
             }
-            let lanes = candidates.chunks(candidates.len().div_ceil(LANES));
-            let reads: Vec<_> = lanes.map(|lane| find_in(&self.store, run.info.id, lane)).collect();
+            let lanes = candidates.chunks(candidates.len().div_ceil(LANES).max(IDS_PER_READ));
+            let is_dense = candidates.len() as u64 > run.info.ids / DENSE && candidates.len() > IDS_PER_READ;
+            let reads: Vec<_> = lanes.map(|lane| find_in(&self.store, run.info.id, lane, is_dense)).collect();
             let found: Vec<_> = futures_util::future::try_join_all(reads).await?.into_iter().flatten().collect();
             let mut settled = found.iter().map(|(digest, _)| digest).peekable();
             digests.retain(|digest| settled.next_if_eq(&digest).is_none());
@@ -150,25 +155,40 @@ impl Runs {
 }
 
 /// What one run says of those sorted digests that it has.
-async fn find_in(store: &RunStore, run: RunId, digests: &[u128]) -> Result<Vec<(u128, Option<SpilledId>)>> {
+async fn find_in(
+    store: &RunStore,
+    run: RunId,
+    digests: &[u128],
+    is_dense: bool,
+) -> Result<Vec<(u128, Option<SpilledId>)>> {
     let mut found = Vec::new();
     let mut last_cursor: Option<Cursor<'_>> = None;
-    for digest in digests {
-        let key = digest.to_be_bytes();
-        let bound = bound_of(&key);
-        let cursor = match last_cursor.take().filter(|cursor| cursor.block_reaches(bound)) {
-            Some(cursor) => last_cursor.insert(cursor),
-            None => {
-                let cursor = last_cursor.insert(Cursor::new(store, run, Section::Ids, bound));
-                cursor.read_block().await?;
-                cursor
+    for digests in digests.chunks(IDS_PER_READ) {
+        let blocks = if is_dense || digests.len() == 1 { Vec::new() } else { blocks_of(store, run, digests).await? };
+        for digest in digests {
+            let key = digest.to_be_bytes();
+            let bound = bound_of(&key);
+            let cursor = match last_cursor.take().filter(|cursor| cursor.block_reaches(bound)) {
+                Some(cursor) => last_cursor.insert(cursor),
+                None => {
+                    let cursor = last_cursor.insert(Cursor::new(store, run, Section::Ids, bound));
+                    cursor.start_among(&blocks);
+                    cursor.read_block().await?;
+                    cursor
+                }
+            };
+            if cursor.seek_in_block(&key)? {
+                let id = decode_id(key, cursor.value()).ok_or_else(|| store.inconsistent(run, "an id is malformed"))?;
+                found.push((*digest, id));
             }
-        };
-        while cursor.key() < key.as_slice() && cursor.advance_in_block()? {}
-        if cursor.key() == key {
-            let id = decode_id(key, cursor.value()).ok_or_else(|| store.inconsistent(run, "an id is malformed"))?;
-            found.push((*digest, id));
         }
     }
     Ok(found)
+}
+
+/// The block of a run that would hold each of some digests, in one read.
+async fn blocks_of(store: &RunStore, run: RunId, digests: &[u128]) -> Result<Vec<Record>> {
+    let range_from = |bound| store.section_from(run, Section::Ids, bound);
+    let starts: Vec<_> = digests.iter().map(|digest| range_from(bound_of(&digest.to_be_bytes())).from).collect();
+    Ok(store.blocks.records.first_of_each(&starts, &range_from(Bound::default()).until).await?)
 }

@@ -24,7 +24,10 @@ async fn damage(store: &Store, letter: u8, count: usize) {
     let records = store.records("table:t");
     let mut found = records.scan(b"", None, 9999).await.unwrap();
     found.retain(|(key, _)| key[8] == letter);
-    found.reverse();
+    // The newest run may be a merge's, which no snapshot names yet.
+    if letter != b'u' {
+        found.reverse();
+    }
     found.truncate(count);
     assert!(!found.is_empty());
     found.iter_mut().for_each(|(_, value)| value[9] ^= 1);

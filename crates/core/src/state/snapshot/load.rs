@@ -124,8 +124,16 @@ impl State {
     /// timers.
     fn resume_key(&mut self, key: u32, last_final_session: Option<(Time, Time)>) -> Result<(), Error> {
         let horizon = self.progress.horizon();
+        let first = self.keys[key].timeline.first();
+        // Most keys have only open windows, and the same ones. A calendar is slow to compute those again for each.
+        if let Some(window) = first.and_then(|first| self.windows.first_window(first.time))
+            && window.end > self.progress.watermark()
+        {
+            self.keys[key].final_until = window.start.min(horizon);
+            self.arm_timers(key, window.end);
+            return Ok(());
+        }
         let timeline = &self.keys[key].timeline;
-        let first = timeline.first();
         let next_final = self.span_ending_after(timeline, horizon);
         let next_closing = self.span_ending_after(timeline, self.progress.watermark());
         let (final_start, final_until) = match (self.windows.shape(), first) {
