@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
-
 import usage
 
 COLUMNS = "id UUID, op LowCardinality(String), customer String, time DateTime64(3), model LowCardinality(String)"
