@@ -76,7 +76,20 @@ impl Compiled {
     /// The plan by which to read an input that has these options.
     pub fn plan_for(&self, options: &InputOptions) -> Result<Arc<Plan>> {
         let Some(job) = options.applied_to(&self.job) else { return Ok(Arc::clone(&self.plan)) };
-        let mut plan = table_plan(&job, self.tuning)?;
+        self.plan_of(&job)
+    }
+
+    /// The plan by which to read the entries of a stream. What the table says of the layout of its files does not apply.
+    #[cfg(feature = "redis")]
+    pub fn plan_for_entries(&self, options: &InputOptions) -> Result<Arc<Plan>> {
+        let mut job = self.job.clone();
+        job.encoding = None;
+        job.records = None;
+        self.plan_of(&options.applied_to(&job).unwrap_or(job))
+    }
+
+    fn plan_of(&self, job: &Job) -> Result<Arc<Plan>> {
+        let mut plan = table_plan(job, self.tuning)?;
         // Each plan has a hash seed of its own, and batches must be hashed with that of the table's engine.
         plan.layout = self.plan.layout.clone();
         Ok(Arc::new(plan))

@@ -85,6 +85,18 @@ fn a_sheet_is_read_like_csv_but_keeps_its_types() {
 }
 
 #[test]
+fn sheets_that_start_alike_have_positions_of_their_own() {
+    let (short, long) = ("Site|Day|kWh\nLyon|@46085|1", "Site|Day|kWh\nLyon|@46085|1\nLyon|@46086|20");
+    let desk = Desk::new().with("in.xlsx", workbook(&[("North", short), ("South", long)]));
+    desk.run(&format!("table create t {FLAGS}"), "").exits(0);
+    for (sheet, expected) in [("North", "applied 1"), ("South", "applied 2"), ("North", "read 0"), ("South", "read 0")]
+    {
+        desk.run(&format!("table ingest t in.xlsx --sheet {sheet}"), "").exits(0).says(expected);
+    }
+    assert_eq!(json_lines(&desk.run("table rows t", "").out)[0]["sum_kwh"], 22);
+}
+
+#[test]
 fn a_choice_of_sheets_is_never_made_silently() {
     let file = workbook(&[("March", USAGE), ("April", "Site|Day|kWh\nLyon|@46120|1")]);
     window(&file, "").exits(2).says("the sheets \"March\", \"April\" both have these fields; name one with --sheet");

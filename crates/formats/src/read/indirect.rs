@@ -16,7 +16,7 @@ const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 #[derive(Debug)]
 pub(super) struct Partition {
     pub name: String,
-    value: String,
+    pub value: String,
 }
 
 impl Partition {

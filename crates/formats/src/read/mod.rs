@@ -289,6 +289,14 @@ pub struct Input {
 }
 
 impl Input {
+    /// The name and the value of each `wanted` field that it has only from a folder's name.
+    pub fn folder_fields<'a>(&'a self, wanted: &'a Wanted) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.partitions.iter().filter_map(|partition| {
+            let is_in = |names: &[String]| names.iter().any(|name| partition.is_named(name));
+            (is_in(&wanted.names) && !is_in(&self.fields)).then_some((&*partition.name, &*partition.value))
+        })
+    }
+
     /// The name of its sheet, if it is one of several in a workbook.
     pub fn sheet(&self) -> Option<&str> {
         match &self.dialect {

@@ -125,7 +125,7 @@ impl Table {
             notify: Mutex::new(notify.unwrap_or_else(|| Box::new(|_| {}))),
             catching_up: CatchingUp::default(),
         };
-        let run = Run::new(context, interrupt);
+        let run = Run::new(context, inputs.len(), interrupt);
         let mut followed = Vec::new();
         for input in inputs {
             if follows {

@@ -16,7 +16,7 @@ use futures_util::stream::FuturesUnordered;
 use retide_formats::internal::Data;
 use tokio::sync::mpsc;
 
-use super::backlog::Backlog;
+use super::backlog::{Backlog, Sighting, UNKNOWN_FILE};
 use super::run::Run;
 use crate::source::file::{
     FileInput, FileSource, FileState, FirstRecord, Look, OpenFile, Role, Watcher, data_of, first_record, overwritten,
@@ -41,22 +41,21 @@ pub(super) async fn read_path(run: &Run<'_>, path: PathBuf) -> Result<()> {
     let home = real_path(&path);
     let first = first_record(&run.context, Data::Path(path.clone()))?;
     let mut backlog = Backlog::new(run, &path).await?;
-    if backlog.may_have_rotated(look, first.as_ref()) {
-        backlog.read(&home, &[], None).await?;
-        if run.is_interrupted() {
-            return Ok(());
-        }
-        // A file that is saved anew for each run is no sign of a loss, so this is only a warning.
-        if backlog.take_missing(first.as_ref()).has_others {
-            let warning = format!(
-                "the file that was last read as {} is no longer in its directory, so any records that were added to it \
-                 since have not been read",
-                path.display()
-            );
-            run.context.notify(Notice::Warning(&warning));
-        }
+    let current = Sighting { home: home.clone(), look, first: first.as_ref().and_then(|first| first.readable) };
+    backlog.read(&current, &[], None).await?;
+    if run.is_interrupted() {
+        return Ok(());
     }
-    let Some(first) = first else { return Ok(()) };
+    // A file that is saved anew for each run is no sign of a loss, so this is only a warning.
+    if backlog.take_missing(first.as_ref()).has_others {
+        let warning = format!(
+            "the file that was last read as {} is no longer in its directory, so any records that were added to it \
+             since have not been read",
+            path.display()
+        );
+        run.context.notify(Notice::Warning(&warning));
+    }
+    let Some(first) = first else { return backlog.note_empty(&current).await };
     let role = Role::Named { may_hide_loss: false };
     let state = FileState::default();
     let input = FileInput { named_path: path.clone(), path, home, open: None, look, first, role, state };
@@ -117,16 +116,18 @@ impl PathFollower<'_, '_> {
             let Some(file) = self.watcher.next().await? else { continue };
             self.catching_up.get_or_insert_with(|| self.run.context.catching_up.token());
             let mut digest = None;
+            let mut first_look = None;
             if let Some((first, look)) = self.wait_for_record(&file).await? {
-                digest = Some(first.digest());
+                digest = first.readable;
+                first_look = Some(look);
                 self.read(&file, first, look).await?;
             }
-            if file.is_overwritten() {
-                // If its first record is too long to be known, no copy can be shown to be that of this content.
-                let unknown = file.has_more_than_head().then_some([0; 16]);
-                if let Some(digest) = self.digest_of_head(&file).or(digest).or(unknown) {
-                    self.backlog.add_missing(digest);
-                }
+            let digest = self.digest_of_head(&file).or(digest);
+            self.backlog.move_past(&file.real_path, first_look, digest);
+            // If its first record is too long to be known, no copy can be shown to be that of this content.
+            let unknown = file.has_more_than_head().then_some(UNKNOWN_FILE);
+            if let Some(digest) = digest.or(unknown).filter(|_| file.is_overwritten()) {
+                self.backlog.add_missing(digest);
             }
         }
         Ok(())
@@ -136,20 +137,19 @@ impl PathFollower<'_, '_> {
         file.look().map_err(|error| unreadable(&self.path, error))
     }
 
-    /// The digest of a content that has been overwritten, if the bytes that were kept of it have a readable record.
-    fn digest_of_head(&self, file: &OpenFile) -> Option<[u8; 16]> {
+    /// The digest of a content, if the bytes that were kept of its start have a readable record.
+    fn digest_of_head(&self, file: &OpenFile) -> Option<u64> {
         let mut head = file.head();
         head.truncate(memchr::memrchr(b'\n', &head)? + 1);
         // An error means that not even its header was whole.
-        let first =
-            first_record(&self.run.context, Data::Bytes(self.path.display().to_string(), head.into())).ok()??;
-        first.readable.is_some().then(|| first.digest())
+        first_record(&self.run.context, Data::Bytes(self.path.display().to_string(), head.into())).ok()??.readable
     }
 
     /// Reads the backlog that comes before a file, and waits until the file has a whole record. `None` if it is rotated
     /// or overwritten without one.
     async fn wait_for_record(&mut self, file: &Arc<OpenFile>) -> Result<Option<(FirstRecord, Look)>> {
         let mut last_look = None;
+        let mut is_noted = false;
         while !self.run.is_interrupted() && !file.is_overwritten() {
             let is_superseded = file.is_superseded();
             let look = self.look(file)?;
@@ -161,11 +161,15 @@ impl PathFollower<'_, '_> {
                     first => first?.filter(|first| !first.is_unterminated || is_superseded),
                 };
                 // This comes after the look at the first record, so that no rotation falls between the two unseen.
-                let mut open: Vec<_> = self.followed.iter().map(|followed| followed.file.inode).collect();
-                open.push(file.inode);
-                self.backlog.read(&file.real_path, &open, is_superseded.then_some(look.modified)).await?;
+                let open: Vec<_> = self.followed.iter().map(|followed| followed.file.inode).collect();
+                let digest = first.as_ref().and_then(|first| first.readable);
+                let current = Sighting { home: file.real_path.clone(), look, first: digest };
+                self.backlog.read(&current, &open, is_superseded.then_some(look.modified)).await?;
                 if !self.run.is_interrupted() && (first.is_some() || is_superseded) {
                     return Ok(first.map(|first| (first, look)));
+                }
+                if !self.run.is_interrupted() && !std::mem::replace(&mut is_noted, true) {
+                    self.backlog.note_empty(&current).await?;
                 }
             }
             self.catching_up = None;
@@ -181,7 +185,6 @@ impl PathFollower<'_, '_> {
         if missing.has_others {
             self.run.commit_lost(overwritten(&self.path)).await?;
         }
-        self.backlog.move_past(look);
         let input = Arc::new(FileInput {
             path: self.path.clone(),
             named_path: self.path.clone(),
@@ -189,7 +192,7 @@ impl PathFollower<'_, '_> {
             open: Some(Arc::clone(file)),
             look,
             first,
-            role: Role::Named { may_hide_loss: !missing.alike.is_empty() },
+            role: Role::Named { may_hide_loss: missing.alike.is_some() },
             state: FileState::default(),
         });
         // This fails only once the readers have ended with an error, which ends the follower too.
@@ -197,11 +200,11 @@ impl PathFollower<'_, '_> {
         self.followed.push_back(Followed { input, file: Arc::clone(file), last_growth: (0, Instant::now()) });
         self.wait_for_successor(file, look.length).await?;
 
-        // If it was gone before it could be compared with those that start alike, they are still missing.
-        if self.followed.back().is_some_and(|newest| !newest.input.state.is_compared.load(SeqCst)) {
-            for digest in missing.alike {
-                self.backlog.add_missing(digest);
-            }
+        // If it was gone before it could be compared with the one that starts alike, that is still missing.
+        if let Some(digest) = missing.alike
+            && self.followed.back().is_some_and(|newest| !newest.input.state.is_compared.load(SeqCst))
+        {
+            self.backlog.add_missing(digest);
         }
         Ok(())
     }

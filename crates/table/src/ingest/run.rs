@@ -7,8 +7,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::jumps::JumpWatch;
+use crate::commit::MetadataKey;
 use crate::decimal_marks::DecimalCommas;
-use crate::source::{Context, Next, POLL, ReadBatch, Source};
+use crate::source::{Context, Next, POLL, ReadBatch, Source, Start};
 use crate::writer::{PositionUpdate, Request, Submission};
 use crate::{Error, Notice, Receipt, Reject, Result, Summary};
 
@@ -32,6 +33,8 @@ fn can_be_waited_out(error: &Error) -> bool {
 /// An ingest under way.
 pub(super) struct Run<'a> {
     pub context: Context<'a>,
+    /// How many inputs it has, with each file of a folder as one.
+    pub inputs: usize,
     interrupt: Arc<AtomicBool>,
     /// What became of its records. `written` counts its commits.
     summary: Mutex<Summary>,
@@ -40,8 +43,8 @@ pub(super) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(context: Context<'a>, interrupt: Arc<AtomicBool>) -> Self {
-        Self { context, interrupt, summary: Mutex::default(), is_in_outage: AtomicBool::new(false) }
+    pub fn new(context: Context<'a>, inputs: usize, interrupt: Arc<AtomicBool>) -> Self {
+        Self { context, inputs, interrupt, summary: Mutex::default(), is_in_outage: AtomicBool::new(false) }
     }
 
     pub fn finish(self) -> Summary {
@@ -81,11 +84,13 @@ impl<'a> Run<'a> {
     async fn read_from_position(&self, source: &mut impl Source) -> Result<bool> {
         let table = &self.context.table;
         let mut identity = source.identify(&self.context).await?;
-        let mut stored = if identity.is_new { None } else { table.metadata(&identity.keys).await? };
-        let mut replaces = stored.as_ref().map(|stored| stored.version);
-        if let Some(key) = identity.resumes_from.or(identity.fallback.filter(|_| stored.is_none())) {
-            stored = table.metadata(&[key]).await?;
-        }
+        let Start { mut replaces, position: stored } = match identity.start.take() {
+            Some(start) => start,
+            None => {
+                let position = table.metadata(&identity.keys).await?;
+                Start { replaces: position.as_ref().map(|position| position.version), position }
+            }
+        };
         let mut decimal_commas = source.seek(&self.context, stored.as_ref())?.decimal_commas;
         let mut jumps = JumpWatch::default();
         while !self.is_interrupted() {
@@ -103,7 +108,6 @@ impl<'a> Run<'a> {
             if !identity.keys.is_empty() {
                 submission.position = Some(PositionUpdate { keys: identity.keys.clone(), replaces, value: position });
             }
-            submission.metadata.append(&mut identity.pointers);
             self.check_decimal_marks(&mut submission, &mut decimal_commas).await?;
             let (version, receipt) = self.commit(&submission, has_backlog).await?;
             replaces = Some(version);
@@ -144,6 +148,12 @@ impl<'a> Run<'a> {
     pub async fn commit_lost(&self, reject: Reject) -> Result<()> {
         let mut submission = Submission::default();
         submission.lost.push(reject);
+        self.commit(&submission, false).await.map(drop)
+    }
+
+    pub async fn commit_metadata(&self, metadata: (MetadataKey, Vec<u8>)) -> Result<()> {
+        let mut submission = Submission::default();
+        submission.metadata.push(metadata);
         self.commit(&submission, false).await.map(drop)
     }
 

@@ -20,11 +20,13 @@ const READ_AHEAD: usize = 72;
 
 /// What the thread hands over for each chunk.
 pub(super) struct ReadChunk {
-    /// `None` at the end of the input, which may still have warnings.
+    /// `None` if it has no records, as at the end of the input, which may still have warnings.
     pub slice: Option<EncodedSlice>,
     pub lost: Vec<Reject>,
     /// The source's position after the chunk.
     pub position: Vec<u8>,
+    /// Whether that position is to be committed even if no record comes with it.
+    pub must_commit: bool,
     pub warnings: Vec<String>,
     pub bytes_read: u64,
 }
@@ -72,7 +74,9 @@ impl Background {
         };
         let began = Instant::now();
         let mut submission = Submission::default();
+        let mut must_commit = false;
         let (position, bytes_read) = loop {
+            must_commit |= chunk.must_commit;
             for warning in &chunk.warnings {
                 context.notify(Notice::Warning(warning));
             }
@@ -96,7 +100,7 @@ impl Background {
                 }
             }
         };
-        if submission.len() == 0 && submission.lost.is_empty() {
+        if submission.len() == 0 && submission.lost.is_empty() && !must_commit {
             return Ok(Next::Pending);
         }
         let has_backlog = submission.len() > 1000 && matches!(self.held, Some(Ok(ReadChunk { slice: Some(_), .. })));

@@ -51,14 +51,16 @@ pub(crate) trait Source: Send {
 pub(crate) struct Identity {
     /// The position is stored under each of these, and the newest of them counts.
     pub keys: Vec<MetadataKey>,
-    /// The one of them to go on from, if the newest position may be that of another source.
-    pub resumes_from: Option<MetadataKey>,
-    /// Where else to look, if none of those has a position.
-    pub fallback: Option<MetadataKey>,
-    /// Whether the keys cannot have a position yet. Reading then starts without asking the store, even in an outage.
-    pub is_new: bool,
-    /// Metadata by which the position can be found later. It is stored with the first commit.
-    pub pointers: Vec<(MetadataKey, Vec<u8>)>,
+    /// Where to start, if the source has worked that out. The store is then not asked, so it may even be down.
+    pub start: Option<Start>,
+}
+
+#[derive(Default)]
+pub(crate) struct Start {
+    /// The version of the newest position under the source's keys.
+    pub replaces: Option<u64>,
+    /// The position to go on from, which may be stored under another key.
+    pub position: Option<Metadata>,
 }
 
 /// What a source has for the table.

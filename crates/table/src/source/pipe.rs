@@ -9,7 +9,7 @@ use retide_formats::internal::Data;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::background::{Background, ReadChunk};
-use super::{Context, Identity, Next, Source};
+use super::{Context, Identity, Next, Source, Start};
 use crate::Result;
 use crate::commit::Metadata;
 use crate::format::v2::positions::KeptFormats;
@@ -35,6 +35,7 @@ impl PipeSource {
                 slice,
                 lost: Vec::new(),
                 position: chunks.to_le_bytes().into(),
+                must_commit: false,
                 warnings: reader.take_warnings(),
                 bytes_read: reader.bytes_read(),
             }))
@@ -47,7 +48,7 @@ impl Source for PipeSource {
     /// An ingest that follows tries a commit again after an outage. To learn whether the first try landed, it stores
     /// the number of chunks so far, under a key that no other ingest will use.
     async fn identify(&mut self, context: &Context<'_>) -> Result<Identity> {
-        let mut identity = Identity { is_new: true, ..Identity::default() };
+        let mut identity = Identity { start: Some(Start::default()), ..Identity::default() };
         if context.follows {
             identity.keys.push(xxh3_128(&RandomState::new().hash_one(0).to_le_bytes()).to_le_bytes());
         }

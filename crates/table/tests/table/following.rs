@@ -15,6 +15,9 @@ use tokio::task::JoinHandle;
 
 use crate::{job, open, rejects};
 
+/// Longer than the steps in which a file system keeps times, so that files are not modified at one instant.
+pub const TICK: Duration = Duration::from_millis(15);
+
 pub fn append(path: &Path, text: &str) {
     fs::File::options().create(true).append(true).open(path).unwrap().write_all(text.as_bytes()).unwrap();
 }

@@ -1,6 +1,7 @@
 //! Durable tables, as a library.
 
 mod clocks;
+mod copies;
 mod damage;
 mod decimal_marks;
 mod explaining;
@@ -11,6 +12,7 @@ mod history;
 mod large;
 mod mirrors;
 mod moving;
+mod neighbours;
 mod posts;
 mod pressure;
 mod records;

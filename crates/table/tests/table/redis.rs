@@ -117,6 +117,27 @@ async fn a_stream_that_is_rolled_back_is_reported_and_not_read_twice() {
 }
 
 #[tokio::test]
+async fn a_rollback_is_not_read_twice_when_the_first_entry_was_never_seen() {
+    let scene = Scene::new().await;
+    let save = format!("{}-save", scene.key);
+    scene.add("1-0 2-0 3-0");
+    scene.redis("COPY", &save);
+    scene.add("4-0");
+    scene.redis("XTRIM", "MAXLEN 3");
+    assert_eq!(scene.ingest(None, None).await.0, 3);
+    redis_cli(testbed::redis().port, &["RENAME", &save, &scene.key]);
+    assert_eq!([scene.ingest(None, None).await, scene.ingest(None, None).await], [(0, 1), (0, 0)]);
+}
+
+#[tokio::test]
+async fn the_flags_for_the_files_of_a_table_do_not_apply_to_a_stream() {
+    let (scene, table) = (Scene::new().await, new_table("tumbling=10 key=k records=items encoding=windows-1251").await);
+    scene.redis("XADD", "* t 1 k é");
+    table.ingest(Ingest::new().redis(scene.url(), None, None)).await.unwrap();
+    assert_eq!(rows(&table, Query::new()).await.unwrap(), [r#""é" [0, 10) open: 1"#]);
+}
+
+#[tokio::test]
 async fn entries_that_were_deleted_unread_are_reported_once() {
     for (deleted, since, until, expected) in [
         ("1-0", None, None, (4, 0)),

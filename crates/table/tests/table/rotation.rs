@@ -3,15 +3,13 @@
 use std::fs;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use retide_table::Ingest;
 use tokio::time::sleep;
 
-use crate::following::{Ledger, append, gzip, ingest, numbered};
-
-/// Longer than the steps in which a file system keeps times, so that files are not modified at one instant.
-const TICK: Duration = Duration::from_millis(15);
+use crate::following::{Ledger, TICK, append, gzip, ingest, numbered};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Style {
@@ -215,6 +213,7 @@ async fn rotate_at_random(seed: u64) {
     let mut follower = ledger.follow(log.source()).await;
     ledger.reaches(5).await;
     let mut discarded = Vec::new();
+    let mut warnings = vec![Arc::clone(&follower.warnings)];
     for _ in 0..12 {
         let mishap = random.choice(["down", "down", "up", "kill", "", ""]).unwrap();
         match mishap {
@@ -223,6 +222,7 @@ async fn rotate_at_random(seed: u64) {
             "kill" => {
                 follower.kill().await;
                 follower = ledger.follow(log.source()).await;
+                warnings.push(Arc::clone(&follower.warnings));
             }
             _ => {}
         }
@@ -247,11 +247,18 @@ async fn rotate_at_random(seed: u64) {
     ledger.gets(end - 1).await;
     follower.stop().await;
 
-    let counted = ledger.counted().await;
     let label = &ledger.label;
     let is_kept = |number: &i64| !discarded.iter().any(|numbers| numbers.contains(number));
-    let skipped: Vec<i64> = (0..end).filter(|number| is_kept(number) && !counted.contains(number)).collect();
-    assert!(skipped.is_empty(), "{label}{skipped:?} were skipped");
+    let skipped = |counted: &[i64]| -> Vec<_> { (0..end).filter(|n| is_kept(n) && !counted.contains(n)).collect() };
+    let mut counted = ledger.counted().await;
+    if !skipped(&counted).is_empty() {
+        // Once a file is gone, nothing proves that those after it had the path, so they are left to the user.
+        let is_named = warnings.iter().any(|some| some.lock().unwrap().iter().any(|one| one.contains("by name")));
+        assert!(may_lose && is_named, "{label}{:?} were skipped", skipped(&counted));
+        ledger.table.ingest(Ingest::new().file(log.directory.path())).await.unwrap();
+        counted = ledger.counted().await;
+    }
+    assert_eq!(skipped(&counted), [0; 0], "{label}");
     let gaps = discarded.iter().filter(|numbers| !counted.contains(&(numbers.end - 1))).count();
     let reports = ledger.reasons().await.iter().filter(|reason| *reason == "truncated").count();
     assert!(reports >= gaps, "{label}{gaps} gaps have {reports} reports");

@@ -28,19 +28,28 @@ pub(crate) struct FileDetails {
     /// The XXH3-64 of the first and of the last readable record.
     pub ends: Option<[u64; 2]>,
     pub formats: KeptFormats,
+    /// The path that its records were first written under.
+    pub home: String,
+    /// Whether they were last read from a rotated or compressed form of that file.
+    pub is_copy: bool,
 }
 
 /// Leads to the position of a file that may no longer be found by its own keys.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct FilePointer {
-    /// A key of the file's position.
-    pub key: [u8; 16],
+    /// A key of the file's position. `None` if it had no record.
+    pub key: Option<[u8; 16]>,
     /// The path that the file was written under.
     pub path: String,
-    /// The XXH3-128 of its first readable record, or else of its first.
-    pub first_record: [u8; 16],
-    /// Its device and inode, its length and when it was modified, all as of when the pointer was stored.
+    /// The XXH3-64 of its first readable record, if it had one that was complete.
+    pub first_record: Option<u64>,
+    /// The digest of the sheet, the list of records and the partition that it was read as, if any.
+    pub scope: Option<u64>,
+    /// The digest of the input flags that it was read with.
+    pub flags: u64,
+    /// Its device and inode, when it was created, its length and when it was modified, all as of when it was opened.
     pub inode: Option<[u64; 2]>,
+    pub created: Option<u64>,
     pub length: u64,
     /// In nanoseconds since 1970.
     pub modified: u64,
@@ -94,17 +103,26 @@ mod tests {
     fn each_type_has_its_golden_bytes() {
         let formats = KeptFormats { is_day_first: Some(true), decimal_commas: vec![None, Some(false)] };
         check(formats.decimal_commas.clone(), &[2, 2, 0, 1, 0]);
-        let file = FileDetails { landmarks: vec![3, 300], ends: Some([4, 5]), formats: formats.clone() };
-        check(file, &[2, 2, 3, 172, 2, 1, 4, 5, 1, 1, 2, 0, 1, 0]);
+        let file = FileDetails {
+            landmarks: vec![3, 300],
+            ends: Some([4, 5]),
+            formats: formats.clone(),
+            home: "/a".into(),
+            is_copy: true,
+        };
+        check(file, &[2, 2, 3, 172, 2, 1, 4, 5, 1, 1, 2, 0, 1, 0, 2, b'/', b'a', 1]);
         let pointer = FilePointer {
-            key: [7; 16],
+            key: Some([7; 16]),
             path: "/a".into(),
-            first_record: [8; 16],
+            first_record: Some(8),
+            scope: Some(9),
+            flags: 10,
+            created: Some(11),
             inode: Some([3, 4]),
             length: 5,
             modified: 6,
         };
-        check(pointer, &[&[2][..], &[7; 16], b"\x02/a", &[8; 16], &[1, 3, 4, 5, 6]].concat());
+        check(pointer, &[&[2, 1][..], &[7; 16], b"\x02/a", &[1, 8, 1, 9, 10, 1, 3, 4, 1, 11, 5, 6]].concat());
         #[cfg(feature = "redis")]
         check(
             StreamDetails {

@@ -1,10 +1,13 @@
 //! One file as a source. `ingest/rotation.rs` decides which files a path stands for, and in what order.
 
+pub(crate) mod format_1;
 mod identity;
 mod open_file;
 mod pass;
+mod pointers;
 mod position;
 mod rotated;
+mod scope;
 mod tail;
 mod watcher;
 
@@ -12,21 +15,23 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-pub(crate) use identity::last_file_at;
-use identity::{Precedents, Recognition};
+use identity::Recognition;
+pub(crate) use identity::{Reach, Survey};
 pub(crate) use open_file::{Look, OpenFile};
 use pass::{Pass, Progress};
+use pointers::Precedents;
+pub(crate) use pointers::{empty_file_at, last_file_at};
 pub(crate) use position::FirstRecord;
 use position::Position;
 use retide_formats::internal::Data;
 use retide_pipeline::internal::{Plan, RecordReader};
-pub(crate) use rotated::{Kinship, Neighbour, neighbours};
+pub(crate) use rotated::{Kinship, Neighbour, Rank, are_in_series, open_neighbours};
 use tail::{Follower, Signals, Tail};
 pub(crate) use watcher::Watcher;
 
 use super::background::Background;
-use super::{Context, Identity, Next, POLL, Source};
-use crate::commit::Metadata;
+use super::{Context, Identity, Next, POLL, ReadBatch, Source};
+use crate::commit::{Metadata, MetadataKey};
 use crate::format::v2::positions::KeptFormats;
 use crate::writer::{GroupEncoder, RecordSlice};
 use crate::{Reject, Result, busy};
@@ -52,9 +57,8 @@ pub(crate) enum Role {
     /// It was found at the path that the user gave. It `may_hide_loss` if an earlier file there began with the same
     /// record, and could not be read to its end. Nothing was lost if this one turns out to have the same records.
     Named { may_hide_loss: bool },
-    /// It was found beside that path. It `is_missing` if it starts as a file did that was not read to its end, and it
-    /// `may_be_new` if it was rotated since the path was last read. Any other is read only if the table knows it.
-    Rotated { may_be_new: bool, is_missing: bool },
+    /// It was found beside that path.
+    Rotated,
 }
 
 /// What a file's source and whoever started it tell each other.
@@ -68,10 +72,6 @@ pub(crate) struct FileState {
     pub has_successor: AtomicBool,
     /// Whether it is no longer followed.
     pub is_retired: AtomicBool,
-    /// Whether it was found to be a copy of a file that had the path.
-    pub is_recognised: AtomicBool,
-    /// Whether that is the last file there that started with the same record.
-    pub is_last_at_home: AtomicBool,
 }
 
 pub(crate) fn unreadable(path: &Path, error: std::io::Error) -> crate::Error {
@@ -98,13 +98,27 @@ pub(crate) fn data_of(path: &Path, file: &Arc<OpenFile>) -> Data {
 /// The first record of some data, if it has one.
 pub(crate) fn first_record(context: &Context<'_>, data: Data) -> Result<Option<FirstRecord>> {
     busy(true, || {
-        let mut reader = context.reader(data)?.looking_ahead_in(None);
-        while let Some(chunk) = reader.next_chunk()? {
-            if let Some(first) = position::first_record(&chunk) {
-                return Ok(Some(first));
+        let plan = context.table.0.compiled.plan_for(&context.options)?;
+        let records = context.options.records.as_ref().or(context.table.job().records.as_ref());
+        let mut reader = RecordReader::new(Arc::clone(&plan), data).looking_ahead_in(None);
+        let mut first: Option<FirstRecord> = None;
+        while first.as_ref().is_none_or(|first| first.readable.is_none()) {
+            let chunk = match reader.next_chunk() {
+                Ok(Some(chunk)) => chunk,
+                Err(error) if first.is_none() => return Err(error.into()),
+                // The pass over the file reports such an error, after the records before it.
+                Ok(None) | Err(_) => break,
+            };
+            let Some(found) = position::first_record(&chunk) else { continue };
+            match &mut first {
+                Some(first) => first.readable = found.readable,
+                None => {
+                    let scope = scope::scope(&chunk.raw.input, &plan, records.map(String::as_str));
+                    first = Some(FirstRecord { scope, ..found });
+                }
             }
         }
-        Ok(None)
+        Ok(first)
     })
 }
 
@@ -135,14 +149,27 @@ impl FileInput {
     }
 }
 
+#[derive(Default)]
+struct Pointing {
+    /// The key that the pointers lead to.
+    key: MetadataKey,
+    has_path: bool,
+    /// See [`Precedents::has_known_file`].
+    has_known_file: bool,
+    /// Whether pointers have been stored that know the file by a record.
+    is_done: bool,
+}
+
 pub(crate) struct FileSource {
     input: Arc<FileInput>,
     /// The file, if it is followed.
     followed: Option<Arc<OpenFile>>,
     /// What `identify` found, for `seek`.
+    home: String,
     has_adopted: bool,
-    has_nothing_new: bool,
     precedents: Precedents,
+    /// The pointers that are stored with its batches.
+    pointing: Pointing,
     /// The pass that is under way, and what keeps it waiting at the end of a followed file.
     pass: Option<Background>,
     follower: Follower,
@@ -160,7 +187,8 @@ impl FileSource {
             first_length: input.look.length,
             input,
             has_adopted: false,
-            has_nothing_new: false,
+            home: String::new(),
+            pointing: Pointing::default(),
             precedents: Precedents::default(),
             pass: None,
             follower: Follower::default(),
@@ -170,6 +198,22 @@ impl FileSource {
 
     fn length(&self, file: &OpenFile) -> Result<u64> {
         Ok(file.look().map_err(|error| unreadable(&self.input.path, error))?.length)
+    }
+
+    /// Adds the metadata by which the position after a batch is found once the file has been rotated.
+    fn add_metadata(&mut self, context: &Context<'_>, batch: &mut ReadBatch) -> Result<()> {
+        let position = Position::decode(context, Some(&Metadata { version: 0, value: batch.position.clone() }))?;
+        let metadata = &mut batch.submission.metadata;
+        if let Some([first, _]) = position.details.ends {
+            metadata.push((self.input.content_key(first), batch.position.clone()));
+        }
+        let Pointing { key, has_path, has_known_file, is_done } = self.pointing;
+        if !is_done {
+            let is_last_at_path = has_path && (position.details.ends.is_some() || !has_known_file);
+            metadata.extend(self.input.pointers(context, key, &position, is_last_at_path));
+            self.pointing.is_done = position.first_record().is_some();
+        }
+        Ok(())
     }
 
     /// What a followed file has after its pass has ended. A writer may come back to it long after it was rotated.
@@ -195,10 +239,13 @@ impl Source for FileSource {
         if let Some(file) = &self.followed {
             self.first_length = self.length(file)?;
         }
-        let Recognition { identity, has_adopted, has_nothing_new } = self.input.recognise(context).await?;
+        let has_path = self.input.has_path();
+        let Recognition { identity, home, has_adopted } = self.input.recognise(context).await?;
+        self.home = home;
         self.has_adopted = has_adopted;
-        self.has_nothing_new = has_nothing_new;
         self.precedents = self.input.precedents(context).await?;
+        let has_known_file = self.precedents.has_known_file;
+        self.pointing = Pointing { key: identity.keys[0], has_path, has_known_file, is_done: false };
         Ok(identity)
     }
 
@@ -209,18 +256,16 @@ impl Source for FileSource {
             plan: context.table.0.compiled.plan_for(&context.options)?,
             encoder: GroupEncoder::new(&context.table, &context.options),
             signals: self.followed.is_some().then(|| Arc::clone(&self.follower.0)),
-            has_adopted: self.has_adopted,
+            home: self.home.clone(),
+            has_ids: context.table.job().id.is_some(),
+            must_commit: self.has_adopted || self.precedents.lacks_pointer,
             precedents: std::mem::take(&mut self.precedents),
             stored: Position::decode(context, position)?,
             progress: Progress::default(),
         };
         let formats = pass.formats().clone();
-        if self.has_nothing_new {
-            self.input.state.is_compared.store(true, SeqCst);
-        } else {
-            let total_bytes = self.followed.is_none().then_some(self.input.look.length);
-            self.pass = Some(Background::spawn(total_bytes, move || pass.next())?);
-        }
+        let total_bytes = self.followed.is_none().then_some(self.input.look.length);
+        self.pass = Some(Background::spawn(total_bytes, move || pass.next())?);
         Ok(formats)
     }
 
@@ -231,9 +276,12 @@ impl Source for FileSource {
         if let Some(pass) = &mut self.pass {
             // The thread has sent all that comes before this offset, so a pass that is then idle has handed it over.
             let last_end = self.follower.0.last_end.load(SeqCst);
-            let next = pass.next(context).await?;
-            match &next {
-                Next::Batch(batch) => self.batched_bytes = batch.progress.map_or(0, |progress| progress.read),
+            let mut next = pass.next(context).await?;
+            match &mut next {
+                Next::Batch(batch) => {
+                    self.batched_bytes = batch.progress.map_or(0, |progress| progress.read);
+                    self.add_metadata(context, batch)?;
+                }
                 Next::Idle => self.batched_bytes = last_end,
                 Next::End => self.pass = None,
                 Next::Pending | Next::Replaced => {}

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 
@@ -30,16 +30,27 @@ fn inode(metadata: &Metadata) -> Option<[u64; 2]> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Look {
     pub inode: Option<[u64; 2]>,
+    /// In nanoseconds since 1970. `None` if the system does not keep it.
+    pub created: Option<u64>,
     pub length: u64,
-    /// In nanoseconds since 1970.
     pub modified: u64,
 }
 
 impl Look {
     pub fn of(metadata: &Metadata) -> Self {
-        let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        let modified = modified.map_or(0, |since| since.as_nanos() as u64);
-        Self { inode: inode(metadata), length: metadata.len(), modified }
+        let nanoseconds =
+            |time: io::Result<SystemTime>| Some(time.ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos() as u64);
+        Self {
+            inode: inode(metadata),
+            created: nanoseconds(metadata.created()),
+            length: metadata.len(),
+            modified: nanoseconds(metadata.modified()).unwrap_or(0),
+        }
+    }
+
+    /// Whether both are of one file. A new file is often given the inode of one that has just been deleted.
+    pub fn is_same_file(self, other: Self) -> bool {
+        self.inode.is_some() && self.inode == other.inode && self.created == other.created
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use retide_pipeline::internal::{Plan, RecordReader};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::identity::Precedents;
+use super::pointers::Precedents;
 use super::position::{self, Comparison, Position};
 use super::tail::Signals;
 use super::{FileInput, Role, overwritten};
@@ -23,8 +23,11 @@ pub(super) struct Pass {
     pub encoder: GroupEncoder,
     /// `None` unless the pass waits at the file's end.
     pub signals: Option<Arc<Signals>>,
-    /// Whether `stored` is shared with another file.
-    pub has_adopted: bool,
+    /// The path that the file's records were first written under.
+    pub home: String,
+    pub has_ids: bool,
+    /// Whether its position must be committed even if it has nothing new.
+    pub must_commit: bool,
     pub precedents: Precedents,
     /// How far the table has had the file.
     pub stored: Position,
@@ -50,6 +53,9 @@ impl Pass {
     pub fn next(&mut self) -> Result<Option<ReadChunk>> {
         let mut lost = Vec::new();
         let mut warnings = Vec::new();
+        if self.stored.records() == 0 && self.precedents.had_other_flags {
+            warnings.push(self.read_anew());
+        }
         while !self.progress.has_ended {
             let has_caught_up = self.progress.position.records() >= self.stored.records();
             self.input.state.is_compared.fetch_or(has_caught_up, SeqCst);
@@ -92,17 +98,40 @@ impl Pass {
             let bytes_read = reader.bytes_read();
             self.progress.reader = Some(reader);
             self.progress.has_ended = slice.is_none();
-            if !is_all_old || !lost.is_empty() || !warnings.is_empty() {
+            let is_verified = self.progress.position.records() >= self.stored.records().max(1);
+            let must_commit = is_verified && std::mem::take(&mut self.must_commit);
+            if !is_all_old || must_commit || !lost.is_empty() || !warnings.is_empty() {
                 return Ok(Some(ReadChunk {
-                    slice: slice.map(|slice| self.encoder.encode(slice)),
+                    slice: slice.filter(|_| !is_all_old).map(|slice| self.encoder.encode(slice)),
                     lost,
-                    position: self.progress.position.encode(),
+                    position: self.encode_position(),
+                    must_commit,
                     warnings,
                     bytes_read,
                 }));
             }
         }
         Ok(None)
+    }
+
+    fn encode_position(&mut self) -> Vec<u8> {
+        let details = &mut self.progress.position.details;
+        details.home.clone_from(&self.home);
+        details.is_copy = self.home != self.input.home.to_string_lossy() || matches!(self.input.role, Role::Rotated);
+        self.progress.position.encode()
+    }
+
+    /// The warning for a file that has been read before, and is now read from its start.
+    fn read_anew(&mut self) -> String {
+        self.precedents.records.clear();
+        let cause = if std::mem::take(&mut self.precedents.had_other_flags) {
+            "was last read with other input flags, so it is read anew"
+        } else {
+            "is not as it was when it was last read, so all of it is new"
+        };
+        let effect =
+            if self.has_ids { "" } else { "; the table has no --id, so any records that were read before count again" };
+        format!("{} {cause}{effect}", self.input.path.display())
     }
 
     /// Fails if the file's path has come to lead to another file, whose position would be stored under wrong keys.
@@ -126,21 +155,17 @@ impl Pass {
         let is_superseded = input.open.as_ref().is_some_and(|open| open.is_superseded());
         let may_be_new = match input.role {
             Role::Named { .. } => *comparison == Comparison::Differs || !is_superseded,
-            Role::Rotated { may_be_new, .. } => *comparison == Comparison::Differs && may_be_new,
+            // It has just been found to reach its position, so it has been changed since.
+            Role::Rotated => false,
         };
-        if !may_be_new || self.has_adopted || self.input.is_overwritten() {
+        if !may_be_new || self.input.is_overwritten() {
             self.progress.has_ended = true;
             return;
         }
         if let Role::Named { may_hide_loss: true } = input.role {
             lost.push(overwritten(&input.named_path));
         }
-        let path = input.path.display();
-        warnings.push(format!(
-            "{path} is not as it was when it was last read, so all of it is new; without --id, records that it had \
-             before count again"
-        ));
-        self.precedents.records.clear();
+        warnings.push(self.read_anew());
         self.stored = Position::default();
         self.progress = Progress::default();
     }

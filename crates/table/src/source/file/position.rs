@@ -3,7 +3,7 @@
 use retide_core::internal::Op;
 use retide_formats::internal::{Format, Place};
 use retide_pipeline::internal::ParsedChunk;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Result;
 use crate::commit::Metadata;
@@ -35,20 +35,11 @@ pub(crate) struct FirstRecord {
     pub text: Vec<u8>,
     /// Whether the file ends in it, with no line break.
     pub is_unterminated: bool,
-    /// The first that can be read, if it is in the same chunk. Many files start with the same line of units.
-    pub readable: Option<Vec<u8>>,
-}
-
-impl FirstRecord {
-    /// What the file is known by when it is looked for.
-    pub fn digest(&self) -> [u8; 16] {
-        xxh3_128(self.readable.as_ref().unwrap_or(&self.text)).to_le_bytes()
-    }
-
-    /// That digest, and the one that the file had before it had a readable record.
-    pub fn digests(&self) -> [[u8; 16]; 2] {
-        [self.digest(), xxh3_128(&self.text).to_le_bytes()]
-    }
+    /// The digest of the first that can be read, by which the file is known when it is looked for. Many files start
+    /// with the same line of units.
+    pub readable: Option<u64>,
+    /// See [`scope`](super::scope::scope).
+    pub scope: Option<u64>,
 }
 
 /// Takes the first record off a slice, whether or not it could be read, and returns its place.
@@ -72,7 +63,8 @@ pub(super) fn first_record(chunk: &ParsedChunk) -> Option<FirstRecord> {
     Some(FirstRecord {
         text: raw.raw_bytes(place).into(),
         is_unterminated: raw.ends_in(place),
-        readable: readable.map(|place| raw.raw_bytes(place).into()),
+        readable: readable.map(|place| xxh3_64(&raw.raw_bytes(place))),
+        scope: None,
     })
 }
 
@@ -113,6 +105,12 @@ impl Position {
 
     pub fn records(&self) -> u64 {
         self.count.records
+    }
+
+    /// The digest of the first readable record, unless that may be a last line that is still being written.
+    pub fn first_record(&self) -> Option<u64> {
+        let [first, last] = self.details.ends?;
+        (first != last || self.count.unterminated.is_none()).then_some(first)
     }
 
     fn add(&mut self, slice: &RecordSlice, place: Place) {

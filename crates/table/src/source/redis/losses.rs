@@ -88,6 +88,7 @@ impl StreamDetails {
         if !has_other_origin && !has_lower_ids && !has_lower_counts {
             return None;
         }
-        Some(if origin.is_some() && origin != self.origin { Break::Recreated } else { Break::RolledBack })
+        // Without both origins nothing shows that it is another stream, whose entries would all be new.
+        Some(if has_other_origin { Break::Recreated } else { Break::RolledBack })
     }
 }

@@ -54,7 +54,8 @@ fn id((milliseconds, sequence): (u64, u64)) -> StreamId {
 /// Whether entries are Debezium's change events, by the same signs as in a file.
 fn are_change_events(context: &Context<'_>, entries: &[StreamEntry]) -> Result<bool> {
     let sample = lines(&entries[..entries.len().min(SAMPLE_ENTRIES)], true);
-    Ok(match context.reader(Data::Bytes("entries.ndjson".into(), sample.into()))?.next_chunk() {
+    let plan = context.table.0.compiled.plan_for_entries(&context.options)?;
+    Ok(match RecordReader::new(plan, Data::Bytes("entries.ndjson".into(), sample.into())).next_chunk() {
         Ok(chunk) => chunk.is_some_and(|chunk| chunk.raw.input.format == Format::Debezium),
         // Only change events can be refused as a whole, as they are without `--id`. Reading the page reports why.
         Err(_) => true,
@@ -101,7 +102,7 @@ impl RedisSource {
         };
         let format = if is_debezium { InputFormat::Debezium } else { InputFormat::Ndjson };
         let options = InputOptions { input_format: Some(format), ..context.options.clone() };
-        let plan = context.table.0.compiled.plan_for(&options)?;
+        let plan = context.table.0.compiled.plan_for_entries(&options)?;
         let formats = self.details.formats.under(&plan.formats);
         let data = Data::Bytes(self.name.clone(), lines(entries, is_debezium).into());
         let mut reader = RecordReader::new(plan, data).with_formats(formats);
