@@ -79,7 +79,7 @@ impl Compiled {
         self.plan_of(&job)
     }
 
-    /// The plan by which to read the entries of a stream. What the table says of the layout of its files does not apply.
+    /// The plan by which to read the entries of a stream. The flags for the layout of files do not apply.
     #[cfg(feature = "redis")]
     pub fn plan_for_entries(&self, options: &InputOptions) -> Result<Arc<Plan>> {
         let mut job = self.job.clone();
