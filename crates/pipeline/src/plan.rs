@@ -303,6 +303,8 @@ impl Plan {
         let [time_slot, id, op, revision, source] =
             [&Some(job.time.clone()), &job.id, &job.op, &job.revision, &job.source].map(&mut slot);
         let keys: Vec<String> = job.key.iter().map(|key| key.trim().into()).collect();
+        let number_style =
+            job.decimal.map(|mark| if mark == DecimalMark::Comma { NumberStyle::Comma } else { NumberStyle::Point });
         let mut spec = RecordSpec {
             keys: keys.iter().map(|key| wanted.slot(key)).collect(),
             inputs: layout.inputs.iter().map(|input| (wanted.slot(&input.field), input.numeric)).collect(),
@@ -310,6 +312,7 @@ impl Plan {
             wanted: Wanted { time: time_slot, id, op, ..wanted },
             revision,
             source,
+            number_style,
             missing: MissingWords::new(&job.missing),
             times: time_reader(job, &zone)?,
         };
@@ -317,9 +320,7 @@ impl Plan {
         if spec.wanted.names.iter().any(String::is_empty) {
             return Err(usage("a field's name must not be empty"));
         }
-        let style =
-            job.decimal.map(|mark| if mark == DecimalMark::Comma { NumberStyle::Comma } else { NumberStyle::Point });
-        let formats = ColumnFormats { time, revision: None, numbers: vec![style; spec.inputs.len()] };
+        let formats = ColumnFormats { time, revision: None, numbers: vec![number_style; spec.inputs.len()] };
         let time_formatter = if timestamps { TimeFormatter::timestamps(zone) } else { TimeFormatter::ticks() };
         let schema = Schema { keys, aggregates, members: job.members, phase: false, time_formatter };
         check_names(&schema, job.emit)?;

@@ -17,6 +17,7 @@ pub struct InputOptions {
     pub input_timezone: Option<String>,
     pub encoding: Option<String>,
     pub missing: Vec<String>,
+    /// An empty path says that the records are in no list, whatever the job says.
     pub records: Option<String>,
     pub sheet: Option<String>,
 }
@@ -78,7 +79,7 @@ impl InputOptions {
         job.separator = self.separator.clone().or(job.separator);
         job.input_timezone = self.input_timezone.clone().or(job.input_timezone);
         job.encoding = self.encoding.clone().or(job.encoding);
-        job.records = self.records.clone().or(job.records);
+        job.records = self.records.clone().or(job.records).filter(|path| !path.is_empty());
         job.sheet = self.sheet.clone().or(job.sheet);
         if !self.missing.is_empty() {
             job.missing.clone_from(&self.missing);

@@ -6,6 +6,7 @@ use arrow_array::*;
 use parquet::arrow::ArrowWriter;
 use parquet::data_type::{Int96, Int96Type};
 use parquet::file::writer::SerializedFileWriter;
+use retide_formats::internal::{Data, Place, Reader, Wanted};
 
 use crate::*;
 
@@ -23,8 +24,7 @@ fn position(bytes: &[u8], part: &[u8]) -> usize {
     bytes.windows(part.len()).position(|window| window == part).unwrap()
 }
 
-#[test]
-fn int96_times_far_from_1970_are_read_or_refused() {
+fn int96_times() -> Vec<u8> {
     let schema = Arc::new(parquet::schema::parser::parse_message_type("message m { required int96 t; }").unwrap());
     let mut writer = SerializedFileWriter::new(Vec::new(), schema, Default::default()).unwrap();
     let mut group = writer.next_row_group().unwrap();
@@ -34,7 +34,23 @@ fn int96_times_far_from_1970_are_read_or_refused() {
     column.typed::<Int96Type>().write_batch(&days, None, None).unwrap();
     column.close().unwrap();
     group.close().unwrap();
-    retide("window --time t --tumbling 1d --output-format csv", writer.into_inner().unwrap())
+    writer.into_inner().unwrap()
+}
+
+#[test]
+fn int96_times_are_digested_as_release_3677ad2_read_them() {
+    let wanted = Wanted { names: vec!["t".into()], ..Wanted::default() };
+    let mut reader = Reader::new(vec![Data::Bytes("in".into(), int96_times().into())], wanted, Default::default());
+    let chunk = reader.next(Vec::new()).unwrap().unwrap();
+    let mut place = Place::default();
+    place.line = 2;
+    assert_eq!(str::from_utf8(&chunk.raw_bytes(place)), Ok(r#"{"t":"1816-03-29T05:56:08.066277Z"}"#));
+    assert!(chunk.raw(place).contains("9999-12-31"), "{}", chunk.raw(place));
+}
+
+#[test]
+fn int96_times_far_from_1970_are_read_or_refused() {
+    retide("window --time t --tumbling 1d --output-format csv", int96_times())
         .exits(1)
         .prints("start,end,count\n1600-01-01T00:00:00Z,1600-01-02T00:00:00Z,1\n2999-12-31T00:00:00Z,3000-01-01T00:00:00Z,1\n")
         .says("outside the years 1 to 9998");

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::inputs::suggestion;
+use crate::serve::Server;
 use crate::*;
 
 const SUM: &str = "window --time t --id id --tumbling 10 --agg count,sum:v --output-format csv";
@@ -187,4 +188,128 @@ fn ordering_by_lsn_is_advised_against() {
     events[1]["source"]["lsn"] = json!(6);
     retide(SUM, lines(&events)).exits(0).prints(&total(1, "2"));
     retide(&format!("{SUM} --revision source.lsn"), lines(&events)).says("stale 1").says("open during a snapshot");
+}
+
+fn marker(status: &str, id: &str, event_count: Value) -> Value {
+    json!({"status": status, "id": id, "event_count": event_count, "data_collections": null, "ts_ms": 1})
+}
+
+#[test]
+fn notices_count_in_a_files_position_but_are_no_refusals() {
+    let row = |id: u32| insert(json!({"id": id, "t": 1, "v": id}));
+    let heartbeat = |time: u32| json!({"ts_ms": time});
+    let begin = |id| marker("BEGIN", id, json!(null));
+    let mut desk = Desk::new();
+    desk.run("table create t --time t --id id --tumbling 10 --agg sum:v", "").exits(0);
+    for (events, summary, is_changed) in [
+        (vec![begin("a"), row(1), heartbeat(1), row(2)], "read 2 =", false),
+        // Tombstones do not count.
+        (vec![begin("a"), row(1), json!(null), heartbeat(1), row(2), heartbeat(2)], "read 0 =", false),
+        (vec![begin("a"), row(1), heartbeat(1), row(2), heartbeat(2), row(4)], "read 1 =", false),
+        (vec![begin("a"), row(1), heartbeat(9), row(2), heartbeat(2), row(4)], "read 3 =", true),
+        // A file is known by its first record, and so this is another.
+        (vec![begin("b"), row(1), heartbeat(9), row(2), heartbeat(2), row(4)], "read 3 =", false),
+    ] {
+        desk = desk.with("in", lines(&events));
+        let ran = desk.run("table ingest t in", "").exits(0).says(summary).says("invalid 0");
+        assert_eq!(ran.err.contains("is not as it was"), is_changed, "{ran:?}");
+    }
+
+    let server = Server::start(&desk, "");
+    let receipt = server.client().ok("POST /v1/tables/t/events?atomic=true", &lines(&[begin("c"), row(8)]));
+    assert_eq!(json!([receipt["summary"]["applied"], receipt["rejects"]]), json!([1, []]));
+    desk.run("table verify t", "").exits(0);
+    assert_eq!(json_lines(&desk.run("table rows t", "").out)[0]["sum_v"], 15);
+}
+
+#[test]
+fn markers_are_records_to_a_job_that_reads_their_fields() {
+    let markers = [marker("BEGIN", "a", json!(null)), marker("END", "a", json!(3)), marker("END", "b", json!(4))];
+    let flags = "window --time ts_ms --tumbling 10 --agg sum:event_count --output-format csv";
+    let rows = "start,end,sum_event_count\n0,10,7\n";
+    for input in [lines(&markers), lines(&markers).repeat(20), format!("{:#}", json!(markers))] {
+        retide(&format!("{flags} --id id"), input).exits(0).prints(rows).says("pass --input-format debezium");
+    }
+    retide(flags, lines(&markers)).exits(0).prints(rows);
+
+    // A change after them shows that they are only markers.
+    let events = [&markers[..], &[insert(json!({"id": 1}))]].concat();
+    for input in [lines(&events), format!("{:#}", json!(events))] {
+        retide("window --time ts_ms --id id --tumbling 10", input).exits(0).says("read 1 =");
+    }
+}
+
+#[test]
+fn a_date_stays_its_number_as_a_key_or_a_source() {
+    let typed = |day: i64| {
+        with_schema(
+            json!({"field": "day", "name": "io.debezium.time.Date"}),
+            insert(json!({"id": 1, "t": 1, "day": day})),
+        )
+    };
+    let event = lines(&[typed(20_458)]);
+    let flags = "--time t --id id --tumbling 10";
+    retide(&format!("window {flags} --key day --output-format csv"), &event)
+        .exits(0)
+        .prints("day,start,end,count\n20458,0,10,1\n");
+
+    let desk = Desk::new().with("in", event);
+    desk.run(&format!("table create t {flags} --source day --max-delay 5"), "").exits(0);
+    desk.run("table ingest t in", "").exits(0);
+    let status = desk.run("table status t", "").exits(0).out;
+    assert!(status.contains("20458"), "{status}");
+}
+
+#[test]
+fn a_pattern_for_epoch_seconds_is_an_instant() {
+    // 2026-01-05 00:30 in Tokyo.
+    let event = insert(json!({"id": 1, "t": 1_767_540_600})).to_string();
+    let flags = "window --time t --id id --tumbling 1h --time-format %s --timezone Asia/Tokyo --output-format csv";
+    for more in ["", "--input-timezone Asia/Tokyo"] {
+        let ran = retide(&format!("{flags} {more}"), &event).exits(0);
+        assert!(ran.out.contains("\n2026-01-05T00:00:00+09:00,") && !ran.err.contains("warning"), "{ran:?}");
+    }
+}
+
+#[test]
+fn a_filter_on_a_rows_own_source_column_chooses_no_table() {
+    let row = |id: u32, source: Value| json!({"id": id, "t": 1, "v": id, "source": source});
+    for part in ["name", "table"] {
+        let web = || json!({part: "web"});
+        let mut events: Vec<Value> = [1, 2, 4].map(|id| insert(row(id, web()))).into();
+        events.push(change("orders", "u", json!(null), row(1, json!({part: "shop"}))));
+        let before = if part == "name" { row(2, json!(null)) } else { row(2, web()) };
+        events.push(change("orders", "d", before, json!(null)));
+        for event in &mut events {
+            event["source"]["name"] = json!("server");
+        }
+        retide(&format!("{SUM} --where source.{part}=web"), lines(&events)).exits(0).prints(&total(1, "4"));
+    }
+    let events = [insert(row(1, json!("web"))), change("customers", "c", json!(null), row(1, json!("ads")))];
+    retide(&format!("{SUM} --where source.table=orders"), lines(&events)).exits(0).prints(&total(1, "1"));
+}
+
+#[test]
+fn a_flattened_record_may_have_columns_named_like_its_wrapper() {
+    let row = |id: u32, payload: Value| {
+        let schema = json!({"type": "a"});
+        json!({"id": id, "t": 1, "v": id, "payload": payload, "schema": schema, "__deleted": "false"})
+    };
+    let rows = [row(1, json!(null)), row(2, json!("text")), row(4, json!({"id": 9, "v": 9}))];
+    retide(&format!("{SUM} --op __deleted"), lines(&rows)).exits(0).prints(&total(3, "7"));
+
+    let wrapped = lines(&rows.map(|row| json!({"schema": {"type": "struct", "fields": []}, "payload": row})));
+    let flags = "window --time payload.t --id payload.id --op payload.__deleted --tumbling 10 --output-format csv";
+    retide(&format!("{flags} --where payload.schema.type=a --agg sum:payload.v,sum:payload.payload.v"), wrapped)
+        .exits(0)
+        .prints("start,end,sum_payload.v,sum_payload.payload.v\n0,10,7,9\n");
+}
+
+#[test]
+fn tombstones_count_in_the_position_of_flattened_records_as_in_plain_json() {
+    let row = json!({"schema": {"type": "struct"}, "payload": {"id": 1, "t": 1, "__deleted": "false"}});
+    let desk = Desk::new().with("in", lines(&[row.clone(), json!(null), row]));
+    desk.run("table create t --time payload.t --id payload.id --tumbling 10", "").exits(0);
+    desk.run("table ingest t in --input-format ndjson", "").says("read 3 =");
+    desk.run("table ingest t in", "").exits(0).says("read 0 =");
 }

@@ -116,7 +116,9 @@ fn before_images_change_nothing_and_a_flag_must_be_named_for_deleting() {
     let changes = "op,id,t,v\nINSERT,1,1,1\nUPDATE_BEFORE,1,1,1\nUPDATE_AFTER,1,1,2\n+I,2,1,4\n-U,2,1,99\n";
     retide(&flags, changes).exits(0).prints(&total(2, "6")).says("applied 3").says("filtered 2");
     retide(&format!("{flags} --revision v"), changes).exits(0).prints(&total(2, "6"));
-    retide(&flags, "op,id,t,v\ntrue,1,1,1\n").exits(1).says("(bad-op)");
+    for name in ["op", "not_deleted", "undeleted", "deleted_by"] {
+        retide(&format!("{SUM} --id id --op {name}"), format!("{name},id,t,v\ntrue,1,1,1\n")).exits(1).says("(bad-op)");
+    }
     retide(&format!("{SUM} --id id --op is_deleted"), "is_deleted,id,t,v\n0,1,1,1\nFalse,2,1,2\nTRUE,1,,\n")
         .exits(0)
         .prints(&total(1, "2"));
@@ -160,7 +162,8 @@ fn text_is_decoded_as_its_label_says_and_a_guess_is_always_told() {
     let flags = "window --time t --key k --tumbling 10";
     retide(flags, b"t,k,caf\xe9\n1,\xe9,1\n")
         .exits(0)
-        .says("stdin:1: this is not UTF-8, so it is read as Windows-1252");
+        .says("stdin:1: this is not UTF-8, so it is read as Windows-1252")
+        .says("a table that has had this file will then count it again");
     retide(&format!("{flags} --encoding utf-8"), b"t,k\n1,\xe9\n").exits(1).says("is not UTF-8");
     retide(&format!("{flags} --encoding shift_jis"), b"t,k\n1,a\n1,\x81 \n")
         .says("stdin:3: this has bytes that --encoding");
@@ -300,8 +303,104 @@ fn tables_and_posts_take_the_input_flags() {
     // These ASCII bytes are 表 in ISO-2022-JP.
     let csv = "t,k,v\n2026-01-02 01:00,\x1b$BI=\x1b(B,1\n";
     server.client().ok("POST /v1/tables/t/events\nContent-Type: text/csv; Charset=\"iso-2022-jp\"", csv);
-    assert_eq!(server.client().call("POST /v1/tables/t/events\nContent-Type: text/csv; charset=klingon", csv).0, 400);
     let rows = json_lines(&desk.run("table rows t", "").out);
     let shown: Vec<_> = rows.iter().map(|row| json!([row["k"], row["start"], row["count"]])).collect();
     assert_eq!(shown, [json!(["О", "2026-01-02T00:00:00Z", 2]), json!(["表", "2026-01-02T00:00:00Z", 1])]);
+}
+
+#[test]
+fn a_filter_reads_a_number_as_the_decimal_flag_says() {
+    let input = "t;q;v\n1;1;1\n1;1,000;2\n1;1,0;4\n1;1,500;8\n1;1.500;16\n1;1,50;32\n";
+    for (flags, count, sum) in [
+        ("q=1 --decimal point", 1, "1"),
+        ("q=1000 --decimal point", 1, "2"),
+        ("q=1 --decimal comma", 3, "7"),
+        ("q=1.5 --decimal point", 1, "16"),
+        ("q=1.5 --decimal comma", 2, "40"),
+        ("q=1", 2, "5"),
+        ("q=1.5", 1, "32"),
+    ] {
+        retide(&format!("{SUM} --where {flags}"), input).exits(0).prints(&total(count, sum));
+    }
+}
+
+#[test]
+fn a_records_own_key_comes_before_json_in_a_string() {
+    let input = [
+        r#"{"t":1,"v":1,"log":"{\"level\":\"inner\"}","log.level":"own"}"#,
+        r#"{"t":1,"v":2,"log.level":"own","log":"{\"level\":\"inner\"}"}"#,
+        r#"{"t":1,"v":4,"log":"{\"level\":\"cut sh","log.level":"own"}"#,
+        r#"{"t":1,"v":8,"log":"{\"level\":\"inner\"}"}"#,
+    ];
+    retide(&format!("{SUM} --where log.level=own"), input.join("\n")).exits(0).prints(&total(3, "7"));
+    retide(&format!("{SUM} --where log.level=inner"), input.join("\n")).exits(0).prints(&total(1, "8"));
+}
+
+#[test]
+fn a_title_that_has_the_start_of_a_dotted_name_is_no_header() {
+    let flags = SUM.replace("--time t", "--time Date.Time");
+    retide(&flags, "Date,2026-01-05,v\nDate.Time,v\n1,2\n").exits(0).prints(&total(1, "2"));
+    retide(&flags, "Date\tv\n{\"Time\":1}\t2\n").exits(0).prints(&total(1, "2"));
+
+    // A row with JSON settles it, so a pipe is not held up.
+    let desk = Desk::new();
+    let mut live = Live::start(&desk, "window --time Date.Time --tumbling 10 --max-delay 0 --output-format ndjson");
+    live.send("Date\n\"{\"\"Time\"\":1}\"\n\"{\"\"Time\"\":20}\"\n");
+    assert_eq!(live.line(), r#"{"start":0,"end":10,"count":1}"#);
+    live.end().exits(0);
+}
+
+#[test]
+fn a_folders_name_stands_in_for_a_field_in_any_record_of_json() {
+    let [own, lacking] = [r#"{"t":1,"v":1,"site":"own"}"#, r#"{"t":1,"v":2}"#];
+    for records in [[own, lacking], [lacking, own]] {
+        let desk = Desk::new();
+        std::fs::create_dir(desk.0.path().join("site=a")).unwrap();
+        let desk = desk.with("site=a/in", records.join("\n"));
+        desk.run(&format!("{SUM} site=a --where site=a"), "").exits(0).prints(&total(1, "2"));
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_folder_gives_each_file_once_in_the_order_of_their_numbers() {
+    let mut desk = Desk::new();
+    for (folder, value) in [("in/day=2", 1), ("in/day=03", 2), ("in/day=10", 4), ("outside", 8)] {
+        std::fs::create_dir_all(desk.0.path().join(folder)).unwrap();
+        desk = desk.with(&format!("{folder}/1.csv"), format!("id,t,v\n1,1,{value}\n"));
+    }
+    desk.run(&format!("{SUM} in --id id"), "").exits(0).prints(&total(1, "4"));
+
+    for (link, target) in [("current", "day=10"), ("latest", "day=10"), ("a", "../outside"), ("b", "../outside")] {
+        std::os::unix::fs::symlink(target, desk.0.path().join("in").join(link)).unwrap();
+    }
+    desk.run(&format!("{SUM} in"), "").exits(0).prints(&total(4, "15"));
+    for link in ["in/a", "in/b"] {
+        std::fs::remove_file(desk.0.path().join(link)).unwrap();
+    }
+    desk.run(&format!("{SUM} in --where day=10"), "").exits(0).prints(&total(1, "4"));
+}
+
+#[test]
+fn a_charset_that_clients_add_by_habit_is_ignored() {
+    let desk = Desk::new();
+    desk.run("table create t --time t --key k --tumbling 10", "").exits(0);
+    let server = Server::start(&desk, "");
+    let utf8 = "t,k\n1,é\n".as_bytes();
+    let posts = [
+        ("text/csv; charset=ISO-8859-1", utf8),
+        ("text/csv; charset=us-ascii", utf8),
+        ("text/csv; charset=binary", utf8),
+        ("text/csv; charset=utf-16", utf8),
+        ("text/csv; charset=utf-8", b"t,k\n1,\xe9\n"),
+        ("text/csv; charset=windows-1252", b"t,k\n1,\xe9\n"),
+        ("application/json; charset=windows-1251", r#"{"t":1,"k":"é"}"#.as_bytes()),
+    ];
+    let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+    for (content_type, body) in posts {
+        let request = agent.post(format!("{}/v1/tables/t/events", server.url));
+        request.header("Content-Type", content_type).send(body).unwrap();
+    }
+    let rows = json_lines(&desk.run("table rows t", "").out);
+    assert_eq!(json!([rows.len(), rows[0]["k"], rows[0]["count"]]), json!([1, "é", posts.len()]));
 }

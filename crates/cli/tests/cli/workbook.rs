@@ -129,3 +129,23 @@ fn what_is_too_large_damaged_or_no_workbook_is_an_error() {
         );
     }
 }
+
+#[test]
+fn a_table_knows_a_row_by_its_sheet_and_the_columns_that_it_reads() {
+    let first = "Site|Day|kWh\nLyon|@46085|1\nLyon|@46086|2";
+    let wider = "Note|Day|Site|kWh\nchecked|@46085|Lyon|1\n|@46086|Lyon|2\nnew|@46087|Lyon|4";
+    let desk = Desk::new().with("in.xlsx", workbook(&[("A", first)]));
+    desk.run(&format!("table create t {FLAGS}"), "").exits(0);
+    desk.run("table ingest t in.xlsx", "").exits(0).says("read 2 =");
+    let desk = desk.with("in.xlsx", workbook(&[("A", wider), ("B", first)]));
+    for (sheet, summary) in [("A", "read 1 ="), ("B", "read 2 ="), ("A", "read 0 =")] {
+        desk.run(&format!("table ingest t in.xlsx --sheet {sheet}"), "").exits(0).says(summary);
+    }
+    assert_eq!(json_lines(&desk.run("table rows t", "").out)[0]["sum_kwh"], 10);
+}
+
+#[test]
+fn a_title_that_has_the_start_of_a_dotted_name_is_no_header() {
+    let file = workbook(&[("Usage", "Date|@46085\nDate.Time\n@46085")]);
+    retide("window --time Date.Time --tumbling 1d", file).exits(0).says("read 1 = applied 1");
+}

@@ -134,6 +134,19 @@ impl Columns {
 
     /// The wanted fields of a row, as JSON.
     pub fn describe(&self, batch: &RecordBatch, row: usize) -> String {
+        self.to_json(batch, row, |_, cell| cell)
+    }
+
+    /// [`Self::describe`] as it is in the digests that tables have stored. Those were taken of INT96 times in
+    /// nanoseconds, which wrap around outside the years 1677 to 2262.
+    pub fn identify(&self, batch: &RecordBatch, row: usize) -> String {
+        self.to_json(batch, row, |path, cell| match cell {
+            Cell::Instant(micros) if path.is_int96 => Cell::Instant(micros.wrapping_mul(1000).div_euclid(1000)),
+            _ => cell,
+        })
+    }
+
+    fn to_json(&self, batch: &RecordBatch, row: usize, shown: for<'a> fn(&Path, Cell<'a>) -> Cell<'a>) -> String {
         let mut json = Vec::new();
         for (path, column) in
             self.0.iter().zip(self.of(&batch.slice(row, 1))).filter(|(path, _)| !path.names.is_empty())
@@ -141,7 +154,8 @@ impl Columns {
             json.push(if json.is_empty() { b'{' } else { b',' });
             write_json_string(&[&path.names[..], path.map_key.as_slice()].concat().join("."), &mut json);
             json.push(b':');
-            match column.cell(0).text().filter(|_| !matches!(column.cell(0), Cell::Null | Cell::Missing)) {
+            let cell = shown(path, column.cell(0));
+            match cell.text().filter(|_| !matches!(cell, Cell::Null | Cell::Missing)) {
                 Some(text) => write_json_string(&text, &mut json),
                 None => json.extend_from_slice(b"null"),
             }

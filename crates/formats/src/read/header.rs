@@ -67,6 +67,17 @@ pub(super) fn names_all(wanted: &Wanted, names: &[String]) -> bool {
     names_the_time(wanted, names) && !find_columns(wanted, names).is_err_and(|error| error.code() == "missing-field")
 }
 
+/// How many wanted fields are no columns, but may be inside one.
+pub(super) fn count_inside(wanted: &Wanted, names: &[String]) -> usize {
+    wanted.names.iter().filter(|name| matches!(locate(name, names), Location::Inside(..))).count()
+}
+
+/// The first of `rows` that names all the wanted fields. A column `Date.Time` is preferred to a title's `Date`.
+pub(super) fn matching_header<'a>(wanted: &Wanted, rows: impl Iterator<Item = &'a [String]>) -> Option<usize> {
+    let matching = rows.enumerate().filter(|(_, names)| names_all(wanted, names));
+    matching.min_by_key(|(_, names)| count_inside(wanted, names)).map(|(at, _)| at)
+}
+
 pub(super) fn count_named(names: &[String]) -> usize {
     names.iter().filter(|name| !name.is_empty()).count()
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::header::{Location, locate};
 use super::json_full::{Found, Paths};
 use super::sniff::Sniffed;
-use super::{Cell, Dialect, Fault, Hint, Place, Visitor, Wanted, is_missing};
+use super::{Cell, ChangedTable, Dialect, Fault, Hint, Place, Visitor, Wanted, is_missing};
 use crate::text::{loosely, quoted};
 
 /// The folder's name that stands for a null.
@@ -61,17 +61,15 @@ impl Indirect {
                 Dialect::Columns(columns) if columns.0[slot].map_key.is_some() => return Origin::Cell,
                 _ => false,
             };
-            if is_json && partitions.is_empty() {
-                return Origin::Cell;
-            }
-            match locate(name, &input.fields) {
+            // Each record of JSON has fields of its own, so those of the first say nothing of the others.
+            match if is_json { Location::Absent } else { locate(name, &input.fields) } {
                 Location::Columns(_) => Origin::Cell,
-                Location::Inside(column, path) if !is_json => {
+                Location::Inside(column, path) => {
                     let numbers = if wanted.numbers.contains(&slot) { vec![0] } else { Vec::new() };
                     let path = Paths::new(vec![path.into()]).with_nan_in(numbers);
                     Origin::JsonInCell { column: input.fields[column].clone(), path }
                 }
-                _ => match partitions.iter().find(|partition| partition.is_named(name)) {
+                Location::Absent => match partitions.iter().find(|partition| partition.is_named(name)) {
                     Some(partition) => Origin::Folder(partition.value.clone()),
                     None => Origin::Cell,
                 },
@@ -124,12 +122,16 @@ impl Visitor for Resolver<'_> {
         self.resolve(cells, place, |visitor, cells| visitor.record(cells, hint, place))
     }
 
-    fn change(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, table: &str, place: Place) -> ControlFlow<()> {
+    fn change(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, table: ChangedTable<'_>, place: Place) -> ControlFlow<()> {
         self.resolve(cells, place, |visitor, cells| visitor.change(cells, hint, table, place))
     }
 
     fn fault(&mut self, place: Place, fault: Fault) {
         self.visitor.fault(place, fault);
+    }
+
+    fn notice(&mut self, place: Place) {
+        self.visitor.notice(place);
     }
 
     fn doubt(&mut self, kind: &'static str, place: Place, message: &str) {

@@ -10,13 +10,16 @@ use super::{Cell, Fault, Hint, MAX_NESTING, Place, Visitor};
 use crate::json::reborrowed;
 use crate::text::quoted;
 
+/// The path of the `schema` beside a wrapper. It keeps that apart from a field `schema` inside the wrapper.
+pub(super) const OUTER_SCHEMA: &str = "\0schema";
+
 /// The wanted fields as dotted paths. `a.b` is both the key `"a.b"` and the key `"b"` inside `"a"`, which
 /// may be an object or a string that holds one.
 #[derive(Debug)]
 pub(super) struct Paths {
     pub names: Vec<String>,
-    /// A top-level key whose object is read as if it were the record.
-    wrapper: Option<&'static str>,
+    /// Whether a top-level object `payload` is read as if it were the record, as Kafka Connect wraps it.
+    has_wrapper: bool,
     /// The fields that may be a bare `NaN` or `Infinity`, as any field may that is not wanted.
     may_be_nan: Vec<usize>,
 }
@@ -56,6 +59,14 @@ impl Found<'_> {
     }
 }
 
+/// What has been found in a record so far.
+struct Findings<'a> {
+    /// For each wanted field.
+    values: Vec<Found<'a>>,
+    /// The strings that may hold wanted fields as JSON, with their paths.
+    strings: Vec<(String, Found<'a>)>,
+}
+
 enum Failure {
     Json(JiterError),
     Other(String),
@@ -85,11 +96,11 @@ pub(super) fn nests_deeper_than(limit: usize, json: &[u8]) -> Option<usize> {
 
 impl Paths {
     pub fn new(names: Vec<String>) -> Self {
-        Self { names, wrapper: None, may_be_nan: Vec::new() }
+        Self { names, has_wrapper: false, may_be_nan: Vec::new() }
     }
 
-    pub fn wrapped_in(self, wrapper: &'static str) -> Self {
-        Self { wrapper: Some(wrapper), ..self }
+    pub fn with_wrapper(self) -> Self {
+        Self { has_wrapper: true, ..self }
     }
 
     pub fn with_nan_in(self, may_be_nan: Vec<usize>) -> Self {
@@ -124,12 +135,16 @@ impl Paths {
             });
         }
         let mut json = Jiter::new(text.as_bytes()).with_allow_inf_nan();
-        let mut found = vec![Found::Plain(Cell::Missing); self.names.len()];
+        let mut found = Findings { values: vec![Found::Plain(Cell::Missing); self.names.len()], strings: Vec::new() };
+        let may_be_wrapper = self.has_wrapper && path.is_empty();
         let result = match json.peek() {
-            Ok(Peek::Object) => self.object(text, &mut json, path, &mut found).and_then(|()| Ok(json.finish()?)),
+            Ok(Peek::Object) => {
+                self.object(text, &mut json, path, may_be_wrapper, &mut found).and_then(|()| Ok(json.finish()?))
+            }
             _ => Err(Failure::Other("this is not a JSON object".into())),
         };
-        result.map(|()| found).map_err(|failure| match failure {
+        let result = result.and_then(|()| if found.strings.is_empty() { Ok(()) } else { self.look_inside(&mut found) });
+        result.map(|()| found.values).map_err(|failure| match failure {
             Failure::Json(error) => {
                 Fault::malformed(format!("invalid JSON at byte {}: {}", error.index + 1, error.error_type))
             }
@@ -142,7 +157,8 @@ impl Paths {
         text: &'a str,
         json: &mut Jiter<'a>,
         path: &mut String,
-        found: &mut [Found<'a>],
+        may_be_wrapper: bool,
+        found: &mut Findings<'a>,
     ) -> Result<(), Failure> {
         let prefix = path.len();
         let mut key = json.known_object()?;
@@ -150,16 +166,22 @@ impl Paths {
             path.truncate(prefix);
             path.push_str(name);
             let peek = json.peek()?;
-            let slot = self.names.iter().position(|wanted| wanted == path);
-            let value = if peek == Peek::Object && self.wrapper == Some(path) {
+            if may_be_wrapper && peek == Peek::Object && path == "payload" {
                 path.clear();
-                self.object(text, json, path, found).map(|()| Found::Plain(Cell::Nested))?
-            } else if peek == Peek::Object && self.leads_on(path.as_bytes()) {
+                self.object(text, json, path, false, found)?;
+                key = json.next_key()?;
+                continue;
+            }
+            if may_be_wrapper && matches!(peek, Peek::Object | Peek::Null) && path == "schema" {
+                path.replace_range(.., OUTER_SCHEMA);
+            }
+            let slot = self.names.iter().position(|wanted| wanted == path);
+            let value = if peek == Peek::Object && self.leads_on(path.as_bytes()) {
                 path.push('.');
-                self.object(text, json, path, found).map(|()| Found::Plain(Cell::Nested))?
+                self.object(text, json, path, false, found).map(|()| Found::Plain(Cell::Nested))?
             } else if peek == Peek::String && self.leads_on(path.as_bytes()) {
                 let string = scalar(text, json, peek)?;
-                self.look_inside(&string, path, found)?;
+                found.strings.push((path.clone(), string.clone()));
                 string
             } else if let Some(slot) = slot {
                 let value = scalar(text, json, peek)?;
@@ -173,7 +195,7 @@ impl Paths {
                 json.known_skip(peek).map(|()| Found::Plain(Cell::Nested))?
             };
             if let Some(slot) = slot
-                && std::mem::replace(&mut found[slot], value).cell() != Cell::Missing
+                && std::mem::replace(&mut found.values[slot], value).cell() != Cell::Missing
             {
                 return Err(Failure::Other(format!("the field {} occurs twice", quoted(&self.names[slot]))));
             }
@@ -182,24 +204,30 @@ impl Paths {
         Ok(())
     }
 
-    /// Takes the wanted fields from the `string` at `path`, if that holds a JSON object.
+    /// Takes the wanted fields that a record has no key for from those of its strings that hold a JSON object.
     #[cold]
-    fn look_inside(&self, string: &Found<'_>, path: &str, found: &mut [Found<'_>]) -> Result<(), Failure> {
-        let Cell::Text(text) = string.cell() else { return Ok(()) };
-        let mut prefix = format!("{path}.");
-        let inner = if is_unavailable(text) {
-            // Debezium left the object out, and so all that is in it.
-            let placeholder = |name: &String| if name.starts_with(&prefix) { Cell::Text(text) } else { Cell::Missing };
-            self.names.iter().map(placeholder).map(Found::Plain).collect()
-        } else if text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) {
-            let in_string = |fault: Fault| Failure::Other(format!("in {}, {}", quoted(path), fault.message));
-            self.read_at(text, &mut prefix).map_err(in_string)?
-        } else {
-            return Ok(());
-        };
-        for (slot, value) in inner.iter().enumerate().filter(|(_, value)| value.cell() != Cell::Missing) {
-            if std::mem::replace(&mut found[slot], value.to_static()).cell() != Cell::Missing {
-                return Err(Failure::Other(format!("the field {} occurs twice", quoted(&self.names[slot]))));
+    fn look_inside(&self, found: &mut Findings<'_>) -> Result<(), Failure> {
+        let lacking: Vec<usize> =
+            (0..self.names.len()).filter(|slot| found.values[*slot].cell() == Cell::Missing).collect();
+        for (path, string) in &found.strings {
+            let Cell::Text(text) = string.cell() else { continue };
+            let mut prefix = format!("{path}.");
+            let slots: Vec<usize> =
+                lacking.iter().copied().filter(|slot| self.names[*slot].starts_with(&prefix)).collect();
+            let is_object = text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
+            let inner = if is_unavailable(text) {
+                // Debezium left the object out, and so all that is in it.
+                vec![Found::Plain(Cell::Text(text)); self.names.len()]
+            } else if is_object && !slots.is_empty() {
+                let in_string = |fault: Fault| Failure::Other(format!("in {}, {}", quoted(path), fault.message));
+                self.read_at(text, &mut prefix).map_err(in_string)?
+            } else {
+                continue;
+            };
+            for slot in slots.into_iter().filter(|slot| inner[*slot].cell() != Cell::Missing) {
+                if std::mem::replace(&mut found.values[slot], inner[slot].to_static()).cell() != Cell::Missing {
+                    return Err(Failure::Other(format!("the field {} occurs twice", quoted(&self.names[slot]))));
+                }
             }
         }
         Ok(())

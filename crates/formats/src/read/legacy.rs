@@ -2,8 +2,8 @@
 
 use encoding_rs::WINDOWS_1252;
 
-pub(super) const LEGACY_WARNING: &str =
-    "this is not UTF-8, so it is read as Windows-1252; if it is in another encoding, pass --encoding";
+pub(super) const LEGACY_WARNING: &str = "this is not UTF-8, so it is read as Windows-1252; if it is in another \
+    encoding, pass --encoding, but a table that has had this file will then count it again";
 const MISFIT_WARNING: &str = "this has bytes that --encoding has no character for, so they are read as U+FFFD";
 
 /// What the lines so far have shown of an input's encoding.

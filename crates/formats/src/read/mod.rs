@@ -142,9 +142,9 @@ impl<'a> Cell<'a> {
         if let Self::Number(text) = self { text.parse().ok() } else { None }
     }
 
-    /// [`Self::text`] for an id. A count stays as it was written, which is how existing tables hold it.
+    /// [`Self::text`] for an id, a key or a source. A count stays as it was written, as existing tables hold it.
     #[inline(always)]
-    fn id_text(&self) -> Option<Cow<'a, str>> {
+    fn identifying_text(&self) -> Option<Cow<'a, str>> {
         if let Self::Counted(count, _) = *self { Self::Integer(count).text() } else { self.text() }
     }
 
@@ -243,12 +243,27 @@ pub enum Hint<'a> {
     Short(u32, u32),
 }
 
+/// What a change event says of its table.
+#[derive(Clone, Copy, Debug)]
+pub struct ChangedTable<'a> {
+    /// Its full name, which is empty if the event gives none.
+    pub name: &'a str,
+    /// The wanted fields that are named like a part of the envelope's `source`, but are in a column of this table.
+    pub own_fields: &'a [usize],
+}
+
 /// Takes the records of a chunk, in order.
 pub trait Visitor {
     /// A record. A break ends the scan.
     fn record(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, place: Place) -> ControlFlow<()>;
-    /// A change event of the database table with this name, which is empty if the event names none.
-    fn change(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, _table: &str, place: Place) -> ControlFlow<()> {
+    /// A change event of a database's table.
+    fn change(
+        &mut self,
+        cells: &[Cell<'_>],
+        hint: Hint<'_>,
+        _table: ChangedTable<'_>,
+        place: Place,
+    ) -> ControlFlow<()> {
         self.record(cells, hint, place)
     }
     /// Some records, each of so many `fields`.
@@ -261,6 +276,8 @@ pub trait Visitor {
     }
     /// Something that is not a record.
     fn fault(&mut self, place: Place, fault: Fault);
+    /// A message that is about no row, such as Debezium's heartbeat.
+    fn notice(&mut self, _place: Place) {}
     /// A record that was read, but perhaps not as its author meant.
     fn doubt(&mut self, _kind: &'static str, _place: Place, _message: &str) {}
 }
@@ -293,7 +310,7 @@ impl Input {
     pub fn sheet(&self) -> Option<&str> {
         match &self.dialect {
             #[cfg(feature = "xlsx")]
-            Dialect::Sheet(sheet) => sheet.name.as_deref(),
+            Dialect::Sheet(sheet) => sheet.has_siblings.then_some(&sheet.name),
             _ => None,
         }
     }
@@ -364,17 +381,25 @@ impl Chunk {
 
     /// A record as it was written.
     pub fn raw(&self, place: Place) -> String {
-        String::from_utf8_lossy(&self.raw_bytes(place)).into()
-    }
-
-    /// [`Chunk::raw`], without a check that it is text.
-    #[inline]
-    pub fn raw_bytes(&self, place: Place) -> Cow<'_, [u8]> {
         #[cfg(feature = "parquet")]
         if let (Body::Columns(batch), Dialect::Columns(columns)) = (&self.body, &self.input.dialect) {
-            return columns.describe(batch, place.line as usize).into_bytes().into();
+            return columns.describe(batch, place.line as usize);
         }
-        self.text_at(place).into()
+        String::from_utf8_lossy(self.text_at(place)).into()
+    }
+
+    /// The bytes by which a table knows a record of a file. Tables store digests of them, so they must never change.
+    #[inline]
+    pub fn raw_bytes(&self, place: Place) -> Cow<'_, [u8]> {
+        match (&self.body, &self.input.dialect) {
+            #[cfg(feature = "parquet")]
+            (Body::Columns(batch), Dialect::Columns(columns)) => {
+                columns.identify(batch, place.line as usize).into_bytes().into()
+            }
+            #[cfg(feature = "xlsx")]
+            (_, Dialect::Sheet(sheet)) => sheet.identify(self.text_at(place)).into(),
+            _ => self.text_at(place).into(),
+        }
     }
 
     /// A record of a chunk of text, without its line break. Of one that is too long, it is only the start.

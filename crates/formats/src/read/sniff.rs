@@ -7,7 +7,9 @@ use std::io;
 use super::chunker::{Chunker, Framing, replace_cr};
 use super::csv::{self, Csv, Frame};
 use super::debezium::{self, DELETED_FIELD, Debezium};
-use super::header::{MAX_TITLE_LINES, find_columns, likely_header, names_all, names_the_time};
+use super::header::{
+    MAX_TITLE_LINES, count_inside, find_columns, likely_header, matching_header, names_all, names_the_time,
+};
 use super::json_frame::Framer;
 use super::json_full::{Paths, field_names};
 use super::json_list::likely_list;
@@ -17,6 +19,8 @@ use crate::Error;
 use crate::text::{loosely, quoted};
 
 const SEPARATORS: [u8; 4] = [b',', b'\t', b';', b'|'];
+/// After this many of Debezium's markers that have all of a job's fields, and no change, they are plain records.
+const MAX_LEADING_MARKERS: usize = 30;
 
 pub(super) struct Sniffed {
     pub format: Format,
@@ -48,6 +52,33 @@ struct Header {
     end: usize,
 }
 
+/// The first records of an input, for as long as they could be either Debezium's notices or plain records.
+#[derive(Default)]
+struct Undecided {
+    last: Option<String>,
+    /// How many of them are no heartbeats.
+    markers: usize,
+}
+
+impl Undecided {
+    /// Whether a later record than this must decide the format. To a job with no id, a notice is a plain record, which
+    /// must not wait for another.
+    fn takes(&mut self, record: &str, wanted: &Wanted) -> bool {
+        if !record.contains("ts_ms") {
+            return false;
+        }
+        let id = wanted.id.map(|slot| &wanted.names[slot]);
+        let mut fields = Vec::new();
+        field_names(record.as_bytes(), &mut fields);
+        let is_heartbeat =
+            debezium::is_heartbeat(&fields) && id.map_or(wanted.time.is_none(), |id| !fields.contains(id));
+        let is_marker = id.is_some() && debezium::is_announcement(&fields) && debezium::has_all_wanted(&fields, wanted);
+        self.markers += usize::from(is_marker);
+        self.last = Some(record.into());
+        is_heartbeat || (is_marker && self.markers < MAX_LEADING_MARKERS)
+    }
+}
+
 impl Sniffer<'_> {
     /// `None` for an input with nothing in it.
     pub fn sniff(&mut self, given: Option<Format>) -> Result<Option<Sniffed>, Error> {
@@ -55,26 +86,35 @@ impl Sniffer<'_> {
         let unreadable = |error| Error::reading(name, error);
         let extension = name.trim_end_matches(".gz").trim_end_matches(".zst").rsplit('.').next().unwrap_or_default();
         let (mut start, mut candidates) = (0, Vec::<Header>::new());
-        let mut heartbeat = None;
+        let mut undecided = Undecided::default();
+        let mut has_header = false;
         while candidates.len() < MAX_TITLE_LINES && start <= MAX_RECORD_BYTES {
             let Some(end) = self.line_end(start, given).map_err(unreadable)? else { break };
             let line = String::from_utf8_lossy(&self.chunker.carry[start..end]).trim().to_owned();
             // A stream of change events may begin with a tombstone.
             if !line.is_empty() && line != "null" {
-                match given.or_else(|| guess(&line, extension)) {
+                match if has_header { Some(Format::Csv) } else { given.or_else(|| guess(&line, extension)) } {
                     Some(Format::AccessLog) => return self.access_log().map(Some),
                     Some(Format::Csv) | None => candidates.push(self.header(start, end).map_err(unreadable)?),
-                    Some(Format::Ndjson) if given.is_none() && self.may_be_heartbeat(&line) => heartbeat = Some(line),
+                    Some(Format::Ndjson) if given.is_none() && undecided.takes(&line, self.wanted) => {}
                     Some(format) => return self.json(format, given.is_some(), &line).map(Some),
                 }
-                if let Some(header) = candidates.pop_if(|header| names_all(self.wanted, &header.names)) {
-                    return self.csv(header).map(Some);
+                // A line that has just the start of a dotted name may be a title, until a row with JSON follows it.
+                let header = candidates.last().filter(|header| names_all(self.wanted, &header.names));
+                let is_exact = header.is_some_and(|header| count_inside(self.wanted, &header.names) == 0);
+                if is_exact || (has_header && line.contains("{\"")) {
+                    break;
                 }
+                has_header |= header.is_some();
             }
             start = end;
         }
-        if let Some(line) = heartbeat {
-            let format = if self.wanted.id.is_some() { Format::Debezium } else { Format::Ndjson };
+        if let Some(at) = matching_header(self.wanted, candidates.iter().map(|header| &header.names[..])) {
+            return self.csv(candidates.swap_remove(at)).map(Some);
+        }
+        if let Some(line) = undecided.last {
+            let are_heartbeats = self.wanted.id.is_some() && undecided.markers == 0;
+            let format = if are_heartbeats { Format::Debezium } else { Format::Ndjson };
             return self.json(format, true, &line).map(Some);
         }
         if let Some(at) = candidates.iter().rposition(|header| names_the_time(self.wanted, &header.names)) {
@@ -114,18 +154,6 @@ impl Sniffer<'_> {
                 None => self.chunker.fill()?,
             }
         }
-    }
-
-    /// Whether a line could be Debezium's heartbeat, so that a later line must decide the format. To a job with no
-    /// id it is a plain record, which must not wait for another.
-    fn may_be_heartbeat(&self, line: &str) -> bool {
-        if !line.contains("ts_ms") {
-            return false;
-        }
-        let id = self.wanted.id.map(|slot| &self.wanted.names[slot]);
-        let mut fields = Vec::new();
-        field_names(line.as_bytes(), &mut fields);
-        debezium::is_heartbeat(&fields) && id.map_or(self.wanted.time.is_none(), |id| !fields.contains(id))
     }
 
     /// The line at `start` as a header, with the separator that finds the most wanted fields, and then the most fields.
@@ -209,7 +237,9 @@ impl Sniffer<'_> {
         if debezium::is_notice(line.as_bytes()) {
             fields.clear();
         }
-        let dialect = Dialect::Debezium(Box::new(Debezium::new(self.wanted)));
+        // Tables have positions in flattened records that were read as plain JSON, where every line counts.
+        let counts_tombstones = format != Format::Debezium && debezium::is_flattened_with_schema(&fields);
+        let dialect = Dialect::Debezium(Box::new(Debezium::new(self.wanted, counts_tombstones)));
         Ok(Sniffed::new(Format::Debezium, dialect, debezium::column_names(&fields)))
     }
 
@@ -217,6 +247,7 @@ impl Sniffer<'_> {
     fn fields_of_first_element(&mut self) -> Result<Vec<String>, Error> {
         let mut framer = Framer::new(self.options.records.as_deref());
         let mut fields = Vec::new();
+        let mut undecided = Undecided::default();
         let mut cut = 0;
         while self.chunker.carry.len() <= MAX_RECORD_BYTES {
             let rest = &self.chunker.carry[cut..];
@@ -228,7 +259,7 @@ impl Sniffer<'_> {
                 let record = &rest[element];
                 fields.clear();
                 field_names(record, &mut fields);
-                if !self.may_be_heartbeat(&String::from_utf8_lossy(record)) {
+                if !undecided.takes(&String::from_utf8_lossy(record), self.wanted) {
                     return Ok(fields);
                 }
             }
@@ -266,6 +297,11 @@ impl Sniffer<'_> {
         }
         if let Some(path) = &sniffed.likely_records {
             let cause = format!("its records seem to be in the list {}; pass that as --records", quoted(path));
+            sniffed.warnings.push(format!("{}: {cause}", self.name));
+        }
+        if self.options.format.is_none() && self.wanted.id.is_some() && debezium::is_announcement(&sniffed.fields) {
+            let cause = "these messages of Debezium have all the fields that are named, so they count as records; \
+                pass --input-format debezium to skip them";
             sniffed.warnings.push(format!("{}: {cause}", self.name));
         }
         let is_flag = |field: &String| field.trim_start_matches("payload.") == DELETED_FIELD;

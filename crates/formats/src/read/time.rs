@@ -211,7 +211,8 @@ impl TimeReader {
             }
         };
         let (time, is_repeated) = self.instant(stamp);
-        let is_taken_as_utc = matches!(cell, Cell::Counted(..)) && stamp.offset.is_some() && !self.zone.is_utc();
+        let is_count = matches!(cell, Cell::Counted(..)) && found != Some(TimeFormat::Pattern);
+        let is_taken_as_utc = is_count && stamp.offset.is_some() && !self.zone.is_utc();
         let doubt = is_repeated.then_some(TimeDoubt::Repeated).or(is_taken_as_utc.then_some(TimeDoubt::TakenAsUtc));
         match (*format, found) {
             (Some(held), Some(found)) if held != found => {
@@ -236,10 +237,13 @@ impl TimeReader {
                 let remedy = "set the connector's value.converter.schemas.enable to true, or pass --time-unit";
                 return Err(invalid(format!("which may be a DATE in days, but the event has no schema; {remedy}")));
             }
-            None => self.read_text(&count.to_string(), held).map(|(stamp, found)| (stamp.local, found))?,
+            None => match self.read_text(&count.to_string(), held)? {
+                (stamp, found @ (None | Some(TimeFormat::Epoch(_)))) => (stamp.local, found),
+                // It is not such a count after all, and its format says whether it has an offset.
+                written => return Ok(written),
+            },
         };
-        let is_written_out = found.is_some_and(|found| !matches!(found, TimeFormat::Epoch(_)));
-        let is_local = self.is_zone_given || unit == Unit::Days || is_written_out;
+        let is_local = self.is_zone_given || unit == Unit::Days;
         Ok((if is_local { Stamp { local, offset: None } } else { Stamp::utc(local) }, found))
     }
 

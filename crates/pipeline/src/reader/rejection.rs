@@ -41,7 +41,7 @@ impl ParsedChunk {
         unreadable: Range<usize>,
         refused: impl IntoIterator<Item = (usize, Cause<'a>)>,
     ) -> impl Iterator<Item = Rejection<'a>> {
-        let mut unreadable = self.parsed.rejected[unreadable].iter().peekable();
+        let mut unreadable = self.parsed.rejected[unreadable].iter().filter(|record| record.is_refusal()).peekable();
         let mut refused = refused.into_iter().peekable();
         std::iter::from_fn(move || {
             let next_refused = refused.peek().map_or(usize::MAX, |(index, _)| *index);

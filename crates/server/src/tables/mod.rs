@@ -91,11 +91,19 @@ pub(crate) struct Posting {
     sheet: Option<String>,
 }
 
+/// The encoding that the body's `charset` names, unless the body is better read without it.
+///
+/// JSON has no such parameter. Many clients add one of the usual labels whatever they send, and those encodings are
+/// told apart from the body anyway.
 fn charset(headers: &HeaderMap) -> Option<String> {
-    let mut parameters =
-        headers.get(header::CONTENT_TYPE)?.to_str().ok()?.split(';').filter_map(|part| part.split_once('='));
+    let (media_type, parameters) = headers.get(header::CONTENT_TYPE)?.to_str().ok()?.split_once(';')?;
+    let mut parameters = parameters.split(';').filter_map(|part| part.split_once('='));
     let (_, label) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;
-    Some(label.trim().trim_matches('"').into())
+    let encoding = retide_formats::internal::encoding_named(label.trim().trim_matches('"')).ok()?.name();
+    let is_json = media_type.to_ascii_lowercase().contains("json");
+    // The labels of ASCII and Latin-1 name Windows-1252 too.
+    let is_detected = matches!(encoding, "UTF-8" | "UTF-16LE" | "UTF-16BE" | "windows-1252");
+    (!is_json && !is_detected).then(|| encoding.into())
 }
 
 /// The kind of JSON is told from the body, since clients call all of them `application/json`.

@@ -40,9 +40,9 @@ pub struct StoredRecord {
 impl StoredGroup {
     fn of(origin: Origin, records: Vec<StoredRecord>) -> Option<Self> {
         let mut options = InputOptions::from_json(&origin.options)?;
-        // The records are stored one by one, and as UTF-8.
-        options.encoding = None;
-        options.records = None;
+        // The records are stored one by one, and as UTF-8. `None` would leave the job's own flags in force.
+        options.encoding = Some("utf-8".into());
+        options.records = Some(String::new());
         options.sheet = None;
         let mut names = Vec::new();
         options.input_format = Some(match origin.syntax {

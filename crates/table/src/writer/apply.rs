@@ -156,7 +156,8 @@ impl State {
     /// Applies all the records, or rejects them all. It returns whether they were applied.
     fn apply_transaction(&mut self, slices: &[EncodedSlice], latest: Time, verdicts: &mut Verdicts<'_>) -> bool {
         let mut refused = None;
-        if slices.iter().all(|encoded| encoded.slice.unreadable.is_empty()) {
+        let is_readable = |slice: &RecordSlice| slice.chunk.rejections(slice.unreadable.clone(), []).next().is_none();
+        if slices.iter().all(|encoded| is_readable(&encoded.slice)) {
             // The engine takes a transaction as one batch, and decoding the groups joins them.
             let mut batch = Batch::new(&verdicts.table.0.compiled.plan.layout);
             for encoded in slices {

@@ -45,7 +45,7 @@ fn encode_texts(slice: &RecordSlice, options: &str) -> Vec<u8> {
         let text = if record.op == Op::Rename { &[][..] } else { whole.text(place) };
         writer.push(chunk.line(place), text, [record.id, record.key]);
     }
-    for unreadable in &chunk.parsed.rejected[slice.unreadable.clone()] {
+    for unreadable in chunk.rejections(slice.unreadable.clone(), []) {
         writer.push(chunk.line(unreadable.place), whole.text(unreadable.place), ["", ""]);
     }
     writer.finish()

@@ -68,6 +68,18 @@ async fn refused_records_and_the_options_of_their_input_are_kept() -> Result<()>
 }
 
 #[tokio::test]
+async fn stored_records_are_not_decoded_or_unwrapped_again() -> Result<()> {
+    let flags = format!("{FLAGS} encoding=windows-1251 records=data");
+    let (table, again) = (new_table(&flags).await, new_table(&flags).await);
+    let receipt = table.post(Post::new(b"{\"data\":[{\"id\":1,\"k\":\"\xce\",\"t\":1}]}")).await?;
+    let groups = table.stored_groups(receipt.version).await?;
+    let replay = Post::new(texts(&groups).join("\n")).input(groups[0].options.clone());
+    assert_eq!(again.post(replay).await?.summary.applied, 1);
+    assert_eq!(rows(&again, Query::new()).await?, rows(&table, Query::new()).await?);
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_formats_that_were_detected_are_kept() -> Result<()> {
     use retide_formats::internal::{NumberStyle, TimeFormat};
 

@@ -5,7 +5,10 @@ use crate::read::Wanted;
 
 /// The dotted paths in a message, without its schema and the wrapper that comes with that.
 fn payload(fields: &[String]) -> impl Iterator<Item = &str> {
-    fields.iter().filter(|field| !field.starts_with("schema.")).map(|field| field.trim_start_matches("payload."))
+    fields
+        .iter()
+        .filter(|field| !field.starts_with("schema."))
+        .map(|field| field.strip_prefix("payload.").unwrap_or(field))
 }
 
 /// Whether a message has the field or the object `name`.
@@ -20,10 +23,21 @@ pub(in crate::read) fn is_heartbeat(fields: &[String]) -> bool {
 }
 
 /// Whether this is the start or end of a transaction, a logical message, or a change of schema.
-pub(super) fn is_announcement(fields: &[String]) -> bool {
+pub(in crate::read) fn is_announcement(fields: &[String]) -> bool {
     let is_marker = ["status", "id", "event_count", "data_collections"].iter().all(|name| has(fields, name));
     let is_message = has(fields, "op") && has(fields, "message.prefix");
     is_marker || (has(fields, "source.connector") && (is_message || has(fields, "ddl")))
+}
+
+/// Whether a job could read a message as a plain record, as one does that counts the transactions themselves.
+pub(in crate::read) fn has_all_wanted(fields: &[String], wanted: &Wanted) -> bool {
+    let is_there = |(slot, name): (usize, &String)| wanted.op == Some(slot) || fields.contains(name);
+    wanted.time.is_some() && wanted.names.iter().enumerate().all(is_there)
+}
+
+pub(in crate::read) fn is_flattened_with_schema(fields: &[String]) -> bool {
+    fields.iter().any(|field| field == "schema.type")
+        && fields.iter().any(|field| field.strip_prefix("payload.") == Some(DELETED_FIELD))
 }
 
 /// Whether an input whose first record has these fields is a stream of change events.
@@ -36,10 +50,9 @@ pub(in crate::read) fn is_change_stream(fields: &[String], wanted: &Wanted) -> b
     };
     let is_tombstone = fields == ["schema", "payload"];
     // A flattened record is plain JSON, unless it has a schema to decode it by.
-    let is_flattened = fields.iter().any(|field| field == "schema.type")
-        && has(DELETED_FIELD)
-        && (wanted.id.is_some() || wanted.time.is_none());
-    is_change || is_truncate || is_tombstone || is_flattened || is_announcement(fields)
+    let is_flattened = is_flattened_with_schema(fields) && (wanted.id.is_some() || wanted.time.is_none());
+    let is_skipped = is_announcement(fields) && !has_all_wanted(fields, wanted);
+    is_change || is_truncate || is_tombstone || is_flattened || is_skipped
 }
 
 /// The names by which the fields of a change event are asked for.

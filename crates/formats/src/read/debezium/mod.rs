@@ -9,11 +9,13 @@ mod types;
 
 use std::ops::ControlFlow;
 
-pub(super) use detect::{column_names, is_change_stream, is_heartbeat};
+pub(super) use detect::{
+    column_names, has_all_wanted, is_announcement, is_change_stream, is_flattened_with_schema, is_heartbeat,
+};
 use types::{ColumnType, Schemas};
 
-use super::json_full::{Found, Paths, field_names};
-use super::{Cell, Fault, Hint, Place, Unit, Visitor, Wanted};
+use super::json_full::{Found, OUTER_SCHEMA, Paths, field_names};
+use super::{Cell, ChangedTable, Fault, Hint, Place, Unit, Visitor, Wanted};
 use crate::text::quoted;
 
 /// The field by which a flattened record says whether it deletes its row.
@@ -65,24 +67,37 @@ pub(super) struct Debezium {
     deleted: usize,
     /// The parts of the table's full name.
     table: [usize; 3],
+    /// The wanted fields that name a table if they are the envelope's, each with the places that show a row to have it.
+    source_fields: Vec<(usize, [usize; 2])>,
+    /// Whether a tombstone is a notice, which counts in a file's position, and not just a blank line.
+    counts_tombstones: bool,
 }
 
 impl Debezium {
-    pub fn new(wanted: &Wanted) -> Self {
+    pub fn new(wanted: &Wanted, counts_tombstones: bool) -> Self {
         let mut all = Wanted::default();
         let slots_of = |name: &String| {
-            let [after, before, envelope] = match name.trim_start_matches("payload.") {
+            let [after, before, envelope] = match name.strip_prefix("payload.").unwrap_or(name) {
                 old if old.starts_with("before.") => [old; 3].map(|name| all.slot(name)),
-                name => ["after.", "before.", ""].map(|image| all.slot(&format!("{image}{}", column(name)))),
+                _ => ["after.", "before.", ""].map(|image| all.slot(&format!("{image}{}", column(name)))),
             };
             Slots { after, before, envelope }
         };
         let slots = wanted.names.iter().map(slots_of).collect();
         let [op, after, payload, schema, deleted] =
-            ["op", "after", "payload", "schema", DELETED_FIELD].map(|name| all.slot(name));
+            ["op", "after", "payload", OUTER_SCHEMA, DELETED_FIELD].map(|name| all.slot(name));
         let table = ["source.db", "source.schema", "source.table"].map(|name| all.slot(name));
+        let mut source_fields = Vec::new();
+        for (slot, name) in wanted.names.iter().enumerate() {
+            if names_the_table(name, true) && !names_the_table(name, false) {
+                // A column `source` often has a `name`, and is null in the before-image of a delete. The other parts
+                // must still choose a table if some table has a column `source` that lacks them.
+                let sign = if column(name) == "source.name" { "source" } else { column(name) };
+                source_fields.push((slot, ["after", "before"].map(|image| all.slot(&format!("{image}.{sign}")))));
+            }
+        }
         Self {
-            paths: Paths::new(all.names).wrapped_in("payload"),
+            paths: Paths::new(all.names).with_wrapper(),
             slots,
             wanted: wanted.clone(),
             schemas: Schemas::new(wanted.names.iter().map(|name| column(name).into()).collect()),
@@ -92,14 +107,16 @@ impl Debezium {
             schema,
             deleted,
             table,
+            source_fields,
+            counts_tombstones,
         }
     }
 
     pub fn visit(&self, text: &str, place: Place, visitor: &mut impl Visitor) -> ControlFlow<()> {
-        // A tombstone follows each delete so that Kafka can compact it. It says nothing new.
+        let is_tombstone = |found: &[Found<'_>]| found[self.payload].cell() == Cell::Null && !self.is_flattened(found);
         let found = match self.paths.read(text) {
-            _ if text.trim_ascii() == "null" => return ControlFlow::Continue(()),
-            Ok(found) if found[self.payload].cell() == Cell::Null => return ControlFlow::Continue(()),
+            _ if text.trim_ascii() == "null" => return self.skip_tombstone(place, visitor),
+            Ok(found) if is_tombstone(&found) => return self.skip_tombstone(place, visitor),
             Ok(found) => found,
             Err(fault) => {
                 visitor.fault(place, fault);
@@ -108,7 +125,10 @@ impl Debezium {
         };
         let mut hint = match self.operation(text, &found) {
             Ok(Some(hint)) => hint,
-            Ok(None) => return ControlFlow::Continue(()),
+            Ok(None) => {
+                visitor.notice(place);
+                return ControlFlow::Continue(());
+            }
             Err(fault) => {
                 visitor.fault(place, fault);
                 return ControlFlow::Continue(());
@@ -122,8 +142,29 @@ impl Debezium {
             hint = Hint::Write(old_id.cell());
         }
         let parts = self.table.iter().filter_map(|slot| found[*slot].cell().text());
-        let table = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".");
-        visitor.change(&values.iter().map(Found::cell).collect::<Vec<_>>(), hint, &table, place)
+        let name = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".");
+        let table = ChangedTable { name: &name, own_fields: &self.own_fields(&found) };
+        visitor.change(&values.iter().map(Found::cell).collect::<Vec<_>>(), hint, table, place)
+    }
+
+    /// A tombstone follows each delete so that Kafka can compact it. It says nothing new.
+    fn skip_tombstone(&self, place: Place, visitor: &mut impl Visitor) -> ControlFlow<()> {
+        if self.counts_tombstones {
+            visitor.notice(place);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn is_flattened(&self, found: &[Found<'_>]) -> bool {
+        found[self.deleted].cell() != Cell::Missing
+    }
+
+    /// Those of `source_fields` that are in a column of the event's row.
+    fn own_fields(&self, found: &[Found<'_>]) -> Vec<usize> {
+        let is_in_row = |signs: &[usize; 2]| {
+            self.is_flattened(found) || signs.iter().any(|sign| found[*sign].cell() != Cell::Missing)
+        };
+        self.source_fields.iter().filter(|(_, signs)| is_in_row(signs)).map(|(slot, _)| *slot).collect()
     }
 
     /// What an event does. `None` if it is about no row, as a heartbeat is.
@@ -157,7 +198,7 @@ impl Debezium {
         let in_row = if deletes || (is_placeholder(after) && was_known()) { before } else { after };
         if found[in_row].cell() != Cell::Missing {
             self.decode(slot, &found[in_row], kind)
-        } else if found[self.deleted].cell() != Cell::Missing && kind != ColumnType::Unknown {
+        } else if self.is_flattened(found) && kind != ColumnType::Unknown {
             self.decode(slot, &found[envelope], kind)
         } else {
             found[envelope].clone()
@@ -185,5 +226,5 @@ impl Debezium {
 pub(super) fn is_notice(record: &[u8]) -> bool {
     let mut fields = Vec::new();
     field_names(record, &mut fields);
-    is_heartbeat(&fields) || detect::is_announcement(&fields)
+    is_heartbeat(&fields) || is_announcement(&fields)
 }

@@ -8,10 +8,13 @@ use retide_core::{Decimal, Time};
 
 use super::changes::truncate_refusal;
 use super::fast_path::Scratch;
-use super::{Ambiguity, Column, ColumnFormats, Filter, Operation, Parsed, RecordSpec, Rejected};
+use super::filter::DecimalMarks;
+use super::{Ambiguity, Column, ColumnFormats, Filter, NOTICE, Operation, Parsed, RecordSpec, Rejected};
 use crate::read::debezium::names_the_table;
 use crate::read::time::{TimeDoubt, is_like_date_and_hour};
-use crate::read::{Cell, Chunk, Fault, Format, Hint, NumberStyle, Place, Run, TimeFault, TimeFormat, Visitor};
+use crate::read::{
+    Cell, ChangedTable, Chunk, Fault, Format, Hint, NumberStyle, Place, Run, TimeFault, TimeFormat, Visitor,
+};
 use crate::text::{has_nul, quoted};
 
 pub(super) enum Problem {
@@ -37,6 +40,8 @@ pub(super) struct Builder<'a> {
     pub settling: Option<&'a Ambiguity>,
     /// The filters that choose a database's table.
     pub table_filters: Vec<&'a Filter>,
+    /// The fields that the current change event has in its row, so that a filter on them chooses no table.
+    pub own_fields: Vec<usize>,
     pub is_debezium: bool,
     pub place: Place,
 }
@@ -79,9 +84,10 @@ impl Visitor for Builder<'_> {
         ControlFlow::Continue(())
     }
 
-    fn change(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, table: &str, place: Place) -> ControlFlow<()> {
+    fn change(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, table: ChangedTable<'_>, place: Place) -> ControlFlow<()> {
+        table.own_fields.clone_into(&mut self.own_fields);
         if !self.is_of_another_table(cells) {
-            self.note_table(table, place);
+            self.note_table(table.name, place);
         }
         self.record(cells, hint, place)
     }
@@ -92,6 +98,10 @@ impl Visitor for Builder<'_> {
 
     fn fault(&mut self, place: Place, fault: Fault) {
         self.out.rejected.push(Rejected { after: self.out.batch.len(), place, fault });
+    }
+
+    fn notice(&mut self, place: Place) {
+        self.fault(place, Fault { reason: NOTICE, message: String::new() });
     }
 
     fn doubt(&mut self, kind: &'static str, place: Place, message: &str) {
@@ -120,6 +130,7 @@ impl<'a> Builder<'a> {
             commas_likely,
             settling,
             table_filters: spec.filters.iter().filter(chooses_table).collect(),
+            own_fields: Vec::new(),
             is_debezium,
             place: Place::default(),
         }
@@ -164,10 +175,11 @@ impl<'a> Builder<'a> {
         Box::new(Problem::Invalid(Fault { reason, message: self.complaint(slot, cell, cause) }))
     }
 
+    /// The text of an id, a part of the key or a source.
     #[inline(always)]
     fn text<'c>(&self, cells: &[Cell<'c>], slot: Option<usize>, reason: &'static str) -> Attempt<Cow<'c, str>> {
         let Some(slot) = slot else { return Ok("".into()) };
-        match cells[slot].text() {
+        match cells[slot].identifying_text() {
             Some(text) => Ok(text),
             None => Err(self.invalid(reason, slot, &cells[slot], "")),
         }
@@ -198,19 +210,17 @@ impl<'a> Builder<'a> {
             let message = format!("the row has {has} of the header's {width} fields; was it cut short?");
             return Err(Box::new(Problem::Invalid(Fault::malformed(message))));
         }
-        let id = match spec.wanted.id {
-            Some(slot) => cells[slot].id_text().ok_or_else(|| self.invalid("missing-id", slot, &cells[slot], ""))?,
-            None => "".into(),
-        };
+        let id = self.text(cells, spec.wanted.id, "missing-id")?;
         if let Some(slot) = spec.wanted.id.filter(|_| id.is_empty()) {
             return Err(self.missing_id(slot, &cells[slot], hint));
         }
         let revision = if let Some(slot) = spec.revision { Some(self.revision(slot, &cells[slot])?) } else { None };
         let source = self.text(cells, spec.source.filter(|_| !removes), "bad-source")?;
         let mut draft = Draft { op: Op::Remove, time: 0, key: "", id: &id, revision, source: &source };
+        let marks = DecimalMarks { given: spec.number_style, commas_likely: self.commas_likely };
         let single_key;
         if removes {
-        } else if spec.filters.iter().all(|filter| filter.holds(&cells[filter.slot], self.commas_likely)) {
+        } else if spec.filters.iter().all(|filter| filter.holds(&cells[filter.slot], marks)) {
             (draft.op, draft.time) = (Op::Put, self.time(cells, true)?);
             for (input, &(slot, numeric)) in spec.inputs.iter().enumerate() {
                 self.set_input(input, slot, &cells[slot], numeric)?;
@@ -225,7 +235,7 @@ impl<'a> Builder<'a> {
             (draft.op, draft.time) = (Op::Filtered { timed: time.is_some() }, time.unwrap_or(0));
         }
         if let Hint::Write(old) = hint
-            && let Some(old) = old.id_text().filter(|old| !old.is_empty() && *old != id)
+            && let Some(old) = old.identifying_text().filter(|old| !old.is_empty() && *old != id)
         {
             self.out.batch.push_rename(Draft { id: &old, ..draft });
             self.out.places.push(self.place);

@@ -3,6 +3,7 @@
 use retide_core::internal::{Draft, ID_OF_NO_EVENT, Op};
 
 use super::builder::{Attempt, Builder, Problem};
+use super::filter::DecimalMarks;
 use crate::read::debezium::is_unavailable;
 use crate::read::{Cell, Fault, Place};
 
@@ -13,7 +14,8 @@ impl Builder<'_> {
         let names_one = |cell: &Cell<'_>| cell.text().is_some_and(|name| !name.is_empty());
         self.table_filters
             .iter()
-            .any(|filter| !filter.holds(&cells[filter.slot], false) && names_one(&cells[filter.slot]))
+            .filter(|filter| !self.own_fields.contains(&filter.slot))
+            .any(|filter| !filter.holds(&cells[filter.slot], DecimalMarks::default()) && names_one(&cells[filter.slot]))
     }
 
     /// Counts the record as filtered, and changes neither an event nor the watermark.

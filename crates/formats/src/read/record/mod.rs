@@ -32,6 +32,8 @@ pub struct RecordSpec {
     pub source: Option<usize>,
     /// The conditions that a put must meet.
     pub filters: Vec<Filter>,
+    /// The style of numbers, if `--decimal` gives it.
+    pub number_style: Option<NumberStyle>,
     /// More words for no value, in the fields that are aggregated.
     pub missing: MissingWords,
     /// How to read times.
@@ -83,7 +85,9 @@ pub struct Ambiguity {
     pub likely: Option<ColumnFormats>,
 }
 
-/// A record that cannot be read.
+/// A record that cannot be read, or a notice such as Debezium's heartbeat.
+///
+/// A notice is no refusal, and is never reported. It is listed because a table's position in a file counts it.
 #[derive(Clone, Debug)]
 pub struct Rejected {
     /// How many records of the batch come before it.
@@ -94,13 +98,23 @@ pub struct Rejected {
     pub fault: Fault,
 }
 
+/// The reason of a [`Rejected`] that is a notice.
+const NOTICE: &str = "notice";
+
+impl Rejected {
+    /// Whether it is a refusal, and not just a notice.
+    pub fn is_refusal(&self) -> bool {
+        self.fault.reason != NOTICE
+    }
+}
+
 /// A chunk, parsed. It can be filled again, to save allocating.
 pub struct Parsed {
     /// The records that could be read.
     pub batch: Batch,
     /// Where each of them is.
     pub places: Vec<Place>,
-    /// The records that could not.
+    /// The records that could not, and the notices.
     pub rejected: Vec<Rejected>,
     /// Things to tell the user once: a name for the kind of thing, its first place, and a message.
     pub warnings: Vec<(&'static str, Place, String)>,

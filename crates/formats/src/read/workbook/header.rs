@@ -6,7 +6,7 @@ use calamine::{Reader, SheetType, SheetVisible};
 
 use super::cells::{Workbook, each_cell};
 use crate::read::Wanted;
-use crate::read::header::{MAX_TITLE_LINES, count_named, likely_header, names_all, names_the_time};
+use crate::read::header::{MAX_TITLE_LINES, count_named, likely_header, matching_header, names_all, names_the_time};
 use crate::text::quoted;
 
 /// A name is cut to this length, which bounds the memory for rows that may be the header.
@@ -38,9 +38,7 @@ fn header_of(workbook: &mut Workbook, sheet: &str, wanted: &Wanted) -> io::Resul
         }
         Ok(true)
     })?;
-    let found = rows
-        .iter()
-        .position(|row| names_all(wanted, &row.names))
+    let found = matching_header(wanted, rows.iter().map(|row| &row.names[..]))
         .or_else(|| rows.iter().rposition(|row| names_the_time(wanted, &row.names)))
         .or_else(|| likely_header(rows.iter().map(|row| &row.names[..])));
     Ok(found.map(|at| rows.swap_remove(at)))

@@ -30,8 +30,9 @@ const MAX_ROWS_BYTES: u64 = 1 << 30;
 /// Reads the lines that a sheet was written as.
 #[derive(Debug)]
 pub(super) struct Sheet {
-    /// Its name, if the workbook has other sheets too.
-    pub name: Option<String>,
+    pub name: String,
+    /// Whether the workbook has other sheets too.
+    pub has_siblings: bool,
     paths: Paths,
     /// For each wanted field, its position among `paths`.
     slots: Vec<Option<usize>>,
@@ -39,6 +40,21 @@ pub(super) struct Sheet {
 }
 
 impl Sheet {
+    /// The sheet's name, and the wanted cells of a line. A row is the same record whatever its other columns hold.
+    pub fn identify(&self, line: &[u8]) -> Vec<u8> {
+        let mut identity = Vec::new();
+        write_json_string(&self.name, &mut identity);
+        let Some(found) = str::from_utf8(line).ok().and_then(|line| self.paths.read(line).ok()) else {
+            // It is too long to be a record.
+            return identity;
+        };
+        for value in &found {
+            identity.push(b',');
+            write_json_string(&value.cell().text().unwrap_or_default(), &mut identity);
+        }
+        identity
+    }
+
     pub fn visit(&self, line: &str, place: Place, visitor: &mut impl Visitor) -> ControlFlow<()> {
         let found = match self.paths.read(line) {
             Ok(found) => found,
@@ -85,8 +101,8 @@ pub(super) fn open(
 
     let mut read = Wanted::default();
     let slots = columns.iter().map(|column| column.map(|column| read.slot(&keys[column]))).collect();
-    let sheet_name = (workbook.sheets_metadata().len() > 1).then_some(header.sheet);
-    let sheet = Sheet { name: sheet_name, paths: Paths::new(read.names), slots, time: wanted.time };
+    let has_siblings = workbook.sheets_metadata().len() > 1;
+    let sheet = Sheet { name: header.sheet, has_siblings, paths: Paths::new(read.names), slots, time: wanted.time };
     let mut sniffed = Sniffed::new(Format::Xlsx, Dialect::Sheet(sheet), header.names);
     sniffed.lines_skipped = u64::from(header.row) + 1;
     Ok(Some((sniffed, rows)))
