@@ -84,9 +84,10 @@ impl Windows {
         time.saturating_sub(into_slice).max(from)..time.saturating_add(session.gap - into_slice).min(until)
     }
 
-    /// The first window on a grid that holds `time`. `None` for sessions.
+    /// The first window on a grid that holds `time`. `None` for sessions, and for a time that no event can have, such
+    /// as the start of the very first pane.
     pub fn first_window(&mut self, time: Time) -> Option<Range<Time>> {
-        if self.are_sessions() {
+        if self.are_sessions() || !self.is_valid_time(time) {
             return None;
         }
         let end = self.pane(time).first_end;
