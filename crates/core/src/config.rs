@@ -1,7 +1,7 @@
 //! What an engine computes.
 
 use crate::tuning::Tuning;
-use crate::window::Spec;
+use crate::window::{Schedule, Shape, Spec};
 use crate::{Agg, Error, Time, Window};
 
 /// What an engine computes. It is checked when an [`Engine`](crate::Engine) is made from it.
@@ -15,6 +15,8 @@ use crate::{Agg, Error, Time, Window};
 pub struct Config {
     pub(crate) settings: Settings,
     pub(crate) aggregates: Vec<Agg>,
+    /// The schedule that a new state starts with. A snapshot has its own.
+    pub(crate) schedule: Schedule,
     pub(crate) initial_watermark: Option<Time>,
     pub(crate) max_events: Option<u64>,
     pub(crate) report_events: bool,
@@ -44,6 +46,15 @@ pub(crate) struct Settings {
     pub required: Vec<String>,
     /// Keeps only what rows need of an event, so that events cannot be read back.
     pub lean: bool,
+    pub per: Option<u64>,
+    pub hold: Option<u64>,
+}
+
+impl Settings {
+    /// The unit of time of `integral` and `duration`, in ticks.
+    pub fn per(&self) -> u64 {
+        self.per.unwrap_or(1)
+    }
 }
 
 impl Config {
@@ -52,6 +63,7 @@ impl Config {
         Self {
             settings: Settings { window: window.0, ..Settings::default() },
             aggregates: vec![Agg::count()],
+            schedule: Schedule::default(),
             initial_watermark: None,
             max_events: None,
             report_events: false,
@@ -90,6 +102,28 @@ impl Config {
     #[must_use]
     pub fn trigger_count(mut self, events: u64) -> Self {
         self.settings.trigger_count = Some(events);
+        self
+    }
+
+    /// Measures time in units of `ticks`, for [`Agg::integral`] and [`Agg::duration`]. The default is one tick.
+    #[must_use]
+    pub fn per(mut self, ticks: u64) -> Self {
+        self.settings.per = Some(ticks).filter(|ticks| *ticks != 1);
+        self
+    }
+
+    /// Lets a level lapse once its sample is `ticks` old, for [`Agg::integral`] and [`Agg::twa`].
+    #[must_use]
+    pub fn hold(mut self, ticks: u64) -> Self {
+        self.settings.hold = Some(ticks);
+        self
+    }
+
+    /// For retide's own crates: gives some keys tumbling windows of their own.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        self.schedule = schedule;
         self
     }
 
@@ -159,6 +193,20 @@ impl Config {
         if self.settings.members && self.settings.append_only {
             return Err(Error::config("member lists need events with ids, which an append-only engine does not keep"));
         }
+        if self.settings.per == Some(0) || self.settings.hold == Some(0) {
+            return Err(Error::config("a unit of time, and the time that a level is held for, must be above zero"));
+        }
         self.aggregates.iter().try_for_each(Agg::check)
+    }
+
+    /// Checks what needs a particular kind of window.
+    pub(crate) fn check_shape(&self, shape: &Shape) -> Result<(), Error> {
+        if let Some(agg) = self.aggregates.iter().find(|agg| agg.look_back().is_some()) {
+            shape.tumbling_grid(&agg.to_string())?;
+        }
+        if !self.schedule.is_empty() {
+            shape.tumbling_grid("a schedule")?;
+        }
+        Ok(())
     }
 }

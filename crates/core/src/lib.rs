@@ -27,6 +27,7 @@ mod outcome;
 mod prefetch;
 mod routing;
 mod row;
+mod shaping;
 mod spilled;
 mod state;
 mod sum;
@@ -69,10 +70,11 @@ pub mod internal {
     };
     pub use crate::outcome::net;
     pub use crate::routing::{Leap, Routing};
+    pub use crate::shaping::{RowShaper, Shaping};
     pub use crate::spilled::{
         IdDigest, Obsolete, SliceId, SpillSink, SpilledEvent, SpilledId, SpilledState, SpilledTombstone,
     };
     pub use crate::tuning::Tuning;
     pub use crate::value::ValueRef;
-    pub use crate::window::{FIRST_CIVIL, LAST_CIVIL};
+    pub use crate::window::{FIRST_CIVIL, LAST_CIVIL, Schedule, ScheduleLine};
 }

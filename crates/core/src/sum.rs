@@ -39,6 +39,14 @@ impl Sum {
         self.add_parts(term, 0);
     }
 
+    /// Adds `term * times`.
+    #[inline]
+    pub fn add_product(&mut self, term: i128, times: u64) {
+        self.add_unsigned(u128::from(term as u64) * u128::from(times));
+        let upper = (term >> 64) * i128::from(times);
+        self.add_parts((upper as u128) << 64, (upper >> 64) as i64);
+    }
+
     pub fn subtract_unsigned(&mut self, term: u128) {
         self.add_parts(term.wrapping_neg(), -i64::from(term != 0));
     }
@@ -57,6 +65,16 @@ impl Sum {
     pub fn to_big(self) -> BigInt {
         (BigInt::from(self.high) << 128) + self.bottom()
     }
+
+    /// The value of this scaled sum over a positive `divisor`, rounded half to even.
+    pub fn divided_by(self, divisor: u64) -> Value {
+        let narrow = self.to_i128().and_then(|sum| {
+            let divisor = i128::from(divisor);
+            let (floor, twice_left) = (sum.div_euclid(divisor), sum.rem_euclid(divisor) * 2);
+            Decimal::from_scaled(floor + i128::from(twice_left > divisor || (twice_left == divisor && floor & 1 == 1)))
+        });
+        narrow.map_or_else(|| scaled_value(&divide_half_even(&self.to_big(), &divisor.into())), Value::Number)
+    }
 }
 
 /// The value `scaled` / 10^18, however large.
@@ -67,6 +85,13 @@ pub(crate) fn scaled_value(scaled: &BigInt) -> Value {
     let digits = scaled.to_string();
     let (whole, fraction) = digits.split_at(digits.len() - ONE.ilog10() as usize);
     Value::Large(format!("{whole}.{fraction}").trim_end_matches('0').trim_end_matches('.').into())
+}
+
+/// The inverse of [`scaled_value`]. What is not a number counts as 0.
+pub(crate) fn scaled_of(value: &Value) -> BigInt {
+    let Value::Large(digits) = value else { return value.as_number().map_or(0, Decimal::scaled).into() };
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    format!("{whole}{fraction:0<18}").parse().unwrap_or_default()
 }
 
 /// `divisor` must be positive.

@@ -15,6 +15,8 @@ pub struct Tuning {
     pub pane_cache_slots: usize,
     /// The most entries in a leaf of a key's timeline. It must be at least 4.
     pub leaf_entries: usize,
+    /// The most samples in one chunk of a key's series.
+    pub chunk_samples: usize,
     /// The most children of any other node of a timeline. It must be at least 4.
     pub node_children: usize,
     /// The fewest events for which a row may have a tally for `distinct` and percentiles. It must be at least 1.
@@ -70,6 +72,7 @@ impl Tuning {
         fast_path_run: 128,
         pane_cache_slots: 32_768,
         leaf_entries: 32,
+        chunk_samples: 512,
         node_children: 16,
         large_row_events: 64,
         folds_before_tally: 2,
@@ -99,6 +102,7 @@ impl Tuning {
         fast_path_run: 5,
         pane_cache_slots: 4,
         leaf_entries: 4,
+        chunk_samples: 3,
         node_children: 4,
         large_row_events: 2,
         folds_before_tally: 1,

@@ -109,7 +109,7 @@ fn wrong_snapshots_are_refused_by_name() {
         assert_eq!(refusal(&config, &snapshot[..len]).code(), "snapshot-corrupt");
     }
     let mut newer = snapshot[..snapshot.len() - 16].to_vec();
-    newer[8] = 2;
+    newer[8] = 3;
     newer.extend(xxhash_rust::xxh3::xxh3_128(&newer).to_le_bytes());
     assert_eq!(refusal(&config, &newer).code(), "snapshot-newer");
 }

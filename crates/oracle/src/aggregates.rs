@@ -23,7 +23,7 @@ pub const AGGREGATES: [&str; 14] = [
     "p0:v",
 ];
 
-fn one() -> BigInt {
+pub(crate) fn one() -> BigInt {
     BigInt::from(10).pow(18)
 }
 
@@ -42,7 +42,7 @@ fn nearest(guess: BigInt, miss: impl Fn(&BigInt) -> BigInt) -> BigInt {
     candidates.into_iter().min_by_key(|candidate| (miss(candidate).magnitude().clone(), candidate.bit(0))).unwrap()
 }
 
-fn quotient(dividend: BigInt, divisor: BigInt) -> String {
+pub(crate) fn quotient(dividend: BigInt, divisor: BigInt) -> String {
     spell(nearest(&dividend / &divisor, |candidate| candidate * &divisor - &dividend))
 }
 

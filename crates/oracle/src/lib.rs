@@ -6,10 +6,14 @@
 mod aggregates;
 pub mod civil;
 mod model;
+mod series;
+mod shaping;
 mod stream;
 mod windows;
 
 pub use aggregates::{AGGREGATES, spell};
 pub use model::{Change, Delta, Event, Model, Row, deltas};
+pub use series::METERS;
+pub use shaping::Shaping;
 pub use stream::{Record, Stream};
-pub use windows::Windows;
+pub use windows::{Line, Windows};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Windows, aggregates};
+use crate::{Line, METERS, Windows, aggregates, series};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -49,6 +49,8 @@ pub struct Model {
     pub remember: Option<i64>,
     pub trigger: Option<usize>,
     pub members: bool,
+    pub per: i64,
+    pub hold: Option<i64>,
     pub watermark: Option<i64>,
     highest: Option<i64>,
     ids: BTreeMap<String, Id>,
@@ -58,16 +60,38 @@ pub struct Model {
 
 impl Model {
     pub fn new(windows: Windows, aggregates: Vec<&'static str>) -> Self {
-        let (lateness, remember, trigger, members, watermark, highest, ids, fixed) = Default::default();
-        Self { windows, aggregates, lateness, remember, trigger, members, watermark, highest, ids, fixed }
+        let (lateness, remember, trigger, members, hold, watermark, highest, ids, fixed) = Default::default();
+        Self { windows, aggregates, lateness, remember, trigger, members, per: 1, hold, watermark, highest, ids, fixed }
     }
 
     pub fn live_events(&self) -> impl Iterator<Item = &Event> {
         self.ids.values().filter_map(|id| if let Id::Live { event, .. } = id { Some(event) } else { None })
     }
 
+    /// Every event that stands, sealed or not.
+    pub(crate) fn events(&self) -> impl Iterator<Item = &Event> {
+        self.fixed.iter().chain(self.live_events())
+    }
+
     fn groups(&self) -> crate::windows::Groups<'_> {
-        self.windows.group(self.fixed.iter().chain(self.live_events()))
+        self.windows.group(self.events())
+    }
+
+    fn final_groups(&self) -> crate::windows::Groups<'_> {
+        self.groups().into_iter().filter(|((.., end), _)| self.is_final(*end)).collect()
+    }
+
+    /// Adds or replaces lines of the schedule, unless that would alter a final row. It says whether it did.
+    pub fn reschedule(&mut self, changes: &[Line]) -> bool {
+        let mut next = self.clone();
+        let Windows::Scheduled { lines, .. } = &mut next.windows else { panic!("these windows have no schedule") };
+        lines.retain(|line| !changes.iter().any(|change| (&change.key, change.from) == (&line.key, line.from)));
+        lines.extend_from_slice(changes);
+        let is_accepted = next.final_groups() == self.final_groups();
+        if is_accepted {
+            *self = next;
+        }
+        is_accepted
     }
 
     pub fn is_final(&self, end: i64) -> bool {
@@ -76,19 +100,26 @@ impl Model {
 
     /// Every row there has ever been that still stands, by identity.
     pub fn rows(&self) -> Vec<Row> {
-        let row = |((key, start, end), events): ((Vec<String>, i64, i64), Vec<&Event>)| {
-            let closing = self.watermark >= Some(end) || self.trigger.is_some_and(|count| events.len() >= count);
-            let mut members: Vec<String> =
-                events.iter().filter(|_| self.members).map(|event| event.id.clone()).collect();
-            members.sort();
-            let phase = [(self.is_final(end), "final"), (closing, "closing")]
-                .iter()
-                .find(|(is, _)| *is)
-                .map_or("open", |(_, name)| name);
-            let values = self.aggregates.iter().map(|name| aggregates::compute(name, &events)).collect();
-            Row { key, start, end, phase, values, members }
+        self.groups().into_iter().map(|((key, start, end), events)| self.row(key, start, end, &events)).collect()
+    }
+
+    pub(crate) fn row(&self, key: Vec<String>, start: i64, end: i64, events: &[&Event]) -> Row {
+        let closing = self.watermark >= Some(end) || self.trigger.is_some_and(|count| events.len() >= count);
+        let mut members: Vec<String> = events.iter().filter(|_| self.members).map(|event| event.id.clone()).collect();
+        members.sort();
+        let phase = [(self.is_final(end), "final"), (closing, "closing")]
+            .iter()
+            .find(|(is, _)| *is)
+            .map_or("open", |(_, name)| name);
+        let compute = |name: &&str| {
+            if !METERS.contains(name) {
+                return aggregates::compute(name, events);
+            }
+            let mut of_key: Vec<&Event> = self.events().filter(|event| event.key == key).collect();
+            of_key.sort_by_key(|event| (event.time, &event.id));
+            series::compute(name, self, &of_key, start..end)
         };
-        self.groups().into_iter().map(row).collect()
+        Row { values: self.aggregates.iter().map(compute).collect(), key, start, end, phase, members }
     }
 
     fn date(&self) -> i64 {
@@ -121,11 +152,7 @@ impl Model {
         for (change, _) in changes.iter().zip(&verdicts).filter(|(_, verdict)| **verdict != "stale") {
             next.write(change);
         }
-        let finals = |model: &Self| {
-            let groups = model.groups().into_iter().filter(|((.., end), _)| self.is_final(*end));
-            groups.map(|(id, events)| (id, events.into_iter().cloned().collect::<Vec<_>>())).collect::<Vec<_>>()
-        };
-        if finals(self) != finals(&next) {
+        if self.final_groups() != next.final_groups() {
             return Err(["final"].into());
         }
         next.lapse();

@@ -14,6 +14,16 @@ pub(super) trait Subtract: Aggregate {
     fn subtract(state: &mut Self::State, samples: &[Sample<'_>]) -> bool;
 }
 
+/// The value that an event gives the column that reads `input`, if it gives any. A column that has no input takes
+/// every event.
+#[inline]
+pub(super) fn sampled(values: &[Value], input: Option<usize>) -> Option<&Value> {
+    match input {
+        Some(input) => Some(&values[input]).filter(|value| !value.is_null()),
+        None => Some(&Value::Null),
+    }
+}
+
 /// Holds one state for each summary slot.
 pub(super) trait Column: Send + Sync {
     /// Makes `slot`, which may be the next new one, empty.
@@ -23,8 +33,8 @@ pub(super) trait Column: Send + Sync {
     fn subtract(&mut self, slot: usize, samples: &[Sample<'_>]) -> bool;
     /// Merges `from` into `into`, and empties it.
     fn absorb(&mut self, into: usize, from: usize);
-    fn rebuild(&mut self, slot: usize, parts: &Parts, events: &EventSlots, input: usize);
-    fn finish(&self, parts: &Parts, events: &EventSlots, input: usize) -> Value;
+    fn rebuild(&mut self, slot: usize, parts: &Parts, events: &EventSlots, input: Option<usize>);
+    fn finish(&self, parts: &Parts, events: &EventSlots, input: Option<usize>) -> Value;
     fn state(&self, slot: usize) -> &dyn Any;
     fn save(&self, slot: usize) -> postcard::Result<Vec<u8>>;
     fn load(&mut self, slot: usize, bytes: &[u8]) -> postcard::Result<()>;
@@ -49,14 +59,13 @@ impl<A: Aggregate> States<A> {
         Box::new(Self { aggregate, states: Vec::new(), subtract: |_, _| false })
     }
 
-    fn fold(&self, parts: &Parts, events: &EventSlots, input: usize) -> A::State {
+    fn fold(&self, parts: &Parts, events: &EventSlots, input: Option<usize>) -> A::State {
         let mut state = self.aggregate.empty();
         for &slot in &parts.summaries {
             self.aggregate.merge(&mut state, &self.states[slot as usize]);
         }
         for &slot in &parts.events {
-            let value = &events.values(slot)[input];
-            if !value.is_null() {
+            if let Some(value) = sampled(events.values(slot), input) {
                 self.aggregate
                     .add(&mut state, Sample { value, time: events[slot].time, id: events.id(slot), arrival: 0 });
             }
@@ -86,11 +95,11 @@ impl<A: Aggregate> Column for States<A> {
         self.aggregate.merge(&mut self.states[into], &from);
     }
 
-    fn rebuild(&mut self, slot: usize, parts: &Parts, events: &EventSlots, input: usize) {
+    fn rebuild(&mut self, slot: usize, parts: &Parts, events: &EventSlots, input: Option<usize>) {
         self.states[slot] = self.fold(parts, events, input);
     }
 
-    fn finish(&self, parts: &Parts, events: &EventSlots, input: usize) -> Value {
+    fn finish(&self, parts: &Parts, events: &EventSlots, input: Option<usize>) -> Value {
         match (&*parts.summaries, &*parts.events) {
             (&[only], []) => self.aggregate.finish(&self.states[only as usize]),
             _ => self.aggregate.finish(&self.fold(parts, events, input)),

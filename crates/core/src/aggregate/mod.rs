@@ -5,11 +5,14 @@
 
 mod builtin;
 mod column;
+mod look_back;
 mod multiset;
 mod ranked;
+mod series;
 mod stats;
 mod summaries;
 mod tally;
+mod times;
 
 use std::fmt;
 use std::str::FromStr;
@@ -19,6 +22,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use column::{Column, States};
+pub(crate) use look_back::LookBack;
+pub(crate) use series::{Level, Reading, Series, Totals};
 pub(crate) use summaries::{Parts, StoredSummary, Summaries};
 pub(crate) use tally::Tally;
 
@@ -83,7 +88,7 @@ pub struct Sample<'a> {
     pub arrival: u64,
 }
 
-/// One value of a row. All but [`Agg::count`] read a field, and skip events where it is missing.
+/// One value of a row. All but [`Agg::count`] and [`Agg::duration`] read a field, and skip events where it is missing.
 ///
 /// It parses from, and prints as, `count`, `sum:amount` or `p99.9:latency`.
 #[derive(Clone)]
@@ -106,7 +111,19 @@ enum Function {
     Distinct,
     Median,
     Percentile(Decimal),
-    Custom { name: String, column: Arc<dyn Fn() -> Box<dyn Column> + Send + Sync> },
+    Duration,
+    LookBack(LookBack),
+    /// The least and the greatest value of the field that gives events their time.
+    Earliest,
+    Latest,
+    /// The time of a row's last event.
+    LastTime,
+    /// The running total of an aggregate. Only shaped rows have it.
+    Running(Box<Self>),
+    Custom {
+        name: String,
+        column: Arc<dyn Fn() -> Box<dyn Column> + Send + Sync>,
+    },
 }
 
 macro_rules! constructors {
@@ -157,6 +174,65 @@ impl Agg {
         Self { function: Function::Percentile(percent.into()), field: Some(field.into()) }
     }
 
+    /// The time from a row's first event to its last, in units of [`Config::per`](crate::Config::per).
+    pub fn duration() -> Self {
+        Self { function: Function::Duration, field: None }
+    }
+
+    /// The level of a gauge, integrated over the whole window, in units of [`Config::per`](crate::Config::per).
+    ///
+    /// A key's **samples** are its events that have the field, in the order of [`Self::first`]. The **level** at an
+    /// instant is the last sample at or before it, even one in an earlier window. So a change to one row can also
+    /// change later ones. It needs tumbling windows, as [`Self::twa`] and [`Self::increase`] do.
+    ///
+    /// ```
+    /// use retide_core::{Agg, Config, Event, Window};
+    ///
+    /// let config = Config::new(Window::tumbling(10)).aggregates([Agg::integral("gb")]);
+    /// let rows = retide_core::rows(config, [Event::at(8).field("gb", 5), Event::at(14).field("gb", 1)])?;
+    /// assert_eq!(rows[1].values(), [(4 * 5 + 6).into()]);
+    /// # Ok::<(), retide_core::Error>(())
+    /// ```
+    pub fn integral(field: impl Into<String>) -> Self {
+        Self::looking_back(LookBack::Integral, field)
+    }
+
+    /// The time-weighted average: the [integral](Self::integral) over the time during which there was a level.
+    pub fn twa(field: impl Into<String>) -> Self {
+        Self::looking_back(LookBack::TimeWeightedAverage, field)
+    }
+
+    /// The increase of a counter. Each sample adds its rise over the one before, or its own value if it fell, which is
+    /// a reset. A key's first sample adds nothing.
+    pub fn increase(field: impl Into<String>) -> Self {
+        Self::looking_back(LookBack::Increase, field)
+    }
+
+    pub(crate) fn looking_back(function: LookBack, field: impl Into<String>) -> Self {
+        Self { function: Function::LookBack(function), field: Some(field.into()) }
+    }
+
+    pub(crate) fn last_time() -> Self {
+        Self { function: Function::LastTime, field: None }
+    }
+
+    pub(crate) fn running(&self) -> Self {
+        Self { function: Function::Running(Box::new(self.function.clone())), field: self.field.clone() }
+    }
+
+    /// For retide's own crates: the same aggregate, where `time_field` gives events their time. The `min` and the `max`
+    /// of that field then go by those times, and so take timestamps as well as numbers.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_time_field(mut self, time_field: &str) -> Self {
+        match self.function {
+            Function::Min if self.field() == Some(time_field) => self.function = Function::Earliest,
+            Function::Max if self.field() == Some(time_field) => self.function = Function::Latest,
+            _ => {}
+        }
+        self
+    }
+
     /// An aggregate of your own. Snapshots know it by `name`, so change the name when its state changes meaning.
     pub fn custom<A: Aggregate>(name: impl Into<String>, field: impl Into<String>, aggregate: A) -> Self {
         let aggregate = Arc::new(aggregate);
@@ -177,33 +253,76 @@ impl Agg {
     /// Whether its field must hold numbers.
     pub fn is_numeric(&self) -> bool {
         use Function::*;
-        matches!(self.function, Sum | Min | Max | Avg | Variance | Stddev | Median | Percentile(_))
+        match &self.function {
+            Sum | Min | Max | Avg | Variance | Stddev | Median | Percentile(_) | Duration | LookBack(_) => true,
+            Running(function) => !matches!(**function, Count),
+            Count | First | Last | Distinct | Earliest | Latest | LastTime | Custom { .. } => false,
+        }
     }
 
     /// Whether its value is always a count.
     pub fn is_count(&self) -> bool {
-        matches!(self.function, Function::Count | Function::Distinct)
+        matches!(self.function.without_running(), Function::Count | Function::Distinct)
     }
 
     /// Whether it gives an integer when its field holds integers.
     #[doc(hidden)]
     pub fn keeps_integers(&self) -> bool {
         use Function::*;
-        matches!(self.function, Count | Distinct | Sum | Min | Max | First | Last)
+        let function = self.function.without_running();
+        matches!(function, Count | Distinct | Sum | Min | Max | First | Last | Earliest | Latest)
+            || matches!(function, LookBack(look_back::LookBack::Increase))
+    }
+
+    /// Whether it is the `min` or the `max` of the [time field](Self::with_time_field).
+    #[doc(hidden)]
+    pub fn is_time_extreme(&self) -> bool {
+        matches!(self.function, Function::Earliest | Function::Latest)
+    }
+
+    /// Whether its value is in units of [`Config::per`](crate::Config::per).
+    #[doc(hidden)]
+    pub fn has_time_unit(&self) -> bool {
+        matches!(self.function, Function::Duration | Function::LookBack(LookBack::Integral))
+    }
+
+    /// Whether its value depends on a level, which [`Config::hold`](crate::Config::hold) lets lapse.
+    #[doc(hidden)]
+    pub fn needs_level(&self) -> bool {
+        self.look_back().is_some_and(LookBack::needs_level)
+    }
+
+    pub(crate) fn look_back(&self) -> Option<LookBack> {
+        if let Function::LookBack(function) = self.function { Some(function) } else { None }
+    }
+
+    /// Whether the values of windows that follow one another add up to that of the whole.
+    pub(crate) fn is_additive(&self) -> bool {
+        matches!(self.function, Function::Count | Function::Sum)
+            || matches!(self.look_back(), Some(LookBack::Integral | LookBack::Increase))
+    }
+
+    pub(crate) fn is_last_time(&self) -> bool {
+        matches!(self.function, Function::LastTime)
+    }
+
+    /// Whether only the shaping of rows reads it.
+    pub(crate) fn is_hidden(&self) -> bool {
+        self.is_last_time() || matches!(self.look_back(), Some(LookBack::Level | LookBack::LevelUntil))
     }
 
     fn joined_by(&self, separator: char) -> String {
-        let function = match &self.function {
-            Function::Percentile(percent) => format!("p{percent}"),
-            Function::Custom { name, .. } => name.clone(),
-            plain => NAMED.iter().find(|(_, named)| same_kind(named, plain)).map_or("", |(name, _)| name).to_owned(),
-        };
+        let function = self.function.name();
         self.field.as_ref().map_or_else(|| function.clone(), |field| format!("{function}{separator}{field}"))
     }
 
     /// How a snapshot names it. A custom aggregate cannot pass for a built-in one of the same name.
     pub(crate) fn stored_name(&self) -> String {
-        let prefix = if matches!(self.function, Function::Custom { .. }) { "custom " } else { "" };
+        let prefix = match self.function {
+            Function::Custom { .. } => "custom ",
+            Function::Earliest | Function::Latest => "time ",
+            _ => "",
+        };
         format!("{prefix}{self}")
     }
 
@@ -217,7 +336,7 @@ impl Agg {
     }
 }
 
-const NAMED: [(&str, Function); 11] = [
+const NAMED: [(&str, Function); 15] = [
     ("count", Function::Count),
     ("sum", Function::Sum),
     ("min", Function::Min),
@@ -229,10 +348,34 @@ const NAMED: [(&str, Function); 11] = [
     ("last", Function::Last),
     ("distinct", Function::Distinct),
     ("median", Function::Median),
+    ("integral", Function::LookBack(LookBack::Integral)),
+    ("twa", Function::LookBack(LookBack::TimeWeightedAverage)),
+    ("increase", Function::LookBack(LookBack::Increase)),
+    ("duration", Function::Duration),
 ];
 
-fn same_kind(a: &Function, b: &Function) -> bool {
-    std::mem::discriminant(a) == std::mem::discriminant(b)
+impl Function {
+    fn name(&self) -> String {
+        let is_same = |named: &Self| match (named, self) {
+            (Self::LookBack(named), Self::LookBack(own)) => named == own,
+            _ => std::mem::discriminant(named) == std::mem::discriminant(self),
+        };
+        match self {
+            Self::Percentile(percent) => format!("p{percent}"),
+            Self::Custom { name, .. } => name.clone(),
+            Self::Running(function) => format!("running_{}", function.name()),
+            Self::Earliest => Self::Min.name(),
+            Self::Latest => Self::Max.name(),
+            Self::LastTime => "last_time".into(),
+            Self::LookBack(LookBack::Level) => "level".into(),
+            Self::LookBack(LookBack::LevelUntil) => "level_until".into(),
+            _ => NAMED.iter().find(|(_, named)| is_same(named)).map_or("", |(name, _)| name).to_owned(),
+        }
+    }
+
+    fn without_running(&self) -> &Self {
+        if let Self::Running(function) = self { function } else { self }
+    }
 }
 
 impl FromStr for Agg {
@@ -247,7 +390,12 @@ impl FromStr for Agg {
             let known = NAMED.map(|(name, _)| name).join(", ");
             return Err(Error::config(format!("{name:?} is not an aggregate; use {known} or pNN")));
         };
-        if field == Some("") || (field.is_none() && !matches!(function, Function::Count)) {
+        if field.is_some() && matches!(function, Function::Duration) {
+            return Err(Error::config(
+                "duration takes no field, since it goes by the events' times; write just duration",
+            ));
+        }
+        if field == Some("") || (field.is_none() && !matches!(function, Function::Count | Function::Duration)) {
             return Err(Error::config(format!("{name} needs a field, as in {name}:amount")));
         }
         let agg = Self { function, field: field.map(str::to_owned) };

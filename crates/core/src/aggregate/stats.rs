@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::sum::{Sum, divide_half_even, scaled_value};
+use crate::sum::{Sum, scaled_value};
 use crate::{Decimal, Value};
 
 /// Of one field. Exactly one cache line.
@@ -84,17 +84,8 @@ impl Stats {
     pub(super) fn finish(&self, stat: Stat) -> Value {
         match stat {
             Stat::Sum if self.count > 0 => scaled_value(&self.sum.to_big()),
-            Stat::Avg if self.count > 0 => self.mean(),
+            Stat::Avg if self.count > 0 => self.sum.divided_by(self.count),
             _ => self.plain(stat).into(),
         }
-    }
-
-    fn mean(&self) -> Value {
-        let Some(sum) = self.sum.to_i128() else {
-            return scaled_value(&divide_half_even(&self.sum.to_big(), &self.count.into()));
-        };
-        let count = i128::from(self.count);
-        let (floor, twice_left) = (sum.div_euclid(count), sum.rem_euclid(count) * 2);
-        Decimal::from_scaled(floor + i128::from(twice_left > count || (twice_left == count && floor & 1 == 1))).into()
     }
 }

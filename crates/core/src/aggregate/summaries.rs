@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::builtin::{Distinct, Edge, Percentile, Spread};
-use super::column::{Column, States};
+use super::column::{Column, States, sampled};
 use super::stats::{Stat, Stats};
+use super::times::{TimeExtreme, TimeSpan};
 use super::{Agg, Function, Sample, Tally};
 use crate::batch::{Batch, Input};
 use crate::event_slots::EventSlots;
@@ -52,6 +53,8 @@ enum Output {
     Count,
     Stat(usize, Stat),
     Column(usize),
+    /// The value comes from the key's samples, and not from a summary.
+    LookBack,
 }
 
 pub(crate) struct Summaries {
@@ -65,8 +68,8 @@ pub(crate) struct Summaries {
     stat_inputs: Vec<usize>,
     extents: Vec<Extent>,
     stats: Vec<Stats>,
-    /// The states of the other aggregates, each paired with the input that it reads.
-    columns: Vec<(usize, Box<dyn Column>)>,
+    /// The states of the other aggregates, each paired with the input that it reads, if it reads one.
+    columns: Vec<(Option<usize>, Box<dyn Column>)>,
     free: Vec<u32>,
 }
 
@@ -78,12 +81,21 @@ fn position_or_push<T>(items: &mut Vec<T>, is_it: impl Fn(&T) -> bool, new: impl
 }
 
 impl Summaries {
-    pub fn new(aggregates: &[Agg]) -> Self {
+    /// `per` is the unit of time, in ticks.
+    pub fn new(aggregates: &[Agg], per: u64) -> Self {
         let (mut inputs, mut stat_inputs, mut columns) = (Vec::<Input>::new(), Vec::new(), Vec::new());
         let mut holistic_columns = Vec::new();
         let mut empty_tally = Tally::default();
         let mut plan = |agg: &Agg| {
-            let Some(field) = agg.field() else { return Output::Count };
+            let Some(field) = agg.field() else {
+                let span = match agg.function {
+                    Function::Duration => TimeSpan::Duration { per },
+                    Function::LastTime => TimeSpan::Last,
+                    _ => return Output::Count,
+                };
+                columns.push((None, States::built_in(span)));
+                return Output::Column(columns.len() - 1);
+            };
             let new_input = || Input { field: field.to_owned(), numeric: false };
             let input = position_or_push(&mut inputs, |input| input.field == field, new_input);
             inputs[input].numeric |= agg.is_numeric();
@@ -101,13 +113,19 @@ impl Summaries {
                 Function::Distinct => States::built_in(Distinct),
                 Function::Median => States::built_in(Percentile { percent: 50.into() }),
                 Function::Percentile(percent) => States::built_in(Percentile { percent: *percent }),
+                Function::Earliest => States::built_in(TimeExtreme { is_latest: false }),
+                Function::Latest => States::built_in(TimeExtreme { is_latest: true }),
                 Function::Custom { column, .. } => column(),
+                Function::LookBack(_) => return Output::LookBack,
+                Function::Duration | Function::LastTime | Function::Running(_) => {
+                    unreachable!("no engine has {agg} of a field")
+                }
             };
             if matches!(agg.function, Function::Distinct | Function::Median | Function::Percentile(_)) {
                 holistic_columns.push(columns.len());
                 empty_tally.cover(&agg.function, input, columns.len());
             }
-            columns.push((input, column));
+            columns.push((Some(input), column));
             Output::Column(columns.len() - 1)
         };
         let outputs = aggregates.iter().map(&mut plan).collect();
@@ -116,7 +134,9 @@ impl Summaries {
             inputs,
             holistic_columns,
             empty_tally,
-            reads_ids: any(|f| matches!(f, Function::First | Function::Last | Function::Custom { .. })),
+            reads_ids: any(|f| {
+                matches!(f, Function::First | Function::Last | Function::LookBack(_) | Function::Custom { .. })
+            }),
             outputs,
             stat_inputs,
             extents: Vec::new(),
@@ -221,8 +241,8 @@ impl Summaries {
             self.stats[first + i].add(&values[input]);
         }
         for (input, column) in &mut self.columns {
-            if !values[*input].is_null() {
-                column.add(slot as usize, Sample { value: &values[*input], time, id, arrival });
+            if let Some(value) = sampled(values, *input) {
+                column.add(slot as usize, Sample { value, time, id, arrival });
             }
         }
     }
@@ -234,8 +254,8 @@ impl Summaries {
         let mut are_columns_exact = true;
         for (input, column) in &mut self.columns {
             let mut samples = Vec::new();
-            for SpilledEvent { time, values, id } in events.iter().filter(|event| !event.values[*input].is_null()) {
-                samples.push(Sample { value: &values[*input], time: *time, id, arrival: 0 });
+            for SpilledEvent { time, values, id } in events {
+                samples.extend(sampled(values, *input).map(|value| Sample { value, time: *time, id, arrival: 0 }));
             }
             are_columns_exact &= samples.is_empty() || column.subtract(slot as usize, &samples);
         }
@@ -244,7 +264,7 @@ impl Summaries {
         for SpilledEvent { values, .. } in events {
             let are_stats_exact = self.outputs.iter().all(|output| match *output {
                 Output::Stat(nth, stat) => !stats[nth].may_rest_on(stat, &values[self.stat_inputs[nth]]),
-                Output::Count | Output::Column(_) => true,
+                Output::Count | Output::Column(_) | Output::LookBack => true,
             });
             for (stats, &input) in stats.iter_mut().zip(&self.stat_inputs) {
                 stats.subtract(&values[input]);
@@ -366,6 +386,7 @@ impl Summaries {
                     let tallied = tally.as_mut().and_then(|tally| tally.value_of(nth));
                     *value = tallied.unwrap_or_else(|| column.finish(parts, events, *input));
                 }
+                Output::LookBack => {}
             }
         }
     }

@@ -8,6 +8,7 @@ use super::{Accepted, AppliedRecord, Emit, Operator, OperatorOptions, Output, Re
 use crate::batch::{Batch, Layout};
 use crate::spilled::{IdDigest, Obsolete, SliceId, SpillSink, SpilledEvent, SpilledId};
 use crate::state::State;
+use crate::window::Schedule;
 use crate::{Config, Delta, Error, Key, Refusal, Row, Time, outcome};
 
 /// How a commit finds its deltas.
@@ -108,8 +109,8 @@ impl TableEngine {
     }
 
     /// Which of a key's events have a bearing on its rows that hold `time`.
-    pub fn neighbourhood(&self, time: Time) -> Neighbourhood {
-        self.operator.only_shard().state().neighbourhood(time)
+    pub fn neighbourhood(&self, key: &Key, time: Time) -> Neighbourhood {
+        self.operator.only_shard().state().neighbourhood(key, time)
     }
 
     /// The watermark that makes a row with this end final.
@@ -270,6 +271,34 @@ impl TableEngine {
     /// After an error, the engine is of no more use.
     pub fn add_to_slice(&mut self, slice: &SliceId, events: &[SpilledEvent]) -> Result<(), Error> {
         self.operator.state_mut().add_to_slice(slice, events)
+    }
+}
+
+/// The schedule.
+impl TableEngine {
+    /// Its schedule.
+    pub fn schedule(&self) -> &Schedule {
+        self.operator.only_shard().state().schedule()
+    }
+
+    /// Whether `schedule` gives the key of a row a window with the bounds of that row.
+    pub fn keeps_bounds(&self, schedule: &Schedule, row: &Row) -> bool {
+        self.operator.only_shard().state().keeps_bounds(schedule, row)
+    }
+
+    /// Adds or replaces lines of the schedule, in a commit that does not go [by record](DeltaMode::ByRecord). It has
+    /// forgotten its final rows, so the caller must see that those [keep their bounds](Self::keeps_bounds).
+    ///
+    /// It returns the slices whose stored events must be given to [`Self::move_spilled`], each with their number.
+    /// After an error, the engine is of no more use.
+    pub fn reschedule(&mut self, changes: &Schedule) -> Result<Vec<(SliceId, u64)>, Error> {
+        debug_assert!(!self.operator.state_mut().defers_after_images());
+        self.operator.state_mut().reschedule(changes)
+    }
+
+    /// Takes some stored events of a slice that [`Self::reschedule`] named. After an error, the engine is of no more use.
+    pub fn move_spilled(&mut self, key: &Key, events: &[SpilledEvent]) -> Result<(), Error> {
+        self.operator.state_mut().move_spilled(key, events)
     }
 }
 

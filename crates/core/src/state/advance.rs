@@ -51,13 +51,15 @@ impl State {
         let mut keys = std::mem::take(&mut self.scratch.due_keys);
         let mut parts = std::mem::take(&mut self.scratch.parts);
         let due = self.fire_next_timers(frontier, &mut keys);
+        let last_time = self.windows.last_end().min(due - 1);
         let first_window = match self.windows.shape() {
-            Shape::Grid(grid) if !keys.is_empty() => grid.first_unended(self.windows.last_end().min(due - 1)),
+            Shape::Grid(grid) if !keys.is_empty() => grid.first_unended(last_time),
             _ => 0,
         };
         for (nth, &(_, key)) in keys.iter().enumerate() {
             self.prefetch_rows(&keys[nth..], due);
-            let mut window = first_window;
+            let own_window = self.keys[key].periods.as_ref().map(|periods| periods.grid.first_unended(last_time));
+            let mut window = own_window.unwrap_or(first_window);
             while let Some(span) = self.next_span_if_due(frontier, key, due, window) {
                 // The after-image of a pending row will show that it is closing.
                 let is_deferred = frontier == Frontier::Closing
@@ -112,8 +114,8 @@ impl State {
     fn next_span_if_due(&mut self, frontier: Frontier, key: u32, due: Time, window: i64) -> Option<Span> {
         let timeline = &self.keys[key].timeline;
         let end = match self.windows.shape() {
-            Shape::Grid(grid) => {
-                let span = grid_span(grid, timeline, window)?;
+            Shape::Grid(default) => {
+                let span = grid_span(self.keys[key].grid(default), timeline, window)?;
                 if span.end == due {
                     return Some(span);
                 }

@@ -154,7 +154,10 @@ impl State {
         self.progress.count_arrivals(hit_count as u64);
 
         for &(_, key) in misses.iter() {
-            self.keys[key].timeline.prefetch_last();
+            self.keys[key].prefetch_end();
+        }
+        if self.samples.are_kept() {
+            self.samples.prefetch_ends(misses.iter().map(|&(_, key)| key));
         }
         if miss_count > MAX_RUN / 2 {
             self.prefetch_paths(misses.iter().map(|&(index, key)| (key, batch.records[index as usize].time)));
@@ -219,6 +222,9 @@ impl State {
             let key = known_key.unwrap_or_else(|| self.keys.find_or_insert(batch.key(index)));
             summaries[taken] = self.slice_summary_for(key, record.time);
             self.summaries.prefetch(summaries[taken]);
+            if self.samples.are_kept() {
+                self.samples.add_event(&mut self.keys, key, record.time, batch.values(index), batch.id(index));
+            }
             taken += 1;
         }
         for (&index, &summary) in run.iter().zip(&summaries[..taken]) {
@@ -250,7 +256,10 @@ impl State {
             lookups.0.push(slot);
         }
         for &key in lookups.0.iter().flatten() {
-            self.keys[key].timeline.prefetch_last();
+            self.keys[key].prefetch_end();
+        }
+        if self.samples.are_kept() {
+            self.samples.prefetch_ends(lookups.0.iter().flatten().copied());
         }
     }
 

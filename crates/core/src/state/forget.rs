@@ -14,7 +14,7 @@ impl State {
         let state = &mut self.keys[key];
         match self.windows.shape() {
             // An entry from the start of the next window on is still in a live row.
-            Shape::Grid(grid) => state.final_until = grid.start(span.index + 1),
+            Shape::Grid(default) => state.final_until = state.grid(default).start(span.index + 1),
             Shape::Session(_) => {
                 state.final_start = span.start;
                 state.final_until = span.end;
@@ -59,6 +59,9 @@ impl State {
         let drained = &mut self.scratch.drained;
         state.timeline.drain_before(state.final_until, &self.mode.tree, &mut self.summaries, drained);
         state.member_list = None;
+        if state.has_samples {
+            self.samples.forget_before(key, state.final_until);
+        }
         if self.mode.holds == Holds::Events && drained.iter().any(|slot| slot & SLICE != 0) {
             self.forget_drained_slices(key);
         }

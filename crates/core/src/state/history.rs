@@ -32,14 +32,17 @@ impl State {
         self.progress.counters().highest
     }
 
-    pub fn neighbourhood(&self, time: Time) -> Neighbourhood {
+    pub fn neighbourhood(&self, key: &Key, time: Time) -> Neighbourhood {
         match self.windows.shape() {
             Shape::Session(session) => Neighbourhood::Chain(session.gap),
-            Shape::Grid(grid) => {
+            Shape::Grid(default) => {
+                let grid = self.grid_by_name(key, default);
                 // A window may reach a little beyond the times that an event can have.
                 let valid = self.windows.valid_times();
                 let (first, last) = grid.covering(time.clamp(*valid.start(), *valid.end())).into_inner();
-                Neighbourhood::Times(grid.start(first)..grid.end(last))
+                // Any earlier sample may have been the key's last for a while.
+                let start = if self.samples.are_kept() { Time::MIN } else { grid.start(first) };
+                Neighbourhood::Times(start..grid.end(last))
             }
         }
     }

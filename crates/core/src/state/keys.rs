@@ -9,6 +9,7 @@ use super::timeline::Timeline;
 use crate::key::KeyRef;
 use crate::occupancy::Occupancy;
 use crate::prefetch::prefetch;
+use crate::window::{Grid, Pane, Schedule};
 use crate::{Key, Text, Time};
 
 /// The due time of a timer that is not set.
@@ -27,9 +28,32 @@ pub(super) struct KeyState {
     pub final_start: Time,
     /// Whether the key is in the queue of keys that have entries to forget.
     is_queued_to_forget: bool,
+    /// Whether it has samples. Its next row needs the last of them, so it is then never idle.
+    pub has_samples: bool,
+    /// Its own windows, if the schedule names it.
+    pub periods: Option<Box<Periods>>,
     /// The member list that was made last, kept until the key's events change. The next delta needs it as its
     /// before-image.
     pub member_list: Option<Box<MemberList>>,
+}
+
+const _: () = assert!(size_of::<KeyState>() == 128, "a key's state must fit two cache lines");
+
+#[repr(C)]
+pub(super) struct Periods {
+    /// The window that was last asked for. A calendar is slow to compute it.
+    recent: Pane,
+    pub grid: Grid,
+}
+
+impl Periods {
+    #[inline]
+    pub fn pane(&mut self, time: Time) -> Pane {
+        if !self.recent.contains(time) {
+            self.recent = self.grid.pane(time);
+        }
+        self.recent
+    }
 }
 
 pub(super) struct MemberList {
@@ -46,6 +70,8 @@ impl KeyState {
             final_until: Time::MIN,
             final_start: Time::MIN,
             is_queued_to_forget: false,
+            has_samples: false,
+            periods: None,
             member_list: None,
         }
     }
@@ -56,10 +82,25 @@ impl KeyState {
         prefetch(&self.timer_due);
     }
 
-    /// Whether the key has no entries, and is not waiting to have any forgotten.
+    /// Prefetches what a new event needs: the end of the timeline, and the key's own window.
+    #[inline(always)]
+    pub fn prefetch_end(&self) {
+        self.timeline.prefetch_last();
+        if let Some(periods) = &self.periods {
+            prefetch(&periods.recent);
+        }
+    }
+
+    /// The key's windows, given those of the job.
+    #[inline(always)]
+    pub fn grid<'a>(&'a self, default: &'a Grid) -> &'a Grid {
+        self.periods.as_ref().map_or(default, |periods| &periods.grid)
+    }
+
+    /// Whether the key has no entries and no samples, and is not waiting to have any forgotten.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.timeline.first().is_none() && !self.is_queued_to_forget
+        self.timeline.first().is_none() && !self.is_queued_to_forget && !self.has_samples
     }
 }
 
@@ -69,6 +110,9 @@ pub(super) struct Keys {
     slots: Vec<KeyState>,
     free: Vec<u32>,
     seed: u64,
+    schedule: Schedule,
+    /// The job's windows, if the schedule has lines.
+    default_grid: Option<Grid>,
     /// The keys that have entries in final rows, which are not yet forgotten.
     to_forget: Vec<u32>,
     /// How many keys the last collection of idle keys left, and how many records have come since.
@@ -83,10 +127,34 @@ impl Keys {
             slots: Vec::new(),
             free: Vec::new(),
             seed,
+            schedule: Schedule::default(),
+            default_grid: None,
             to_forget: Vec::new(),
             left_by_collection: 0,
             records_since_collection: 0,
         }
+    }
+
+    pub fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
+    /// Sets the schedule of the keys that come from now on. The others need [`Self::renew_periods`].
+    pub fn set_schedule(&mut self, schedule: Schedule, default: &Grid) {
+        self.default_grid = (!schedule.is_empty()).then(|| default.clone());
+        self.schedule = schedule;
+    }
+
+    /// The windows that the schedule gives a key, which need not have a slot.
+    pub fn scheduled_grid(&self, key: &Key) -> Option<Grid> {
+        self.schedule.grid_of(key, self.default_grid.as_ref()?)
+    }
+
+    /// Gives a key its windows under the present schedule, and returns those that it had.
+    pub fn renew_periods(&mut self, slot: u32) -> Option<Box<Periods>> {
+        let periods =
+            self.scheduled_grid(&self[slot].key).map(|grid| Box::new(Periods { recent: Pane::default(), grid }));
+        std::mem::replace(&mut self[slot].periods, periods)
     }
 
     #[inline]
@@ -126,6 +194,9 @@ impl Keys {
         });
         debug_assert!(self[slot].is_idle(), "a free slot still had entries");
         self[slot].key = key.to_key();
+        if self.default_grid.is_some() {
+            self.renew_periods(slot);
+        }
         self.table.insert_unique(key.hash, slot, |&slot| self.slots[slot as usize].key.hashed(self.seed).hash);
         slot
     }

@@ -11,6 +11,8 @@
 //!   hold one summary for each pane or session instead.
 //! - A **tally** is a counted copy of a large row's values, from which `distinct` and percentiles are read. It is
 //!   updated by each change, since the summaries of those aggregates are too large to cache.
+//! - A key's **samples** are the values of a field that `integral`, `twa` or `increase` reads, in time order.
+//! - A **schedule** gives some keys tumbling windows of their own, and `reschedule` changes it.
 //! - A table **spills** its events: it stores them, and keeps one summary for each **slice** of them. See `spill`.
 //! - To **forget** an event is to free it once all its rows are final. Its id is then **sealed**.
 //! - A **tombstone** records that an id was sealed or retracted. With `remember`, tombstones **expire**.
@@ -18,8 +20,8 @@
 //! # Layout
 //!
 //! The state is made of parts. Each owns its fields and asserts its own invariants: `progress`, `windows`, `keys`
-//! with their `timeline`s, `pane_cache`, `large_rows`, `ids`, `slices` and `timers`, as well as the event slots and the
-//! summaries.
+//! with their `timeline`s, `pane_cache`, `large_rows`, `ids`, `samples`, `slices` and `timers`, as well as the event
+//! slots and the summaries.
 //!
 //! The other modules are the operations that span several parts. A change is first checked without touching anything
 //! (`validate`), and then made (`write`), so nothing is ever rolled back. Rows are not stored: `rows` folds them from
@@ -41,7 +43,9 @@ mod pane_cache;
 mod prefetch;
 mod progress;
 mod rebuild;
+mod reschedule;
 mod rows;
+mod samples;
 mod slices;
 mod snapshot;
 mod spill;
@@ -62,6 +66,7 @@ use keys::Keys;
 use large_rows::LargeRows;
 use pane_cache::PaneCache;
 use progress::Progress;
+use samples::Samples;
 use slices::Slices;
 use timeline::{Holds, TreeOptions};
 use timers::Timers;
@@ -84,6 +89,7 @@ pub(crate) struct State {
     ids: Ids,
     events: EventSlots,
     summaries: Summaries,
+    samples: Samples,
     large_rows: LargeRows,
     /// It is `None` unless after-images are deferred.
     pending_rows: Option<PendingRows>,
@@ -156,6 +162,7 @@ impl Mode {
             Shape::Session(session) if !settings.append_only => session.gap,
             _ => 0,
         };
+        let looks_back = config.aggregates.iter().any(|agg| agg.look_back().is_some());
         let keeps_tallies = tracks_deltas && empty_tally(config, shape, summaries).has_columns();
         // Caches leave out the holistic aggregates, so they are of use only beside a tally that has all of those.
         let can_use_caches = !summaries.is_holistic() || (keeps_tallies && !has_one_summary_per_row(config, shape));
@@ -166,7 +173,7 @@ impl Mode {
             tracks_closing,
             caches_summaries: folds_rows_repeatedly && can_use_caches && !settings.members,
             keeps_tallies,
-            caches_panes: settings.lean && summaries.has_only_stats() && has_simple_ends,
+            caches_panes: settings.lean && summaries.has_only_stats() && has_simple_ends && !looks_back,
         }
     }
 }
@@ -176,7 +183,12 @@ impl State {
         config.check()?;
         let settings = &config.settings;
         let shape = Shape::new(&settings.window)?;
-        let summaries = Summaries::new(&config.aggregates);
+        config.check_shape(&shape)?;
+        let mut keys = Keys::new(config.hash_seed);
+        if let Shape::Grid(grid) = &shape {
+            keys.set_schedule(config.schedule.clone(), grid);
+        }
+        let summaries = Summaries::new(&config.aggregates, settings.per());
         let keeps_details = !settings.lean || settings.members || summaries.reads_ids();
         Ok(Self {
             mode: Mode::new(&config, &shape, &summaries, tracks_deltas),
@@ -184,7 +196,8 @@ impl State {
             pending_rows: None,
             windows: Windows::new(shape),
             progress: Progress::new(settings, config.initial_watermark.unwrap_or(Time::MIN)),
-            keys: Keys::new(config.hash_seed),
+            keys,
+            samples: Samples::new(&config, summaries.inputs()),
             pane_cache: PaneCache::new(config.tuning.pane_cache_slots),
             ids: Ids::new(&config),
             events: EventSlots::new(summaries.inputs().len(), keeps_details),
@@ -289,8 +302,9 @@ impl State {
         events
     }
 
-    /// About how many items a snapshot would hold: the keys, and their ids or summaries.
+    /// About how many items a snapshot would hold: the keys, their ids or summaries, their samples and the schedule.
     pub fn size(&self) -> usize {
-        self.keys.occupancy().used + self.ids.occupancy().used.max(self.summaries.occupancy().used)
+        let entries = self.ids.occupancy().used.max(self.summaries.occupancy().used);
+        self.keys.occupancy().used + entries + self.samples.count() + self.schedule().lines().len()
     }
 }

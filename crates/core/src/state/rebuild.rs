@@ -25,7 +25,9 @@ impl State {
 
     /// Rebuilds the state without its tombstones.
     pub(super) fn drop_tombstones(&mut self) -> Result<(), Error> {
-        self.replace_by(Image { tombstones: Vec::new(), ..self.image()? })
+        let mut image = self.image()?;
+        image.base.tombstones.clear();
+        self.replace_by(image)
     }
 
     fn replace_by(&mut self, image: Image) -> Result<(), Error> {

@@ -71,10 +71,12 @@ impl State {
         timeline.floor(time).filter(|entry| session.reach(self.last_of(*entry)) > time)
     }
 
-    /// The first row of `timeline` that ends after `time`.
-    pub(super) fn span_ending_after(&self, timeline: &Timeline, time: Time) -> Option<Span> {
+    /// The key's first row that ends after `time`.
+    pub(super) fn span_ending_after(&self, key: u32, time: Time) -> Option<Span> {
+        let timeline = &self.keys[key].timeline;
         match self.windows.shape() {
-            Shape::Grid(grid) => {
+            Shape::Grid(default) => {
+                let grid = self.keys[key].grid(default);
                 let first = timeline.first()?.time;
                 grid_span(grid, timeline, grid.first_unended(time.clamp(first, self.windows.last_end())))
             }
@@ -85,26 +87,30 @@ impl State {
         }
     }
 
-    fn span_following(&self, timeline: &Timeline, span: Span) -> Option<Span> {
+    fn span_following(&self, key: u32, span: Span) -> Option<Span> {
+        let timeline = &self.keys[key].timeline;
         match self.windows.shape() {
-            Shape::Grid(grid) => grid_span(grid, timeline, span.index + 1),
+            Shape::Grid(default) => grid_span(self.keys[key].grid(default), timeline, span.index + 1),
             Shape::Session(session) => Some(self.session_around(session, timeline, timeline.ceiling(span.end)?)),
         }
     }
 
     /// The rows of `key` that an event at `time` is in, or would join. Which those are depends on
     /// their bounds alone, so a row that a change leaves as it was is found both before and after.
-    pub(super) fn spans_near(&self, key: u32, time: Time, spans: &mut Vec<(u32, Span)>) {
+    ///
+    /// On a grid, it adds the later rows as far as the one that holds the time `reach`.
+    pub(super) fn spans_near(&self, key: u32, time: Time, reach: Time, spans: &mut Vec<(u32, Span)>) {
         let timeline = &self.keys[key].timeline;
         match self.windows.shape() {
-            Shape::Grid(grid) => {
-                let (first, last) = grid.covering(time).into_inner();
+            Shape::Grid(default) => {
+                let grid = self.keys[key].grid(default);
+                let first = grid.first_unended(time);
                 // Times come in order, and those close together share nearly all their windows.
                 let first =
                     spans.last().filter(|(of, _)| *of == key).map_or(first, |(_, span)| first.max(span.index + 1));
                 let next = |span: &Span| grid_span(grid, timeline, span.index + 1);
                 let all = std::iter::successors(grid_span(grid, timeline, first), next);
-                spans.extend(all.take_while(|span| span.index <= last).map(|span| (key, span)));
+                spans.extend(all.take_while(|span| span.start <= reach).map(|span| (key, span)));
             }
             Shape::Session(session) => {
                 let around = |entry| self.session_around(session, timeline, entry);
@@ -168,6 +174,9 @@ impl State {
         }));
         let Some(row) = rows.last_mut() else { return count };
         self.summaries.finish(parts, count, &self.events, tally, &mut row.values);
+        if self.samples.are_kept() {
+            self.samples.finish(key, start..end, &mut row.values);
+        }
         if self.config.settings.members {
             row.members = Some(match &state.member_list {
                 Some(listed) if listed.times == (start..end) => Arc::clone(&listed.members),
@@ -236,15 +245,19 @@ impl State {
             }
             let timeline = &self.keys[key].timeline;
             let Some((first, last)) = timeline.first().zip(timeline.last()) else { continue };
-            if let Some(span) = common.filter(|span| span.start <= first.time && last.time < span.end) {
+            let has_own_windows = self.keys[key].periods.is_some();
+            let is_within = |span: &Span| !has_own_windows && span.start <= first.time && last.time < span.end;
+            if let Some(span) = common.filter(is_within) {
                 self.each_row([(key, span)], &mut each);
                 continue;
             }
-            let mut next = self.span_ending_after(timeline, self.progress.horizon());
-            common = next.filter(|span| last.time < span.end && self.is_tumbling(*span));
+            let mut next = self.span_ending_after(key, self.progress.horizon());
+            if !has_own_windows {
+                common = next.filter(|span| last.time < span.end && self.is_tumbling(*span));
+            }
             while let Some(span) = next {
                 self.each_row([(key, span)], &mut each);
-                next = self.span_following(&self.keys[key].timeline, span);
+                next = self.span_following(key, span);
             }
         }
     }
@@ -261,9 +274,8 @@ impl State {
         let mut rows = Vec::new();
         let mut parts = Parts::default();
         for key in self.keys.sorted() {
-            let timeline = &self.keys[key].timeline;
-            let first = self.span_ending_after(timeline, self.progress.forgotten_through());
-            let spans = std::iter::successors(first, |span| self.span_following(timeline, *span));
+            let first = self.span_ending_after(key, self.progress.forgotten_through());
+            let spans = std::iter::successors(first, |span| self.span_following(key, *span));
             for span in spans {
                 self.fold(key, span, &mut parts, &mut rows);
             }

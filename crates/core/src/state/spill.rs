@@ -86,7 +86,7 @@ impl State {
     /// The summary of the slice that an event at `time` belongs in, on a grid. It is made if there is none.
     #[inline(always)]
     pub(super) fn slice_summary_for(&mut self, key: u32, time: Time) -> u32 {
-        let pane = self.windows.pane(time);
+        let pane = self.pane(key, time);
         let timeline = &mut self.keys[key].timeline;
         if let Some(entry) = timeline.first_slice_in(pane.from..pane.until)
             && let Some(summary) = entry.slice_summary()
@@ -131,7 +131,7 @@ impl State {
     fn spill_key(&mut self, key: u32, mut entries: &[Entry], sink: &mut dyn SpillSink) {
         self.large_rows.free_before(key, Time::MAX);
         while let Some(first) = entries.first() {
-            let times = self.windows.slice(first.time);
+            let times = self.slice(key, first.time);
             let (within, later) = entries.split_at(entries.partition_point(|entry| entry.time < times.end));
             let existing = within.iter().find_map(|entry| entry.slice_summary());
             let summary = existing.unwrap_or_else(|| self.summaries.allocate());
@@ -231,7 +231,8 @@ impl State {
                 SpilledState::Tombstone(tombstone) => self.load_tombstone(digest, revision, tombstone),
                 SpilledState::Event(key, event) => {
                     self.check_stored(&event)?;
-                    let slice = SliceId::new(key, self.windows.slice(event.time));
+                    let times = self.slice_by_name(&key, event.time);
+                    let slice = SliceId::new(key, times);
                     loading.push(Loading { slice, digest, revision, event });
                 }
             }
@@ -246,7 +247,7 @@ impl State {
         Ok(loaded)
     }
 
-    fn check_stored(&self, event: &SpilledEvent) -> Result<(), Error> {
+    pub(super) fn check_stored(&self, event: &SpilledEvent) -> Result<(), Error> {
         if event.values.len() != self.inputs().len() || !self.is_written_time(event.time) {
             return Err(mismatch("does not fit its table"));
         }
@@ -309,7 +310,7 @@ impl State {
             let Some(slot) = self.live_slot(digest) else { continue };
             if batch.edit(index).put.is_none_or(|put| !self.is_identical(slot, &put)) {
                 let event = self.events[slot];
-                slices.insert(SliceId::new(self.keys[event.key].key.clone(), self.windows.slice(event.time)));
+                slices.insert(SliceId::new(self.keys[event.key].key.clone(), self.slice(event.key, event.time)));
                 self.slices.mark_subtracted(digest);
             }
         }
@@ -348,7 +349,7 @@ impl State {
     #[inline(never)]
     pub(super) fn forget_slice(&mut self, key: u32, summary: u32, date: Time) {
         if self.tombstones_expire() {
-            let times = self.windows.slice(self.summaries.last(summary));
+            let times = self.slice(key, self.summaries.last(summary));
             self.slices.seal(SliceId::new(self.keys[key].key.clone(), times), date);
         }
         self.progress.count_sealed(self.summaries.count(summary));

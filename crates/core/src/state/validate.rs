@@ -7,7 +7,7 @@ use crate::digest::Digest;
 use crate::edit::{Edit, Effect, MAX_SLOTS, Put};
 use crate::key::KeyRef;
 use crate::latest::{self, Kind};
-use crate::window::{Session, Shape};
+use crate::window::{Grid, Session, Shape};
 use crate::{Key, Reason, Refusal, RowId, Time};
 
 /// What an edit would do to its id.
@@ -118,12 +118,7 @@ impl State {
         let behind = || touches.iter().filter(|touch| touch.time < self.progress.horizon());
         let session = match self.windows.shape() {
             Shape::Session(session) => session,
-            Shape::Grid(grid) => {
-                return behind().try_for_each(|touch| match grid.first_unended(touch.time) {
-                    first if grid.end(first) > self.progress.horizon() => Ok(()),
-                    first => Err(final_row_refusal(touch, grid.start(first), grid.end(first))),
-                });
-            }
+            Shape::Grid(default) => return behind().try_for_each(|touch| self.validate_window(default, touch)),
         };
         if let Some(touch) = behind().find(|touch| self.is_forgotten(session, touch)) {
             return Err(Refusal::from(Reason::Forgotten).of(touch.id));
@@ -132,6 +127,16 @@ impl State {
         by_key
             .filter(|touches| touches[0].time < self.progress.horizon())
             .try_for_each(|touches| self.validate_sessions(session, touches))
+    }
+
+    /// Refuses a touch whose first window is final. `default` has the windows of the keys without a schedule.
+    fn validate_window(&self, default: &Grid, touch: &Touch<'_>) -> Result<(), Refusal> {
+        let grid = self.grid_by_name(&touch.key, default);
+        let first = grid.first_unended(touch.time);
+        if grid.end(first) > self.progress.horizon() {
+            return Ok(());
+        }
+        Err(final_row_refusal(touch, grid.start(first), grid.end(first)))
     }
 
     /// Whether a put is so old that it could overlap a session that is no longer remembered.
@@ -149,10 +154,11 @@ impl State {
     fn validate_sessions(&self, session: &Session, touches: &[Touch<'_>]) -> Result<(), Refusal> {
         let earliest = &touches[0];
         let empty = Timeline::default();
-        let state = self.keys.lookup(&earliest.key).map(|key| &self.keys[key]);
+        let key = self.keys.lookup(&earliest.key);
+        let state = key.map(|key| &self.keys[key]);
         let (timeline, final_until) = state.map_or((&empty, Time::MIN), |state| (&state.timeline, state.final_until));
         if let Some(state) = state.filter(|_| earliest.time < final_until) {
-            return Err(match earliest.removed.and_then(|_| self.span_ending_after(timeline, earliest.time)) {
+            return Err(match earliest.removed.and(key).and_then(|key| self.span_ending_after(key, earliest.time)) {
                 Some(span) => final_row_refusal(earliest, span.start, span.end),
                 None if session.reach(earliest.time) > state.final_start => {
                     final_row_refusal(earliest, state.final_start, final_until)
@@ -213,7 +219,9 @@ impl State {
         let Some(slot) = self.live_slot(digest) else { return false };
         let stored = self.events[slot];
         match self.windows.shape() {
-            Shape::Grid(grid) => grid.pane(stored.time).first_end > self.progress.horizon(),
+            Shape::Grid(default) => {
+                self.keys[stored.key].grid(default).pane(stored.time).first_end > self.progress.horizon()
+            }
             Shape::Session(_) => stored.time >= self.keys[stored.key].final_until,
         }
     }

@@ -1,9 +1,11 @@
-//! Where the windows of the state's config fall.
+//! Where the windows of the state's config fall, and those of the keys that have a schedule.
 
+use std::borrow::Cow;
 use std::ops::{Range, RangeInclusive};
 
-use crate::Time;
-use crate::window::{Pane, Shape};
+use super::State;
+use crate::window::{Grid, Pane, Shape};
+use crate::{Key, Time};
 
 pub(super) struct Windows {
     shape: Shape,
@@ -74,10 +76,9 @@ impl Windows {
     }
 
     /// The times of the slice that holds `time`. Any two times in it are in the same rows.
-    pub fn slice(&mut self, time: Time) -> Range<Time> {
+    fn slice(&mut self, time: Time) -> Range<Time> {
         let Shape::Session(session) = &self.shape else {
-            let pane = self.pane(time);
-            return pane.from..pane.until;
+            return self.pane(time).times();
         };
         let into_slice = time.rem_euclid(session.gap);
         let (from, until) = session.room(time);
@@ -101,7 +102,7 @@ impl Windows {
 
     /// The pane that holds `time`. Sessions have no panes.
     #[inline(always)]
-    pub fn pane(&mut self, time: Time) -> Pane {
+    fn pane(&mut self, time: Time) -> Pane {
         debug_assert!(!self.are_sessions() && self.is_valid_time(time));
         let [newer, older] = &self.recent_panes;
         let recent = if newer.contains(time) { *newer } else { *older };
@@ -111,6 +112,41 @@ impl Windows {
                 self.recent_panes[0]
             }
             _ => recent,
+        }
+    }
+}
+
+impl State {
+    /// The key's pane that holds `time`. Sessions have no panes.
+    #[inline(always)]
+    pub(super) fn pane(&mut self, key: u32, time: Time) -> Pane {
+        match &mut self.keys[key].periods {
+            Some(periods) => periods.pane(time),
+            None => self.windows.pane(time),
+        }
+    }
+
+    /// The times of the key's slice that holds `time`.
+    pub(super) fn slice(&mut self, key: u32, time: Time) -> Range<Time> {
+        match &mut self.keys[key].periods {
+            Some(periods) => periods.pane(time).times(),
+            None => self.windows.slice(time),
+        }
+    }
+
+    /// [`Self::slice`] for a key that may have no slot.
+    pub(super) fn slice_by_name(&mut self, name: &Key, time: Time) -> Range<Time> {
+        match self.windows.shape() {
+            Shape::Grid(default) if !self.schedule().is_empty() => self.grid_by_name(name, default).pane(time).times(),
+            _ => self.windows.slice(time),
+        }
+    }
+
+    /// The windows of a key that may have no slot, given those of the job.
+    pub(super) fn grid_by_name<'a>(&'a self, name: &Key, default: &'a Grid) -> Cow<'a, Grid> {
+        match self.keys.lookup(name) {
+            Some(key) => Cow::Borrowed(self.keys[key].grid(default)),
+            None => self.keys.scheduled_grid(name).map_or(Cow::Borrowed(default), Cow::Owned),
         }
     }
 }

@@ -45,8 +45,9 @@ impl State {
             return Err(Reason::Capacity.into());
         }
 
+        let reaches = if deltas.is_some() { self.reaches(&touches) } else { Vec::new() };
         if let Some(deltas) = &mut deltas {
-            let mut spans = self.spans_touched(&touches);
+            let mut spans = self.spans_touched(&touches, &reaches);
             if let Some(pending) = &mut self.pending_rows {
                 // A pending row needs no before-image. It becomes pending again below, unless its bounds change.
                 spans.retain(|&(key, span)| !pending.remove(key, span));
@@ -62,7 +63,7 @@ impl State {
         }
         self.expire_tombstones();
         if let Some(deltas) = deltas {
-            let spans = self.spans_touched(&touches);
+            let spans = self.spans_touched(&touches, &reaches);
             if let Some(pending) = &mut self.pending_rows {
                 for (key, span) in spans {
                     pending.insert(key, span);
@@ -92,13 +93,29 @@ impl State {
         Ok(plan.effect)
     }
 
+    /// For each touch, the latest time whose rows it can change. It is empty unless an aggregate looks back.
+    ///
+    /// The rows that get after-images must be those that got before-images, so this is found once, before the change.
+    /// That misses nothing: a new sample only shortens the reach of another, and a removed one is a touch of its own.
+    fn reaches(&self, touches: &[Touch<'_>]) -> Vec<Time> {
+        if !self.samples.are_kept() {
+            return Vec::new();
+        }
+        let reach = |touch: &Touch<'_>| Some(self.samples.reach(self.keys.lookup(&touch.key)?, touch.time));
+        touches.iter().map(|touch| reach(touch).unwrap_or(Time::MAX)).collect()
+    }
+
     /// The key and span of every row that the touches can change, once each. The touches must be sorted.
-    fn spans_touched(&self, touches: &[Touch<'_>]) -> Vec<(u32, Span)> {
+    fn spans_touched(&self, touches: &[Touch<'_>], reaches: &[Time]) -> Vec<(u32, Span)> {
         let mut spans = Vec::with_capacity(2);
+        let mut reaches = reaches.iter().copied();
         for touches in touches.chunk_by(|a, b| a.key == b.key) {
-            let Some(key) = self.keys.lookup(&touches[0].key) else { continue };
+            let key = self.keys.lookup(&touches[0].key);
             for touch in touches {
-                self.spans_near(key, touch.time, &mut spans);
+                let reach = reaches.next().unwrap_or(touch.time);
+                if let Some(key) = key {
+                    self.spans_near(key, touch.time, reach, &mut spans);
+                }
             }
         }
         spans.sort_unstable();
@@ -166,9 +183,12 @@ impl State {
     pub(super) fn add_event(&mut self, key: u32, id_record: u32, event: NewEvent<'_>) {
         self.insert_event(key, id_record, event);
         self.progress.observe(event.time);
+        if self.samples.are_kept() {
+            self.samples.add_event(&mut self.keys, key, event.time, event.values, event.id);
+        }
         let earliest_end = match self.windows.shape() {
             Shape::Session(session) => session.reach(event.time),
-            Shape::Grid(_) => self.windows.pane(event.time).first_end,
+            Shape::Grid(_) => self.pane(key, event.time).first_end,
         };
         self.arm_timers(key, earliest_end);
     }
@@ -177,6 +197,9 @@ impl State {
         let StoredEvent { time, key, .. } = self.events[slot];
         if !self.large_rows.is_empty() {
             self.large_rows.remove_event(key, time, self.events.values(slot));
+        }
+        if self.samples.are_kept() {
+            self.samples.remove_event(&mut self.keys, key, time, self.events.id(slot));
         }
         self.events.remove(slot);
         self.keys[key].timeline.remove(Entry { time, slot }, &self.mode.tree, &mut self.summaries);
@@ -198,7 +221,10 @@ impl State {
         self.progress.count_arrivals(1);
         self.progress.observe(time);
         if !self.mode.caches_panes {
-            // A job that has tallies never caches panes, so each of its events comes this way.
+            // A job that has tallies or samples never caches panes, so each of its events comes this way.
+            if self.samples.are_kept() {
+                self.samples.add_event(&mut self.keys, key, time, values, id);
+            }
             if !self.large_rows.is_empty() {
                 self.tally_append(key, time, values);
             }
@@ -206,7 +232,7 @@ impl State {
         }
         let (from, until) = match (self.windows.shape(), self.keys[key].timeline.last()) {
             (Shape::Grid(_), _) => {
-                let pane = self.windows.pane(time);
+                let pane = self.pane(key, time);
                 (pane.from, pane.until)
             }
             (Shape::Session(session), Some(last)) if last.slot == summary => {
@@ -239,7 +265,7 @@ impl State {
 
     #[inline(always)]
     fn pane_summary_for(&mut self, key: u32, time: Time) -> u32 {
-        let pane = self.windows.pane(time);
+        let pane = self.pane(key, time);
         let timeline = &mut self.keys[key].timeline;
         if let Some(entry) = timeline.floor(pane.from).filter(|entry| entry.time == pane.from) {
             if self.mode.caches_summaries {

@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::{collection, sample};
 
+use super::meters::meter_scenarios;
 use super::scenario::{Command, Scenario, Step, scenarios, seeded, tick_settings};
 use crate::internal::{Batch, DeltaMode, Draft, Op, OperatorOptions, TableEngine, Tuning};
 use crate::*;
@@ -127,7 +128,10 @@ proptest! {
     #![proptest_config(seeded(2000))]
 
     #[test]
-    fn every_mode_gives_the_same_deltas(scenario in scenarios(tick_settings()), commits in commits()) {
+    fn every_mode_gives_the_same_deltas(
+        scenario in prop_oneof![3 => scenarios(tick_settings()), 1 => meter_scenarios()],
+        commits in commits(),
+    ) {
         check(&scenario, &commits);
     }
 }

@@ -4,6 +4,7 @@
 mod calendars;
 mod commits;
 mod costs;
+mod meters;
 mod properties;
 mod scenario;
 mod spill;

@@ -2,6 +2,7 @@ use proptest::collection;
 use proptest::prelude::*;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::meters::meter_scenarios;
 use super::scenario::{Command, Scenario, Step, change, scenarios, seeded, steps, tick_settings};
 use crate::*;
 
@@ -55,7 +56,7 @@ proptest! {
 
     #[test]
     fn a_damaged_snapshot_is_refused_and_a_forged_one_never_panics(
-        scenario in scenarios(tick_settings()),
+        scenario in prop_oneof![scenarios(tick_settings()), meter_scenarios()],
         damage in collection::vec((any::<prop::sample::Index>(), 0..8), 30),
     ) {
         let mut engine = Engine::new(scenario.config()).unwrap();

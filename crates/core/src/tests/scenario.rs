@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use proptest::{collection, option, sample};
-use retide_oracle::{self as oracle, AGGREGATES, Model, Windows};
+use retide_oracle::{self as oracle, AGGREGATES, Line, Model, Windows};
 
 use crate::*;
 
@@ -64,10 +64,12 @@ pub struct Scenario {
     pub trigger: Option<usize>,
     pub members: bool,
     pub append_only: bool,
+    pub per: i64,
+    pub hold: Option<i64>,
     pub commands: Vec<Command>,
 }
 
-const KEYS: [&[&str]; 3] =
+pub const KEYS: [&[&str]; 3] =
     [&["a key that is too long to be inline", "2"], &["a key that is too long to be inline", "1"], &[""]];
 
 fn values() -> impl Strategy<Value = Option<i128>> {
@@ -112,6 +114,8 @@ pub fn scenarios(settings: impl Strategy<Value = Setting>) -> impl Strategy<Valu
             trigger,
             members: members && !append_only,
             append_only,
+            per: 1,
+            hold: None,
             commands,
             setting,
         },
@@ -139,13 +143,31 @@ pub fn change(change: &oracle::Change) -> Change {
     change.revision.into_iter().fold(plain, Change::revision)
 }
 
+pub fn schedule_of(lines: &[Line]) -> internal::Schedule {
+    let line = |line: &Line| {
+        internal::ScheduleLine::at_instant(Key::tuple(&line.key), line.from, line.every.into(), Zone::utc())
+    };
+    internal::Schedule::new(lines.iter().map(line).collect()).unwrap()
+}
+
 impl Scenario {
+    pub fn model(&self) -> Model {
+        let mut model = Model::new(self.setting.windows.clone(), self.aggregates.clone());
+        (model.lateness, model.remember, model.trigger, model.members, model.per, model.hold) =
+            (self.lateness, self.remember, self.trigger, self.members, self.per, self.hold);
+        model
+    }
+
     pub fn config(&self) -> Config {
         let aggregates = self.aggregates.iter().map(|name| name.parse().unwrap());
         let config = Config::new(self.setting.window.clone()).aggregates(aggregates).lateness(self.lateness as u64);
         let config = self.remember.into_iter().fold(config, |config, ticks| config.remember(ticks as u64));
         let config = self.trigger.into_iter().fold(config, |config, count| config.trigger_count(count as u64));
-        config.members(self.members).append_only(self.append_only).tuning(internal::Tuning::TINY)
+        let mut config = self.hold.into_iter().fold(config, |config, ticks| config.hold(ticks as u64));
+        if let Windows::Scheduled { lines, .. } = &self.setting.windows {
+            config = config.schedule(schedule_of(lines));
+        }
+        config.per(self.per as u64).members(self.members).append_only(self.append_only).tuning(internal::Tuning::TINY)
     }
 
     pub fn modelled(&self, step: &Step, now: i64) -> oracle::Change {
@@ -172,9 +194,7 @@ impl Scenario {
     /// Runs the commands on the oracle, on an engine, and on a twin that is restored from its own
     /// snapshot every few steps, and compares all that can be seen after each.
     pub fn check(&self) {
-        let mut model = Model::new(self.setting.windows.clone(), self.aggregates.clone());
-        (model.lateness, model.remember, model.trigger, model.members) =
-            (self.lateness, self.remember, self.trigger, self.members);
+        let mut model = self.model();
         let mut engines = [0, 1].map(|seed| Engine::new(self.config().hash_seed(seed)).unwrap());
         let (mut view, mut rows, mut forgotten_through) = (View::new(), Vec::new(), i64::MIN);
         for (nth, command) in self.commands.iter().enumerate() {

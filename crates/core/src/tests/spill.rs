@@ -6,13 +6,14 @@ use proptest::collection;
 use proptest::prelude::*;
 
 use super::commits::{batch_of, commit};
+use super::meters::meter_scenarios;
 use super::scenario::{Command, Scenario, scenarios, seeded, tick_settings};
 use crate::internal::*;
 use crate::*;
 
 /// Stands in for a table's runs.
 #[derive(Default)]
-struct Stored {
+pub(super) struct Stored {
     ids: BTreeMap<IdDigest, SpilledId>,
     events: Vec<(Key, SpilledEvent)>,
 }
@@ -38,7 +39,16 @@ impl SpillSink for Stored {
 }
 
 impl Stored {
-    fn prepare(&mut self, engine: &mut TableEngine, batches: &[Batch]) {
+    /// The events of a slice, in time order.
+    pub fn events_in(&self, slice: &SliceId) -> Vec<SpilledEvent> {
+        let is_within = |key: &Key, time: Time| *key == slice.key && (slice.start..slice.end).contains(&time);
+        let within = self.events.iter().filter(|(key, event)| is_within(key, event.time));
+        let mut events: Vec<_> = within.map(|(_, event)| event.clone()).collect();
+        events.sort_by_key(|event| event.time);
+        events
+    }
+
+    pub fn prepare(&mut self, engine: &mut TableEngine, batches: &[Batch]) {
         let mut found = Vec::new();
         for batch in batches.iter().filter(|batch| batch.has_ids()) {
             let digests = (0..batch.len()).map(|index| batch.id_digest(index));
@@ -59,13 +69,8 @@ impl Stored {
             if expected == 0 {
                 continue;
             }
-            let within = self
-                .events
-                .iter()
-                .filter(|(key, event)| *key == slice.key && (slice.start..slice.end).contains(&event.time));
-            let mut events: Vec<_> = within.map(|(_, event)| event.clone()).collect();
+            let events = self.events_in(&slice);
             assert_eq!(events.len() as u64, expected);
-            events.sort_by_key(|event| event.time);
             for some in events.chunks(2) {
                 engine.add_to_slice(&slice, some).unwrap();
             }
@@ -111,7 +116,7 @@ proptest! {
 
     #[test]
     fn spilling_changes_no_result(
-        scenario in scenarios(tick_settings()),
+        scenario in prop_oneof![3 => scenarios(tick_settings()), 1 => meter_scenarios()],
         plan in collection::vec(any::<(bool, bool, bool)>(), 1..12),
         max_delay in prop::option::of(15..60_u64),
         always_compacts in prop::bool::weighted(0.2),

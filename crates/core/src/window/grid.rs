@@ -1,11 +1,12 @@
-//! Numbered windows with fixed boundaries: tumbling, sliding and calendar.
+//! Numbered windows with fixed boundaries: tumbling, sliding, calendar and scheduled.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use jiff::civil::Date;
 
 use super::calendar::{Calendar, Step, days_since_epoch};
 use super::clock::Clock;
+use super::timetable::Timetable;
 use super::{DAY, FIRST_CIVIL, LAST_CIVIL, Period, Spec, Zone};
 use crate::{Error, Time};
 
@@ -18,6 +19,7 @@ pub(crate) enum Grid {
     Fixed { size: i64, slide: i64, offset: i64 },
     Calendar(Calendar),
     Clock(Clock),
+    Scheduled(Timetable),
 }
 
 /// A pane: a stretch of time whose events are all in the same windows.
@@ -30,6 +32,10 @@ pub(crate) struct Pane {
 }
 
 impl Pane {
+    pub fn times(&self) -> Range<Time> {
+        self.from..self.until
+    }
+
     #[inline]
     pub fn contains(&self, time: Time) -> bool {
         (self.from <= time) & (time < self.until)
@@ -64,7 +70,7 @@ impl Unit {
 }
 
 impl Grid {
-    pub(super) fn new(size: Period, slide: Period, spec: &Spec) -> Result<Self, Error> {
+    pub fn new(size: Period, slide: Period, spec: &Spec) -> Result<Self, Error> {
         let default_day = if matches!(slide, Period::Weeks(_)) { 5 } else { 1 };
         let (year, month, day) = spec.anchor.unwrap_or((1970, 1, default_day));
         let anchor = Date::new(year, month, day)
@@ -107,6 +113,7 @@ impl Grid {
                 (slide <= size).then(|| (size - 1) / slide + 1)
             }
             Self::Calendar(calendar) => calendar.overlap(),
+            Self::Scheduled(_) => Some(1),
         }
     }
 
@@ -116,6 +123,7 @@ impl Grid {
             Self::Fixed { size, slide, .. } => Time::MIN + size + 2 * slide..=Time::MAX - size - 2 * slide,
             Self::Clock(clock) => FIRST_CIVIL..=LAST_CIVIL - clock.size,
             Self::Calendar(calendar) => FIRST_CIVIL..=LAST_CIVIL - calendar.longest(),
+            Self::Scheduled(timetable) => timetable.times(),
         }
     }
 
@@ -125,6 +133,7 @@ impl Grid {
             Self::Fixed { slide, offset, .. } => index * slide + offset,
             Self::Calendar(calendar) => calendar.start(index),
             Self::Clock(clock) => clock.start(index),
+            Self::Scheduled(timetable) => timetable.start(index),
         }
     }
 
@@ -134,6 +143,7 @@ impl Grid {
             Self::Fixed { size, .. } => self.start(index) + size,
             Self::Calendar(calendar) => calendar.end(index),
             Self::Clock(clock) => clock.end(index),
+            Self::Scheduled(timetable) => timetable.start(index + 1),
         }
     }
 
@@ -144,14 +154,17 @@ impl Grid {
             Self::Fixed { slide, offset, .. } => (time - offset).div_euclid(*slide),
             Self::Calendar(calendar) => calendar.last_started(time),
             Self::Clock(clock) => clock.last_started(time),
+            Self::Scheduled(timetable) => timetable.last_started(time),
         }
     }
 
     /// The first window that ends after `time`.
     #[inline]
     pub fn first_unended(&self, time: Time) -> i64 {
-        if let Self::Fixed { size, slide, offset } = self {
-            return (time - size - offset).div_euclid(*slide) + 1;
+        match self {
+            Self::Fixed { size, slide, offset } => return (time - size - offset).div_euclid(*slide) + 1,
+            Self::Scheduled(timetable) => return timetable.last_started(time),
+            Self::Calendar(_) | Self::Clock(_) => {}
         }
         let (mut unended, mut stride) = (self.last_started(time), 1);
         while self.end(unended - stride) > time {
@@ -172,6 +185,11 @@ impl Grid {
     }
 
     pub fn pane(&self, time: Time) -> Pane {
+        if let Self::Scheduled(timetable) = self {
+            let index = timetable.last_started(time);
+            let until = timetable.start(index + 1);
+            return Pane { from: timetable.start(index), until, first_end: until };
+        }
         let (first, last) = self.covering(time).into_inner();
         let first_end = self.end(first);
         Pane { from: self.start(last).max(self.end(first - 1)), until: self.start(last + 1).min(first_end), first_end }

@@ -3,6 +3,8 @@
 mod calendar;
 mod clock;
 mod grid;
+mod schedule;
+mod timetable;
 mod zone;
 
 use std::ops::RangeInclusive;
@@ -10,6 +12,7 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use grid::{Grid, Pane};
+pub use schedule::{Schedule, ScheduleLine};
 pub use zone::Zone;
 
 use crate::{Error, Time};
@@ -160,6 +163,14 @@ impl Shape {
             }
             (Some(gap @ 1..), cut) => Ok(Self::Session(Session { gap, cut })),
             _ => Err(Error::config("a session's gap must be above zero")),
+        }
+    }
+
+    /// The grid, if its windows follow one another. Otherwise the error says that `what` needs that.
+    pub fn tumbling_grid(&self, what: &str) -> Result<&Grid, Error> {
+        match self {
+            Self::Grid(grid) if grid.overlap() == Some(1) => Ok(grid),
+            _ => Err(Error::config(format!("{what} needs tumbling windows, not sliding ones or sessions"))),
         }
     }
 

@@ -78,6 +78,16 @@ impl Zone {
         &*self.name == "UTC" && self.tzif.is_empty()
     }
 
+    /// Whether it is UTC or a fixed offset.
+    pub(crate) fn is_fixed(&self) -> bool {
+        self.tzif.is_empty()
+    }
+
+    /// Whether it has the same name as `other`, and the same edition of the rules.
+    pub(crate) fn has_rules_of(&self, other: &Self) -> bool {
+        self == other && (Arc::ptr_eq(&self.tzif, &other.tzif) || self.tzif == other.tzif)
+    }
+
     /// How many microseconds the local clock is ahead of UTC at `time`.
     pub fn offset_at(&self, time: Time) -> i64 {
         micros(self.rules.to_offset(timestamp(time)))

@@ -1,8 +1,9 @@
 //! Builds a state from an image. An image may be forged or damaged, so nothing in it is trusted.
 
-use super::v1::{self, EventImage, Image, KeyImage, StoredId, Tombstone};
+use super::v1::{self, EventImage, KeyImage, StoredId, Tombstone};
+use super::v2::{Image, KeySamples, Meters, SampleImage};
 use super::{corrupt, ensure};
-use crate::aggregate::StoredSummary;
+use crate::aggregate::{Reading, StoredSummary};
 use crate::config::Settings;
 use crate::digest::Digest;
 use crate::state::State;
@@ -17,23 +18,24 @@ use crate::{Agg, Config, Error, Key, Text, Time};
 /// Far beyond any real count, and low enough that adding to one cannot overflow.
 const MAX_COUNT: u64 = 1 << 62;
 
-impl From<v1::Settings> for Settings {
-    fn from(stored: v1::Settings) -> Self {
-        let v1::Settings { window, lateness, remember, trigger_count, members, append_only, required, lean } = stored;
-        Self { window, lateness, remember, trigger_count, members, append_only, required, lean }
-    }
+fn stored_settings(stored: v1::Settings, meters: &Meters) -> Settings {
+    let v1::Settings { window, lateness, remember, trigger_count, members, append_only, required, lean } = stored;
+    let Meters { per, hold, .. } = *meters;
+    Settings { window, lateness, remember, trigger_count, members, append_only, required, lean, per, hold }
 }
 
 impl State {
     pub(in crate::state) fn from_image(mut config: Config, tracks_deltas: bool, image: Image) -> Result<Self, Error> {
         config.check()?;
-        let settings = Settings::from(image.settings);
+        let Image { base: image, meters } = image;
+        let settings = stored_settings(image.settings, &meters);
         check_same_config(&config, &settings, &image.aggregates)?;
         // The stored zone rules take over, so that an upgrade never moves a boundary.
         config.settings = settings;
+        config.schedule = meters.schedule;
         let mut state = Self::new(config, tracks_deltas)?;
 
-        let Image { version, watermark, forgotten_through, highest, arrivals, sealed, .. } = image;
+        let v1::Image { version, watermark, forgotten_through, highest, arrivals, sealed, .. } = image;
         ensure([version, arrivals, sealed].iter().all(|&count| count < MAX_COUNT), "a count is wild")?;
         ensure(highest == Time::MIN || state.windows.is_valid_time(highest), "a time is out of range")?;
         let counters = Counters { version, watermark, forgotten_through, highest, arrivals, sealed };
@@ -42,6 +44,9 @@ impl State {
 
         for key in image.keys {
             state.load_key(key)?;
+        }
+        for samples in meters.samples {
+            state.load_samples(samples)?;
         }
         ensure(image.tombstones.is_sorted(), "its marks are out of order")?;
         for Tombstone { date, digest, sealed, revision } in image.tombstones {
@@ -67,6 +72,19 @@ impl State {
             previous_end = self.load_summary(key, *start, summary)?;
         }
         self.resume_key(key, image.last_final_session)
+    }
+
+    fn load_samples(&mut self, KeySamples { key, series }: KeySamples) -> Result<(), Error> {
+        let fits = series.len() == self.samples.width() && series.iter().any(|samples| !samples.is_empty());
+        ensure(fits, "its samples do not fit its aggregates")?;
+        let key = self.keys.find_or_insert(Key::tuple(key).hashed(self.config.hash_seed));
+        for (nth, samples) in series.iter().enumerate() {
+            for &SampleImage { time, ref id, value } in samples {
+                ensure(self.is_written_time(time), "a time is out of range")?;
+                self.samples.insert(&mut self.keys, key, nth, Reading { time, id, value });
+            }
+        }
+        Ok(())
     }
 
     /// Whether an event at `time` could have been written.
@@ -98,7 +116,7 @@ impl State {
     /// Adds the summary of the pane, session or slice that begins at `start`, and returns its end.
     fn load_summary(&mut self, key: u32, start: Time, stored: &StoredSummary) -> Result<Time, Error> {
         ensure(self.is_written_time(stored.last) && start <= stored.last, "a summary is out of place")?;
-        let slice = self.windows.slice(stored.last);
+        let slice = self.slice(key, stored.last);
         let (is_in_place, end) = match self.windows.shape() {
             Shape::Session(_) if self.mode.holds == Holds::Events => {
                 (start >= slice.start && self.windows.is_valid_time(start), slice.end)
@@ -126,7 +144,8 @@ impl State {
         let horizon = self.progress.horizon();
         let first = self.keys[key].timeline.first();
         // Most keys have only open windows, and the same ones. A calendar is slow to compute those again for each.
-        if let Some(window) = first.and_then(|first| self.windows.first_window(first.time))
+        if self.keys[key].periods.is_none()
+            && let Some(window) = first.and_then(|first| self.windows.first_window(first.time))
             && window.end > self.progress.watermark()
         {
             self.keys[key].final_until = window.start.min(horizon);
@@ -134,10 +153,11 @@ impl State {
             return Ok(());
         }
         let timeline = &self.keys[key].timeline;
-        let next_final = self.span_ending_after(timeline, horizon);
-        let next_closing = self.span_ending_after(timeline, self.progress.watermark());
+        let next_final = self.span_ending_after(key, horizon);
+        let next_closing = self.span_ending_after(key, self.progress.watermark());
         let (final_start, final_until) = match (self.windows.shape(), first) {
-            (Shape::Grid(grid), Some(first)) => {
+            (Shape::Grid(default), Some(first)) => {
+                let grid = self.keys[key].grid(default);
                 let first_live_window = grid.first_unended(horizon.clamp(first.time, self.windows.last_end()));
                 (Time::MIN, grid.start(first_live_window).min(horizon))
             }
@@ -166,7 +186,8 @@ impl State {
 
 fn check_same_config(config: &Config, settings: &Settings, stored_aggregates: &[String]) -> Result<(), Error> {
     let describe = |settings: &Settings, aggregates: &[String]| {
-        let Settings { window, lateness, remember, trigger_count, members, append_only, required, lean } = settings;
+        let Settings { window, lateness, remember, trigger_count, members, append_only, required, lean, per, hold } =
+            settings;
         [
             ("window", format!("{window:?}")),
             ("aggregates", format!("{aggregates:?}")),
@@ -177,6 +198,8 @@ fn check_same_config(config: &Config, settings: &Settings, stored_aggregates: &[
             ("append-only", append_only.to_string()),
             ("required fields", format!("{required:?}")),
             ("lean events", lean.to_string()),
+            ("unit of time", format!("{per:?}")),
+            ("hold", format!("{hold:?}")),
         ]
     };
     let aggregates: Vec<String> = config.aggregates.iter().map(Agg::stored_name).collect();
@@ -206,8 +229,9 @@ mod tests {
                 events: vec![event],
                 summaries: Vec::new(),
             };
-            let empty = State::new(config.clone(), true).unwrap().image().unwrap();
-            State::from_image(config, true, Image { highest: 0, keys: vec![key], ..empty }).is_ok()
+            let Image { base, meters } = State::new(config.clone(), true).unwrap().image().unwrap();
+            let base = v1::Image { highest: 0, keys: vec![key], ..base };
+            State::from_image(config, true, Image { base, meters }).is_ok()
         };
         let ids = [
             StoredId::Text("a".into()),

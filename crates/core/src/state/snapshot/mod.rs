@@ -7,11 +7,13 @@ mod load;
 mod save;
 mod spilled_v1;
 mod v1;
+mod v2;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use spilled_v1::{SealedSlice, SpilledImage};
-pub(super) use v1::Image;
+pub(super) use v2::Image;
+use v2::Meters;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::State;
@@ -21,7 +23,7 @@ use crate::{Config, Error, Key};
 const MAGIC: &[u8; 8] = b"retide\0S";
 /// A state that has spilled is of no use without what it spilled, so its snapshot is a kind of its own.
 const SPILLED_MAGIC: &[u8; 8] = b"retide\0T";
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 fn corrupt(what: &str) -> Error {
     Error::new(
@@ -38,14 +40,18 @@ fn ensure(holds: bool, what: &str) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(corrupt(what)) }
 }
 
-fn seal(magic: &[u8; 8], image: &impl Serialize) -> Result<Vec<u8>, Error> {
-    let header = [&magic[..], &FORMAT.to_le_bytes()].concat();
-    let mut bytes = postcard::to_io(image, header).map_err(unstorable)?;
+fn seal(magic: &[u8; 8], base: &impl Serialize, meters: &Meters) -> Result<Vec<u8>, Error> {
+    let format = if meters.is_empty() { 1 } else { FORMAT };
+    let header = [&magic[..], &format.to_le_bytes()].concat();
+    let mut bytes = postcard::to_io(base, header).map_err(unstorable)?;
+    if format == FORMAT {
+        bytes = postcard::to_io(meters, bytes).map_err(unstorable)?;
+    }
     bytes.extend(xxh3_128(&bytes).to_le_bytes());
     Ok(bytes)
 }
 
-fn open<T: DeserializeOwned>(magic: &[u8; 8], bytes: &[u8]) -> Result<T, Error> {
+fn open<T: DeserializeOwned>(magic: &[u8; 8], bytes: &[u8]) -> Result<(T, Meters), Error> {
     if !bytes.starts_with(magic) {
         return Err(Error::new("snapshot-corrupt", "this is not a retide snapshot, or its start is corrupt"));
     }
@@ -58,22 +64,26 @@ fn open<T: DeserializeOwned>(magic: &[u8; 8], bytes: &[u8]) -> Result<T, Error> 
         let message = format!("the snapshot has format {format}, and this retide reads up to {FORMAT}; upgrade it");
         return Err(Error::new("snapshot-newer", message));
     }
-    let (image, rest) = postcard::take_from_bytes(body).map_err(|error| corrupt(&error.to_string()))?;
-    ensure(format == FORMAT && rest.is_empty(), "it has an unknown layout")?;
-    Ok(image)
+    let malformed = |error: postcard::Error| corrupt(&error.to_string());
+    let (base, rest) = postcard::take_from_bytes(body).map_err(malformed)?;
+    let (meters, rest) =
+        if format == FORMAT { postcard::take_from_bytes(rest).map_err(malformed)? } else { (Meters::default(), rest) };
+    ensure(format > 0 && rest.is_empty(), "it has an unknown layout")?;
+    Ok((base, meters))
 }
 
 impl State {
     /// The snapshot of a state that has never spilled.
     pub fn snapshot(&self) -> Result<Vec<u8>, Error> {
-        seal(MAGIC, &self.image()?)
+        let Image { base, meters } = self.image()?;
+        seal(MAGIC, &base, &meters)
     }
 
     pub fn restore(config: Config, tracks_deltas: bool, bytes: &[u8]) -> Result<Self, Error> {
-        let image: Image = open(MAGIC, bytes)?;
-        let has_slices = !image.settings.append_only && image.keys.iter().any(|key| !key.summaries.is_empty());
+        let (base, meters): (v1::Image, _) = open(MAGIC, bytes)?;
+        let has_slices = !base.settings.append_only && base.keys.iter().any(|key| !key.summaries.is_empty());
         ensure(!has_slices, "it mixes events and summaries")?;
-        Self::from_image(config, tracks_deltas, image)
+        Self::from_image(config, tracks_deltas, Image { base, meters })
     }
 
     /// The snapshot of a state that has just spilled.
@@ -86,7 +96,8 @@ impl State {
             end,
         };
         let sealed_slices = self.slices.sealed().into_iter().map(sealed_slice).collect();
-        seal(SPILLED_MAGIC, &SpilledImage { image: self.image()?, sealed_slices })
+        let Image { base, meters } = self.image()?;
+        seal(SPILLED_MAGIC, &SpilledImage { image: base, sealed_slices }, &meters)
     }
 
     /// Restores a table's state from either kind of snapshot.
@@ -94,8 +105,8 @@ impl State {
         if !bytes.starts_with(SPILLED_MAGIC) {
             return Self::restore(config, true, bytes);
         }
-        let SpilledImage { image, sealed_slices } = open(SPILLED_MAGIC, bytes)?;
-        let mut state = Self::from_image(config, true, image)?;
+        let (SpilledImage { image: base, sealed_slices }, meters) = open(SPILLED_MAGIC, bytes)?;
+        let mut state = Self::from_image(config, true, Image { base, meters })?;
         let latest_date = state.progress.tombstone_date();
         let dates = sealed_slices.iter().map(|slice| slice.date).chain([latest_date]);
         ensure(dates.is_sorted(), "its sealed slices are out of order")?;

@@ -1,7 +1,9 @@
 //! Makes the image of a state.
 
 use super::unstorable;
-use super::v1::{self, EventImage, Image, KeyImage, StoredId, Tombstone};
+use super::v1::{self, EventImage, KeyImage, StoredId, Tombstone};
+use super::v2::{Image, KeySamples, Meters, SampleImage};
+use crate::aggregate::{Reading, Series};
 use crate::config::Settings;
 use crate::event_slots::StoredEvent;
 use crate::state::State;
@@ -11,7 +13,7 @@ use crate::{Agg, Error};
 
 impl From<Settings> for v1::Settings {
     fn from(settings: Settings) -> Self {
-        let Settings { window, lateness, remember, trigger_count, members, append_only, required, lean } = settings;
+        let Settings { window, lateness, remember, trigger_count, members, append_only, required, lean, .. } = settings;
         Self { window, lateness, remember, trigger_count, members, append_only, required, lean }
     }
 }
@@ -25,14 +27,15 @@ impl Image {
     pub fn merge(images: Vec<Self>) -> Option<Self> {
         let mut images = images.into_iter();
         let mut merged = images.next()?;
-        for image in images {
-            debug_assert_eq!(merged.watermark, image.watermark);
-            merged.keys.extend(image.keys);
-            merged.tombstones.extend(image.tombstones);
-            merged.highest = merged.highest.max(image.highest);
-            merged.sealed += image.sealed;
+        for Self { base, meters } in images {
+            debug_assert_eq!(merged.base.watermark, base.watermark);
+            merged.base.keys.extend(base.keys);
+            merged.base.tombstones.extend(base.tombstones);
+            merged.base.highest = merged.base.highest.max(base.highest);
+            merged.base.sealed += base.sealed;
+            merged.meters.samples.extend(meters.samples);
         }
-        sort_tombstones(&mut merged.tombstones);
+        sort_tombstones(&mut merged.base.tombstones);
         Some(merged)
     }
 }
@@ -40,7 +43,11 @@ impl Image {
 impl State {
     pub(in crate::state) fn image(&self) -> Result<Image, Error> {
         let mut keys = Vec::new();
+        let mut samples = Vec::new();
         for key in self.keys.sorted() {
+            if self.keys[key].has_samples {
+                samples.push(self.samples_image(key));
+            }
             if self.keys[key].timeline.first().is_some() || self.remembers_session(key) {
                 keys.push(self.key_image(key).map_err(unstorable)?);
             }
@@ -52,7 +59,7 @@ impl State {
         });
         sort_tombstones(&mut tombstones);
         let Counters { version, watermark, forgotten_through, highest, arrivals, sealed } = self.progress.counters();
-        Ok(Image {
+        let base = v1::Image {
             settings: self.config.settings.clone().into(),
             aggregates: self.config.aggregates.iter().map(Agg::stored_name).collect(),
             version,
@@ -63,7 +70,15 @@ impl State {
             sealed,
             keys,
             tombstones,
-        })
+        };
+        let Settings { per, hold, .. } = self.config.settings;
+        Ok(Image { base, meters: Meters { per, hold, schedule: self.schedule().clone(), samples } })
+    }
+
+    fn samples_image(&self, key: u32) -> KeySamples {
+        let sample = |Reading { time, id, value }| SampleImage { time, id: id.into(), value };
+        let series = self.samples.of(key).iter().map(|series: &Series| series.readings().map(sample).collect());
+        KeySamples { key: self.keys[key].key.parts().map(String::from).collect(), series: series.collect() }
     }
 
     fn key_image(&self, key: u32) -> postcard::Result<KeyImage> {
