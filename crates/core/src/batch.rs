@@ -234,6 +234,14 @@ impl Batch {
         }
     }
 
+    /// Makes those of the last puts that are not kept filtered records, which keep their times.
+    pub fn filter_last(&mut self, are_kept: impl ExactSizeIterator<Item = bool>) {
+        let first = self.records.len() - are_kept.len();
+        for (record, is_kept) in self.records[first..].iter_mut().zip(are_kept) {
+            record.op = if is_kept { Op::Put } else { Op::Filtered { timed: true } };
+        }
+    }
+
     /// Adds a record.
     #[inline(always)]
     pub fn push(&mut self, draft: Draft<'_>) {

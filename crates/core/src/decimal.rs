@@ -83,14 +83,62 @@ impl Decimal {
     }
 
     /// The product, rounded half to even, if it is in range.
+    #[inline]
     pub fn checked_mul(self, other: Self) -> Option<Self> {
-        Self::from_big(&divide_half_even(&(BigInt::from(self.0) * other.scaled()), &ONE.into()))
+        match (self.to_i64(), other.to_i64()) {
+            (Some(integer), _) => Self::from_scaled(other.scaled().checked_mul(integer.into())?),
+            (_, Some(integer)) => Self::from_scaled(self.scaled().checked_mul(integer.into())?),
+            (None, None) => self.product_in_parts(other),
+        }
+    }
+
+    /// Whole parts and fractions are multiplied apart, so that only a product that is out of range overflows.
+    fn product_in_parts(self, other: Self) -> Option<Self> {
+        const UNIT: u128 = ONE as u128;
+        let (left, right) = (self.scaled().unsigned_abs(), other.scaled().unsigned_abs());
+        let (left_fraction, right_fraction) = (left % UNIT, right % UNIT);
+        let exact = (left / UNIT).checked_mul(right)?.checked_add(left_fraction * (right / UNIT))?;
+        let fractions = left_fraction * right_fraction;
+        let truncated = exact.checked_add(fractions / UNIT)?;
+        Self::rounded(truncated, fractions % UNIT, UNIT, (self < Self::ZERO) != (other < Self::ZERO))
+    }
+
+    /// The decimal whose scaled magnitude is `truncated + remainder / divisor`, rounded half to even.
+    fn rounded(truncated: u128, remainder: u128, divisor: u128, is_negative: bool) -> Option<Self> {
+        let rounds_up = 2 * remainder + truncated % 2 > divisor;
+        let magnitude = i128::try_from(truncated.checked_add(rounds_up.into())?).ok()?;
+        Self::from_scaled(if is_negative { -magnitude } else { magnitude })
     }
 
     /// The quotient, rounded half to even, if there is one and it is in range.
     pub fn checked_div(self, other: Self) -> Option<Self> {
+        // Dividing by an integer needs no further digits of the dividend.
+        let (divisor, mut digits_left) = match other.to_i64() {
+            Some(integer) => (u128::from(integer.unsigned_abs()), 0),
+            None => (other.scaled().unsigned_abs(), 18),
+        };
+        let dividend = self.scaled().unsigned_abs();
+        let mut quotient = dividend.checked_div(divisor)?;
+        let mut remainder = dividend - quotient * divisor;
+        // Long division, by as many digits at a time as fit. Three bits and a third make a digit.
+        let step = divisor.leading_zeros() as usize * 3 / 10;
+        if step == 0 {
+            return self.big_quotient(other);
+        }
+        while digits_left > 0 {
+            let digits = step.min(digits_left);
+            let power = u128::from(POWERS_OF_TEN[digits]);
+            quotient = quotient.checked_mul(power)?.checked_add(remainder * power / divisor)?;
+            remainder = remainder * power % divisor;
+            digits_left -= digits;
+        }
+        Self::rounded(quotient, remainder, divisor, (self < Self::ZERO) != (other < Self::ZERO))
+    }
+
+    /// `other` is not zero.
+    fn big_quotient(self, other: Self) -> Option<Self> {
         let dividend = BigInt::from(self.0) * ONE * other.scaled().signum();
-        (other != Self::ZERO).then(|| Self::from_big(&divide_half_even(&dividend, &other.scaled().abs().into())))?
+        Self::from_big(&divide_half_even(&dividend, &other.scaled().abs().into()))
     }
 
     /// The nearest float.
@@ -351,6 +399,21 @@ mod tests {
         }
         for text in ["1e20", "-1e400", "99999999999999999999.9999999999999999995"] {
             assert_eq!(rewritten(text), Err(NumberFault::TooLarge), "{text}");
+        }
+    }
+
+    #[test]
+    fn products_and_quotients_agree_with_big_integers() {
+        let digits = [1, 2, 5, 15, 25, 7, 999, 123_456_789_123_456_789, i128::from(i64::MAX), Decimal::MAX.scaled()];
+        let scaled =
+            digits.iter().flat_map(|digits| (0..38).filter_map(|zeros| digits.checked_mul(10_i128.pow(zeros))));
+        let all: Vec<Decimal> =
+            scaled.flat_map(|scaled| [scaled, -scaled, scaled - 1]).filter_map(Decimal::from_scaled).collect();
+        for (left, right) in all.iter().flat_map(|left| all.iter().step_by(2).map(move |right| (*left, *right))) {
+            let product = divide_half_even(&(BigInt::from(left.scaled()) * right.scaled()), &ONE.into());
+            assert_eq!(left.checked_mul(right), Decimal::from_big(&product), "{left} * {right}");
+            let quotient = if right == Decimal::ZERO { None } else { left.big_quotient(right) };
+            assert_eq!(left.checked_div(right), quotient, "{left} / {right}");
         }
     }
 

@@ -42,7 +42,8 @@ impl Fields {
     /// Fails if no record had a wanted field, and otherwise returns any warnings. Where each record has fields of its
     /// own, as in JSON, a misspelled name shows only once all are read.
     pub fn check(&self, wanted: &Wanted) -> Result<Vec<String>, Error> {
-        let unseen = wanted.names.iter().enumerate().filter(|(slot, _)| self.has_puts && !self.seen[*slot]);
+        let is_lacking = |slot: usize| !self.seen[slot] && wanted.needs(slot, |slot| self.seen[slot]);
+        let unseen = wanted.names.iter().enumerate().filter(|(slot, _)| self.has_puts && is_lacking(*slot));
         unseen
             .map(|(slot, name)| {
                 // An absent op is a put, so a batch of JSON with no retraction in it may never name the field.

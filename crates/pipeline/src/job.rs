@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What to compute, and how to read and write it. Each field is the `retide window` flag of its name.
+/// What to compute, and how to read and write it. Each field is the `retide window` flag of its name, except
+/// that `filter` is `--where`, `filter_expressions` is `--filter`, and `computed_fields` is `--field`. The last two need
+/// the feature `expressions`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args), command(about = None, long_about = None))]
@@ -22,6 +24,17 @@ pub struct Job {
     #[serde(rename = "where")]
     #[cfg_attr(feature = "clap", arg(long = "where", value_name = "FIELD=VALUE", help_heading = "Fields"))]
     pub filter: Vec<String>,
+    /// Keep only records for which this SQL expression is true, as in "status < 400". May be repeated.
+    #[serde(rename = "filter")]
+    #[cfg_attr(
+        feature = "clap",
+        arg(long = "filter", allow_hyphen_values = true, value_name = "EXPR", help_heading = "Fields")
+    )]
+    pub filter_expressions: Vec<String>,
+    /// Compute a field with an SQL expression, as in 'tokens=input + output'. May be repeated.
+    #[serde(rename = "field")]
+    #[cfg_attr(feature = "clap", arg(long = "field", value_name = "NAME=EXPR", help_heading = "Fields"))]
+    pub computed_fields: Vec<String>,
 
     /// Windows of this size: 500ms, 30s, 1h30m, 1d, 1w, 1mo, 1y, or a bare number of ticks.
     #[cfg_attr(feature = "clap", arg(long, value_name = "SIZE", help_heading = "Windows"))]
@@ -51,8 +64,8 @@ pub struct Job {
     #[cfg_attr(feature = "clap", arg(long, value_name = "DATE", help_heading = "Windows"))]
     pub anchor: Option<String>,
 
-    /// A later record with the same id replaces the earlier one.
-    #[cfg_attr(feature = "clap", arg(long, value_name = "FIELD", help_heading = "Corrections"))]
+    /// A later record with the same id replaces the earlier one. An id may be several fields, as in source,id.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FIELD,..", help_heading = "Corrections"))]
     pub id: Option<String>,
     /// Where this field is delete, remove, retract or d, the record retracts its id.
     #[cfg_attr(feature = "clap", arg(long, value_name = "FIELD", help_heading = "Corrections"))]

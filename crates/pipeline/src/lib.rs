@@ -21,6 +21,7 @@ mod output;
 mod paths;
 mod plan;
 mod reader;
+mod record_spec;
 mod report;
 mod run;
 mod scheduler;
@@ -36,6 +37,9 @@ pub use summary::{Notice, Summary};
 /// For retide's own crates, which pin this exact version. It is no part of the public API.
 #[doc(hidden)]
 pub mod internal {
+    #[cfg(feature = "expressions")]
+    pub use retide_formats::internal::RecordFilter;
+
     pub use crate::duration::wall_duration;
     pub use crate::output::open_rows;
     pub use crate::plan::{Plan, table_warnings};

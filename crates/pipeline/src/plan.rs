@@ -5,12 +5,13 @@ use std::hash::{BuildHasher, RandomState};
 use retide_core::internal::{self as engine, Layout, Operator, OperatorOptions, Tuning};
 use retide_core::{Agg, Config, Time, Tracker, Window, Zone};
 use retide_formats::internal::{
-    ColumnFormats, DAY, Filter, Format, MissingWords, NumberStyle, ReadOptions, RecordSpec, Schema, TimeFormat,
-    TimeFormatter, TimeReader, Wanted, encoding_named, quoted,
+    ColumnFormats, DAY, Format, ReadOptions, RecordSpec, Schema, TimeFormat, TimeFormatter, TimeReader, encoding_named,
+    quoted,
 };
 
 use crate::duration::Duration;
-use crate::{DecimalMark, Emit, Error, InputFormat, Job, TimeUnit, usage};
+use crate::record_spec::record_spec;
+use crate::{Emit, Error, InputFormat, Job, TimeUnit, usage};
 
 /// After this many records in a row that are too far ahead, a run takes the gap in time to be real, and stops.
 pub(crate) const MAX_AHEAD_IN_A_ROW: u32 = 100;
@@ -209,20 +210,15 @@ pub fn table_warnings(job: &Job) -> Vec<String> {
         let has_operands = |(left, right): (&str, &str)| !left.trim().is_empty() && !right.trim().is_empty();
         ["+", "*", " - ", " / "].iter().any(|sign| field.split_once(sign).is_some_and(has_operands))
     };
-    let fields = job.agg.iter().filter_map(|agg| Some(agg.split_once(':')?.1)).filter(|field| is_arithmetic(field));
+    let is_computed =
+        |field: &str| job.computed_fields.iter().any(|text| text.split('=').next().map(str::trim) == Some(field));
+    let fields = job.agg.iter().filter_map(|agg| Some(agg.split_once(':')?.1));
+    let fields = fields.filter(|field| is_arithmetic(field) && !is_computed(field));
     let warn = |field| {
-        let remedy = "if the records have no such field, compute it before they reach the table";
+        let remedy = "if the records have no such field, compute it with --field NAME=EXPR";
         format!("--agg reads {} as the name of one field, not as arithmetic; {remedy}", quoted(field))
     };
     fields.map(warn).chain(revision_warning(job)).collect()
-}
-
-fn filter(text: &str, wanted: &mut Wanted) -> Result<Filter, Error> {
-    let parts = text.split_once('=').filter(|(field, _)| !field.ends_with(['<', '>']) && !matches!(*field, "" | "!"));
-    let (field, value) =
-        parts.ok_or_else(|| usage(format!("--where {} must be FIELD=VALUE or FIELD!=VALUE", quoted(text))))?;
-    let unequal = field.strip_suffix('!');
-    Ok(Filter::new(wanted.slot(unequal.unwrap_or(field)), value, unequal.is_none()))
 }
 
 fn check_names(schema: &Schema, emit: Emit) -> Result<(), Error> {
@@ -298,29 +294,10 @@ impl Plan {
         };
         let layout = Operator::new(config.clone(), options.clone(), 1)?.layout().clone();
 
-        let mut wanted = Wanted::default();
-        let mut slot = |name: &Option<String>| name.as_ref().map(|name| wanted.slot(name));
-        let [time_slot, id, op, revision, source] =
-            [&Some(job.time.clone()), &job.id, &job.op, &job.revision, &job.source].map(&mut slot);
         let keys: Vec<String> = job.key.iter().map(|key| key.trim().into()).collect();
-        let number_style =
-            job.decimal.map(|mark| if mark == DecimalMark::Comma { NumberStyle::Comma } else { NumberStyle::Point });
-        let mut spec = RecordSpec {
-            keys: keys.iter().map(|key| wanted.slot(key)).collect(),
-            inputs: layout.inputs.iter().map(|input| (wanted.slot(&input.field), input.numeric)).collect(),
-            filters: job.filter.iter().map(|text| filter(text, &mut wanted)).collect::<Result<_, _>>()?,
-            wanted: Wanted { time: time_slot, id, op, ..wanted },
-            revision,
-            source,
-            number_style,
-            missing: MissingWords::new(&job.missing),
-            times: time_reader(job, &zone)?,
-        };
-        spec.wanted.numbers = spec.inputs.iter().filter(|(_, is_numeric)| *is_numeric).map(|(slot, _)| *slot).collect();
-        if spec.wanted.names.iter().any(String::is_empty) {
-            return Err(usage("a field's name must not be empty"));
-        }
-        let formats = ColumnFormats { time, revision: None, numbers: vec![number_style; spec.inputs.len()] };
+        let spec = record_spec(job, &keys, &layout, time_reader(job, &zone)?)?;
+        let numbers = spec.number_slots().map(|_| spec.number_style).collect();
+        let formats = ColumnFormats { time, revision: None, numbers };
         let time_formatter = if timestamps { TimeFormatter::timestamps(zone) } else { TimeFormatter::ticks() };
         let schema = Schema { keys, aggregates, members: job.members, phase: false, time_formatter };
         check_names(&schema, job.emit)?;

@@ -10,7 +10,7 @@ use retide_formats::internal::{Encoder, Target, WholeFile, write_json_string};
 use crate::plan::Plan;
 use crate::reader::{Cause, ParsedChunk, Rejection};
 use crate::scheduler::StepReport;
-use crate::{Error, Notice, Summary};
+use crate::{Error, Job, Notice, Summary};
 
 /// How many refusals are shown to the user.
 const SHOWN: u64 = 5;
@@ -47,7 +47,6 @@ pub(crate) struct Reporter<'a> {
     file: Option<(String, BufWriter<Target>)>,
     max_delay: u64,
     has_max_jump: bool,
-    has_filters: bool,
     latest_jump: Jump,
     worst_jump: Jump,
 }
@@ -61,7 +60,6 @@ impl<'a> Reporter<'a> {
             file: None,
             max_delay: plan.max_delay.unwrap_or(u64::MAX),
             has_max_jump: plan.options.max_jump.is_some(),
-            has_filters: !plan.spec.filters.is_empty(),
             latest_jump: Jump::default(),
             worst_jump: Jump::default(),
         }
@@ -187,7 +185,7 @@ impl<'a> Reporter<'a> {
     }
 
     /// Gives the last warnings, and makes the file of rejects appear.
-    pub fn finish(&mut self) -> Result<(), Error> {
+    pub fn finish(&mut self, job: &Job) -> Result<(), Error> {
         let unshown = self.summary.refused().saturating_sub(SHOWN);
         if unshown > 0 {
             let advice = match &self.file {
@@ -197,9 +195,8 @@ impl<'a> Reporter<'a> {
             self.notify(Notice::Warning(&format!("{unshown} more were refused; {advice}")));
         }
         self.keep_worst_jump();
-        let filter_warning = self.summary.filter_warning().filter(|_| self.has_filters);
-        for warning in self.jump_warning().as_deref().into_iter().chain(filter_warning) {
-            self.notify(Notice::Warning(warning));
+        for warning in self.jump_warning().into_iter().chain(self.summary.filter_warning(job)) {
+            self.notify(Notice::Warning(&warning));
         }
         let Some((name, file)) = self.file.take() else { return Ok(()) };
         file.into_inner().map_err(Into::into).and_then(Target::finish).map_err(|error| unwritable(&name, &error))

@@ -195,7 +195,7 @@ impl<'a> Run<'a> {
         reporter.summary.written = written;
         if !reporter.summary.interrupted {
             // The rejects go first. If they cannot be kept, an output file must not claim a finished run.
-            reporter.finish()?;
+            reporter.finish(&self.job)?;
             writer.finish()?;
         }
         Ok(reporter.summary)

@@ -66,16 +66,22 @@ impl Summary {
         self.late + self.future + self.invalid
     }
 
-    /// The warning for a job with `--where`, if nothing came of its records because of that.
+    /// The warning for a job with `--where` or `--filter`, if nothing came of its records because of that.
     #[doc(hidden)]
-    pub fn filter_warning(&self) -> Option<&'static str> {
+    pub fn filter_warning(&self, job: &crate::Job) -> Option<String> {
         let has_any_passed = self.applied + self.unchanged + self.stale + self.late + self.future > 0;
         if self.filtered == 0 || has_any_passed {
             return None;
         }
+        let (flags, advice) = match (&job.filter[..], &job.filter_expressions[..]) {
+            ([], []) => return None,
+            (_, []) => ("--where", "check its values, as in --where paid=true or --where plan!=free"),
+            ([], _) => ("--filter", "check its values"),
+            _ => ("--where and --filter", "check their values"),
+        };
         Some(match self.invalid {
-            0 => "no record passed --where; check its values, as in --where paid=true or --where plan!=free",
-            _ => "no record passed --where, unless it was among the invalid ones",
+            0 => format!("no record passed {flags}; {advice}"),
+            _ => format!("no record passed {flags}, unless it was among the invalid ones"),
         })
     }
 

@@ -10,7 +10,7 @@ use crate::format::v2::positions::{self, KeptFormats};
 use crate::writer::{RecordSlice, Submission};
 use crate::{InputOptions, Result, Table};
 
-/// For each of the engine's inputs, whether it has a decimal comma, if that is known.
+/// For each field that is read as a number, whether it has a decimal comma, if that is known.
 pub(crate) type DecimalCommas = Vec<Option<bool>>;
 
 /// A field that an input has read with another mark than the table's first.
@@ -83,7 +83,7 @@ impl Table {
             with_commas.rejected.len() <= chunk.parsed.rejected.len()
         };
         let (here, before) = if has_points { ("point", "comma") } else { ("comma", "point") };
-        let field = &plan.spec.wanted.names[plan.spec.inputs[input].0];
+        let field = plan.spec.number_slots().nth(input).map_or("", |slot| plan.spec.name(slot));
         let message = format!(
             "{}: {field:?} reads as having a decimal {here}, but it first came to this table with a decimal {before}, \
              and 1.234 differs a thousandfold between the two; pass --decimal point or --decimal comma",

@@ -129,7 +129,7 @@ pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
     if let Some((file, name)) = rejects {
         write_rejects(&table, before, file, &name).await?;
     }
-    if let Some(warning) = summary.filter_warning().filter(|_| !table.job().filter.is_empty()) {
+    if let Some(warning) = summary.filter_warning(table.job()) {
         say(&format!("warning: {warning}"));
     }
     if summary.refused() > 5 {

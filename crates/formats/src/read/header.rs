@@ -43,7 +43,10 @@ pub(super) fn locate<'a>(name: &'a str, columns: &[String]) -> Location<'a> {
 
 /// The column that each wanted field is, or is inside.
 pub(super) fn find_columns(wanted: &Wanted, names: &[String]) -> Result<Vec<Option<usize>>, Error> {
+    let is_column = |slot: usize| matches!(locate(&wanted.names[slot], names), Location::Columns(_));
     let find = |(slot, name): (usize, &String)| match locate(name, names) {
+        // The parts of an id are not read beside a column that has the whole of it.
+        Location::Columns(_) if !wanted.needs(slot, is_column) && wanted.needs(slot, |_| false) => Ok(None),
         // A survey of all columns has no time field, and takes what it finds.
         Location::Columns(columns) if columns.len() == 1 || wanted.time.is_none() => Ok(Some(columns[0])),
         Location::Columns(columns) => {
@@ -53,6 +56,7 @@ pub(super) fn find_columns(wanted: &Wanted, names: &[String]) -> Result<Vec<Opti
         }
         Location::Inside(column, _) => Ok(Some(column)),
         Location::Absent if wanted.op == Some(slot) || wanted.in_folder_names.contains(&slot) => Ok(None),
+        Location::Absent if !wanted.needs(slot, is_column) => Ok(None),
         Location::Absent => Err(Error::new("missing-field", missing_field(name, names))),
     };
     wanted.names.iter().enumerate().map(find).collect()

@@ -16,6 +16,7 @@ mod date_text;
 mod debezium;
 #[cfg(feature = "parquet")]
 mod durations;
+mod expression;
 mod folder;
 #[cfg(feature = "parquet")]
 mod frame;
@@ -55,6 +56,9 @@ pub use columns::column_type;
 pub use data::Batches;
 pub use data::{Data, unpacks_past};
 pub use debezium::DELETED_FIELD;
+pub use expression::Program;
+#[cfg(feature = "expressions")]
+pub use expression::RecordFilter;
 pub use folder::files_in;
 #[cfg(feature = "parquet")]
 pub use frame::Frame;
@@ -63,9 +67,12 @@ pub use guard::is_decoding;
 pub use number::{NumberStyle, is_missing, read_number};
 pub use reader::{ReadOptions, Reader, encoding_named};
 pub use record::{Ambiguity, ColumnFormats, Filter, MissingWords, Operation, Parsed, RecordSpec, Rejected};
+use retide_core::Decimal;
 pub use run::Run;
 pub use time::{TimeFault, TimeFormat, TimeReader, Unit, wall_time};
 pub use whole::WholeRecords;
+
+use crate::text::quoted;
 
 /// The longest line, or record of several lines, that is read.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -106,6 +113,8 @@ pub enum Cell<'a> {
     Number(&'a str),
     /// An integer from a typed column.
     Integer(i64),
+    /// A number that was computed.
+    Decimal(Decimal),
     /// Microseconds since the epoch.
     Instant(i64),
     /// Microseconds since the epoch, on the local clock.
@@ -133,6 +142,7 @@ impl<'a> Cell<'a> {
         match *self {
             Self::Number(text) | Self::Loose(text) | Self::Text(text) => number::read_integer(text.as_bytes()),
             Self::Integer(integer) | Self::Counted(integer, _) => Some(integer),
+            Self::Decimal(number) => number.to_i64(),
             _ => None,
         }
     }
@@ -148,10 +158,23 @@ impl<'a> Cell<'a> {
         if let Self::Counted(count, _) = *self { Self::Integer(count).text() } else { self.text() }
     }
 
+    /// `"ts" is "soon", ` and then the cause.
+    #[cold]
+    fn complaint(&self, name: &str, cause: &str) -> String {
+        let name = quoted(name);
+        match self.text() {
+            None => format!("{name} is not text, a number or a time; for a field inside an object, write a.b"),
+            Some(_) if *self == Cell::Missing => format!("{name} is missing"),
+            Some(text) if text.trim().is_empty() => format!("{name} is empty"),
+            Some(text) => format!("{name} is {}, {cause}", quoted(&text)),
+        }
+    }
+
     fn typed_text(&self) -> Option<String> {
         let timestamp = |micros| crate::write::TimeFormatter::utc().format(micros);
         match *self {
             Self::Integer(integer) => Some(integer.to_string()),
+            Self::Decimal(number) => Some(number.to_string()),
             Self::Instant(micros) => Some(timestamp(micros)),
             Self::Local(micros) => Some(timestamp(micros).trim_end_matches('Z').trim_end_matches("T00:00:00").into()),
             Self::Counted(count, unit) => unit.to_micros(count).map_or(Self::Integer(count), Self::Local).typed_text(),
@@ -165,13 +188,17 @@ impl<'a> Cell<'a> {
 pub struct Wanted {
     /// Their names, which may be dotted paths.
     pub names: Vec<String>,
-    /// Which is the time. A line that names it is the header.
+    /// Which is the time, or the first that it is computed from. A line that names it is the header.
     pub time: Option<usize>,
-    /// Which is the id.
+    /// Which is the id, or one that it is computed from.
     pub id: Option<usize>,
+    /// Which the id is computed from, if it is computed.
+    pub id_fields: Vec<usize>,
+    /// The two ways to find an id that is named like a list of fields.
+    pub tuple: Option<TupleFields>,
     /// Which is the operation. A file may lack it.
     pub op: Option<usize>,
-    /// Which are aggregated as numbers.
+    /// Which are read as numbers.
     pub numbers: Vec<usize>,
     /// Which an input may lack, because the name of its folder has them.
     pub in_folder_names: Vec<usize>,
@@ -179,7 +206,23 @@ pub struct Wanted {
     pub keeps_all_columns: bool,
 }
 
+/// The slots of `--id A,B`.
+#[derive(Clone, Debug)]
+pub struct TupleFields {
+    /// The field `A,B`, which is the id if there is one.
+    whole: usize,
+    /// Those of `A` and `B` that are wanted for nothing else.
+    only_parts: Range<usize>,
+}
+
 impl Wanted {
+    /// Whether an input needs the field in `slot`, given which fields it `has`. An id needs only one of its forms.
+    pub fn needs(&self, slot: usize, has: impl Fn(usize) -> bool) -> bool {
+        self.tuple
+            .as_ref()
+            .is_none_or(|tuple| slot != tuple.whole && !(tuple.only_parts.contains(&slot) && has(tuple.whole)))
+    }
+
     /// The position of the field `name`, which is added if it is new.
     pub fn slot(&mut self, name: &str) -> usize {
         self.names.iter().position(|known| known == name).unwrap_or_else(|| {
@@ -250,6 +293,8 @@ pub struct ChangedTable<'a> {
     pub name: &'a str,
     /// The wanted fields that are named like a part of the envelope's `source`, but are in a column of this table.
     pub own_fields: &'a [usize],
+    /// The wanted fields as they were before the change, if the id is computed and the event has any of its fields.
+    pub before: Option<&'a [Cell<'a>]>,
 }
 
 /// Takes the records of a chunk, in order.

@@ -12,6 +12,16 @@ pub enum NumberStyle {
     Comma,
 }
 
+impl NumberStyle {
+    /// [`read_number`], which is quicker for plain digits.
+    pub(super) fn read(self, text: &str) -> Result<(Decimal, bool), NumberFault> {
+        match self {
+            Self::Point => read_decimal(text.as_bytes()).or_else(|_| read_number(text, self)),
+            Self::Comma => read_number(text, self),
+        }
+    }
+}
+
 /// Whether text is one of the usual ways to write that there is no value.
 pub fn is_missing(text: &str) -> bool {
     text.len() <= 4

@@ -104,9 +104,10 @@ impl RecordReader {
 
     fn warn_of_unseen_fields(&mut self) {
         let wanted = &self.plan.spec.wanted;
-        for slot in self.unseen_fields.take().unwrap_or_default() {
+        let unseen = self.unseen_fields.take().unwrap_or_default();
+        for &slot in &unseen {
             // A record with no op is a put, so an input need not have that field at all.
-            if wanted.op != Some(slot) {
+            if wanted.op != Some(slot) && wanted.needs(slot, |slot| !unseen.contains(&slot)) {
                 self.warnings.push(missing_field(&wanted.names[slot], &[]));
             }
         }

@@ -31,8 +31,9 @@ pub(in crate::read) fn is_announcement(fields: &[String]) -> bool {
 
 /// Whether a job could read a message as a plain record, as one does that counts the transactions themselves.
 pub(in crate::read) fn has_all_wanted(fields: &[String], wanted: &Wanted) -> bool {
-    let is_there = |(slot, name): (usize, &String)| wanted.op == Some(slot) || fields.contains(name);
-    wanted.time.is_some() && wanted.names.iter().enumerate().all(is_there)
+    let has = |slot: usize| fields.contains(&wanted.names[slot]);
+    let is_there = |slot| has(slot) || wanted.op == Some(slot) || !wanted.needs(slot, has);
+    wanted.time.is_some() && (0..wanted.names.len()).all(is_there)
 }
 
 pub(in crate::read) fn is_flattened_with_schema(fields: &[String]) -> bool {

@@ -39,6 +39,11 @@ pub(super) fn names_the_table(field: &str, is_envelope: bool) -> bool {
         || matches!(field, "__table" | "__collection" | "__schema" | "__db")
 }
 
+/// Unless the replica identity is full, a before-image has nulls or empty texts in place of most columns.
+fn is_known(before: Cell<'_>) -> bool {
+    !matches!(before, Cell::Missing | Cell::Null | Cell::Text(""))
+}
+
 /// The name of a column, without the path that leads to its row.
 fn column(name: &str) -> &str {
     let name = name.strip_prefix("payload.").unwrap_or(name);
@@ -138,13 +143,22 @@ impl Debezium {
         let value = |slot: usize| self.value(slot, &found, hint == Hint::Delete, types[slot]);
         let values: Vec<Found<'_>> = (0..self.slots.len()).map(value).collect();
         let old_id = self.wanted.id.map(|id| self.decode(id, &found[self.slots[id].before], types[id]));
-        if let (Hint::Write(_), Some(old_id)) = (hint, &old_id) {
+        if let (Hint::Write(_), Some(old_id), []) = (hint, &old_id, &self.wanted.id_fields[..]) {
             hint = Hint::Write(old_id.cell());
         }
         let parts = self.table.iter().filter_map(|slot| found[*slot].cell().text());
         let name = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".");
-        let table = ChangedTable { name: &name, own_fields: &self.own_fields(&found) };
+        let before = self.before_image(&found, &types);
+        let before: Option<Vec<Cell<'_>>> = before.as_ref().map(|before| before.iter().map(Found::cell).collect());
+        let table = ChangedTable { name: &name, own_fields: &self.own_fields(&found), before: before.as_deref() };
         visitor.change(&values.iter().map(Found::cell).collect::<Vec<_>>(), hint, table, place)
+    }
+
+    /// The wanted fields as they were before a change, if the id that the row had may be computed from them.
+    fn before_image<'a>(&self, found: &[Found<'a>], types: &[ColumnType]) -> Option<Vec<Found<'a>>> {
+        let was_known = |slot: &usize| is_known(found[self.slots[*slot].before].cell());
+        let value = |slot: usize| self.value(slot, found, true, types[slot]);
+        self.wanted.id_fields.iter().any(was_known).then(|| (0..self.slots.len()).map(value).collect())
     }
 
     /// A tombstone follows each delete so that Kafka can compact it. It says nothing new.
@@ -193,9 +207,7 @@ impl Debezium {
     fn value<'a>(&self, slot: usize, found: &[Found<'a>], deletes: bool, kind: ColumnType) -> Found<'a> {
         let Slots { after, before, envelope } = self.slots[slot];
         let is_placeholder = |slot: usize| matches!(found[slot].cell(), Cell::Text(text) if is_unavailable(text));
-        // Unless the replica identity is full, a before-image has nulls or empty texts in place of most columns.
-        let was_known = || !matches!(found[before].cell(), Cell::Missing | Cell::Null | Cell::Text(""));
-        let in_row = if deletes || (is_placeholder(after) && was_known()) { before } else { after };
+        let in_row = if deletes || (is_placeholder(after) && is_known(found[before].cell())) { before } else { after };
         if found[in_row].cell() != Cell::Missing {
             self.decode(slot, &found[in_row], kind)
         } else if self.is_flattened(found) && kind != ColumnType::Unknown {

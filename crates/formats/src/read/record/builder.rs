@@ -3,14 +3,17 @@
 use std::borrow::Cow;
 use std::ops::ControlFlow;
 
+use bumpalo::Bump;
 use retide_core::internal::{Draft, Op, encode_part, read_decimal};
 use retide_core::{Decimal, Time};
 
 use super::changes::truncate_refusal;
+use super::computed::{Computed, TableCondition};
 use super::fast_path::Scratch;
 use super::filter::DecimalMarks;
 use super::{Ambiguity, Column, ColumnFormats, Filter, NOTICE, Operation, Parsed, RecordSpec, Rejected};
 use crate::read::debezium::names_the_table;
+use crate::read::run::visit_row;
 use crate::read::time::{TimeDoubt, is_like_date_and_hour};
 use crate::read::{
     Cell, ChangedTable, Chunk, Fault, Format, Hint, NumberStyle, Place, Run, TimeFault, TimeFormat, Visitor,
@@ -21,6 +24,8 @@ pub(super) enum Problem {
     Invalid(Fault),
     /// With the style that is far more usual, if one is.
     Ambiguous(Column, String, Option<NumberStyle>),
+    /// The record's expressions failed on a value that can be read now, so they must be evaluated again.
+    Stale,
 }
 
 /// Boxed, so that the result of reading a good value stays small.
@@ -40,6 +45,9 @@ pub(super) struct Builder<'a> {
     pub settling: Option<&'a Ambiguity>,
     /// The filters that choose a database's table.
     pub table_filters: Vec<&'a Filter>,
+    pub table_conditions: Vec<TableCondition>,
+    /// Holds what expressions give for the current records.
+    pub arena: Bump,
     /// The fields that the current change event has in its row, so that a filter on them chooses no table.
     pub own_fields: Vec<usize>,
     pub is_debezium: bool,
@@ -49,43 +57,19 @@ pub(super) struct Builder<'a> {
 impl Visitor for Builder<'_> {
     #[inline(always)]
     fn record(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, place: Place) -> ControlFlow<()> {
-        if !self.all_seen {
-            self.note_seen(cells.iter().map(|cell| !matches!(cell, Cell::Missing)));
+        if !self.spec.program.is_empty() {
+            return self.take_computed_record(cells, hint, None, place);
         }
-        self.place = place;
-        let result = self.build(cells, hint);
-        if let Some(ambiguity) = self.settling {
-            // A stray value in some other format says nothing of which reading is right.
-            let is_other = |format: &mut TimeFormat| match ambiguity.may_be_epoch {
-                true => *format != TimeFormat::Epoch(1_000_000_000),
-                false => !matches!(format, TimeFormat::DayFirst | TimeFormat::MonthFirst),
-            };
-            match ambiguity.column {
-                Column::Time => _ = self.out.formats.time.take_if(is_other),
-                Column::Revision => _ = self.out.formats.revision.take_if(is_other),
-                Column::Input(_) => {}
-            }
-        }
-        let Err(problem) = result else { return ControlFlow::Continue(()) };
-        match *problem {
-            Problem::Invalid(fault) => self.fault(place, fault),
-            Problem::Ambiguous(..) if self.settling.is_some() => {}
-            Problem::Ambiguous(column, message, style) => {
-                let likely = style.map(|style| ColumnFormats {
-                    numbers: vec![Some(style); self.spec.inputs.len()],
-                    ..ColumnFormats::default()
-                });
-                let time = self.spec.wanted.time.and_then(|slot| cells[slot].text()).unwrap_or_default();
-                let may_be_epoch = matches!(column, Column::Time) && is_like_date_and_hour(time.trim());
-                self.out.ambiguity = Some(Ambiguity { column, may_be_epoch, place, message, likely });
-                return ControlFlow::Break(());
-            }
-        }
-        ControlFlow::Continue(())
+        self.start_record(cells, place);
+        let result = self.build(cells, hint, None);
+        self.finish_record(cells, result)
     }
 
     fn change(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, table: ChangedTable<'_>, place: Place) -> ControlFlow<()> {
         table.own_fields.clone_into(&mut self.own_fields);
+        if !self.spec.program.is_empty() {
+            return self.take_computed_record(cells, hint, Some(table), place);
+        }
         if !self.is_of_another_table(cells) {
             self.note_table(table.name, place);
         }
@@ -93,7 +77,14 @@ impl Visitor for Builder<'_> {
     }
 
     fn run(&mut self, run: &impl Run, fields: usize) -> ControlFlow<()> {
-        self.take_run(run, fields)
+        if !self.spec.program.is_empty() {
+            return self.take_computed_run(run, fields);
+        }
+        let mut cells = Vec::new();
+        self.take_run(run, fields, &[], |builder, row| {
+            cells.resize(fields, Cell::Missing);
+            visit_row(run, row, &mut cells, builder)
+        })
     }
 
     fn fault(&mut self, place: Place, fault: Fault) {
@@ -114,12 +105,14 @@ impl<'a> Builder<'a> {
     pub fn new(spec: &'a RecordSpec, out: &'a mut Parsed, chunk: &Chunk, settling: Option<&'a Ambiguity>) -> Self {
         let commas_likely = chunk.input.separator() == Some(b';');
         let is_debezium = chunk.input.format == Format::Debezium;
-        let chooses_table = |filter: &&Filter| names_the_table(&spec.wanted.names[filter.slot], is_debezium);
+        let chooses_table = |filter: &&Filter| names_the_table(spec.name(filter.slot), is_debezium);
+        let table_conditions = TableCondition::all_of(spec, is_debezium);
         let commas_possible = chunk.input.separator().is_some_and(|separator| separator != b',');
         let is_plain = spec.filters.is_empty()
+            && table_conditions.is_empty()
             && !spec.missing.has_numbers()
             && spec.revision.or(spec.source).is_none()
-            && spec.inputs.iter().all(|(_, numeric)| *numeric);
+            && spec.inputs.iter().all(|(slot, numeric)| *numeric || spec.program.is_number(*slot, &spec.wanted));
         Self {
             spec,
             out,
@@ -130,16 +123,61 @@ impl<'a> Builder<'a> {
             commas_likely,
             settling,
             table_filters: spec.filters.iter().filter(chooses_table).collect(),
+            table_conditions,
+            arena: Bump::new(),
             own_fields: Vec::new(),
             is_debezium,
             place: Place::default(),
         }
     }
 
+    #[inline(always)]
+    pub fn start_record(&mut self, fields: &[Cell<'_>], place: Place) {
+        if !self.all_seen {
+            self.note_seen(fields.iter().map(|cell| !matches!(cell, Cell::Missing)));
+        }
+        self.place = place;
+    }
+
+    #[inline(always)]
+    pub fn finish_record(&mut self, cells: &[Cell<'_>], result: Attempt<()>) -> ControlFlow<()> {
+        if let Some(ambiguity) = self.settling {
+            // A stray value in some other format says nothing of which reading is right.
+            let is_other = |format: &mut TimeFormat| match ambiguity.may_be_epoch {
+                true => *format != TimeFormat::Epoch(1_000_000_000),
+                false => !matches!(format, TimeFormat::DayFirst | TimeFormat::MonthFirst),
+            };
+            match ambiguity.column {
+                Column::Time => _ = self.out.formats.time.take_if(is_other),
+                Column::Revision => _ = self.out.formats.revision.take_if(is_other),
+                Column::Input(_) => {}
+            }
+        }
+        let Err(problem) = result else { return ControlFlow::Continue(()) };
+        let place = self.place;
+        match *problem {
+            Problem::Invalid(fault) => self.fault(place, fault),
+            Problem::Stale => unreachable!("a stale record is read again before it is finished"),
+            Problem::Ambiguous(..) if self.settling.is_some() => {}
+            Problem::Ambiguous(column, message, style) => {
+                let likely = style.map(|style| ColumnFormats {
+                    numbers: vec![Some(style); self.out.formats.numbers.len()],
+                    ..ColumnFormats::default()
+                });
+                let time = cells[self.spec.time].text().unwrap_or_default();
+                let may_be_epoch = matches!(column, Column::Time) && is_like_date_and_hour(time.trim());
+                self.out.ambiguity = Some(Ambiguity { column, may_be_epoch, place, message, likely });
+                return ControlFlow::Break(());
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
     #[inline(never)]
     pub fn note_seen(&mut self, present: impl Iterator<Item = bool>) {
         self.out.seen.iter_mut().zip(present).for_each(|(seen, is_present)| *seen |= is_present);
-        self.all_seen = self.out.seen.iter().all(|seen| *seen);
+        let seen = &self.out.seen;
+        self.all_seen = (0..seen.len()).all(|slot| seen[slot] || !self.spec.wanted.needs(slot, |slot| seen[slot]));
     }
 
     #[inline(always)]
@@ -158,16 +196,9 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// `"ts" is "soon", ` and then the cause.
     #[cold]
     pub fn complaint(&self, slot: usize, cell: &Cell<'_>, cause: &str) -> String {
-        let name = quoted(&self.spec.wanted.names[slot]);
-        match cell.text() {
-            None => format!("{name} is not text, a number or a time; for a field inside an object, write a.b"),
-            Some(_) if *cell == Cell::Missing => format!("{name} is missing"),
-            Some(text) if text.trim().is_empty() => format!("{name} is empty"),
-            Some(text) => format!("{name} is {}, {cause}", quoted(&text)),
-        }
+        cell.complaint(self.spec.name(slot), cause)
     }
 
     #[cold]
@@ -186,18 +217,18 @@ impl<'a> Builder<'a> {
     }
 
     #[inline(always)]
-    fn build(&mut self, cells: &[Cell<'_>], hint: Hint<'_>) -> Attempt<()> {
+    pub fn build(&mut self, cells: &[Cell<'_>], hint: Hint<'_>, computed: Option<Computed<'_>>) -> Attempt<()> {
         let spec = self.spec;
         if self.is_of_another_table(cells) {
             self.pass_over();
             return Ok(());
         }
-        let removes = match (hint, spec.wanted.op) {
+        let removes = match (hint, spec.op) {
             (Hint::Delete, _) => true,
             (Hint::Truncate, _) => return Err(truncate_refusal()),
             (Hint::Write(_), _) => self.check_available(cells).map(|()| false)?,
             (_, None) => false,
-            (_, Some(slot)) => match self.operation(slot, cells)? {
+            (_, Some(slot)) => match self.require([slot], computed).and_then(|()| self.operation(slot, cells))? {
                 Operation::BeforeImage => {
                     self.pass_over();
                     return Ok(());
@@ -210,17 +241,19 @@ impl<'a> Builder<'a> {
             let message = format!("the row has {has} of the header's {width} fields; was it cut short?");
             return Err(Box::new(Problem::Invalid(Fault::malformed(message))));
         }
-        let id = self.text(cells, spec.wanted.id, "missing-id")?;
-        if let Some(slot) = spec.wanted.id.filter(|_| id.is_empty()) {
+        self.require([spec.id, spec.revision, spec.source.filter(|_| !removes)].into_iter().flatten(), computed)?;
+        let id = self.text(cells, spec.id, "missing-id")?;
+        if let Some(slot) = spec.id.filter(|_| id.is_empty()) {
             return Err(self.missing_id(slot, &cells[slot], hint));
         }
         let revision = if let Some(slot) = spec.revision { Some(self.revision(slot, &cells[slot])?) } else { None };
         let source = self.text(cells, spec.source.filter(|_| !removes), "bad-source")?;
         let mut draft = Draft { op: Op::Remove, time: 0, key: "", id: &id, revision, source: &source };
-        let marks = DecimalMarks { given: spec.number_style, commas_likely: self.commas_likely };
         let single_key;
         if removes {
-        } else if spec.filters.iter().all(|filter| filter.holds(&cells[filter.slot], marks)) {
+        } else if self.is_kept(cells, computed)? {
+            let inputs = spec.inputs.iter().map(|(slot, _)| *slot);
+            self.require([spec.time].into_iter().chain(inputs).chain(spec.keys.iter().copied()), computed)?;
             (draft.op, draft.time) = (Op::Put, self.time(cells, true)?);
             for (input, &(slot, numeric)) in spec.inputs.iter().enumerate() {
                 self.set_input(input, slot, &cells[slot], numeric)?;
@@ -228,6 +261,10 @@ impl<'a> Builder<'a> {
             single_key = self.single_key(cells)?;
             draft.key = single_key.unwrap_or(&self.key);
         } else {
+            if let Some(computed) = computed {
+                // It may decide a decimal mark. A time that still fails is no time, as one that cannot be read is.
+                self.is_computed(spec.time, computed)?;
+            }
             let time = match self.time(cells, false) {
                 Err(problem) if matches!(*problem, Problem::Ambiguous(..)) => return Err(problem),
                 time => time.ok(),
@@ -243,6 +280,22 @@ impl<'a> Builder<'a> {
         self.out.batch.push(draft);
         self.out.places.push(self.place);
         Ok(())
+    }
+
+    /// Whether a put passes `--where` and `--filter`. One that either of them drops need not be readable to the other.
+    #[inline(always)]
+    fn is_kept(&mut self, cells: &[Cell<'_>], computed: Option<Computed<'_>>) -> Attempt<bool> {
+        let spec = self.spec;
+        let marks = DecimalMarks { given: spec.number_style, commas_likely: self.commas_likely };
+        let is_unknown =
+            |filter: &Filter| computed.is_some_and(|computed| computed.has_failed(filter.slot, &spec.wanted));
+        if !spec.filters.iter().all(|filter| filter.holds(&cells[filter.slot], marks) || is_unknown(filter)) {
+            return Ok(false);
+        }
+        if !self.passes(computed)? {
+            return Ok(false);
+        }
+        self.require(spec.filters.iter().map(|filter| filter.slot), computed).map(|()| true)
     }
 
     #[cold]
@@ -283,7 +336,7 @@ impl<'a> Builder<'a> {
             _ => {}
         }
         let cause = "which is not put, insert, update, upsert, delete, remove or retract";
-        let operation = Operation::parse(&word, &self.spec.wanted.names[slot]);
+        let operation = Operation::parse(&word, self.spec.name(slot));
         let operation = operation.ok_or_else(|| self.invalid("bad-op", slot, cell, cause))?;
         // Flattened change events have ops such as `u` and `false`, and keep Debezium's placeholder.
         if operation == Operation::Put {
@@ -311,7 +364,7 @@ impl<'a> Builder<'a> {
 
     #[inline(always)]
     fn time(&mut self, cells: &[Cell<'_>], is_put: bool) -> Attempt<Time> {
-        let slot = self.spec.wanted.time.unwrap_or(0);
+        let slot = self.spec.time;
         let time = match self.spec.times.read_fast(&cells[slot], self.out.formats.time) {
             Some(time) => time,
             None => self.any_time(slot, &cells[slot], is_put)?,
@@ -331,7 +384,7 @@ impl<'a> Builder<'a> {
             Some(TimeDoubt::TakenAsUtc) => {
                 let spec = self.spec;
                 self.warn("zoneless", || {
-                    let name = quoted(&spec.wanted.names[slot]);
+                    let name = quoted(spec.name(slot));
                     let remedy =
                         format!("pass --input-timezone {} if it is local, or UTC if not", spec.times.zone.name());
                     format!("{name} has no zone, and is read as UTC; {remedy}")

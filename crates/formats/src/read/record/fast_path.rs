@@ -7,7 +7,8 @@ use retide_core::{Decimal, Time};
 
 use super::builder::Builder;
 use crate::civil::DAY;
-use crate::read::run::{NO_INTEGER, RUN, Run, visit_row};
+use crate::read::expression::Value;
+use crate::read::run::{NO_INTEGER, RUN, Run};
 use crate::read::{Cell, NumberStyle, TimeFormat};
 
 /// In the column of times, a record that needs the general path.
@@ -18,6 +19,8 @@ const FEWEST_ROWS: usize = 4;
 /// The columns of a run that outlive it, to save setting them up.
 pub(super) struct Scratch {
     times: [Time; RUN],
+    /// The times as they were before any record was marked for its key or its numbers.
+    unmarked_times: [Time; RUN],
     integers: [i64; RUN],
     /// For each input.
     numbers: Vec<[Option<Decimal>; RUN]>,
@@ -27,34 +30,56 @@ pub(super) struct Scratch {
 
 impl Scratch {
     pub fn new(inputs: usize) -> Self {
-        Self { times: [0; RUN], integers: [0; RUN], numbers: vec![[None; RUN]; inputs], keys: String::new() }
+        Self {
+            times: [0; RUN],
+            unmarked_times: [0; RUN],
+            integers: [0; RUN],
+            numbers: vec![[None; RUN]; inputs],
+            keys: String::new(),
+        }
     }
 }
 
 impl Builder<'_> {
-    pub fn take_run(&mut self, run: &impl Run, fields: usize) -> ControlFlow<()> {
-        let (rows, mut cells) = (run.rows(), Vec::new());
+    /// `verdicts` says whether each record passes `--filter`, and is empty if the job has none.
+    pub fn take_run(
+        &mut self,
+        run: &impl Run,
+        fields: usize,
+        verdicts: &[Value<'_>],
+        mut general_path: impl FnMut(&mut Self, usize) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let rows = run.rows();
         let Some(mut scratch) = self.scratch.take_if(|_| rows >= FEWEST_ROWS) else {
-            cells.resize(fields, Cell::Missing);
-            return (0..rows).try_for_each(|row| visit_row(run, row, &mut cells, self));
+            return (0..rows).try_for_each(|row| general_path(self, row));
         };
-        let Scratch { times, integers, numbers, keys: encoded } = &mut *scratch;
+        let Scratch { times, unmarked_times, integers, numbers, keys: encoded } = &mut *scratch;
         let (times, integers) = (&mut times[..rows], &mut integers[..rows]);
         self.read_times(run, times);
-        for (input, numbers) in numbers.iter_mut().enumerate() {
-            self.read_numbers(run, input, integers, numbers, times);
-        }
         let (mut keys, mut ids) = ([None; RUN], [None; RUN]);
-        if let Some(slot) = self.spec.wanted.op {
+        if let Some(slot) = self.spec.op {
             run.texts(slot, &mut keys[..rows]);
             mark(times, &keys, |op| matches!(op, Some("insert" | "update" | "put" | "")));
         }
-        if let Some(slot) = self.spec.wanted.id {
+        if let Some(slot) = self.spec.id {
             run.texts(slot, &mut ids[..rows]);
             mark(times, &ids, |id| id.is_some_and(|id| !id.is_empty()));
         }
+        if !verdicts.is_empty() {
+            unmarked_times[..rows].copy_from_slice(times);
+        }
+        for (input, numbers) in numbers.iter_mut().enumerate() {
+            self.read_numbers(run, input, integers, numbers, times);
+        }
         self.read_keys(run, encoded, &mut keys[..rows]);
         mark(times, &keys, Option::is_some);
+        // A record that the filter drops needs no key and no numbers.
+        for (row, verdict) in verdicts.iter().enumerate() {
+            let is_kept = matches!(verdict, Value::Boolean(true));
+            let if_dropped = if matches!(verdict, Value::Failed(_)) { SLOW_PATH } else { unmarked_times[row] };
+            times[row] = if is_kept { times[row] } else { if_dropped };
+            keys[row] = keys[row].filter(|_| is_kept);
+        }
 
         let mut from = 0;
         while from < rows {
@@ -63,11 +88,13 @@ impl Builder<'_> {
             if until > from {
                 let numbers = numbers.iter().map(|column| &column[from..until]);
                 self.out.batch.push_puts(&times[from..until], &keys[from..until], &ids[from..until], numbers);
+                if let Some(verdicts) = verdicts.get(from..until) {
+                    self.out.batch.filter_last(verdicts.iter().map(|verdict| matches!(verdict, Value::Boolean(true))));
+                }
                 self.note_puts(run, from..until, fields);
             }
             if until < rows {
-                cells.resize(fields, Cell::Missing);
-                visit_row(run, until, &mut cells, self)?;
+                general_path(self, until)?;
             }
             from = until + 1;
         }
@@ -87,7 +114,7 @@ impl Builder<'_> {
     /// Only in a format that is decided, and not so near 1970 as to need a warning.
     #[inline(never)]
     fn read_times(&self, run: &impl Run, times: &mut [Time]) {
-        let (slot, format) = (self.spec.wanted.time.unwrap_or(0), self.out.formats.time);
+        let (slot, format) = (self.spec.time, self.out.formats.time);
         let micros = match format {
             Some(TimeFormat::Ticks) => return run.integers(slot, times),
             Some(TimeFormat::Epoch(nanos @ 1000..)) => nanos / 1000,
@@ -126,6 +153,7 @@ impl Builder<'_> {
             };
             let number = match run.cell(slot, row) {
                 Cell::Missing | Cell::Null | Cell::Loose("") => Some(None),
+                Cell::Decimal(number) => Some(Some(number)),
                 Cell::Number(text) => exact(text),
                 Cell::Loose(text) | Cell::Text(text) if has_points => exact(text),
                 cell => cell.integer().map(|integer| Some(integer.into())),

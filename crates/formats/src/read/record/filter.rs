@@ -73,6 +73,7 @@ impl Filter {
     fn number_in(&self, cell: &Cell<'_>, marks: DecimalMarks) -> Option<Decimal> {
         let read = match *cell {
             Cell::Integer(integer) | Cell::Counted(integer, _) if self.is_plain_number => return Some(integer.into()),
+            Cell::Decimal(number) => return Some(number),
             // Plain integers are equal only if their texts are. This spares most records the parsing.
             Cell::Loose(text) if self.is_integer && text.bytes().all(|byte| byte.is_ascii_digit()) => return None,
             Cell::Number(text) => read_decimal(text.as_bytes()),

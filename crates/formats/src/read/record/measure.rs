@@ -28,8 +28,12 @@ impl MissingWords {
     }
 
     #[inline(always)]
-    pub(super) fn has_numbers(&self) -> bool {
+    pub(in crate::read) fn has_numbers(&self) -> bool {
         !self.numbers.is_empty()
+    }
+
+    pub(in crate::read) fn contains_number(&self, number: Decimal) -> bool {
+        self.numbers.contains(&number)
     }
 
     /// Whether a cell is one of them.
@@ -51,6 +55,7 @@ impl Builder<'_> {
             Cell::Missing | Cell::Null => Value::Null,
             _ if self.spec.missing.contains(cell) => Value::Null,
             Cell::Integer(integer) | Cell::Counted(integer, _) => integer.into(),
+            Cell::Decimal(number) => number.into(),
             _ if !numeric => self.any_value(slot, cell)?,
             Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => self.number(input, slot, cell, text.trim())?,
             _ => return Err(self.invalid("bad-number", slot, cell, "which is not a number")),
@@ -59,14 +64,14 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn number(&mut self, input: usize, slot: usize, cell: &Cell<'_>, text: &str) -> Attempt<Value> {
+    /// Reads a number in the style of `formats.numbers[input]`, and decides that if it is open.
+    pub fn number(&mut self, input: usize, slot: usize, cell: &Cell<'_>, text: &str) -> Attempt<Value> {
         use NumberStyle::{Comma, Point};
         let held = self.out.formats.numbers[input];
         let result = match (*cell, held) {
             (Cell::Number(_), _) => read_decimal(text.as_bytes()),
             _ if is_missing(text) || text == "-" => return Ok(Value::Null),
-            (_, Some(Point)) => read_decimal(text.as_bytes()).or_else(|_| read_number(text, Point)),
-            (_, Some(Comma)) => read_number(text, Comma),
+            (_, Some(style)) => style.read(text),
             (_, None) => {
                 let (style, result) = match (read_number(text, Point), read_number(text, Comma)) {
                     (point, comma) if point == comma => (None, point),
@@ -88,7 +93,7 @@ impl Builder<'_> {
             }
         };
         match result {
-            Ok((number, _)) if self.spec.missing.numbers.contains(&number) => Ok(Value::Null),
+            Ok((number, _)) if self.spec.missing.contains_number(number) => Ok(Value::Null),
             Ok((number, rounded)) => {
                 if rounded {
                     let message = self.complaint(slot, cell, "and digits past the 18th are rounded");

@@ -2,6 +2,7 @@
 
 mod builder;
 mod changes;
+mod computed;
 mod fast_path;
 mod filter;
 mod measure;
@@ -15,13 +16,21 @@ pub use measure::MissingWords;
 pub use operation::Operation;
 use retide_core::internal::{Batch, Layout};
 
-use super::{Chunk, Fault, NumberStyle, Place, TimeFormat, TimeReader, Wanted, scan};
+use super::{Chunk, Fault, NumberStyle, Place, Program, TimeFormat, TimeReader, Wanted, scan};
 
-/// What each field of a record is for. Fields are named by their slots in `wanted`.
+/// What each field of a record is for. Fields are named by their slots: those of `wanted`, and then those of `program`.
 #[derive(Clone, Debug)]
 pub struct RecordSpec {
     /// The fields to read.
     pub wanted: Wanted,
+    /// The fields to compute, and the conditions of `--filter`.
+    pub program: Program,
+    /// The time.
+    pub time: usize,
+    /// The id.
+    pub id: Option<usize>,
+    /// The operation.
+    pub op: Option<usize>,
     /// The parts of the key.
     pub keys: Vec<usize>,
     /// For each of the engine's inputs, its field and whether it must be a number.
@@ -30,7 +39,7 @@ pub struct RecordSpec {
     pub revision: Option<usize>,
     /// The source.
     pub source: Option<usize>,
-    /// The conditions that a put must meet.
+    /// The conditions of `--where`.
     pub filters: Vec<Filter>,
     /// The style of numbers, if `--decimal` gives it.
     pub number_style: Option<NumberStyle>,
@@ -40,6 +49,18 @@ pub struct RecordSpec {
     pub times: TimeReader,
 }
 
+impl RecordSpec {
+    /// The name of the field in a slot.
+    pub fn name(&self, slot: usize) -> &str {
+        self.program.name(slot, &self.wanted)
+    }
+
+    /// The slots that [`ColumnFormats::numbers`] has the styles of.
+    pub fn number_slots(&self) -> impl Iterator<Item = usize> {
+        self.inputs.iter().map(|(slot, _)| *slot).chain(self.program.operands(&self.wanted))
+    }
+}
+
 /// What has been decided about the formats of one input's columns.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ColumnFormats {
@@ -47,7 +68,7 @@ pub struct ColumnFormats {
     pub time: Option<TimeFormat>,
     /// Of the revision. Ticks stand for any number.
     pub revision: Option<TimeFormat>,
-    /// Of each input.
+    /// Of each input, and then of each field that an expression reads as a number.
     pub numbers: Vec<Option<NumberStyle>>,
 }
 
