@@ -1,11 +1,14 @@
 """A job's options, which are the flags of `retide window`."""
 
 import difflib
+import json
 from collections.abc import Collection, Mapping, Sequence, Set
 from datetime import date, timedelta, timezone, tzinfo
 from numbers import Integral
-from typing import Any, Literal, TypedDict, get_args, get_origin
+from typing import Any, Literal, TypedDict, cast, get_args, get_origin
 
+from retide import _native
+from retide._data import Data, native_data
 from retide._errors import Error
 
 Duration = str | int | timedelta
@@ -25,6 +28,8 @@ class WindowOptions(TypedDict, total=False):
     remember: Duration | None
     trigger_count: int | None
     members: bool
+    per: Duration | None
+    hold: Duration | None
 
 
 class JobOptions(WindowOptions, total=False):
@@ -51,6 +56,11 @@ class JobOptions(WindowOptions, total=False):
     missing: str | Sequence[str] | None
     records: str | None
     sheet: str | None
+    schedule: Data | None
+    fill: bool
+    running: Duration | None
+    from_: str | int | date | None
+    to: str | int | date | None
 
 
 Job = dict[str, Any]
@@ -59,8 +69,11 @@ Job = dict[str, Any]
 
 _LISTS = ("key", "agg", "where", "missing")
 _ZONES = ("timezone", "input_timezone")
+_FLAGS = ("members", "fill")
+_BOUNDS = ("from_", "to")
 _EXPECTED = dict.fromkeys(_LISTS, "text, or a list of texts") | {
-    "members": "True or False",
+    **dict.fromkeys(_FLAGS, "True or False"),
+    **dict.fromkeys(_BOUNDS, "text, a date, a datetime or a number of ticks"),
     "trigger_count": "a whole number",
     "timezone": "text or a tzinfo",
     "input_timezone": "text or a tzinfo",
@@ -85,17 +98,17 @@ def _spelled(name: str, value: object) -> object:
             return [value]
         case str() if choices and value not in choices:
             raise Error("usage", f"{name} is {value!r}; it must be one of {', '.join(choices)}")
-        case str() if name not in ("members", "trigger_count"):
+        case str() if name not in (*_FLAGS, "trigger_count"):
             return value
-        case bool() if name == "members":
+        case bool() if name in _FLAGS:
             return value
-        case Integral() if not isinstance(value, bool) and is_duration:
+        case Integral() if not isinstance(value, bool) and (is_duration or name in _BOUNDS):
             return str(value)
         case Integral() if not isinstance(value, bool) and name == "trigger_count":
             return whole(name, int(value))
         case timedelta() if is_duration:
             return f"{value // timedelta(microseconds=1)}us"
-        case date() if name == "anchor":
+        case date() if name in ("anchor", *_BOUNDS):
             return value.isoformat()
         case timezone() if name in _ZONES:
             return str(timezone(value.utcoffset(None))).removeprefix("UTC") or "UTC"
@@ -115,4 +128,10 @@ def job_of(time: str, options: Mapping[str, object], known: type = JobOptions) -
     for name in options.keys() - known.__annotations__.keys():
         nearest = difflib.get_close_matches(name, known.__annotations__, n=1)
         raise Error("usage", f"there is no option {name!r}" + "".join(f"; did you mean {near}?" for near in nearest))
-    return {name: _spelled(name, value) for name, value in {"time": time, **options}.items() if value is not None}
+    given = {name: value for name, value in {"time": time, **options}.items() if value is not None}
+    schedule = given.pop("schedule", None)
+    # `from` is a keyword, so its option has an underscore.
+    job = {name.removesuffix("_"): _spelled(name, value) for name, value in given.items()}
+    if schedule is not None:
+        job["schedule"] = _native.schedule_of_job(json.dumps(job), native_data(cast(Data, schedule)))
+    return job

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, Unpack
 from retide import _native
 from retide._data import Data, Path, native_data
 from retide._errors import Error, Refusal
-from retide._job import JobOptions, job_of, whole
+from retide._job import Duration, JobOptions, job_of, whole
 from retide._results import Frame, Reject, Summary, refusals_told, reject_of, warn
 from retide._rows import Decoder, GivenKey, Outcome, key_parts
 from retide._times import Clock, GivenTime
@@ -142,6 +142,17 @@ class Table:
         """Raises the watermark, for good, and gives the new version. "end" makes every row final."""
         return self._native.advance(self._clock.read_watermark(to))
 
+    def update_schedule(self, lines: Data) -> int:
+        """Adds or replaces lines of the schedule, by key and `from`, and gives the version.
+
+        Live events move to their new windows. If a final row would be altered, it raises and changes nothing.
+        """
+        return self._native.update_schedule(native_data(lines))
+
+    def schedule(self) -> builtins.list[dict[str, str]]:
+        """The lines of the schedule, by key and then by `from`."""
+        return [json.loads(line) for line in self._native.schedule()]
+
     def rows(
         self,
         *,
@@ -149,8 +160,15 @@ class Table:
         from_: GivenTime | None = None,
         to: GivenTime | None = None,
         as_of: int | date | str | None = None,
+        fill: bool = False,
+        running: Duration | None = None,
     ) -> Frame:
-        """The rows that end after `from_` and start before `to`, as of a version or a time by the wall clock."""
+        """The rows that end after `from_` and start before `to`, as of a version or a time by the wall clock.
+
+        `fill` adds a row for each empty window, and `running` appends running totals, as in `window`.
+        """
+        options = job_of("", {"fill": fill, "running": running})
+        shaping = (options["fill"], options.get("running"))
         if isinstance(as_of, str) and as_of.isdecimal():
             as_of = int(as_of)
         if isinstance(as_of, datetime):
@@ -159,9 +177,8 @@ class Table:
         if isinstance(as_of, date | str):
             as_of = self._native.version_at(Clock().read("as_of", as_of))
         start, end = [None if time is None else self._clock.read("a bound", time) for time in (from_, to)]
-        return Frame(
-            self._native.rows(None if key is None else key_parts(key), start, end, as_of and whole("as_of", as_of))
-        )
+        parts = None if key is None else key_parts(key)
+        return Frame(self._native.rows(parts, start, end, as_of and whole("as_of", as_of), shaping))
 
     def changes(self, *, after: int = 0, follow: bool = False) -> Iterator[Outcome]:
         """An outcome for every version after one, fit for a `View`. With `follow`, it waits for more."""

@@ -111,7 +111,7 @@ impl Engine {
         };
         let aggregates = aggregates.into_iter().map(aggregate).collect::<Result<Vec<Agg>, _>>()?;
         let columns = aggregates.iter().map(|agg| (agg.column_name(), agg.is_count())).collect();
-        let config = plan.config.aggregates(aggregates);
+        let config = plan.config_with(aggregates);
         let engine = py.detach(|| match snapshot {
             Some(snapshot) => retide_core::Engine::restore(config, snapshot),
             None => retide_core::Engine::new(config),

@@ -33,7 +33,7 @@ mod _native {
         command,
         engine::{Engine, View},
         frame::Frame,
-        job::Clock,
+        job::{Clock, schedule_of_job},
         spark::{Operator, survivors},
         store::{Follower, Store, Subscription},
         table::{Changes, Table, create_table, drop_table, list_tables, open_table, table_warnings},

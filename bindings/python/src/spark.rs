@@ -9,7 +9,7 @@ use retide_core::internal::{DeltaMode, Op, TableEngine};
 use retide_core::latest::{Kind, decide};
 use retide_core::{Decimal, Key, Outcome, Time, Value};
 use retide_formats::internal::{Batches, Data, quoted};
-use retide_pipeline::internal::{Cause, ParsedChunk, Plan, RecordReader, Rejection};
+use retide_pipeline::internal::{Cause, ParsedChunk, Plan, PlanOptions, RecordReader, Rejection};
 
 use crate::error::{Failure, Result};
 use crate::frame::{self, Frame, Shaper};
@@ -101,11 +101,19 @@ impl Operator {
     #[new]
     fn new(py: Python<'_>, job: &str, snapshot: Option<&[u8]>) -> Result<Self> {
         let job = job::parse(job)?;
-        let mut plan = Plan::new(&job)?;
-        // A micro-batch has no order, so the watermark moves only after all of it.
-        plan.options.tracker = None;
-        plan.schema.phase = true;
-        let engine = py.detach(|| TableEngine::new(plan.config.clone(), plan.options.clone(), snapshot))?;
+        let open = |has_numeric_time_extremes| {
+            let mut plan = Plan::with_options(&job, PlanOptions { has_numeric_time_extremes, ..PlanOptions::DEFAULT })?;
+            // A micro-batch has no order, so the watermark moves only after all of it.
+            plan.options.tracker = None;
+            plan.schema.phase = true;
+            let engine = TableEngine::new(plan.config.clone(), plan.options.clone(), snapshot)?;
+            Ok::<_, retide_formats::Error>((plan, engine))
+        };
+        let (mut plan, engine) = py.detach(|| match open(false) {
+            // A checkpoint of release 0.1.0 has another state for the time field's `min` and `max`.
+            Err(error) if error.code() == "snapshot-config" => open(true),
+            opened => opened,
+        })?;
         plan.layout = engine.layout();
         Ok(Self { plan: Arc::new(plan), time: job::model_for_bounds(&job).into(), engine })
     }

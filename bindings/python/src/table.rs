@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use pyo3::prelude::*;
 use retide_core::{Key, Time};
 use retide_table::internal::Json;
-use retide_table::{Ingest, Notice, Post, Query};
+use retide_table::{Ingest, Notice, Post, Query, Schedule};
 use tokio::sync::watch;
 
 use crate::call::{Local, block_on};
@@ -122,6 +122,21 @@ impl Table {
         block_on(py, async { Ok(self.0.get()?.advance(to).await?) })
     }
 
+    fn update_schedule(&self, py: Python<'_>, data: &Bound<'_, PyAny>) -> Result<u64> {
+        let table = self.0.get()?;
+        let lines = Schedule::bytes(job::schedule_text(py, table.schema(), data)?);
+        block_on(py, async { Ok(table.update_schedule(&lines).await?) })
+    }
+
+    /// Each line as JSON.
+    fn schedule(&self, py: Python<'_>) -> Result<Vec<String>> {
+        let table = self.0.get()?;
+        block_on(py, async {
+            Ok(table.schedule().await?.iter().map(|line| line.to_json(&table.schema().keys)).collect())
+        })
+    }
+
+    /// `shaping` is whether to fill, and the size for running totals.
     fn rows(
         &self,
         py: Python<'_>,
@@ -129,8 +144,13 @@ impl Table {
         from: Option<Time>,
         to: Option<Time>,
         as_of: Option<u64>,
+        shaping: (bool, Option<String>),
     ) -> Result<Frame> {
-        let mut query = Query::new();
+        let (fill, running) = shaping;
+        let mut query = Query::new().fill(fill);
+        if let Some(size) = running {
+            query = query.running(size);
+        }
         if let Some(key) = key {
             query = query.key(Key::tuple(key));
         }
@@ -145,7 +165,7 @@ impl Table {
         }
         let table = self.0.get()?;
         block_on(py, async {
-            let shaper = Shaper::new(table.schema().clone(), "", None);
+            let shaper = Shaper::new(table.schema_of(&query)?, "", None);
             let mut rows = table.rows(query).await?;
             let mut batches = Vec::new();
             while let Some(page) = rows.next_page().await? {

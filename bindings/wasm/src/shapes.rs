@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use retide_core::{Agg, Config, Decimal, Delta, Event, Key, Phase, Refusal, Row, RowId, Time};
 use retide_pipeline::Job;
-use retide_pipeline::internal::Plan;
+use retide_pipeline::internal::{Plan, PlanOptions};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -73,7 +73,8 @@ impl Settings {
         (job.timezone, job.anchor, job.agg) = (self.timezone, self.anchor, self.agg.unwrap_or_default());
         (job.trigger_count, job.members) = (self.trigger_count, self.members == Some(true));
         job.id = (self.append_only != Some(true)).then(|| "id".into());
-        let plan = Plan::new(&job)?;
+        // An event's time is no field of it, so a field named `time` is like any other.
+        let plan = Plan::with_options(&job, PlanOptions { has_numeric_time_extremes: true, ..PlanOptions::DEFAULT })?;
         Ok((plan.config, plan.schema.aggregates))
     }
 }

@@ -83,6 +83,12 @@ impl Row {
         self
     }
 
+    /// For retide's own crates: drops the values after the first `count`, which only the shaping of rows reads.
+    #[doc(hidden)]
+    pub fn truncate_values(&mut self, count: usize) {
+        self.values.truncate(count);
+    }
+
     /// The row's identity.
     pub fn id(&self) -> RowId {
         RowId { key: self.key.clone(), start: self.start, end: self.end }

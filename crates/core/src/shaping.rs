@@ -10,7 +10,7 @@ use num_bigint::BigInt;
 
 use crate::aggregate::{Level, LookBack, Totals};
 use crate::sum::{scaled_of, scaled_value};
-use crate::window::{Grid, Schedule, Shape};
+use crate::window::{Grid, Shape};
 use crate::{Agg, Config, Decimal, Error, Key, Period, Phase, Row, RowId, Time, Value};
 
 /// A longer run of empty windows is most likely due to one wrong time.
@@ -130,9 +130,8 @@ impl RowShaper {
         })
     }
 
-    /// For a table: gives the schedule of its rows, and the watermark that decides the phase of empty ones.
-    pub fn set_table_state(&mut self, schedule: Schedule, watermark: Option<Time>) {
-        self.config.schedule = schedule;
+    /// For a table: sets the watermark, which decides the phase of empty windows.
+    pub fn set_watermark(&mut self, watermark: Option<Time>) {
         self.watermark = watermark.unwrap_or(Time::MIN);
     }
 
@@ -170,6 +169,11 @@ impl RowShaper {
     /// Says that no more rows will come.
     pub fn end(&mut self) {
         self.has_ended = true;
+    }
+
+    /// Whether it has been told that no more rows will come.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
     }
 
     /// Up to `limit` shaped rows. There are none if the next depends on rows that have yet to come.

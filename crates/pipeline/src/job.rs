@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Schedule;
+
 /// What to compute, and how to read and write it. Each field is the `retide window` flag of its name, except
 /// that `filter` is `--where`, `filter_expressions` is `--filter`, and `computed_fields` is `--field`. The last two need
 /// the feature `expressions`.
@@ -16,8 +18,8 @@ pub struct Job {
     /// Group by these fields.
     #[cfg_attr(feature = "clap", arg(long, value_delimiter = ',', value_name = "FIELD,..", help_heading = "Fields"))]
     pub key: Vec<String>,
-    /// What to compute: count, or count, sum, min, max, avg, variance, stddev, first, last,
-    /// distinct, median or pNN of a field, as in sum:amount. The default is count.
+    /// What to compute: count, duration, or count, sum, min, max, avg, variance, stddev, first, last,
+    /// distinct, median, pNN, integral, twa or increase of a field, as in sum:amount. The default is count.
     #[cfg_attr(feature = "clap", arg(long, value_delimiter = ',', value_name = "AGG,..", help_heading = "Fields"))]
     pub agg: Vec<String>,
     /// Keep only records where FIELD=VALUE, or FIELD!=VALUE. May be repeated.
@@ -35,6 +37,12 @@ pub struct Job {
     #[serde(rename = "field")]
     #[cfg_attr(feature = "clap", arg(long = "field", value_name = "NAME=EXPR", help_heading = "Fields"))]
     pub computed_fields: Vec<String>,
+    /// The unit of time of integral and duration. The default is 1s, or one tick.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", help_heading = "Fields"))]
+    pub per: Option<String>,
+    /// For integral and twa: a level lapses once its sample is this old.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION", help_heading = "Fields"))]
+    pub hold: Option<String>,
 
     /// Windows of this size: 500ms, 30s, 1h30m, 1d, 1w, 1mo, 1y, or a bare number of ticks.
     #[cfg_attr(feature = "clap", arg(long, value_name = "SIZE", help_heading = "Windows"))]
@@ -63,6 +71,9 @@ pub struct Job {
     /// Compute boundaries from this date, as in 2024-01-31.
     #[cfg_attr(feature = "clap", arg(long, value_name = "DATE", help_heading = "Windows"))]
     pub anchor: Option<String>,
+    /// Give keys tumbling windows of their own. The file has the key's fields, from, every, and perhaps timezone.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE", value_parser = schedule_file(), help_heading = "Windows"))]
+    pub schedule: Option<Schedule>,
 
     /// A later record with the same id replaces the earlier one. An id may be several fields, as in source,id.
     #[cfg_attr(feature = "clap", arg(long, value_name = "FIELD,..", help_heading = "Corrections"))]
@@ -108,6 +119,18 @@ pub struct Job {
     /// List the ids of each row's events.
     #[cfg_attr(feature = "clap", arg(long, help_heading = "Output"))]
     pub members: bool,
+    /// Add a row for each empty window of a key, from its first row through the latest event of any key.
+    #[cfg_attr(feature = "clap", arg(long, help_heading = "Output"))]
+    pub fill: bool,
+    /// Append each key's totals so far, which start again at the boundaries of tumbling windows of this size.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "SIZE", help_heading = "Output"))]
+    pub running: Option<String>,
+    /// Only rows that end after this time. Filling then starts here.
+    #[cfg_attr(feature = "clap", arg(long, allow_hyphen_values = true, value_name = "TIME", help_heading = "Output"))]
+    pub from: Option<String>,
+    /// Only rows that start before this time. Filling then goes on until here.
+    #[cfg_attr(feature = "clap", arg(long, allow_hyphen_values = true, value_name = "TIME", help_heading = "Output"))]
+    pub to: Option<String>,
     /// The default goes by the file's extension, else is a table on a terminal and NDJSON in a pipe.
     #[cfg_attr(feature = "clap", arg(long, value_name = "FORMAT", help_heading = "Output"))]
     pub output_format: Option<OutputFormat>,
@@ -149,6 +172,11 @@ pub struct Job {
     /// Which fields of its records a table stores. The default is all. Only tables have this flag.
     #[cfg_attr(feature = "clap", arg(skip))]
     pub store_fields: Option<StoreFields>,
+}
+
+#[cfg(feature = "clap")]
+fn schedule_file() -> impl clap::builder::TypedValueParser<Value = Schedule> {
+    clap::builder::TypedValueParser::map(clap::builder::PathBufValueParser::new(), Schedule::file)
 }
 
 impl Job {

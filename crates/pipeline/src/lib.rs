@@ -24,7 +24,10 @@ mod reader;
 mod record_spec;
 mod report;
 mod run;
+mod schedule;
 mod scheduler;
+mod shaped_output;
+mod shaping;
 mod summary;
 mod wall_clock;
 
@@ -32,6 +35,7 @@ pub use inspect::Inspect;
 pub use job::{DecimalMark, Emit, InputFormat, Job, OutputFormat, StoreFields, TimeUnit};
 pub use retide_formats::Error;
 pub use run::Run;
+pub use schedule::{Schedule, ScheduleLine};
 pub use summary::{Notice, Summary};
 
 /// For retide's own crates, which pin this exact version. It is no part of the public API.
@@ -42,8 +46,10 @@ pub mod internal {
 
     pub use crate::duration::wall_duration;
     pub use crate::output::open_rows;
-    pub use crate::plan::{Plan, table_warnings};
+    pub use crate::plan::{Plan, PlanOptions, table_warnings};
     pub use crate::reader::{Cause, ParsedChunk, RecordReader, Rejection};
+    pub use crate::schedule::read_schedule;
+    pub use crate::shaping::running_period;
     pub use crate::wall_clock::wall_clock;
 }
 

@@ -2,15 +2,17 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use retide_core::internal::{self as engine, Layout, Operator, OperatorOptions, Tuning};
+use retide_core::internal::{self as engine, Layout, Operator, OperatorOptions, Shaping, Tuning};
 use retide_core::{Agg, Config, Time, Tracker, Window, Zone};
 use retide_formats::internal::{
-    ColumnFormats, DAY, Format, ReadOptions, RecordSpec, Schema, TimeFormat, TimeFormatter, TimeReader, encoding_named,
-    quoted,
+    ColumnFormats, DAY, Format, ReadOptions, RecordSpec, SECOND, Schema, TimeFormat, TimeFormatter, TimeReader,
+    encoding_named, quoted,
 };
 
 use crate::duration::Duration;
 use crate::record_spec::record_spec;
+use crate::schedule::read_schedule;
+use crate::shaping::shaping_of;
 use crate::{Emit, Error, InputFormat, Job, TimeUnit, usage};
 
 /// After this many records in a row that are too far ahead, a run takes the gap in time to be real, and stops.
@@ -27,12 +29,32 @@ pub struct Plan {
     /// The column formats that the flags decide, before any input is read.
     pub formats: ColumnFormats,
     pub read: ReadOptions,
+    /// The columns of the output. The engine's rows may have hidden values after these, and lack the running totals.
     pub schema: Schema,
+    pub shaping: Option<Shaping>,
+    /// The unit of time of `integral` and `duration`.
+    per: u64,
     pub max_delay: Option<u64>,
     max_future: Option<u64>,
     pub quiet_after: Option<std::time::Duration>,
     /// Flags that can have no effect.
     pub warnings: Vec<String>,
+}
+
+/// What a plan depends on beside its job.
+#[derive(Clone, Copy)]
+pub struct PlanOptions {
+    /// The sizes of buffers, caches and trees.
+    pub tuning: Tuning,
+    /// Whether rows have the hidden values that filling needs, though the job does not fill.
+    pub carries_levels: bool,
+    /// Whether the time field's `min` and `max` take numbers alone, as in what release 0.1.0 stored.
+    pub has_numeric_time_extremes: bool,
+}
+
+impl PlanOptions {
+    /// Those of `retide window`.
+    pub const DEFAULT: Self = Self { tuning: Tuning::DEFAULT, carries_levels: false, has_numeric_time_extremes: false };
 }
 
 /// Parses durations, and sees that they agree on whether times are timestamps or ticks.
@@ -94,7 +116,7 @@ fn window(job: &Job, zone: &Zone, durations: &mut Durations) -> Result<Window, E
 }
 
 /// Refuses a flag without the one it needs, and warns of one that can have no effect.
-fn check_pairs(job: &Job) -> Result<Vec<String>, Error> {
+fn check_pairs(job: &Job, aggregates: &[Agg]) -> Result<Vec<String>, Error> {
     let (has_id, has_delay) = (job.id.is_some(), job.max_delay.is_some());
     let lacking = |pairs: &[(&'static str, bool, &'static str, bool)]| -> Vec<(&str, &str)> {
         pairs.iter().filter(|(_, given, _, met)| *given && !met).map(|&(flag, _, needed, _)| (flag, needed)).collect()
@@ -106,6 +128,7 @@ fn check_pairs(job: &Job) -> Result<Vec<String>, Error> {
         ("--sliding", job.sliding.is_some(), "--slide", job.slide.is_some()),
         ("--slide", job.slide.is_some(), "--sliding", job.sliding.is_some()),
         ("--cut", job.cut.is_some(), "--session", job.session.is_some()),
+        ("--schedule", job.schedule.is_some(), "--tumbling", job.tumbling.is_some()),
         ("--idle", job.idle.is_some(), "--source", job.source.is_some()),
         ("--quiet-after", job.quiet_after.is_some(), "--max-delay", has_delay),
     ]);
@@ -116,6 +139,8 @@ fn check_pairs(job: &Job) -> Result<Vec<String>, Error> {
         ("--lateness", job.lateness.is_some(), "--max-delay", has_delay),
         ("--remember", job.remember.is_some(), "--max-delay", has_delay),
         ("--source", job.source.is_some(), "--max-delay", has_delay),
+        ("--per", job.per.is_some(), "integral or duration", aggregates.iter().any(Agg::has_time_unit)),
+        ("--hold", job.hold.is_some(), "integral or twa", aggregates.iter().any(Agg::needs_level)),
         ("--trigger-count", job.trigger_count.is_some(), "--emit triggered or changes", job.emit != Emit::Final),
     ]);
     let idle = idle.iter().map(|(flag, needed)| format!("{flag} has no effect without {needed}"));
@@ -231,10 +256,16 @@ fn check_names(schema: &Schema, emit: Emit) -> Result<(), Error> {
     }
 }
 
+/// A config stores its unit of time only if an aggregate needs one. Its snapshots then keep their older format.
+fn with_aggregates(config: Config, aggregates: Vec<Agg>, per: u64) -> Config {
+    let per = if aggregates.iter().any(Agg::has_time_unit) { per } else { 1 };
+    config.aggregates(aggregates).per(per)
+}
+
 impl Plan {
     /// Checks a job.
     pub fn new(job: &Job) -> Result<Self, Error> {
-        Self::tuned(job, Tuning::DEFAULT)
+        Self::with_options(job, PlanOptions::DEFAULT)
     }
 
     /// The latest event time that `--max-future` allows when the wall clock shows `now`.
@@ -242,9 +273,19 @@ impl Plan {
         self.max_future.map_or(Time::MAX, |most| now.saturating_add_unsigned(most))
     }
 
-    /// [`Self::new`] with other sizes of buffers, caches and trees.
-    pub fn tuned(job: &Job, tuning: Tuning) -> Result<Self, Error> {
-        let warnings = check_pairs(job)?;
+    /// Its config with other aggregates, for an engine that is given events and not records.
+    pub fn config_with(&self, aggregates: Vec<Agg>) -> Config {
+        with_aggregates(self.config.clone(), aggregates, self.per)
+    }
+
+    /// [`Self::new`] with other options.
+    pub fn with_options(job: &Job, plan_options: PlanOptions) -> Result<Self, Error> {
+        let tuning = plan_options.tuning;
+        let mut aggregates = job.agg.iter().map(|agg| agg.parse()).collect::<Result<Vec<Agg>, _>>()?;
+        if aggregates.is_empty() {
+            aggregates.push(Agg::count());
+        }
+        let warnings = check_pairs(job, &aggregates)?;
         let zone = job.timezone.as_deref().map_or_else(|| Ok(Zone::utc()), Zone::named)?;
         let mut durations = Durations::default();
         let window = window(job, &zone, &mut durations)?;
@@ -259,12 +300,12 @@ impl Plan {
         let quiet_after = durations.elapsed("--quiet-after", &job.quiet_after)?.map(std::time::Duration::from_micros);
         let idle = durations.elapsed("--idle", &job.idle)?;
 
-        let mut aggregates = job.agg.iter().map(|agg| agg.parse()).collect::<Result<Vec<Agg>, _>>()?;
-        if aggregates.is_empty() {
-            aggregates.push(Agg::count());
+        let per = durations.parse("--per", &job.per)?.map(Duration::positive).transpose()?;
+        let per = per.unwrap_or(if timestamps { SECOND } else { 1 }).unsigned_abs();
+        if timestamps && !plan_options.has_numeric_time_extremes {
+            aggregates = aggregates.into_iter().map(|agg| agg.with_time_field(&job.time)).collect();
         }
-        let mut config = Config::new(window)
-            .aggregates(aggregates.clone())
+        let mut config = with_aggregates(Config::new(window), aggregates.clone(), per)
             .lateness(durations.elapsed("--lateness", &job.lateness)?.unwrap_or(0))
             .members(job.members)
             .append_only(job.id.is_none())
@@ -275,6 +316,9 @@ impl Plan {
         }
         if let Some(count) = job.trigger_count {
             config = config.trigger_count(count);
+        }
+        if let Some(hold) = durations.parse("--hold", &job.hold)? {
+            config = config.hold(hold.positive()?.unsigned_abs());
         }
         let mut tracker = max_delay.map(Tracker::new);
         if let Some(idle) = idle {
@@ -292,16 +336,47 @@ impl Plan {
                 Emit::Changes => engine::Emit::Changes,
             },
         };
-        let layout = Operator::new(config.clone(), options.clone(), 1)?.layout().clone();
 
         let keys: Vec<String> = job.key.iter().map(|key| key.trim().into()).collect();
-        let spec = record_spec(job, &keys, &layout, time_reader(job, &zone)?)?;
+        let times = time_reader(job, &zone)?;
+        let time_formatter = if timestamps { TimeFormatter::timestamps(zone) } else { TimeFormatter::ticks() };
+        let mut schema = Schema { keys, aggregates, members: job.members, phase: false, time_formatter };
+        let shaping = shaping_of(job, &schema)?;
+        schema.aggregates = shaping.unwrap_or_default().aggregates(&schema.aggregates);
+        if let Some(schedule) = &job.schedule {
+            config = config.schedule(read_schedule(schedule.data(), &schema)?);
+        }
+        if job.fill || plan_options.carries_levels {
+            config = config.with_carried_levels();
+        }
+        if job.fill && job.schedule.is_some() {
+            config = config.with_last_time();
+        }
+        let layout = Operator::new(config.clone(), options.clone(), 1)?.layout().clone();
+
+        let mut spec = record_spec(job, &schema.keys, &layout, times)?;
+        if schema.aggregates.iter().any(Agg::is_time_extreme) {
+            let input = layout.inputs.iter().position(|input| input.field == job.time && !input.numeric);
+            spec.time_input = input.map(|input| (input, schema.time_formatter.clone()));
+        }
         let numbers = spec.number_slots().map(|_| spec.number_style).collect();
         let formats = ColumnFormats { time, revision: None, numbers };
-        let time_formatter = if timestamps { TimeFormatter::timestamps(zone) } else { TimeFormatter::ticks() };
-        let schema = Schema { keys, aggregates, members: job.members, phase: false, time_formatter };
         check_names(&schema, job.emit)?;
         let read = ReadOptions { chunk_bytes: tuning.chunk_bytes, ..read_options(job)? };
-        Ok(Self { config, options, layout, spec, formats, read, schema, max_delay, max_future, quiet_after, warnings })
+        Ok(Self {
+            config,
+            options,
+            layout,
+            spec,
+            formats,
+            read,
+            schema,
+            shaping,
+            per,
+            max_delay,
+            max_future,
+            quiet_after,
+            warnings,
+        })
     }
 }

@@ -75,6 +75,7 @@ pub(crate) fn record_spec(job: &Job, keys: &[String], layout: &Layout, times: Ti
         job.decimal.map(|mark| if mark == DecimalMark::Comma { NumberStyle::Comma } else { NumberStyle::Point });
     let missing = MissingWords::new(&job.missing);
     Ok(RecordSpec {
+        time_input: None,
         wanted,
         program,
         time,

@@ -7,13 +7,14 @@ use std::sync::atomic::AtomicBool;
 
 use retide_core::internal::{Operator, Tuning};
 use retide_core::{Outcome, Row};
-use retide_formats::internal::{Data, Encoder, Reader};
+use retide_formats::internal::{Data, Encoder, OutputFormat, Reader};
 
 use crate::driver::{Driver, Inputs};
 use crate::output::{Output, open_output, output_format};
-use crate::plan::Plan;
+use crate::plan::{Plan, PlanOptions};
 use crate::report::{Rejects, Reporter};
 use crate::scheduler::{CloseOnDrop, Parser, Scheduler};
+use crate::shaped_output::ShapedOutput;
 use crate::{Error, Job, Notice, Summary, paths};
 
 /// The work that must go in order cannot keep more threads than this busy, and each costs memory.
@@ -139,7 +140,8 @@ impl<'a> Run<'a> {
 
     /// Runs to the end of the input. Refused records are no error: they are in the [`Summary`].
     pub fn execute(mut self) -> Result<Summary, Error> {
-        let mut plan = Plan::tuned(&self.job, self.tuning)?;
+        let mut plan = Plan::with_options(&self.job, PlanOptions { tuning: self.tuning, ..PlanOptions::DEFAULT })?;
+        let shaper = plan.shaping.map(|shaping| plan.shaper(&plan.config, shaping)).transpose()?;
         for warning in &plan.warnings {
             (self.notify)(Notice::Warning(warning));
         }
@@ -170,6 +172,13 @@ impl<'a> Run<'a> {
         let layout = operator.layout().clone();
         let (numbering, assigner, shards) = operator.into_parts();
         let parser = Parser { spec: plan.spec.clone(), layout, numbering, formats: plan.formats.clone() };
+        let (encoder, writer, shaped) = match shaper {
+            Some(shaper) => {
+                let shaped = ShapedOutput::new(shaper, encoder, writer);
+                (Encoder::new(plan.schema.clone(), OutputFormat::Rows, false), shaped.intake(), Some(shaped))
+            }
+            None => (encoder, writer, None),
+        };
         let scheduler = Scheduler::new(parser, shards, self.tuning.rows_per_pause, encoder, writer, threads);
 
         let files = self.inputs.iter().map(|input| input.file().map(Path::to_owned)).collect();
@@ -192,6 +201,10 @@ impl<'a> Run<'a> {
             result.and(drained)
         })?;
 
+        let (writer, written) = match shaped {
+            Some(shaped) => shaped.finish(!reporter.summary.interrupted)?,
+            None => (writer, written),
+        };
         reporter.summary.written = written;
         if !reporter.summary.interrupted {
             // The rejects go first. If they cannot be kept, an output file must not claim a finished run.
@@ -205,6 +218,9 @@ impl<'a> Run<'a> {
     fn check_paths(&self) -> Result<Option<u64>, Error> {
         let output = if let Output::File(path) = &self.output { Some(&**path) } else { None };
         let rejects = if let Some(Rejects::File(path)) = &self.rejects { Some(&**path) } else { None };
+        if let Some(schedule) = &self.job.schedule {
+            paths::check(&[schedule.data()], output, rejects)?;
+        }
         paths::check(&self.inputs, output, rejects)
     }
 }

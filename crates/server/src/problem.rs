@@ -29,7 +29,7 @@ pub(crate) struct Problem {
 /// The status for a code, or `None` if the code is not known here.
 fn status(code: &str) -> Option<u16> {
     Some(match code {
-        "invalid" | "usage" | "config" | "not-kept" | "capacity" => 400,
+        "invalid" | "usage" | "config" | "not-kept" | "capacity" | "bad-schedule" | "too-many-windows" => 400,
         // A body that cannot be read.
         "malformed" | "ambiguous" | "missing-field" | "bad-number" | "read" => 400,
         "unauthorized" => 401,
@@ -39,6 +39,7 @@ fn status(code: &str) -> Option<u16> {
         "slow-client" => 408,
         "conflict" | "exists" | "idempotency-conflict" | "operation-conflict" => 409,
         "backwards" | "overflow" | "restoring" | "beyond-end" | "dropped" | "rolled-back" | "codec" => 409,
+        "final" | "events-not-kept" => 409,
         "trimmed" => 410,
         "too-large" => 413,
         "refused" => 422,

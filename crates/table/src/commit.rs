@@ -26,6 +26,8 @@ pub(crate) struct Commit {
     pub parts: Vec<Part>,
     /// The transactions that were refused, if the table keeps records whole. They are never replayed.
     pub refused_parts: Vec<RefusedPart>,
+    /// The lines that it added to the schedule, encoded. A commit that has some has no records.
+    pub schedule: Option<Packed>,
     /// Where the watermark was moved to, after the parts.
     pub advance: Option<Time>,
     /// The receipts of its posts, and the positions of its sources.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use retide_core::internal::{DeltaMode, FanOut, OperatorOptions, TableEngine, Tuning};
-use retide_pipeline::internal::Plan;
+use retide_core::internal::{self as engine, DeltaMode, FanOut, OperatorOptions, TableEngine, Tuning};
+use retide_core::{Delta, Row};
+use retide_pipeline::internal::{Plan, PlanOptions, read_schedule};
 use retide_pipeline::{Emit, Job, StoreFields};
 
 use crate::format::v1::Definition;
-use crate::{Error, InputOptions, Result, random};
+use crate::{Error, InputOptions, Result, Schedule, busy, random};
 
 /// A definition, ready for use.
 pub(crate) struct Compiled {
@@ -17,48 +18,80 @@ pub(crate) struct Compiled {
     /// A count of no windows yet, from which to count those of a commit.
     pub fan_out: FanOut,
     pub tuning: Tuning,
+    plan_options: PlanOptions,
 }
 
-/// The job without the flags that only say how `retide window` writes its output.
-pub(crate) fn without_output_flags(job: &Job) -> Job {
+/// The job as a table stores it: without the flags that only say how `retide window` writes its output, and without
+/// the schedule, which is in the log.
+pub(crate) fn stored_job(job: &Job) -> Result<Job> {
+    if job.fill || job.running.is_some() || job.from.is_some() || job.to.is_some() {
+        let message =
+            "--fill, --running, --from and --to shape rows as they are read; give them when you read the rows";
+        return Err(Error::new("usage", message));
+    }
     let mut job = job.clone();
     job.emit = Emit::default();
     job.output_format = None;
-    job
+    job.schedule = None;
+    Ok(job)
 }
 
-fn table_plan(job: &Job, tuning: Tuning) -> Result<Plan> {
+/// Any read of a table may fill its empty windows, so its rows always carry their levels.
+const PLAN_OPTIONS: PlanOptions = PlanOptions { carries_levels: true, ..PlanOptions::DEFAULT };
+
+fn table_plan(job: &Job, options: PlanOptions) -> Result<Plan> {
     let mut job = job.clone();
     // A table's rows have a column `phase`, as those of a changelog do.
     job.emit = Emit::Changes;
-    let mut plan = Plan::tuned(&job, tuning)?;
+    let mut plan = Plan::with_options(&job, options)?;
     plan.schema.phase = true;
     plan.spec.wanted.keeps_all_columns = job.store_fields != Some(StoreFields::Used);
     Ok(plan)
 }
 
-/// The definition of a new table.
-pub(crate) fn define(job: &Job) -> Result<Definition> {
-    let plan = table_plan(job, Tuning::DEFAULT)?;
+/// The definition of a new table, and its first schedule. `job` is the [stored one](stored_job).
+pub(crate) fn define(job: &Job, schedule: Option<&Schedule>) -> Result<(Definition, Option<engine::Schedule>)> {
+    let plan = table_plan(job, PLAN_OPTIONS)?;
+    if schedule.is_some() && job.tumbling.is_none() {
+        return Err(Error::new("usage", "--schedule needs --tumbling"));
+    }
+    let schedule = schedule.map(|lines| busy(true, || read_schedule(lines.data(), &plan.schema))).transpose()?;
     let empty_engine = TableEngine::new(plan.config, plan.options, None)?.snapshot()?;
     // A stored job always has this flag, since its absence marks a table from before records were kept whole.
     let mut job = job.clone();
     job.store_fields.get_or_insert(StoreFields::All);
-    Ok(Definition { uid: random() >> 1, job: job_json(&job).to_string(), empty_engine })
+    Ok((Definition { uid: random() >> 1, job: job_json(&job).to_string(), empty_engine }, schedule))
 }
 
 impl Compiled {
     pub fn new(definition: Definition, name: &str, tuning: Tuning) -> Result<Self> {
         let newer = |error| Error::new("newer-format", format!("table {name:?} needs a later retide: {error}"));
         let mut job: Job = serde_json::from_str(&definition.job).map_err(newer)?;
+        let is_format_1 = job.store_fields.is_none();
+        let plan_options = PlanOptions { tuning, has_numeric_time_extremes: is_format_1, ..PLAN_OPTIONS };
         // The live job leaves the default out, as it does for every other flag.
         job.store_fields = match job.store_fields {
             Some(StoreFields::All) => None,
             _ => Some(StoreFields::Used),
         };
-        let mut plan = table_plan(&job, tuning)?;
+        let mut plan = table_plan(&job, plan_options)?;
         plan.layout = TableEngine::new(plan.config.clone(), plan.options.clone(), None)?.layout();
-        Ok(Self { definition, job, fan_out: FanOut::new(&plan.config), plan: Arc::new(plan), tuning })
+        Ok(Self { definition, job, fan_out: FanOut::new(&plan.config), plan: Arc::new(plan), tuning, plan_options })
+    }
+
+    /// Drops the hidden values that a stored row has for the filling of empty windows.
+    pub fn hide_values(&self, row: &mut Row) {
+        row.truncate_values(self.plan.schema.aggregates.len());
+    }
+
+    /// [`Self::hide_values`] for deltas. It drops those that changed nothing else.
+    pub fn hide_values_in(&self, deltas: &mut Vec<Delta>) {
+        deltas.retain_mut(|Delta { before, after }| {
+            for row in before.iter_mut().chain(after.iter_mut()) {
+                self.hide_values(row);
+            }
+            before != after
+        });
     }
 
     pub fn keeps_whole_records(&self) -> bool {
@@ -89,7 +122,7 @@ impl Compiled {
     }
 
     fn plan_of(&self, job: &Job) -> Result<Arc<Plan>> {
-        let mut plan = table_plan(job, self.tuning)?;
+        let mut plan = table_plan(job, self.plan_options)?;
         // Each plan has a hash seed of its own, and batches must be hashed with that of the table's engine.
         plan.layout = self.plan.layout.clone();
         Ok(Arc::new(plan))

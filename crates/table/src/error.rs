@@ -28,6 +28,10 @@ impl Error {
     /// | `restoring` | A restore of the table has not finished. |
     /// | `idempotency-conflict` | An idempotency key came again with other content. |
     /// | `backwards` | The watermark is already further. |
+    /// | `bad-schedule` | A line of a schedule cannot be read. |
+    /// | `final` | A change of the schedule would alter a final row. |
+    /// | `events-not-kept` | A change of the schedule would move events of which only totals are kept. |
+    /// | `too-many-windows` | A key has too many empty windows in a row to be filled. |
     /// | `damaged` | A log entry, a block of rows or a backup fails its checksum. |
     /// | `rolled-back` | The store no longer has the history that a reader was following. |
     /// | `diverged` | A SQL table that is kept in sync was changed by another. |

@@ -36,6 +36,7 @@ mod post;
 mod read;
 mod reject;
 mod retention;
+mod schedule;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sink;
 mod snapshot;
@@ -51,7 +52,7 @@ pub use input_options::InputOptions;
 pub use post::{Post, Receipt};
 pub use read::{Changes, Explanation, Member, Query, Rejects, Rows, Status, Step, Verdict};
 pub use reject::Reject;
-pub use retide_pipeline::{Job, Notice, StoreFields, Summary};
+pub use retide_pipeline::{Job, Notice, Schedule, ScheduleLine, StoreFields, Summary};
 pub use retide_store::Store;
 pub use retide_store::log::Keep;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

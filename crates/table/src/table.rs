@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use retide_core::internal::Schedule;
 use retide_core::{Outcome, Time};
 use retide_formats::internal::{Schema, TimeReader};
 use retide_store::log::{Entry, Topic, TopicInfo};
@@ -9,11 +10,12 @@ use retide_store::log::{Entry, Topic, TopicInfo};
 use crate::block_store::BlockStore;
 use crate::clock::StoreClock;
 use crate::commit::{Commit, CommitHeader};
-use crate::definition::{Compiled, define, job_json, without_output_flags};
+use crate::definition::{Compiled, define, job_json, stored_job};
 use crate::format::OpenedEntry;
 use crate::format::envelope::Fault;
 use crate::format::v1::Definition;
 use crate::format::v1::keys::{DEFINITION, RESTORING};
+use crate::format::v2::Packed;
 use crate::post::WaitingPost;
 use crate::spill::RunStore;
 use crate::writer::Writer;
@@ -70,10 +72,11 @@ fn entry_fault(name: &str, version: u64, fault: Fault) -> Error {
 
 impl Table {
     /// Creates a table, or opens it if it has the same job. The job's `emit` and `output_format` are left out.
+    /// Its `schedule` is not part of [`Table::job`], since it can change: see [`Table::schedule`].
     pub async fn create(store: &Store, name: &str, job: &Job) -> Result<Self> {
         let topic = store.topic(&topic_name(name)?);
-        let job = without_output_flags(job);
-        let definition = define(&job)?;
+        let (job, schedule) = (stored_job(job)?, job.schedule.as_ref());
+        let (definition, schedule) = define(&job, schedule)?;
         if topic.info().await?.is_none() {
             // A restore may have stopped before it appended anything.
             end_restoring(&store.records(topic.name())).await?;
@@ -94,6 +97,9 @@ impl Table {
                 "exists",
                 format!("table {name:?} exists with other flags, {held}; drop it, or use another name"),
             ));
+        }
+        if let Some(lines) = schedule {
+            table.ensure_schedule(&lines).await?;
         }
         Ok(table)
     }
@@ -223,6 +229,17 @@ impl Table {
         entry_fault(self.name(), version, Fault::Damaged)
     }
 
+    /// The lines that a commit added to the schedule, if it added any.
+    pub(crate) fn schedule_changes(&self, commit: &Commit) -> Result<Option<Schedule>> {
+        let decode = |packed: &Packed| postcard::from_bytes(&packed.unpack()?).ok();
+        commit
+            .schedule
+            .as_ref()
+            .map(|packed| decode(packed).ok_or_else(|| self.malformed(commit.header.version)))
+            .transpose()
+    }
+
+    /// A commit's version of the changelog, in which rows still have their hidden values.
     pub(crate) fn outcome(&self, commit: &Commit) -> Result<Outcome> {
         commit.outcome().ok_or_else(|| self.malformed(commit.header.version))
     }

@@ -46,6 +46,10 @@ def _check_exact(job: Job, kinds: Mapping[str, types.DataType]) -> None:
         raise Error("usage", f"id needs revision: {_NO_ORDER}, so nothing else says which change is the last")
     if "id" not in job and any(re.match(r"\s*(first|last)\s*:", agg, re.IGNORECASE) for agg in job.get("agg", [])):
         raise Error("usage", f"first and last need id and revision: {_NO_ORDER} to break a tie in time")
+    if "id" not in job and any(re.match(r"\s*(integral|twa|increase)\s*:", agg, re.IGNORECASE) for agg in job.get("agg", [])):
+        raise Error("usage", f"integral, twa and increase need id and revision: {_NO_ORDER} to break a tie in time")
+    if job.get("fill") and "to" not in job:
+        raise Error("usage", "fill needs to: each task sees only some keys, so none knows the latest event of all")
     if "revision" in job and not isinstance(kinds[job["revision"]], (*_DATES, types.NumericType)):
         raise Error("usage", "revision must be a column of numbers or times; cast it")
     # A spelling is detected from the first value, and each partition has its own.

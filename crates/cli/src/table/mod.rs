@@ -3,6 +3,7 @@
 mod explain;
 mod ingest;
 mod read;
+mod schedule;
 mod sync;
 
 use std::path::PathBuf;
@@ -54,6 +55,8 @@ pub enum Command {
         #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
         to: String,
     },
+    /// Give keys billing periods of their own, or print those that they have.
+    Schedule(schedule::Args),
     /// Print the rows, as they are or as they were.
     Rows(read::Rows),
     /// Print the changelog, a line for every version.
@@ -176,6 +179,7 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
         }
         Command::Ingest(args) => ingest::execute(args.table.open(place).await?, args).await,
         Command::Advance { table, to } => advance(table.open(place).await?, &to).await,
+        Command::Schedule(args) => schedule::execute(args.table.open(place).await?, args).await,
         Command::Rows(args) => read::rows(args.table.open(place).await?, args).await,
         Command::Changes(args) => read::changes(args.table.open(place).await?, args).await,
         Command::Rejects { table, after } => read::rejects(table.open(place).await?, after).await,

@@ -30,6 +30,13 @@ pub struct Rows {
     /// What was known at this version, or at this time by the wall clock.
     #[arg(long, value_name = "VERSION|TIME")]
     as_of: Option<String>,
+    /// Add a row for each empty window of a key: from its first row through the latest event of any key, or between
+    /// --from and --to.
+    #[arg(long)]
+    fill: bool,
+    /// Append each key's totals so far, which start again at the boundaries of tumbling windows of this size.
+    #[arg(long, value_name = "SIZE")]
+    running: Option<String>,
     /// Write to this file, which appears whole or not at all.
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -66,7 +73,10 @@ pub fn key(table: &Table, parts: &[String]) -> Key {
 
 pub async fn rows(table: Table, args: Rows) -> Result<Ending, Failure> {
     let time = |flag, text: Option<String>| text.map(|text| table.parse_time(flag, &text)).transpose();
-    let mut query = Query::new();
+    let mut query = Query::new().fill(args.fill);
+    if let Some(size) = args.running {
+        query = query.running(size);
+    }
     if let Some(from) = time("--from", args.from)? {
         query = query.from(from);
     }
@@ -76,9 +86,9 @@ pub async fn rows(table: Table, args: Rows) -> Result<Ending, Failure> {
     let query = if args.key.is_empty() { query } else { query.key(key(&table, &args.key)) };
     let query =
         if let Some(as_of) = &args.as_of { query.as_of(table.version_named("--as-of", as_of).await?) } else { query };
+    let schema = table.schema_of(&query)?;
     let mut rows = table.rows(query).await?;
-    let (encoder, mut writer) =
-        open_rows(table.schema().clone(), args.output.filter(|path| path != "-"), args.output_format)?;
+    let (encoder, mut writer) = open_rows(schema, args.output.filter(|path| path != "-"), args.output_format)?;
     while let Some(mut load) = rows.next_page().await?.map(OutputBatch::of) {
         encoder.encode(&mut load);
         writer.write(&load)?;

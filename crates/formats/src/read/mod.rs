@@ -154,7 +154,7 @@ impl<'a> Cell<'a> {
 
     /// [`Self::text`] for an id, a key or a source. A count stays as it was written, as existing tables hold it.
     #[inline(always)]
-    fn identifying_text(&self) -> Option<Cow<'a, str>> {
+    pub fn identifying_text(&self) -> Option<Cow<'a, str>> {
         if let Self::Counted(count, _) = *self { Self::Integer(count).text() } else { self.text() }
     }
 
@@ -200,6 +200,8 @@ pub struct Wanted {
     pub op: Option<usize>,
     /// Which are read as numbers.
     pub numbers: Vec<usize>,
+    /// Which an input may simply lack.
+    pub optional: Vec<usize>,
     /// Which an input may lack, because the name of its folder has them.
     pub in_folder_names: Vec<usize>,
     /// Whether Parquet's other columns are decoded too, for [`Chunk::whole_records`].

@@ -1,6 +1,6 @@
 //! Rows and changelogs as Arrow batches.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow_array::builder::{ListBuilder, StringBuilder};
 use arrow_array::{
@@ -12,7 +12,7 @@ use retide_core::{Agg, Decimal, Delta, Outcome, Row, Time, Value};
 
 use super::Schema;
 use crate::Error;
-use crate::read::column_type;
+use crate::read::{column_type, wall_time};
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -21,6 +21,9 @@ enum Kind {
     /// `DECIMAL(38, 18)`, which holds every measure exactly.
     Decimal,
     Text,
+    Timestamp,
+    /// The `min` or `max` of a time field that may hold epoch numbers or timestamps. The first rows decide.
+    DecimalOrTimestamp,
 }
 
 /// The Arrow type of each column of the output.
@@ -30,6 +33,8 @@ pub struct ColumnTypes {
     kinds: Vec<Kind>,
     /// The zone that timestamps name, if they name one.
     zone: Option<Arc<str>>,
+    /// What [`Kind::DecimalOrTimestamp`] has turned out to be.
+    kind_of_times: OnceLock<Kind>,
 }
 
 fn unwritable(error: ArrowError) -> Error {
@@ -44,17 +49,19 @@ fn assemble(columns: impl IntoIterator<Item = (String, ArrayRef)>) -> Result<Rec
 impl ColumnTypes {
     /// Bounds are timestamps, counts are integers, and measures are decimals.
     pub fn new(schema: Schema) -> Self {
-        let kind = |agg: &Agg| match agg.is_count() {
-            true => Kind::Integer,
-            false if schema.is_numeric(agg) => Kind::Decimal,
-            false => Kind::Text,
+        let kind = |agg: &Agg| match agg {
+            _ if agg.is_count() => Kind::Integer,
+            _ if schema.is_numeric(agg) => Kind::Decimal,
+            _ if agg.is_time_extreme() => Kind::DecimalOrTimestamp,
+            _ => Kind::Text,
         };
         // The instants are the same in any zone, and some readers fail on one that is only an offset.
         let zone = schema
             .time_formatter
             .zone()
             .map(|zone| if zone.name().starts_with(['+', '-']) { "UTC" } else { zone.name() });
-        Self { kinds: schema.aggregates.iter().map(kind).collect(), zone: zone.map(Into::into), schema }
+        let kinds = schema.aggregates.iter().map(kind).collect();
+        Self { kinds, zone: zone.map(Into::into), kind_of_times: OnceLock::new(), schema }
     }
 
     /// Results are of the kind of the column of `input` that they come from. So are bounds, if `time` names no zone.
@@ -65,6 +72,7 @@ impl ColumnTypes {
                 Some(given) if given.is_integer() && agg.keeps_integers() => *kind = Kind::Integer,
                 Some(given) if given.is_integer() || given.is_floating() => *kind = Kind::Float,
                 Some(given) if given.is_numeric() => *kind = Kind::Decimal,
+                Some(given) if given.is_temporal() && agg.is_time_extreme() => *kind = Kind::Timestamp,
                 _ => {}
             }
         }
@@ -85,7 +93,17 @@ impl ColumnTypes {
         }
     }
 
-    fn values<'a>(&self, nth: usize, rows: impl Iterator<Item = &'a Row>) -> Result<ArrayRef, Error> {
+    /// Decides [`Kind::DecimalOrTimestamp`] by the first rows that there are.
+    fn kind_of_times<'a>(&self, values: impl Iterator<Item = &'a Value>) -> Kind {
+        let mut values = values.peekable();
+        if values.peek().is_none() {
+            return self.kind_of_times.get().copied().unwrap_or(Kind::Decimal);
+        }
+        let has_numbers = values.any(|value| value.as_number().is_some());
+        *self.kind_of_times.get_or_init(|| if has_numbers { Kind::Decimal } else { Kind::Timestamp })
+    }
+
+    fn values<'a>(&self, nth: usize, rows: impl Iterator<Item = &'a Row> + Clone) -> Result<ArrayRef, Error> {
         let values = rows.map(|row| &row.values()[nth]);
         let unfit = |value: &Value, remedy: &str| {
             Error::new(
@@ -93,7 +111,19 @@ impl ColumnTypes {
                 format!("{} is {value}, which does not fit {remedy}", self.schema.aggregates[nth].column_name()),
             )
         };
-        Ok(match self.kinds[nth] {
+        let kind = match self.kinds[nth] {
+            Kind::DecimalOrTimestamp => self.kind_of_times(values.clone()),
+            kind => kind,
+        };
+        Ok(match kind {
+            Kind::Timestamp => {
+                let time = |value: &Value| match value {
+                    Value::Null => Ok(None),
+                    Value::Text(text) => wall_time("a time", text).map(Some),
+                    _ => Err(unfit(value, "a column of timestamps; write CSV or NDJSON")),
+                };
+                self.times(values.map(time).collect::<Result<Int64Array, _>>()?)
+            }
             Kind::Text => {
                 Arc::new(values.map(|value| (!value.is_null()).then(|| value.to_string())).collect::<StringArray>())
             }
@@ -111,7 +141,7 @@ impl ColumnTypes {
                 };
                 Arc::new(values.map(integer).collect::<Result<Int64Array, _>>()?)
             }
-            Kind::Decimal => {
+            Kind::Decimal | Kind::DecimalOrTimestamp => {
                 let scaled = |value: &Value| match value {
                     Value::Null | Value::Number(_) => Ok(value.as_number().map(Decimal::scaled)),
                     _ => Err(unfit(value, "DECIMAL(38, 18); write CSV or NDJSON")),

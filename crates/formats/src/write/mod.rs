@@ -154,11 +154,7 @@ impl Writer {
             OutputFormat::Csv | OutputFormat::Ndjson => Kind::Lines(target, encoder.header()),
             OutputFormat::Table => Kind::Table(target, Box::new(table::Table::new(encoder.schema.clone(), live))),
             #[cfg(feature = "parquet")]
-            OutputFormat::Parquet => {
-                let writer = parquet::Writer::new(encoder.schema.clone(), target)
-                    .map_err(|error| Error::writing(&name, &error))?;
-                Kind::Parquet(Box::new(writer))
-            }
+            OutputFormat::Parquet => Kind::Parquet(Box::new(parquet::Writer::new(encoder.schema.clone(), target))),
             #[cfg(not(feature = "parquet"))]
             OutputFormat::Parquet => return Err(Error::new("usage", "this build lacks the parquet feature")),
             OutputFormat::Rows => return Err(Error::new("internal", "rows need a consumer")),

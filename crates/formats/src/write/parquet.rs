@@ -15,7 +15,9 @@ const BATCH_ROWS: usize = 8192;
 
 pub(super) struct Writer {
     types: ColumnTypes,
-    writer: ArrowWriter<Target>,
+    /// The target, until the first rows have shown the types of all columns. From then on the writer has it.
+    target: Option<Target>,
+    writer: Option<ArrowWriter<Target>>,
     waiting: Vec<Row>,
 }
 
@@ -28,14 +30,8 @@ fn to_io(error: ParquetError) -> io::Error {
 }
 
 impl Writer {
-    pub fn new(schema: Schema, target: Target) -> io::Result<Self> {
-        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
-        let properties = properties.set_max_row_group_row_count(Some(16 * BATCH_ROWS)).build();
-        let types = ColumnTypes::new(schema);
-        let writer =
-            ArrowWriter::try_new(target, types.batch([].iter()).map_err(io::Error::other)?.schema(), Some(properties))
-                .map_err(to_io)?;
-        Ok(Self { types, writer, waiting: Vec::new() })
+    pub fn new(schema: Schema, target: Target) -> Self {
+        Self { types: ColumnTypes::new(schema), target: Some(target), writer: None, waiting: Vec::new() }
     }
 
     pub fn write(&mut self, rows: &[Row]) -> io::Result<()> {
@@ -49,13 +45,22 @@ impl Writer {
     }
 
     fn write_waiting(&mut self) -> io::Result<()> {
-        self.writer.write(&self.types.batch(self.waiting.iter()).map_err(io::Error::other)?).map_err(to_io)?;
+        let batch = self.types.batch(self.waiting.iter()).map_err(io::Error::other)?;
+        if let Some(target) = self.target.take() {
+            let properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
+            let properties = properties.set_max_row_group_row_count(Some(16 * BATCH_ROWS)).build();
+            self.writer = Some(ArrowWriter::try_new(target, batch.schema(), Some(properties)).map_err(to_io)?);
+        }
         self.waiting.clear();
-        Ok(())
+        self.writer.as_mut().ok_or_else(not_started)?.write(&batch).map_err(to_io)
     }
 
     pub fn finish(mut self) -> io::Result<Target> {
         self.write_waiting()?;
-        self.writer.into_inner().map_err(to_io)
+        self.writer.ok_or_else(not_started)?.into_inner().map_err(to_io)
     }
+}
+
+fn not_started() -> io::Error {
+    io::Error::other("the file could not be started")
 }

@@ -2,6 +2,7 @@
 
 mod page;
 pub(crate) mod reads;
+pub(crate) mod schedule;
 
 use std::time::Instant;
 
@@ -22,6 +23,14 @@ use crate::wire::{Given, Query, json_response, serialized};
 
 async fn status(table: Table) -> Result<json::Status> {
     Ok(Json::new(&table).status_value(&table.status().await?))
+}
+
+/// Commits in a task of its own, so that a client that leaves does not cost the engine a recovery.
+async fn commit_in_task<T: Send + 'static>(
+    commit: impl Future<Output = retide_table::Result<T>> + Send + 'static,
+) -> Result<T> {
+    // The task fails only if it panics, and the panic has then been printed.
+    Ok(tokio::spawn(commit).await.map_err(|_| Problem::new("internal", "the commit failed"))??)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -202,10 +211,7 @@ pub(crate) async fn advance_watermark(
     let to = &advance.to.as_str().map_or_else(|| advance.to.to_string(), Into::into);
     let advance = |table: Table| async move {
         let time = if to == "end" { retide_core::Time::MAX } else { table.parse_time("to", to)? };
-        // In a task of its own, so that a client that leaves does not cost the engine a recovery.
-        let commit = tokio::spawn(async move { table.advance(time).await });
-        // The task fails only if it panics, and the panic has then been printed.
-        Ok(commit.await.map_err(|_| Problem::new("internal", "the commit failed"))??)
+        commit_in_task(async move { table.advance(time).await }).await
     };
     Ok(axum::Json(Version { version: app.on_table(&name, advance).await? }))
 }

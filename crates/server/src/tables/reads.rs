@@ -31,6 +31,10 @@ pub(crate) struct RowQuery {
     to: Option<String>,
     /// What was known at this version, or at this time by the wall clock.
     as_of: Option<String>,
+    /// Adds a row for each empty window of a key.
+    fill: Option<bool>,
+    /// Appends running totals, which start again at the boundaries of tumbling windows of this size.
+    running: Option<String>,
     /// From 1 to 10,000. The default is 1,000.
     limit: Option<usize>,
     /// The `next` of the page before. Keep the other parameters as they were.
@@ -55,12 +59,17 @@ async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
     } else if let Some(as_of) = &given.as_of {
         query = query.as_of(table.version_named("as_of", as_of).await?);
     }
-    // `from` selects the rows that end after it, and the rows that end at the cursor are needed too.
-    let mut from = position.last.saturating_sub(1);
-    if let Some(text) = &given.from {
-        from = from.max(table.parse_time("from", text)?);
+    query = query.fill(given.fill.unwrap_or(false));
+    if let Some(size) = &given.running {
+        query = query.running(size);
     }
-    query = query.from(from);
+    // A shaped row depends on those before it, so each page is read from the first, and a position is just a count.
+    let is_shaped = query.is_shaped();
+    let from = given.from.as_ref().map(|text| table.parse_time("from", text)).transpose()?;
+    // `from` selects the rows that end after it, and the rows that end at the cursor are needed too.
+    if let Some(from) = from.max(position.last.checked_sub(1)) {
+        query = query.from(from);
+    }
     if let Some(text) = &given.to {
         query = query.to(table.parse_time("to", text)?);
     }
@@ -69,15 +78,15 @@ async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
     }
 
     let mut page = Page::new(given.limit)?;
+    let json = Json::with_schema(&table, table.schema_of(&query)?);
     // One row more shows whether there is another page.
     let (version, rows) = table.page_of_rows(query, position.count.max(0) as u64, page.limit() + 1).await?;
-    let json = Json::new(&table);
     for row in rows {
         if page.is_full() {
             let next = write_cursor(&table, version, &[version as i64, position.last, position.count]).await?;
             return Ok(RowPage { version, rows: page.into_items(), next: Some(next) });
         }
-        position.advance(row.end);
+        position.advance(if is_shaped { i64::MIN } else { row.end });
         page.push(json.row_value(&row));
     }
     Ok(RowPage { version, rows: page.into_items(), next: None })

@@ -32,7 +32,7 @@ pub(crate) struct OverflowingBody {
 
 /// An entry whose checksum has been checked, and whose body may be elsewhere.
 pub(crate) struct OpenedEntry {
-    /// If there is an overflow, this lacks its parts, metadata, rejects and deltas.
+    /// If there is an overflow, this lacks its parts, metadata, rejects, deltas and schedule.
     pub commit: Commit,
     /// Only a table's first entry has it.
     pub definition: Option<v1::Definition>,
@@ -51,6 +51,7 @@ fn encode_body(commit: &Commit) -> Vec<u8> {
         metadata: commit.metadata.iter().map(|(key, value)| (*key, Bytes::new(value))).collect(),
         rejects: commit.rejects.iter().map(Into::into).collect(),
         deltas: Cow::Borrowed(&commit.deltas),
+        schedule: Cow::Borrowed(&commit.schedule),
     })
 }
 
@@ -162,5 +163,6 @@ pub(crate) fn fill_body(commit: &mut Commit, bytes: &[u8], digest: Digest) -> Re
     commit.metadata = body.metadata.iter().map(|(key, value)| (*key, value.to_vec())).collect();
     commit.rejects = body.rejects.into_iter().map(Into::into).collect();
     commit.deltas = body.deltas.into_owned();
+    commit.schedule = body.schedule.into_owned();
     Ok(())
 }

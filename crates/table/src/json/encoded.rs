@@ -130,6 +130,7 @@ mod schemas {
                 let schema = match default {
                     Value::Array(_) => json!({"type": "array", "items": {"type": "string"}}),
                     Value::Bool(_) => json!({"type": "boolean"}),
+                    _ if flag == "schedule" => json!({"type": "array", "items": {"type": "object"}}),
                     _ if flag == "trigger_count" => json!({"type": "integer"}),
                     _ => json!({"type": "string"}),
                 };

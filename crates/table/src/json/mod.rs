@@ -8,7 +8,7 @@ mod encoded;
 mod types;
 mod write;
 
-use retide_formats::internal::{Encoder, OutputFormat, TimeFormatter};
+use retide_formats::internal::{Encoder, OutputFormat, Schema, TimeFormatter};
 
 pub use self::encoded::{Job, Outcome, Row, Time};
 pub use self::types::{Archive, Counts, Explanation, Member, Receipt, Reject, Status, Step};
@@ -50,7 +50,16 @@ fn counts(summary: &Summary) -> Counts {
 #[allow(missing_docs, reason = "each converts the type of its name")]
 impl Json {
     pub fn new(table: &Table) -> Self {
-        Self { table: table.clone(), encoder: Encoder::new(table.schema().clone(), OutputFormat::Ndjson, false) }
+        Self::with_schema(table, table.schema().clone())
+    }
+
+    /// One for rows that have other columns than the table's, such as running totals.
+    pub fn with_schema(table: &Table, schema: Schema) -> Self {
+        Self { table: table.clone(), encoder: Encoder::new(schema, OutputFormat::Ndjson, false) }
+    }
+
+    pub fn schedule_line_value(&self, line: &crate::ScheduleLine) -> Row {
+        Row(raw(line.to_json(&self.table.schema().keys)))
     }
 
     pub fn time(&self, time: retide_core::Time) -> String {

@@ -78,7 +78,8 @@ impl Changes {
         let opened = table.open_entry(entry)?;
         table.check_follows(self.given, &opened.commit)?;
         let commit = table.whole_commit(opened).await?;
-        let outcome = table.outcome(&commit)?;
+        let mut outcome = table.outcome(&commit)?;
+        table.0.compiled.hide_values_in(&mut outcome.deltas);
         self.given = commit.header.bookmark();
         self.next_entry = None;
         Ok(outcome)

@@ -1,6 +1,6 @@
 //! The story of a row, from the history of its key.
 
-use retide_core::internal::{DeltaMode, Neighbourhood};
+use retide_core::internal::Neighbourhood;
 use retide_core::{Delta, Key, Row, Time, Value};
 
 use super::trace::Tracer;
@@ -77,36 +77,26 @@ impl Table {
     }
 
     async fn try_explain(&self, key: &Key, at: Time) -> Result<Explanation> {
-        let mut state = self.replayed(State::at_newest_snapshot(self).await?).await?;
+        let version = self.version().await?;
+        let mut state = self.replayed(State::at_snapshot_through(self, version).await?, version).await?;
         let changes = match changes_near(&state, key, at).await? {
             Some(changes) => changes,
             None => {
                 // The runs lack the history of format 1 and of what was archived, so it is made again from the log.
-                state = self.replayed(State::empty(self)?).await?;
+                state = self.replayed(State::empty(self)?, version).await?;
                 changes_near(&state, key, at).await?.ok_or_else(|| state.spill.broken_history())?
             }
         };
-        let mut tracer = Tracer::new(self, key, at)?;
+        let mut tracer = Tracer::new(self, key, at, state.engine.schedule())?;
         busy(changes.len() > 1000, || tracer.replay(&changes, state.header.watermark))
             .ok_or_else(|| state.spill.broken_history())?;
         tracer.finish(&state.spill).await
-    }
-
-    /// Brings a state up to date, without writing to the table's store.
-    async fn replayed(&self, mut state: State) -> Result<State> {
-        let mut commits = self.commits_after(&state.header, self.version().await?);
-        while let Some(commit) = commits.next().await? {
-            state.keep_to_budget_in_scratch().await?;
-            state.replay(self, &commit, DeltaMode::Finals).await?;
-            state.header = commit.header;
-        }
-        Ok(state)
     }
 }
 
 /// The encoded changes that have a bearing on a key's rows at a time. `None` if the state lacks some of them.
 async fn changes_near(state: &State, key: &Key, at: Time) -> Result<Option<Vec<Vec<u8>>>> {
-    let (from, changes) = match state.engine.neighbourhood(at) {
+    let (from, changes) = match state.engine.neighbourhood(key, at) {
         Neighbourhood::Times(times) => (times.start, state.spill.changes(key, times.start..=times.end - 1).await?),
         Neighbourhood::Chain(gap) => chain_around(&state.spill, key, at, gap).await?,
     };

@@ -5,6 +5,8 @@ mod explain;
 mod records;
 mod rejects;
 mod rows;
+mod shaped_rows;
+mod state_at;
 mod trace;
 mod verify;
 
@@ -13,7 +15,8 @@ pub use explain::{Explanation, Member, Step};
 pub use records::{StoredGroup, StoredRecord};
 pub use rejects::Rejects;
 use retide_core::Time;
-pub use rows::{Query, Rows};
+pub use rows::Query;
+pub use shaped_rows::Rows;
 pub use verify::Verdict;
 
 use crate::{Error, Result, Summary, Table};

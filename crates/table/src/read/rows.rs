@@ -1,4 +1,4 @@
-//! Rows as of any version.
+//! Rows as of any version, as they are stored.
 //!
 //! A read starts from a checkpoint. It returns the final rows that were flushed by then, then those that the later
 //! commits made final, and last the live rows, which are the checkpoint's with those commits' deltas applied.
@@ -22,6 +22,8 @@ pub struct Query {
     pub(crate) from: Option<Time>,
     pub(crate) to: Option<Time>,
     as_of: Option<u64>,
+    pub(super) fill: bool,
+    pub(super) running: Option<String>,
 }
 
 impl Query {
@@ -50,14 +52,36 @@ impl Query {
         Self { as_of: Some(version), ..self }
     }
 
+    /// With a row for each empty window of a key: from its first row, or else from [`Self::from`], through the window
+    /// of the latest event of any key, or else until [`Self::to`].
+    pub fn fill(self, fill: bool) -> Self {
+        Self { fill, ..self }
+    }
+
+    /// With running totals after the other values: one for each `count`, `sum`, `integral` and `increase`. They start
+    /// again at the boundaries of tumbling windows of this size, such as `1mo`.
+    pub fn running(self, size: impl Into<String>) -> Self {
+        Self { running: Some(size.into()), ..self }
+    }
+
+    /// Whether it fills or has running totals. Its rows then depend on earlier ones.
+    #[doc(hidden)]
+    pub fn is_shaped(&self) -> bool {
+        self.fill || self.running.is_some()
+    }
+
+    pub(super) fn without_start(self) -> Self {
+        Self { from: None, ..self }
+    }
+
     pub(crate) fn wants(&self, row: &Row) -> bool {
         let overlaps = self.from.is_none_or(|from| row.end > from) && self.to.is_none_or(|to| row.start < to);
         overlaps && self.key.as_ref().is_none_or(|key| row.key == *key)
     }
 }
 
-/// Rows by end, then key, then start, a page at a time. That is the order of `retide window`.
-pub struct Rows {
+/// Rows by end, then key, then start, with the hidden values that they have for the filling of empty windows.
+pub(crate) struct StoredRows {
     table: Table,
     query: Query,
     version: u64,
@@ -101,8 +125,8 @@ impl Table {
         Ok((state.header, LiveRows::new(store, rows, query.clone())))
     }
 
-    /// The rows that a query asks for.
-    pub async fn rows(&self, query: Query) -> Result<Rows> {
+    /// The rows that a query asks for, without shaping them.
+    pub(crate) async fn stored_rows(&self, query: Query) -> Result<StoredRows> {
         let mut newest = u64::MAX;
         loop {
             let mut rows = self.rows_from_checkpoint(query.clone(), newest).await?;
@@ -114,10 +138,14 @@ impl Table {
         }
     }
 
-    /// For the server: at most `limit` of the rows that a query asks for, after the first `skipped`, and their version.
-    /// It reads only the blocks of live rows that it needs.
-    #[doc(hidden)]
-    pub async fn page_of_rows(&self, query: Query, skipped: u64, limit: usize) -> Result<(u64, Vec<Row>)> {
+    /// At most `limit` of those, after the first `skipped`, and their version. It reads only the blocks of live rows
+    /// that it needs.
+    pub(super) async fn page_of_stored_rows(
+        &self,
+        query: Query,
+        skipped: u64,
+        limit: usize,
+    ) -> Result<(u64, Vec<Row>)> {
         let mut newest = u64::MAX;
         loop {
             let mut rows = self.rows_from_checkpoint(query.clone(), newest).await?;
@@ -129,7 +157,7 @@ impl Table {
     }
 
     /// Starts a read from a checkpoint that is no later than the version `newest`.
-    async fn rows_from_checkpoint(&self, query: Query, newest: u64) -> Result<Rows> {
+    async fn rows_from_checkpoint(&self, query: Query, newest: u64) -> Result<StoredRows> {
         if let Some(key) = &query.key {
             self.check_key(key)?;
         }
@@ -150,7 +178,7 @@ impl Table {
             }
             None => KeyRange { from: store.key(BY_END, &[first_end]), until: store.key_after(BY_END, &[]) },
         };
-        Ok(Rows {
+        Ok(StoredRows {
             table: self.clone(),
             version,
             blocks: Some(blocks),
@@ -163,7 +191,7 @@ impl Table {
     }
 }
 
-impl Rows {
+impl StoredRows {
     /// The version that the rows are of.
     pub fn version(&self) -> u64 {
         self.version
@@ -209,7 +237,7 @@ impl Rows {
     }
 
     /// Some final rows, or `None` after the last.
-    async fn next_final(&mut self) -> Result<Option<Vec<Row>>> {
+    pub async fn next_final(&mut self) -> Result<Option<Vec<Row>>> {
         while let Some(rows) = self.next_flushed().await? {
             if !rows.is_empty() {
                 return Ok(Some(rows));
@@ -243,19 +271,15 @@ impl Rows {
                     rows
                 }
             };
-            let skipped_here = skipped.min(rows.len() as u64);
-            skipped -= skipped_here;
-            taken.extend(rows.into_iter().skip(skipped_here as usize).take(limit - taken.len()));
+            take_rows(rows, &mut skipped, limit, &mut taken);
         }
         Ok(taken)
     }
+}
 
-    /// All that are left.
-    pub async fn collect(mut self) -> Result<Vec<Row>> {
-        let mut rows = Vec::new();
-        while let Some(page) = self.next_page().await? {
-            rows.extend(page);
-        }
-        Ok(rows)
-    }
+/// Passes over the first `skipped` of some rows, and adds the others to `taken` until that has `limit`.
+pub(super) fn take_rows(rows: Vec<Row>, skipped: &mut u64, limit: usize, taken: &mut Vec<Row>) {
+    let skipped_here = (*skipped).min(rows.len() as u64);
+    *skipped -= skipped_here;
+    taken.extend(rows.into_iter().skip(skipped_here as usize).take(limit - taken.len()));
 }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 
-use retide_core::internal::{Batch, DeltaMode, Draft, Op, TableEngine};
+use retide_core::internal::{Batch, DeltaMode, Draft, Op, Schedule, TableEngine};
 use retide_core::{Delta, Key, Phase, Row, Time, Value};
 
 use super::explain::{Explanation, Member, Step};
@@ -29,6 +29,8 @@ struct Event {
 pub(super) struct Tracer<'a> {
     table: &'a Table,
     engine: TableEngine,
+    /// Whether the schedule names the key. All changes are then replayed in the windows that it gives now.
+    is_scheduled: bool,
     key: &'a Key,
     at: Time,
     /// Every event that was added, or `None` once it is removed. An id that has expired may be used again, so the engine
@@ -88,10 +90,16 @@ fn effect_of(deltas: &[Delta], is_session: bool) -> &'static str {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(table: &'a Table, key: &'a Key, at: Time) -> Result<Self> {
+    pub fn new(table: &'a Table, key: &'a Key, at: Time, schedule: &Schedule) -> Result<Self> {
+        let mut engine = table.0.compiled.replay_engine()?;
+        let is_scheduled = schedule.covers(key);
+        if is_scheduled {
+            engine.reschedule(schedule)?;
+        }
         Ok(Self {
             table,
-            engine: table.0.compiled.replay_engine()?,
+            engine,
+            is_scheduled,
             key,
             at,
             events: Vec::new(),
@@ -109,7 +117,10 @@ impl<'a> Tracer<'a> {
         let mut batch = Batch::new(&self.engine.layout());
         for together in changes.chunk_by(|a, b| (a.head.version, first_record(a)) == (b.head.version, first_record(b)))
         {
-            self.advance(together[0].watermark());
+            // A change was accepted under the schedule of its time. Under today's, its window may have been final.
+            if !self.is_scheduled {
+                self.advance(together[0].watermark());
+            }
             batch.clear();
             for change in together {
                 self.push_record(change, &mut batch)?;
@@ -148,7 +159,7 @@ impl<'a> Tracer<'a> {
         let Some(to) = watermark.filter(|_| watermark > self.engine.watermark()) else { return };
         self.engine.begin(DeltaMode::Finals);
         self.engine.advance(to);
-        for row in self.engine.end().into_iter().filter_map(|delta| delta.after) {
+        for row in self.end_commit().into_iter().filter_map(|delta| delta.after) {
             if times_of(&row).contains(&self.at) {
                 let deltas = vec![Delta { before: self.rows.get(&row.start).cloned(), after: Some(row) }];
                 self.push_step(Step { version: 0, effect: CLOSED, cause: "watermark", id: None, time: None, deltas });
@@ -156,10 +167,16 @@ impl<'a> Tracer<'a> {
         }
     }
 
+    fn end_commit(&mut self) -> Vec<Delta> {
+        let mut deltas = self.engine.end();
+        self.table.0.compiled.hide_values_in(&mut deltas);
+        deltas
+    }
+
     /// Ends the engine's commit, and makes a step of its deltas.
     fn end_step(&mut self, step: Step) {
         let is_session = self.table.job().session.is_some();
-        let mut deltas = self.engine.end();
+        let mut deltas = self.end_commit();
         // Any session of the key may later be merged into the one that holds the time.
         deltas.retain(|delta| {
             is_session || images(std::slice::from_ref(delta)).any(|row| times_of(row).contains(&self.at))
@@ -214,8 +231,9 @@ impl<'a> Tracer<'a> {
     pub async fn finish(mut self, spill: &Spill) -> Result<Explanation> {
         self.date_closings(spill).await?;
         // The steps leave out changes of phase, until a row is final.
-        self.engine.each_live_row(|row| {
+        self.engine.each_live_row(|mut row| {
             if times_of(&row).contains(&self.at) {
+                self.table.0.compiled.hide_values(&mut row);
                 self.rows.insert(row.start, row);
             }
         });

@@ -195,7 +195,7 @@ impl Table {
 
     /// The tally of the rows that a read gives as of `version`, without the first `skipped`.
     async fn tally_rows(&self, version: u64, mut skipped: u64) -> Result<Tally> {
-        let mut rows = self.rows(Query::new().as_of(version)).await?;
+        let mut rows = self.stored_rows(Query::new().as_of(version)).await?;
         let mut tally = Tally::default();
         while let Some(page) = rows.next_page().await? {
             for row in &page {

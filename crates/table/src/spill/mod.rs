@@ -314,7 +314,7 @@ impl Spill {
 
     /// The error for runs that do not agree with the engine. Any of them may be at fault, so the oldest is blamed, which
     /// makes recovery go back the furthest.
-    fn mismatch(&self, what: &str) -> Error {
+    pub fn mismatch(&self, what: &str) -> Error {
         match self.runs.infos().first() {
             Some(oldest) => self.runs.store.inconsistent(oldest.id, what),
             None => Error::new("damaged", what),

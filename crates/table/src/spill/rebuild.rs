@@ -48,7 +48,19 @@ fn count_left(changes: &[ChangeAtTime]) -> u64 {
 impl Spill {
     /// Folds a slice again from the events that were spilled, less those that were taken back.
     pub(super) async fn rebuild_slice(&self, engine: &mut TableEngine, slice: &SliceId) -> Result<()> {
-        let mut expected = engine.clear_slice(slice);
+        let (count, keeps_id_text) = (engine.clear_slice(slice), engine.keeps_id_text());
+        let add = |events: &[_]| engine.add_to_slice(slice, events).map_err(|error| self.mismatch(&error.to_string()));
+        self.read_slice(slice, count, keeps_id_text, add).await
+    }
+
+    /// Gives `take` the `expected` events of a slice, some at a time and in time order.
+    pub async fn read_slice(
+        &self,
+        slice: &SliceId,
+        mut expected: u64,
+        keeps_id_text: bool,
+        mut take: impl FnMut(&[SpilledEvent]) -> Result<()>,
+    ) -> Result<()> {
         if expected == 0 {
             return Ok(());
         }
@@ -59,7 +71,7 @@ impl Spill {
         while let Some(bound) = stored.key().map(bound_of) {
             while let Some(key) = stored.key().filter(|key| bound_of(key) == bound) {
                 let change = Change::decode(key).ok_or_else(|| self.miscount())?;
-                let id = if engine.keeps_id_text() { change.head.id.text() } else { String::new() };
+                let id = if keeps_id_text { change.head.id.text() } else { String::new() };
                 let content = Content { encoded_values: change.encoded_values.to_vec(), id };
                 changes.push(ChangeAtTime { content, order: change.order() });
                 stored.advance().await?;
@@ -68,14 +80,14 @@ impl Spill {
             self.push_survivors(bound, &mut changes, &mut events).ok_or_else(|| self.miscount())?;
             expected = expected.checked_sub((events.len() - events_before) as u64).ok_or_else(|| self.miscount())?;
             if events.len() >= REBUILT_EVENTS {
-                engine.add_to_slice(slice, &events).map_err(|error| self.mismatch(&error.to_string()))?;
+                take(&events)?;
                 events.clear();
             }
         }
         if expected > 0 {
             return Err(self.miscount());
         }
-        engine.add_to_slice(slice, &events).map_err(|error| self.mismatch(&error.to_string()))
+        take(&events)
     }
 
     /// Takes all the changes at one bound, and appends the events that they leave spilled. `None` if the changes

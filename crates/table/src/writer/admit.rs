@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use retide_core::Time;
+use retide_core::internal::Schedule;
 
 use super::request::{Advance, Request};
 use super::state::State;
@@ -15,11 +16,13 @@ pub(super) struct Admitted {
     pub receipts: Vec<Option<Result<Receipt>>>,
     /// Where to move the watermark, if that moves it forward.
     pub advance: Option<Time>,
+    /// The lines that change the schedule, if any do.
+    pub schedule: Option<Schedule>,
 }
 
 impl Admitted {
     pub fn needs_commit(&self) -> bool {
-        self.receipts.iter().any(Option::is_none) || self.advance.is_some()
+        self.receipts.iter().any(Option::is_none) || self.advance.is_some() || self.schedule.is_some()
     }
 }
 
@@ -52,7 +55,12 @@ impl State {
             Some(advance) => self.advance_target(table, advance, now)?,
             None => None,
         };
-        Ok(Admitted { receipts, advance: advance.filter(|to| *to > self.header.watermark.unwrap_or(Time::MIN)) })
+        let advance = advance.filter(|to| *to > self.header.watermark.unwrap_or(Time::MIN));
+        let schedule = match request.schedule {
+            Some(lines) => self.admit_schedule(table, lines).await?,
+            None => None,
+        };
+        Ok(Admitted { receipts, advance, schedule })
     }
 
     /// The answer to a submission, if it is a retry. It fails if another process has read on in its source.

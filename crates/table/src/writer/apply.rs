@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use retide_core::internal::{Batch, Op};
+use retide_core::internal::{Batch, DeltaMode, Op};
 use retide_core::{Row, Time};
 use retide_pipeline::internal::Cause;
 
@@ -72,7 +72,14 @@ impl State {
             ..Commit::default()
         };
         let records = request.records() as u64;
-        self.begin(version, table.0.compiled.delta_mode(records, self.header.live_rows));
+        let mut mode = table.0.compiled.delta_mode(records, self.header.live_rows);
+        if let Some(changes) = &admitted.schedule {
+            // The engine has had the changes, and has kept its rows from before them to compare with.
+            mode = DeltaMode::ByComparison;
+            commit.schedule = Some(Packed::new(envelope::encode(changes), table.0.compiled.tuning.min_packed_bytes));
+            commit.header.work += changes.lines().len() as u64;
+        }
+        self.begin(version, mode);
         for (submission, receipt) in request.submissions.iter().zip(&mut admitted.receipts) {
             if receipt.is_some() {
                 continue;

@@ -12,6 +12,7 @@ mod apply;
 mod encoder;
 mod recover;
 mod request;
+mod reschedule;
 mod state;
 mod steps;
 mod submission;
@@ -187,7 +188,7 @@ impl Writer {
         let mends_date = request.advance.is_some() && now < state.header.committed_at;
         if admitted.needs_commit() || mends_date || (request.needs_snapshot && !state.is_at_snapshot()) {
             state.prepare(table, request, &admitted).await?;
-            let is_long = request.records() > 1000 || admitted.advance.is_some();
+            let is_long = request.records() > 1000 || admitted.advance.is_some() || admitted.schedule.is_some();
             let (commit, final_rows, entry) = busy(is_long, || {
                 let (mut commit, final_rows) = state.apply(table, request, &mut admitted, now);
                 let entry = format::seal_entry(&mut commit, None, table.0.compiled.tuning.max_entry_bytes);

@@ -49,9 +49,11 @@ impl State {
         Self::empty(table)
     }
 
-    /// The state at the newest intact snapshot, or else before the first commit.
-    pub async fn at_newest_snapshot(table: &Table) -> Result<Self> {
-        Self::at_first_intact(table, &table.snapshot_ids().await?).await
+    /// The state at the newest intact snapshot that is no later than `version`, or else before the first commit.
+    pub async fn at_snapshot_through(table: &Table, version: u64) -> Result<Self> {
+        let mut snapshots = table.snapshot_ids().await?;
+        snapshots.retain(|id| id.version <= version);
+        Self::at_first_intact(table, &snapshots).await
     }
 
     /// The earliest state from which the log that is left goes on.

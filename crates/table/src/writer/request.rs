@@ -1,12 +1,15 @@
 //! What a caller asks of the writer.
 
 use retide_core::Time;
+use retide_core::internal::Schedule;
 
 use super::submission::Submission;
 
 #[derive(Default)]
 pub(crate) struct Request<'a> {
     pub submissions: &'a [Submission],
+    /// Lines for the schedule. A request that has some has no submissions.
+    pub schedule: Option<&'a Schedule>,
     /// A move of the watermark, after the submissions.
     pub advance: Option<Advance>,
     /// Whether more input is waiting, so that checkpoints can be rarer.

@@ -123,6 +123,9 @@ impl State {
     /// Gives the engine all that it needs to apply the submissions that were admitted.
     pub(super) async fn prepare(&mut self, table: &Table, request: &Request<'_>, admitted: &Admitted) -> Result<()> {
         self.keep_to_budget(table).await?;
+        if let Some(changes) = &admitted.schedule {
+            self.reschedule(table, changes, DeltaMode::ByComparison).await?;
+        }
         let mut records = Vec::new();
         for (submission, receipt) in request.submissions.iter().zip(&admitted.receipts) {
             for EncodedSlice { slice, group } in submission.slices.iter().filter(|_| receipt.is_none()) {
@@ -134,7 +137,13 @@ impl State {
     }
 
     /// Runs a commit's records through the engine again, and returns its deltas. It writes nothing to the store.
-    pub async fn replay(&mut self, table: &Table, commit: &Commit, mode: DeltaMode) -> Result<Vec<Delta>> {
+    pub async fn replay(&mut self, table: &Table, commit: &Commit, mut mode: DeltaMode) -> Result<Vec<Delta>> {
+        if let Some(changes) = table.schedule_changes(commit)? {
+            if mode == DeltaMode::ByRecord {
+                mode = DeltaMode::ByComparison;
+            }
+            self.reschedule(table, &changes, mode).await?;
+        }
         let batches = self.spill.load_commit(&mut self.engine, table, commit).await?;
         let is_long = batches.iter().map(Batch::len).sum::<usize>() > 1000;
         busy(is_long, || {

@@ -258,6 +258,9 @@ impl<'a> Builder<'a> {
             for (input, &(slot, numeric)) in spec.inputs.iter().enumerate() {
                 self.set_input(input, slot, &cells[slot], numeric)?;
             }
+            if let Some((input, formatter)) = &spec.time_input {
+                self.set_time_value(*input, &cells[spec.time], draft.time, formatter);
+            }
             single_key = self.single_key(cells)?;
             draft.key = single_key.unwrap_or(&self.key);
         } else {

@@ -1,12 +1,13 @@
 //! Reads the fields that are aggregated, and decides the format of their numbers.
 
 use retide_core::internal::{NumberFault, read_decimal};
-use retide_core::{Decimal, Value};
+use retide_core::{Decimal, Time, Value};
 
 use super::Column;
 use super::builder::{Attempt, Builder, Problem};
 use super::filter::is_plain_number;
 use crate::read::{Cell, NumberStyle, is_missing, read_number};
+use crate::write::TimeFormatter;
 
 /// The words that `--missing` adds for no value.
 #[derive(Clone, Debug, Default)]
@@ -123,6 +124,18 @@ impl Builder<'_> {
                 },
             )),
         }
+    }
+
+    /// Sets the value whose `min` and `max` are those of the time field. An epoch number stays that number. Any other
+    /// time is written as a row's bounds are.
+    #[inline(never)]
+    pub fn set_time_value(&mut self, input: usize, cell: &Cell<'_>, time: Time, formatter: &TimeFormatter) {
+        let number = match *cell {
+            Cell::Counted(..) => None,
+            _ => cell.text().and_then(|text| read_decimal(text.trim().as_bytes()).ok()),
+        };
+        let value = number.map_or_else(|| formatter.format(time).into(), |(number, _)| number.into());
+        self.out.batch.set_value(input, value);
     }
 
     /// A value for an aggregate that takes text too. Only what is plainly a number becomes one: `007` stays text.

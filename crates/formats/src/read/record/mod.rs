@@ -17,6 +17,7 @@ pub use operation::Operation;
 use retide_core::internal::{Batch, Layout};
 
 use super::{Chunk, Fault, NumberStyle, Place, Program, TimeFormat, TimeReader, Wanted, scan};
+use crate::write::TimeFormatter;
 
 /// What each field of a record is for. Fields are named by their slots: those of `wanted`, and then those of `program`.
 #[derive(Clone, Debug)]
@@ -45,6 +46,8 @@ pub struct RecordSpec {
     pub number_style: Option<NumberStyle>,
     /// More words for no value, in the fields that are aggregated.
     pub missing: MissingWords,
+    /// The input whose `min` or `max` is that of the time field, with the way to write its times.
+    pub time_input: Option<(usize, TimeFormatter)>,
     /// How to read times.
     pub times: TimeReader,
 }

@@ -60,6 +60,8 @@ pub(crate) struct Body<'a> {
     pub metadata: Vec<([u8; 16], &'a Bytes)>,
     pub rejects: Vec<Reject>,
     pub deltas: Cow<'a, Packed>,
+    /// A [`Schedule`](retide_core::internal::Schedule), as postcard writes it.
+    pub schedule: Cow<'a, Option<Packed>>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,0 +1,33 @@
+//! The engine as of a version, for the reads that need more than rows.
+
+use retide_core::internal::DeltaMode;
+
+use crate::spill::{DAMAGED_RUN, as_damage};
+use crate::writer::{MAX_DAMAGED_RUNS, State};
+use crate::{Result, Table};
+
+impl Table {
+    /// The state at a version, which must exist. It writes nothing to the table's store.
+    pub(crate) async fn state_at(&self, version: u64) -> Result<State> {
+        let mut damaged_runs = 0;
+        loop {
+            let state = State::at_snapshot_through(self, version).await?;
+            match self.replayed(state, version).await {
+                // The run is damaged, or a writer has merged and deleted it. The next try does without it.
+                Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
+                result => return result.map_err(as_damage),
+            }
+        }
+    }
+
+    /// Brings a state as far as a version, without writing to the table's store.
+    pub(super) async fn replayed(&self, mut state: State, version: u64) -> Result<State> {
+        let mut commits = self.commits_after(&state.header, version);
+        while let Some(commit) = commits.next().await? {
+            state.keep_to_budget_in_scratch().await?;
+            state.replay(self, &commit, DeltaMode::Finals).await?;
+            state.header = commit.header;
+        }
+        Ok(state)
+    }
+}
