@@ -71,19 +71,35 @@ fn continued(mut engine: Engine) -> Vec<Result<Outcome, Refusal>> {
     results
 }
 
+fn check_golden_file(name: &str, config: &Config) {
+    let path = PathBuf::from(format!("{}/tests/golden/{name}.snapshot", env!("CARGO_MANIFEST_DIR")));
+    if std::env::var_os("RETIDE_NEW_GOLDEN").is_some() && !path.exists() {
+        std::fs::write(&path, started(config).snapshot().unwrap()).unwrap();
+    }
+    let golden = std::fs::read(path).unwrap();
+    let restored = Engine::restore(config.clone(), &golden).unwrap();
+    assert_eq!(restored.snapshot().unwrap(), golden, "{name}");
+    assert_eq!((restored.rows(), restored.events()), (started(config).rows(), started(config).events()));
+    assert_eq!(continued(restored), continued(started(config)), "{name}");
+}
+
 #[test]
 fn format_1_still_opens_and_is_still_written() {
     for (name, config) in configs() {
-        let path = PathBuf::from(format!("{}/tests/golden/v1-{name}.snapshot", env!("CARGO_MANIFEST_DIR")));
-        if std::env::var_os("RETIDE_NEW_GOLDEN").is_some() && !path.exists() {
-            std::fs::write(&path, started(&config).snapshot().unwrap()).unwrap();
-        }
-        let golden = std::fs::read(path).unwrap();
-        let restored = Engine::restore(config.clone(), &golden).unwrap();
-        assert_eq!(restored.snapshot().unwrap(), golden, "{name}");
-        assert_eq!((restored.rows(), restored.events()), (started(&config).rows(), started(&config).events()));
-        assert_eq!(continued(restored), continued(started(&config)), "{name}");
+        check_golden_file(&format!("v1-{name}"), &config);
     }
+}
+
+#[test]
+fn format_2_still_opens() {
+    let zone = Zone::named("Asia/Kolkata").unwrap();
+    let line = internal::ScheduleLine::at_local_time("eu".into(), 90 * HOUR, Period::Days(1), zone);
+    let aggregates = [Agg::integral("v"), Agg::increase("v"), Agg::duration(), Agg::min("v").with_time_field("v")];
+    let config =
+        Config::new(Window::tumbling(12 * HOUR)).aggregates(aggregates).per(HOUR as u64).hold(200 * HOUR as u64);
+    let config = config.schedule(internal::Schedule::new(vec![line]).unwrap());
+    check_golden_file("v2-meters", &config);
+    check_golden_file("v2-meter-summaries", &config.append_only(true));
 }
 
 #[test]

@@ -20,6 +20,8 @@ from retide.spark._inputs import Inputs, as_text
 _SCOPED_ID = "key hash and id"
 _HASH_DIGITS = 16
 
+_REFUSED = dict.fromkeys(("fill", "running", "from", "to"), "it shapes rows, and a stream gives changes")
+
 
 def _leaves(table: pa.Table) -> list[pa.ChunkedArray]:
     """Its columns, with each struct as whether it is there, and then its fields."""
@@ -55,7 +57,7 @@ def changes(df: DataFrame, *, time: str, buckets: int = 64, **options: Unpack[Jo
         raise Error("usage", "this DataFrame is not a stream; use retide.spark.window")
     if not isinstance(buckets, int) or buckets < 1:
         raise Error("usage", f"buckets is {buckets!r}; it must be at least 1")
-    inputs, selected = Inputs.of(df, time, options, {})
+    inputs, selected = Inputs.of(df, time, options, _REFUSED)
     job, schema, columns = dict(inputs.job), inputs.schema, [F.col(name) for name in selected.columns]
 
     def text(names: list[str]) -> list[Column]:

@@ -10,6 +10,7 @@ mod kills;
 mod live;
 mod logging;
 mod messy;
+mod meters;
 mod protocol;
 mod serve;
 mod stores;

@@ -8,8 +8,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use proptest::{collection, option, sample};
 use retide_core::internal::Tuning;
-use retide_oracle::{self as oracle, AGGREGATES, Change, Event, Model, Record, Stream, Windows};
-use retide_pipeline::{Emit, Job, Run, Summary};
+use retide_oracle::{self as oracle, AGGREGATES, Change, Event, Line, METERS, Model, Record, Stream, Windows};
+use retide_pipeline::{Emit, Job, Run, Schedule, Summary};
 use serde_json::{Value, json};
 
 /// A job with only these adds most puts in bulk.
@@ -42,6 +42,26 @@ fn windows() -> impl Strategy<Value = (Job, Windows)> {
         }
         (job, windows.clone())
     })
+}
+
+/// The cases of tumbling windows, with aggregates over time and a schedule.
+fn meter_cases() -> impl Strategy<Value = Case> {
+    let lines = collection::btree_map((sample::select(&["a", "é"][..]), -10..90_i64), 1..20_i64, 0..4);
+    let tumbling = cases().prop_filter("tumbling", |case| case.job.tumbling.is_some() && case.job.agg != ["count"]);
+    (tumbling, lines, sample::subsequence(&METERS[..], 1..4), option::of(1..15_i64)).prop_map(
+        |(mut case, lines, meters, hold)| {
+            let text: String = lines.iter().map(|((key, from), every)| format!("{key},{from},{every}\n")).collect();
+            case.job.schedule = Some(Schedule::bytes(format!("k,from,every\n{text}")));
+            case.job.agg.extend(meters.iter().map(ToString::to_string));
+            case.job.hold = hold.map(|hold| hold.to_string());
+            let model = &mut case.stream.model;
+            let lines = lines.into_iter().map(|((key, from), every)| Line { key: vec![key.into()], from, every });
+            model.windows = Windows::Scheduled { default: model.windows.clone().into(), lines: lines.collect() };
+            model.aggregates.extend(meters);
+            model.hold = hold;
+            case
+        },
+    )
 }
 
 fn cases() -> impl Strategy<Value = Case> {
@@ -262,7 +282,7 @@ proptest! {
 
     #[test]
     fn rows_deltas_and_refusals_agree_with_the_oracle(
-        case in cases(),
+        case in prop_oneof![4 => cases(), 1 => meter_cases()],
         format in 0..3_usize,
         (threads, chunk_bytes, piped) in (1..6_usize, prop_oneof![1..40_usize, 40..2000_usize], any::<bool>()),
     ) {

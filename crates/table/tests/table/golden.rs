@@ -1,6 +1,6 @@
 //! What each format stored still opens. Once a format is released, its files in `golden/` are never written again.
 
-use retide_table::{Ingest, Keep, Post, Query, Result, Store, StoreFields, Table};
+use retide_table::{Ingest, Keep, Post, Query, Result, Schedule, Store, StoreFields, Table};
 
 use retide_testbed::{self as testbed, faulty, fresh_url};
 
@@ -158,8 +158,14 @@ async fn the_files_hold_what_is_written_today() -> Result<()> {
     spilled.trim(Keep::Last(0)).await?;
     spilled.backup(format!("{folder}/usage-v2.backup")).await?;
     assert_eq!(correct_usage(&store).await?, CORRECTED_USAGE);
+    let meters = Table::create(&store, "meters", &job(METER_FLAGS)).await?;
+    post(&meters, &usage(0..6, 1)).await;
+    meters.update_schedule(&Schedule::bytes("k,from,every\nk1,3,20\n")).await?;
+    meters.advance(10).await?;
+    meters.backup(format!("{folder}/meters-v2.backup")).await?;
+    check_meters(&meters).await?;
     if std::env::var_os("WRITE_GOLDEN").is_some() {
-        drop((spilled, store));
+        drop((spilled, meters, store));
         // The database is one file only once its last connection has closed.
         while scratch.path().join("tables-v2.db-wal").exists() {
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
@@ -167,6 +173,7 @@ async fn the_files_hold_what_is_written_today() -> Result<()> {
         for file in [
             "tables-v2.db",
             "usage-v2.backup",
+            "meters-v2.backup",
             "whole-v2.backup",
             "whole-v2.txt",
             "trimmed-v2.backup",
@@ -176,6 +183,28 @@ async fn the_files_hold_what_is_written_today() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The job of `meters-v2.backup`, whose log has a change of the schedule, and whose rows have hidden values.
+const METER_FLAGS: &str = "tumbling=10 id=id key=k agg=integral:v hold=20";
+
+async fn check_meters(table: &Table) -> Result<()> {
+    let expected = [
+        "\"k1\" [0, 3) final: 4",
+        "\"k0\" [0, 10) final: 38",
+        "\"k0\" [10, 20) open: 50",
+        "\"k1\" [3, 23) open: 116",
+        "\"k0\" [20, 30) open: 20",
+        "\"k1\" [23, 43) open: 12",
+    ];
+    assert_eq!(rows(table, Query::new().fill(true).to(30)).await?, expected);
+    assert_eq!(table.verify().await?.fault, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_schedule_and_levels_of_format_2_open() -> Result<()> {
+    check_meters(&Table::restore(&open("memory:").await, format!("{GOLDEN}/meters-v2.backup"), None).await?).await
 }
 
 async fn check(table: &Table) -> Result<()> {

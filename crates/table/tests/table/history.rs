@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use retide_core::Row;
-use retide_oracle::{self as oracle, AGGREGATES, Change, Event, Model, Record, Stream, Windows};
+use retide_oracle::{self as oracle, AGGREGATES, Change, Event, METERS, Model, Record, Stream, Windows};
 use retide_table::Job;
 use serde_json::json;
 
@@ -42,7 +42,11 @@ fn setting(rng: &mut Rng) -> (Job, Stream) {
         2 => (format!("session={step} cut={size}"), Windows::Session { gap: step, cut: Some(fixed(size).into()) }),
         _ => (format!("session={step}"), Windows::Session { gap: step, cut: None }),
     };
-    let aggregates = rng.choose_multiple(AGGREGATES, 3);
+    let mut aggregates = rng.choose_multiple(AGGREGATES, 3);
+    // Only the last of these is for any kind of window.
+    aggregates.extend(
+        rng.choice(if window.starts_with("tumbling") { &METERS[..] } else { &METERS[3..] }).filter(|_| rng.bool()),
+    );
     let ids = ["", "id=id op=op", "id=id op=op revision=r", "id=id op=op members=true"][rng.usize(..4)];
     let mut job = crate::job(&format!("{window} {ids} key=k where=ok!=no agg={}", aggregates.join(",")));
     let mut stream = Stream::new(Model::new(windows, aggregates));

@@ -10,6 +10,7 @@ mod following;
 mod golden;
 mod history;
 mod large;
+mod meters;
 mod mirrors;
 mod moving;
 mod neighbours;
