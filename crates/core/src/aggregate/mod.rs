@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 
 use column::{Column, States};
 pub(crate) use look_back::LookBack;
-pub(crate) use series::{Level, Reading, Series, Totals};
+pub(crate) use series::{Level, Outline, Piece, Reading, Series, Totals};
 pub(crate) use summaries::{Parts, StoredSummary, Summaries};
 pub(crate) use tally::Tally;
 

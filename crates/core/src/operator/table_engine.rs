@@ -35,7 +35,8 @@ pub enum Neighbourhood {
 ///
 /// A table also bounds its memory. Now and then it calls [`Self::spill`], and stores what it gets.
 /// From then on, it prepares each commit in two steps. It looks up the ids that the engine does not hold, and gives it
-/// those that it finds with [`Self::load_ids`]. Then it rebuilds the slices that [`Self::find_slices_to_rebuild`] names.
+/// those that it finds with [`Self::load_ids`]. Then it rebuilds the slices that [`Self::find_slices_to_rebuild`] names,
+/// and loads the samples that [`Self::find_samples_to_load`] names.
 pub struct TableEngine {
     operator: Operator,
     /// What the operator has emitted in this commit.
@@ -227,6 +228,28 @@ impl TableEngine {
     pub fn spills_events(&self) -> bool {
         let settings = &self.operator.only_shard().state().config().settings;
         !settings.append_only && !settings.members
+    }
+
+    /// Whether a spill takes the samples that aggregates look back on.
+    pub fn spills_samples(&self) -> bool {
+        self.operator.only_shard().state().spills_samples()
+    }
+
+    /// Adds to `needed` the times of the spilled samples that must be loaded before these records are processed. Their
+    /// ids must be loaded.
+    pub fn find_samples_to_load(&self, batch: &Batch, records: Range<usize>, needed: &mut BTreeSet<SliceId>) {
+        self.operator.only_shard().state().find_samples_to_load(batch, records, needed);
+    }
+
+    /// The times of the spilled samples that must be loaded after [`Self::reschedule`] has had these `changes`.
+    pub fn divided_samples(&self, changes: &Schedule) -> BTreeSet<SliceId> {
+        self.operator.only_shard().state().divided_samples(changes)
+    }
+
+    /// Takes back spilled samples, given all the events that their key had over their times at the last spill. Those
+    /// must be sorted by time, then id, then arrival. After an error, the engine is of no more use.
+    pub fn load_samples(&mut self, times: &SliceId, events: &[SpilledEvent]) -> Result<(), Error> {
+        self.operator.state_mut().load_samples(times, events)
     }
 
     /// Whether its events have their ids as text. Otherwise the id of each [`SpilledEvent`] is empty.

@@ -49,6 +49,7 @@ mod samples;
 mod slices;
 mod snapshot;
 mod spill;
+mod spilled_samples;
 mod tallies;
 mod timeline;
 mod timers;

@@ -1,13 +1,14 @@
 //! The samples of every key, for the aggregates that look back across the start of their window.
 //!
-//! They are kept apart from the timelines, since they cannot be summarised: a late sample changes the span of the one
-//! before it. So spilling leaves them alone, and forgetting leaves each key its last.
+//! They are kept apart from the timelines, since their summaries cannot be merged in any order: a late sample changes
+//! the span of the one before it. Forgetting leaves each key its last sample. `spilled_samples` bounds their memory.
 
 use std::ops::Range;
 
 use super::keys::Keys;
-use crate::aggregate::{LookBack, Reading, Series};
+use crate::aggregate::{LookBack, Outline, Reading, Series};
 use crate::batch::Input;
+use crate::spilled::SpilledEvent;
 use crate::{Config, Time, Value};
 
 pub(super) struct Samples {
@@ -61,7 +62,7 @@ impl Samples {
         !self.inputs.is_empty()
     }
 
-    /// How many samples there are.
+    /// How many samples it holds.
     pub fn count(&self) -> usize {
         self.count
     }
@@ -94,13 +95,25 @@ impl Samples {
     /// Adds a sample to one of a key's series.
     #[inline]
     pub fn insert(&mut self, keys: &mut Keys, key: u32, series: usize, reading: Reading<'_>) {
+        let max_samples = self.chunk_samples;
+        self.series_to_grow(keys, key, series).insert(reading, max_samples);
+        self.count += 1;
+    }
+
+    /// Appends spilled samples to one of a key's series.
+    pub fn push_spilled(&mut self, keys: &mut Keys, key: u32, series: usize, outline: Outline) {
+        self.series_to_grow(keys, key, series).push_spilled(outline);
+        self.count += 2;
+    }
+
+    #[inline]
+    fn series_to_grow(&mut self, keys: &mut Keys, key: u32, series: usize) -> &mut Series {
         let positions = self.positions(key);
         if self.series.len() < positions.end {
             self.series.resize_with(positions.end, Series::default);
         }
-        self.series[positions.start + series].insert(reading, self.chunk_samples);
-        self.count += 1;
         keys[key].has_samples = true;
+        &mut self.series[positions.start + series]
     }
 
     #[inline(never)]
@@ -128,6 +141,38 @@ impl Samples {
         for series in self.series.get_mut(positions).unwrap_or_default() {
             self.count -= series.forget_before(time);
         }
+    }
+
+    /// See [`Series::spill`].
+    pub fn spill(&mut self, key: u32, from: Time, mut window_end: impl FnMut(Time) -> Time) {
+        let positions = self.positions(key);
+        for series in self.series.get_mut(positions).unwrap_or_default() {
+            self.count -= series.held_samples();
+            series.spill(from, self.hold, self.chunk_samples, &mut window_end);
+            self.count += series.held_samples();
+        }
+    }
+
+    /// Holds a key's spilled samples over exactly these times again. `events` are all its events there, in order.
+    /// It returns false if they are not those that were spilled.
+    pub fn load(&mut self, key: u32, times: &Range<Time>, events: &[SpilledEvent]) -> bool {
+        let positions = self.positions(key);
+        for (series, &input) in self.series.get_mut(positions).unwrap_or_default().iter_mut().zip(&self.inputs) {
+            let Some(outline) = series.spilled_at(times.start).filter(|outline| outline.times() == *times) else {
+                continue;
+            };
+            let mut readings = Vec::new();
+            for SpilledEvent { time, values, id } in events {
+                readings.extend(values[input].as_number().map(|value| Reading { time: *time, id, value }));
+            }
+            let bounds = readings.first().zip(readings.last()).map(|(first, last)| first.time..last.time + 1);
+            if readings.len() as u64 != outline.samples || bounds.as_ref() != Some(times) {
+                return false;
+            }
+            series.load(&readings, self.chunk_samples);
+            self.count = self.count + readings.len() - 2;
+        }
+        true
     }
 
     /// The latest time whose row a change to the key's samples at `time` can alter.

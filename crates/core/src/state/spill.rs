@@ -46,18 +46,21 @@ struct Loading {
     event: SpilledEvent,
 }
 
-fn mismatch(what: &str) -> Error {
+pub(super) fn mismatch(what: &str) -> Error {
     Error::new("spill-corrupt", format!("a stored event {what}"))
 }
 
 impl State {
-    /// Hands all events and tombstones to `sink`, and frees them. No row changes.
+    /// Hands all events and tombstones to `sink`, and frees them and their samples. No row changes.
     ///
     /// Rows that list their members need their events, so there only the tombstones are spilled.
     pub fn spill(&mut self, sink: &mut dyn SpillSink) -> Result<(), Error> {
         if self.config.settings.members && self.mode.holds == Holds::Events {
             self.spill_tombstones(sink);
             return self.drop_tombstones();
+        }
+        if self.spills_samples() {
+            self.spill_samples();
         }
         self.spill_all(sink);
         Ok(())

@@ -57,6 +57,8 @@ fn reschedule(
         assert_eq!(events.len() as u64, count);
         engine.move_spilled(&slice.key, &events).map_err(|error| error.code())?;
     }
+    let divided = engine.divided_samples(changes);
+    stored.load_samples(engine, divided);
     Ok(engine.end())
 }
 
@@ -102,11 +104,13 @@ impl Pair<'_> {
 
     fn run(&mut self, command: &Command, mode: DeltaMode) -> Vec<Delta> {
         let now = self.model.watermark.unwrap_or(self.scenario.setting.origin);
+        let steps = if let Command::Transaction(steps) = command { &steps[..] } else { &[] };
+        let batch = batch_of(self.scenario, &self.engine, steps, now);
+        self.stored.prepare(&mut self.engine, std::slice::from_ref(&batch));
+        self.engine.list_applied_records();
         let mut refusals = 0;
         match command {
             Command::Transaction(steps) => {
-                let batch = batch_of(self.scenario, &self.engine, steps, now);
-                self.stored.prepare(&mut self.engine, &[batch]);
                 let has_revisions = steps.iter().all(|step| step.revision.is_some());
                 for mut change in steps.iter().map(|step| self.scenario.modelled(step, now)) {
                     change.revision.take_if(|_| !has_revisions);
@@ -119,6 +123,7 @@ impl Pair<'_> {
             Command::Repeat(_) => {}
         }
         let (deltas, refused) = commit(self.scenario, &mut self.engine, mode, std::slice::from_ref(command));
+        self.stored.follow(&mut self.engine, &batch);
         assert_eq!(refused.len(), refusals);
         deltas
     }

@@ -16,6 +16,8 @@ use crate::*;
 pub(super) struct Stored {
     ids: BTreeMap<IdDigest, SpilledId>,
     events: Vec<(Key, SpilledEvent)>,
+    /// The events that the applied records have left, in the order of their arrival.
+    history: Vec<(Key, SpilledEvent)>,
 }
 
 impl SpillSink for Stored {
@@ -48,6 +50,33 @@ impl Stored {
         events
     }
 
+    /// Adds the records that a commit has applied to the history. They were those of `batch`.
+    pub fn follow(&mut self, engine: &mut TableEngine, batch: &Batch) {
+        let keeps_ids = engine.keeps_id_text();
+        for AppliedRecord { index, displaced, .. } in engine.take_applied() {
+            if let Some(displaced) = displaced {
+                self.history.remove(self.history.iter().rposition(|event| *event == *displaced).unwrap());
+            }
+            if let Some((key, values)) = batch.content(index) {
+                let id = if keeps_ids { batch.id(index) } else { "" };
+                self.history
+                    .push((key, SpilledEvent { time: batch.draft(index).time, values: values.into(), id: id.into() }));
+            }
+        }
+    }
+
+    pub fn load_samples(&self, engine: &mut TableEngine, needed: BTreeSet<SliceId>) {
+        for times in needed {
+            let within = self
+                .history
+                .iter()
+                .filter(|(key, event)| *key == times.key && (times.start..times.end).contains(&event.time));
+            let mut events: Vec<_> = within.map(|(_, event)| event.clone()).collect();
+            events.sort_by(|a, b| (a.time, &a.id).cmp(&(b.time, &b.id)));
+            engine.load_samples(&times, &events).unwrap();
+        }
+    }
+
     pub fn prepare(&mut self, engine: &mut TableEngine, batches: &[Batch]) {
         let mut found = Vec::new();
         for batch in batches.iter().filter(|batch| batch.has_ids()) {
@@ -75,6 +104,11 @@ impl Stored {
                 engine.add_to_slice(&slice, some).unwrap();
             }
         }
+        let mut needed = BTreeSet::new();
+        for batch in batches {
+            engine.find_samples_to_load(batch, 0..batch.len(), &mut needed);
+        }
+        self.load_samples(engine, needed);
     }
 }
 
@@ -96,16 +130,16 @@ fn check(scenario: &Scenario, plan: &Plan, max_delay: Option<u64>, always_compac
                 spilling = open(Some(&spilling.spilled_snapshot().unwrap()));
             }
         }
-        if let Command::Transaction(steps) = command {
-            let now = spilling.watermark().unwrap_or(scenario.setting.origin);
-            let batch = batch_of(scenario, &spilling, steps, now);
-            stored.prepare(&mut spilling, &[batch]);
-        }
+        let steps = if let Command::Transaction(steps) = command { &steps[..] } else { &[] };
+        let batch = batch_of(scenario, &spilling, steps, spilling.watermark().unwrap_or(scenario.setting.origin));
+        stored.prepare(&mut spilling, std::slice::from_ref(&batch));
+        spilling.list_applied_records();
         let mode = if compares { DeltaMode::ByComparison } else { DeltaMode::ByRecord };
         // The second command of a commit is applied as a transaction.
         let commands = [Command::Transaction(Vec::new()), command.clone()];
         let commands = &commands[usize::from(restores)..];
         assert_eq!(commit(scenario, &mut spilling, mode, commands), commit(scenario, &mut reference, mode, commands));
+        stored.follow(&mut spilling, &batch);
         assert_eq!(spilling.take_counts(), reference.take_counts());
         assert_eq!(spilling.live_events(), reference.live_events());
     }

@@ -46,6 +46,16 @@ impl HistoryCursor<'_> {
         self.buffered.pop_front();
         Ok(())
     }
+
+    /// The keys of all the entries that are left.
+    pub async fn collect(mut self) -> Result<Vec<Vec<u8>>> {
+        let mut keys = Vec::new();
+        while let Some(key) = self.key() {
+            keys.push(key.to_vec());
+            self.advance().await?;
+        }
+        Ok(keys)
+    }
 }
 
 impl Spill {
@@ -66,13 +76,7 @@ impl Spill {
     /// The encoded [changes](Change) to a key's events within some times, in the order of those times.
     pub async fn changes(&self, key: &Key, times: RangeInclusive<Time>) -> Result<Vec<Vec<u8>>> {
         let [from, through] = [times.start(), times.end()].map(|time| event_bound(key.encoded_bytes(), *time));
-        let mut cursor = self.seek_history(from..=through, Scope::Everything).await?;
-        let mut changes = Vec::new();
-        while let Some(change) = cursor.key() {
-            changes.push(change.to_vec());
-            cursor.advance().await?;
-        }
-        Ok(changes)
+        self.seek_history(from..=through, Scope::Everything).await?.collect().await
     }
 
     /// The first version that left the watermark at this time or later, with that watermark. There must be one.

@@ -17,6 +17,7 @@ mod merge;
 mod rebuild;
 mod run_writer;
 mod runs;
+mod samples;
 mod scratch;
 mod settle;
 mod store;
@@ -44,6 +45,8 @@ use crate::{Error, Result, Table, busy, random};
 
 /// What a record costs in the engine and in the buffer of a spill, beyond the bytes of its own fields. It was measured.
 const BYTES_PER_RECORD: u64 = 250;
+/// What a sample costs in the engine, with an id as long as a UUID and room to grow.
+const BYTES_PER_SAMPLE: u64 = 100;
 
 /// Which versions the store's log has: those after `floor`, through `last`.
 #[derive(Clone, Copy, Default)]
@@ -105,6 +108,8 @@ pub(crate) struct Spill {
     is_spilling_eagerly: bool,
     /// About how much memory the engine has taken since the last spill.
     unspilled_bytes: u64,
+    /// The same for its samples, which it keeps until a run is written.
+    sample_bytes: u64,
     share: Share,
     /// Whether its runs are in a temporary store, and the directory of that.
     is_in_scratch: bool,
@@ -124,6 +129,7 @@ impl Spill {
             is_bulk: false,
             is_spilling_eagerly: false,
             unspilled_bytes: 0,
+            sample_bytes: 0,
             share: Share::new(),
             is_in_scratch: false,
             scratch_directory: None,
@@ -131,7 +137,7 @@ impl Spill {
     }
 
     fn unwritten_bytes(&self) -> u64 {
-        self.unspilled_bytes + self.ids.memory() + self.history.memory()
+        self.unspilled_bytes + self.sample_bytes + self.ids.memory() + self.history.memory()
     }
 
     /// Whether a run should be written before the engine takes more. A quarter of its share is left for the next commit.
@@ -183,6 +189,7 @@ impl Spill {
         busy(self.unwritten_bytes() > 1000 * BYTES_PER_RECORD, || {
             engine.spill(&mut self.ids)?;
             self.end_spill();
+            self.sample_bytes = 0;
             self.ids.sort();
             self.history.sort();
             Ok::<_, Error>(())
@@ -190,7 +197,7 @@ impl Spill {
         let (ids, history) = (&self.ids, &self.history);
         let obsolete = engine.obsolete();
         let retention = Retention {
-            rebuilds_slices: engine.spills_events(),
+            rebuilds_slices: engine.spills_events() || engine.spills_samples(),
             sealed_before: obsolete.sealed_before,
             is_oldest: self.runs.is_empty(),
             log,
@@ -267,6 +274,19 @@ impl Spill {
 
     /// Loads all that the engine needs to process these records. After an error, the engine is of no more use.
     pub async fn load(&mut self, engine: &mut TableEngine, records: &[Records<'_>]) -> Result<()> {
+        self.load_events(engine, records).await?;
+        if !engine.spills_samples() {
+            return Ok(());
+        }
+        let mut needed = BTreeSet::new();
+        for Records { batch, indexes, .. } in records {
+            self.sample_bytes += indexes.len() as u64 * BYTES_PER_SAMPLE;
+            engine.find_samples_to_load(batch, indexes.clone(), &mut needed);
+        }
+        self.load_samples(engine, &needed).await
+    }
+
+    async fn load_events(&mut self, engine: &mut TableEngine, records: &[Records<'_>]) -> Result<()> {
         let records: Vec<_> = records.iter().filter(|records| records.batch.has_ids()).collect();
         for Records { indexes, bytes, .. } in &records {
             // Its fields are held twice during a spill.

@@ -15,7 +15,7 @@ use crate::format::v2::runs::{Section, bound_of};
 /// What a new run may do without.
 #[derive(Clone, Copy)]
 pub(super) struct Retention {
-    /// Whether the table rebuilds slices at all. It does not if it has no ids, or holds all its events.
+    /// Whether the table ever rebuilds slices or loads samples. It does not if it spills neither events nor samples.
     pub rebuilds_slices: bool,
     /// No event before this time is live.
     pub sealed_before: Time,

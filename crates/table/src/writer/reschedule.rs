@@ -61,6 +61,7 @@ impl State {
             };
             spill.read_slice(&slice, count, keeps_id_text, move_events).await?;
         }
-        Ok(())
+        let divided = engine.divided_samples(changes);
+        spill.load_samples(engine, &divided).await
     }
 }

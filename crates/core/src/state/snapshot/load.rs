@@ -1,9 +1,9 @@
 //! Builds a state from an image. An image may be forged or damaged, so nothing in it is trusted.
 
 use super::v1::{self, EventImage, KeyImage, StoredId, Tombstone};
-use super::v2::{Image, KeySamples, Meters, SampleImage};
+use super::v2::{Image, KeySamples, Meters, PieceImage};
 use super::{corrupt, ensure};
-use crate::aggregate::{Reading, StoredSummary};
+use crate::aggregate::{Reading, Series, StoredSummary};
 use crate::config::Settings;
 use crate::digest::Digest;
 use crate::state::State;
@@ -46,7 +46,7 @@ impl State {
             state.load_key(key)?;
         }
         for samples in meters.samples {
-            state.load_samples(samples)?;
+            state.load_key_samples(samples)?;
         }
         ensure(image.tombstones.is_sorted(), "its marks are out of order")?;
         for Tombstone { date, digest, sealed, revision } in image.tombstones {
@@ -74,14 +74,33 @@ impl State {
         self.resume_key(key, image.last_final_session)
     }
 
-    fn load_samples(&mut self, KeySamples { key, series }: KeySamples) -> Result<(), Error> {
+    fn load_key_samples(&mut self, KeySamples { key, series }: KeySamples) -> Result<(), Error> {
         let fits = series.len() == self.samples.width() && series.iter().any(|samples| !samples.is_empty());
         ensure(fits, "its samples do not fit its aggregates")?;
         let key = self.keys.find_or_insert(Key::tuple(key).hashed(self.config.hash_seed));
-        for (nth, samples) in series.iter().enumerate() {
-            for &SampleImage { time, ref id, value } in samples {
-                ensure(self.is_written_time(time), "a time is out of range")?;
-                self.samples.insert(&mut self.keys, key, nth, Reading { time, id, value });
+        ensure(!self.keys[key].has_samples, "a key occurs twice")?;
+        for (nth, pieces) in series.iter().enumerate() {
+            // Samples may share a time, unless some of them were spilled.
+            let mut earliest = Time::MIN;
+            for piece in pieces {
+                match *piece {
+                    PieceImage::Held { time, ref id, value } => {
+                        ensure(self.is_written_time(time) && time >= earliest, "a sample is out of place")?;
+                        self.samples.insert(&mut self.keys, key, nth, Reading { time, id, value });
+                        earliest = time;
+                    }
+                    PieceImage::Spilled(outline) => {
+                        let [first, last] = [outline.first.time, outline.last.time];
+                        let previous = self.samples.of(key).get(nth).and_then(Series::last_time);
+                        let is_in_place = previous < Some(first) && first <= last && outline.samples > 0;
+                        ensure(
+                            is_in_place && self.is_written_time(first) && self.is_written_time(last),
+                            "a sample is out of place",
+                        )?;
+                        self.samples.push_spilled(&mut self.keys, key, nth, outline);
+                        earliest = last + 1;
+                    }
+                }
             }
         }
         Ok(())

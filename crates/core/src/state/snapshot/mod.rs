@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use spilled_v1::{SealedSlice, SpilledImage};
 pub(super) use v2::Image;
-use v2::Meters;
+use v2::{Meters, PieceImage};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::State;
@@ -80,9 +80,11 @@ impl State {
     }
 
     pub fn restore(config: Config, tracks_deltas: bool, bytes: &[u8]) -> Result<Self, Error> {
-        let (base, meters): (v1::Image, _) = open(MAGIC, bytes)?;
+        let (base, meters): (v1::Image, Meters) = open(MAGIC, bytes)?;
         let has_slices = !base.settings.append_only && base.keys.iter().any(|key| !key.summaries.is_empty());
-        ensure(!has_slices, "it mixes events and summaries")?;
+        let mut pieces = meters.samples.iter().flat_map(|samples| samples.series.iter().flatten());
+        let has_outlines = pieces.any(|piece| matches!(piece, PieceImage::Spilled(_)));
+        ensure(!has_slices && !has_outlines, "it mixes events and summaries")?;
         Self::from_image(config, tracks_deltas, Image { base, meters })
     }
 

@@ -2,8 +2,8 @@
 
 use super::unstorable;
 use super::v1::{self, EventImage, KeyImage, StoredId, Tombstone};
-use super::v2::{Image, KeySamples, Meters, SampleImage};
-use crate::aggregate::{Reading, Series};
+use super::v2::{Image, KeySamples, Meters, PieceImage};
+use crate::aggregate::{Piece, Reading, Series};
 use crate::config::Settings;
 use crate::event_slots::StoredEvent;
 use crate::state::State;
@@ -76,8 +76,11 @@ impl State {
     }
 
     fn samples_image(&self, key: u32) -> KeySamples {
-        let sample = |Reading { time, id, value }| SampleImage { time, id: id.into(), value };
-        let series = self.samples.of(key).iter().map(|series: &Series| series.readings().map(sample).collect());
+        let image = |piece| match piece {
+            Piece::Held(Reading { time, id, value }) => PieceImage::Held { time, id: id.into(), value },
+            Piece::Spilled(outline) => PieceImage::Spilled(outline),
+        };
+        let series = self.samples.of(key).iter().map(|series: &Series| series.pieces().map(image).collect());
         KeySamples { key: self.keys[key].key.parts().map(String::from).collect(), series: series.collect() }
     }
 

@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::v1;
+use crate::aggregate::Outline;
 use crate::window::Schedule;
 use crate::{Decimal, Text, Time};
 
@@ -32,12 +33,16 @@ impl Meters {
 pub(crate) struct KeySamples {
     pub key: Vec<String>,
     /// For each field that is looked back on, its samples in order.
-    pub series: Vec<Vec<SampleImage>>,
+    pub series: Vec<Vec<PieceImage>>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct SampleImage {
-    pub time: Time,
-    pub id: Text,
-    pub value: Decimal,
+pub(crate) enum PieceImage {
+    Held {
+        time: Time,
+        id: Text,
+        value: Decimal,
+    },
+    /// Only a table's snapshot has these.
+    Spilled(Outline),
 }
