@@ -48,6 +48,8 @@ pub(crate) struct Settings {
     pub lean: bool,
     pub per: Option<u64>,
     pub hold: Option<u64>,
+    /// For how long a final row's events can still change. [`u64::MAX`] is for ever.
+    pub adjust: Option<u64>,
 }
 
 impl Settings {
@@ -127,6 +129,14 @@ impl Config {
         self
     }
 
+    /// For tables: keeps the events of a final row for so many ticks, and books changes to them as adjustments.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn adjust(mut self, ticks: u64) -> Self {
+        self.settings.adjust = Some(ticks);
+        self
+    }
+
     /// Lists the ids of its events in each row, at a cost of O(row) per row.
     #[must_use]
     pub fn members(mut self, listed: bool) -> Self {
@@ -203,6 +213,9 @@ impl Config {
     pub(crate) fn check_shape(&self, shape: &Shape) -> Result<(), Error> {
         if let Some(agg) = self.aggregates.iter().find(|agg| agg.look_back().is_some()) {
             shape.tumbling_grid(&agg.to_string())?;
+        }
+        if self.settings.adjust.is_some() {
+            shape.tumbling_grid("booking adjustments")?;
         }
         if !self.schedule.is_empty() {
             shape.tumbling_grid("a schedule")?;

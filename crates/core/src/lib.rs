@@ -7,6 +7,7 @@
 //! Start at [`Engine`], or at [`rows`] for a list of events. This crate does no I/O, reads no clock
 //! and starts no thread.
 
+mod adjustment;
 mod aggregate;
 mod batch;
 mod config;
@@ -59,6 +60,7 @@ pub type Time = i64;
 /// For retide's own crates, which pin this exact version. It is no part of the public API.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::adjustment::{adjustment_columns, adjustment_row};
     pub use crate::batch::{Batch, Draft, ID_OF_NO_EVENT, Layout, Op};
     pub use crate::decimal::{NumberFault, read_decimal, write_decimal};
     pub use crate::fan_out::{FanOut, MAX_FAN_OUT};

@@ -32,8 +32,8 @@ pub struct Shaping {
 impl Shaping {
     /// The aggregates of shaped rows, given the visible ones of the engine.
     pub fn aggregates(&self, visible: &[Agg]) -> Vec<Agg> {
-        let running = visible.iter().filter(|agg| self.running.is_some() && agg.is_additive()).map(Agg::running);
-        visible.iter().cloned().chain(running).collect()
+        let totalled = visible.iter().filter(|agg| self.running.is_some() && agg.is_additive());
+        visible.iter().cloned().chain(totalled.map(|agg| agg.derived("running"))).collect()
     }
 }
 
@@ -78,6 +78,21 @@ struct KeyProgress {
     running_totals: Vec<BigInt>,
 }
 
+/// The hidden values that each row of one key has had, by the row's end. Each is paired with the horizon from which on
+/// it held, and is `None` while the row did not exist.
+#[derive(Default)]
+struct CarriedLevels(BTreeMap<Time, Vec<(Time, Option<Vec<Value>>)>>);
+
+impl CarriedLevels {
+    /// The values that were carried into an empty window when it became final, or are now if it is live.
+    fn for_window(&self, window: &Range<Time>) -> &[Value] {
+        let mut earlier_rows = self.0.range(..=window.start).rev();
+        let found = earlier_rows
+            .find_map(|(_, values)| values.iter().rfind(|(horizon, _)| *horizon < window.end)?.1.as_deref());
+        found.unwrap_or_default()
+    }
+}
+
 /// Takes an engine's rows in the order `(end, key, start)`, and gives shaped rows in the same order.
 pub struct RowShaper {
     shaping: Shaping,
@@ -95,6 +110,8 @@ pub struct RowShaper {
     keys: BTreeMap<Key, KeyProgress>,
     /// The end and the key of each key's next window that may be empty.
     due: BTreeSet<(Time, Key)>,
+    /// For the keys that have adjustments which their rows do not show.
+    adjusted: BTreeMap<Key, CarriedLevels>,
 }
 
 impl RowShaper {
@@ -127,6 +144,7 @@ impl RowShaper {
             has_ended: false,
             keys: BTreeMap::new(),
             due: BTreeSet::new(),
+            adjusted: BTreeMap::new(),
         })
     }
 
@@ -149,6 +167,24 @@ impl RowShaper {
         self.keys.insert(key.clone(), KeyProgress { grid: grid.map(Box::new), ..KeyProgress::default() });
         if let Some(from) = self.shaping.from {
             self.fill_after(key, from);
+        }
+    }
+
+    /// Takes an adjustment that the rows will not show, with the watermark before its commit. They must all come in
+    /// order, and before any row. An empty window that was not final by then carries the level that it left.
+    pub fn add_adjustment(&mut self, id: &RowId, after: Option<&Row>, watermark: Option<Time>) {
+        if self.shaping.to.is_some_and(|to| id.start >= to) {
+            return;
+        }
+        let horizon = watermark.unwrap_or(Time::MIN).saturating_sub_unsigned(self.config.settings.lateness);
+        let hidden = after.and_then(|row| Some(row.values.get(self.visible..)?.to_vec()));
+        self.adjusted.entry(id.key.clone()).or_default().0.entry(id.end).or_default().push((horizon, hidden));
+        // The adjustment may have made the key's only row.
+        if !self.keys.contains_key(&id.key) {
+            self.add_key(&id.key);
+            if self.shaping.from.is_none() {
+                self.fill_after(&id.key, horizon.max(id.end));
+            }
         }
     }
 
@@ -220,6 +256,9 @@ impl RowShaper {
         if let Some(progress) = self.keys.get_mut(&row.key) {
             progress.empty_in_a_row = 0;
             progress.hidden = row.values[self.visible..].to_vec();
+            if let Some(levels) = self.adjusted.get_mut(&row.key) {
+                levels.0.entry(row.end).or_default().insert(0, (Time::MIN, Some(progress.hidden.clone())));
+            }
         }
         Some(row)
     }
@@ -234,12 +273,13 @@ impl RowShaper {
             return Err(Error::new("too-many-windows", message));
         }
         let Range { start, end } = progress.next;
+        let levels = self.adjusted.get(&key).map_or(&progress.hidden[..], |levels| levels.for_window(&progress.next));
         let (visible, hidden) = self.config.aggregates.split_at(self.visible);
         let value_of = |agg: &Agg| match agg.look_back() {
             Some(function) => {
                 let carried = |wanted: LookBack| {
                     let is_it = |other: &Agg| other.look_back() == Some(wanted) && other.field() == agg.field();
-                    progress.hidden.get(hidden.iter().position(is_it)?)?.as_number()
+                    levels.get(hidden.iter().position(is_it)?)?.as_number()
                 };
                 let mut totals = Totals::default();
                 if let Some(value) = carried(LookBack::Level) {

@@ -51,6 +51,10 @@ pub struct Model {
     pub members: bool,
     pub per: i64,
     pub hold: Option<i64>,
+    /// For how long the events of a final row can still change.
+    pub adjust: i64,
+    /// Each final row, as it was when it became final.
+    closed: Vec<Row>,
     pub watermark: Option<i64>,
     highest: Option<i64>,
     ids: BTreeMap<String, Id>,
@@ -61,7 +65,23 @@ pub struct Model {
 impl Model {
     pub fn new(windows: Windows, aggregates: Vec<&'static str>) -> Self {
         let (lateness, remember, trigger, members, hold, watermark, highest, ids, fixed) = Default::default();
-        Self { windows, aggregates, lateness, remember, trigger, members, per: 1, hold, watermark, highest, ids, fixed }
+        let (adjust, closed) = Default::default();
+        Self {
+            windows,
+            aggregates,
+            lateness,
+            remember,
+            trigger,
+            members,
+            per: 1,
+            hold,
+            adjust,
+            closed,
+            watermark,
+            highest,
+            ids,
+            fixed,
+        }
     }
 
     pub fn live_events(&self) -> impl Iterator<Item = &Event> {
@@ -77,8 +97,20 @@ impl Model {
         self.windows.group(self.events())
     }
 
-    fn final_groups(&self) -> crate::windows::Groups<'_> {
-        self.groups().into_iter().filter(|((.., end), _)| self.is_final(*end)).collect()
+    /// The windows that have been final for at least `ticks`, with their events.
+    fn final_groups(&self, ticks: i64) -> crate::windows::Groups<'_> {
+        self.groups().into_iter().filter(|((.., end), _)| self.is_final(end + ticks)).collect()
+    }
+
+    /// The live rows, and the final ones as they were when they became final, by identity.
+    pub fn rows_as_closed(&self) -> Vec<Row> {
+        if self.adjust == 0 {
+            return self.rows();
+        }
+        let mut rows = self.closed.clone();
+        rows.extend(self.rows().into_iter().filter(|row| !self.is_final(row.end)));
+        rows.sort_by_key(|row| (row.key.clone(), row.start, row.end));
+        rows
     }
 
     /// Adds or replaces lines of the schedule, unless that would alter a final row. It says whether it did.
@@ -87,7 +119,8 @@ impl Model {
         let Windows::Scheduled { lines, .. } = &mut next.windows else { panic!("these windows have no schedule") };
         lines.retain(|line| !changes.iter().any(|change| (&change.key, change.from) == (&line.key, line.from)));
         lines.extend_from_slice(changes);
-        let is_accepted = next.final_groups() == self.final_groups();
+        let keeps_bounds = |row: &Row| next.windows.containing(&row.key, row.start) == [(row.start, row.end)];
+        let is_accepted = next.final_groups(0) == self.final_groups(0) && self.closed.iter().all(keeps_bounds);
         if is_accepted {
             *self = next;
         }
@@ -98,7 +131,7 @@ impl Model {
         self.watermark.is_some_and(|watermark| watermark >= end + self.lateness)
     }
 
-    /// Every row there has ever been that still stands, by identity.
+    /// Every row there has ever been that still stands, as its events give it now, by identity.
     pub fn rows(&self) -> Vec<Row> {
         self.groups().into_iter().map(|((key, start, end), events)| self.row(key, start, end, &events)).collect()
     }
@@ -152,7 +185,7 @@ impl Model {
         for (change, _) in changes.iter().zip(&verdicts).filter(|(_, verdict)| **verdict != "stale") {
             next.write(change);
         }
-        if self.final_groups() != next.final_groups() {
+        if self.final_groups(self.adjust) != next.final_groups(self.adjust) {
             return Err(["final"].into());
         }
         next.lapse();
@@ -213,9 +246,15 @@ impl Model {
     }
 
     pub fn advance(&mut self, to: i64, forget: bool) {
-        self.watermark = Some(to);
+        let previous = self.watermark.replace(to);
+        if self.adjust > 0 {
+            let was_live = |row: &Row| previous < Some(row.end + self.lateness);
+            let closing: Vec<Row> =
+                self.rows().into_iter().filter(|row| self.is_final(row.end) && was_live(row)).collect();
+            self.closed.extend(closing);
+        }
         if forget {
-            let unsettled = self.groups().into_iter().filter(|((.., end), _)| !self.is_final(*end));
+            let unsettled = self.groups().into_iter().filter(|((.., end), _)| !self.is_final(end + self.adjust));
             let unsettled: BTreeSet<String> =
                 unsettled.flat_map(|(_, events)| events).map(|event| event.id.clone()).collect();
             let settled: Vec<Event> =

@@ -118,8 +118,11 @@ enum Function {
     Latest,
     /// The time of a row's last event.
     LastTime,
-    /// The running total of an aggregate. Only shaped rows have it.
-    Running(Box<Self>),
+    /// A column that is derived from an aggregate, such as its running total, and has this before its name. No engine
+    /// computes it, or the next.
+    Derived(&'static str, Box<Self>),
+    /// The version that booked an adjustment.
+    Version,
     Custom {
         name: String,
         column: Arc<dyn Fn() -> Box<dyn Column> + Send + Sync>,
@@ -216,8 +219,12 @@ impl Agg {
         Self { function: Function::LastTime, field: None }
     }
 
-    pub(crate) fn running(&self) -> Self {
-        Self { function: Function::Running(Box::new(self.function.clone())), field: self.field.clone() }
+    pub(crate) fn derived(&self, prefix: &'static str) -> Self {
+        Self { function: Function::Derived(prefix, Box::new(self.function.clone())), field: self.field.clone() }
+    }
+
+    pub(crate) fn version() -> Self {
+        Self { function: Function::Version, field: None }
     }
 
     /// For retide's own crates: the same aggregate, where `time_field` gives events their time. The `min` and the `max`
@@ -253,23 +260,20 @@ impl Agg {
     /// Whether its field must hold numbers.
     pub fn is_numeric(&self) -> bool {
         use Function::*;
-        match &self.function {
-            Sum | Min | Max | Avg | Variance | Stddev | Median | Percentile(_) | Duration | LookBack(_) => true,
-            Running(function) => !matches!(**function, Count),
-            Count | First | Last | Distinct | Earliest | Latest | LastTime | Custom { .. } => false,
-        }
+        let function = self.function.underlying();
+        matches!(function, Sum | Min | Max | Avg | Variance | Stddev | Median | Percentile(_) | Duration | LookBack(_))
     }
 
     /// Whether its value is always a count.
     pub fn is_count(&self) -> bool {
-        matches!(self.function.without_running(), Function::Count | Function::Distinct)
+        matches!(self.function.underlying(), Function::Count | Function::Distinct | Function::Version)
     }
 
     /// Whether it gives an integer when its field holds integers.
     #[doc(hidden)]
     pub fn keeps_integers(&self) -> bool {
         use Function::*;
-        let function = self.function.without_running();
+        let function = self.function.underlying();
         matches!(function, Count | Distinct | Sum | Min | Max | First | Last | Earliest | Latest)
             || matches!(function, LookBack(look_back::LookBack::Increase))
     }
@@ -277,7 +281,7 @@ impl Agg {
     /// Whether it is the `min` or the `max` of the [time field](Self::with_time_field).
     #[doc(hidden)]
     pub fn is_time_extreme(&self) -> bool {
-        matches!(self.function, Function::Earliest | Function::Latest)
+        matches!(self.function.underlying(), Function::Earliest | Function::Latest)
     }
 
     /// Whether its value is in units of [`Config::per`](crate::Config::per).
@@ -363,7 +367,8 @@ impl Function {
         match self {
             Self::Percentile(percent) => format!("p{percent}"),
             Self::Custom { name, .. } => name.clone(),
-            Self::Running(function) => format!("running_{}", function.name()),
+            Self::Derived(prefix, function) => format!("{prefix}_{}", function.name()),
+            Self::Version => "version".into(),
             Self::Earliest => Self::Min.name(),
             Self::Latest => Self::Max.name(),
             Self::LastTime => "last_time".into(),
@@ -373,8 +378,8 @@ impl Function {
         }
     }
 
-    fn without_running(&self) -> &Self {
-        if let Self::Running(function) = self { function } else { self }
+    fn underlying(&self) -> &Self {
+        if let Self::Derived(_, function) = self { function } else { self }
     }
 }
 

@@ -117,7 +117,7 @@ impl Summaries {
                 Function::Latest => States::built_in(TimeExtreme { is_latest: true }),
                 Function::Custom { column, .. } => column(),
                 Function::LookBack(_) => return Output::LookBack,
-                Function::Duration | Function::LastTime | Function::Running(_) => {
+                Function::Duration | Function::LastTime | Function::Derived(..) | Function::Version => {
                     unreachable!("no engine has {agg} of a field")
                 }
             };

@@ -46,6 +46,8 @@ pub struct TableEngine {
     baseline: Option<Vec<Row>>,
     /// The memory of the baseline before that, for the next one.
     spare_rows: Vec<Row>,
+    /// The adjustments of the commit that ended last.
+    adjustments: Vec<Delta>,
 }
 
 impl TableEngine {
@@ -54,7 +56,13 @@ impl TableEngine {
         // A table keeps records that are too far ahead as rejects, however many there are.
         let options = OperatorOptions { max_ahead_in_a_row: None, emit: Emit::Final, ..options };
         let operator = Operator::durable(config, options, snapshot)?;
-        Ok(Self { operator, output: Output::default(), baseline: None, spare_rows: Vec::new() })
+        Ok(Self {
+            operator,
+            output: Output::default(),
+            baseline: None,
+            spare_rows: Vec::new(),
+            adjustments: Vec::new(),
+        })
     }
 
     /// Its state between two commits, if it has never spilled. Equal states give equal bytes.
@@ -138,6 +146,7 @@ impl TableEngine {
     /// Ends a commit, and calls `each` with the before-image and the after-image of each net delta. The deletes come in
     /// order, and so do the upserts, but the two may be mixed.
     pub fn end_with(&mut self, each: &mut EachDelta<'_>) {
+        self.adjustments = self.operator.state_mut().take_adjustments();
         let mut final_rows = std::mem::take(&mut self.output.rows);
         let Some(mut before) = self.baseline.take() else {
             let mut deltas = self.operator.end_commit();
@@ -165,6 +174,12 @@ impl TableEngine {
         comparison.finish();
         before.clear();
         self.spare_rows = before;
+    }
+
+    /// What the commit that ended last did to the events of final rows: each such row before and after it, as those
+    /// events give it. They are sorted by end, key and start.
+    pub fn take_adjustments(&mut self) -> Vec<Delta> {
+        std::mem::take(&mut self.adjustments)
     }
 
     /// Calls `each` with every row that is not final, by identity.

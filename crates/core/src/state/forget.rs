@@ -11,6 +11,11 @@ impl State {
     /// Records that a key's row has become final. Its entries are forgotten now, or else queued for that.
     #[inline]
     pub(super) fn record_final(&mut self, key: u32, span: Span, forget: bool) {
+        if self.config.settings.adjust.is_some() {
+            // A final row is folded too seldom for a tally to pay.
+            self.large_rows.free_before(key, span.end);
+            return self.retain_final_row(key, span.end);
+        }
         let state = &mut self.keys[key];
         match self.windows.shape() {
             // An entry from the start of the next window on is still in a live row.
@@ -35,6 +40,9 @@ impl State {
     #[inline]
     pub(super) fn finish_advance(&mut self, forget: bool) {
         if forget {
+            if self.config.settings.adjust.is_some() {
+                self.forget_retained_rows();
+            }
             while let Some(key) = self.keys.next_to_forget() {
                 self.forget_entries(key);
                 self.drop_if_idle(key);
@@ -54,7 +62,7 @@ impl State {
 
     /// Frees the key's entries that are in final rows only, and seals their ids.
     #[inline]
-    fn forget_entries(&mut self, key: u32) {
+    pub(super) fn forget_entries(&mut self, key: u32) {
         let state = &mut self.keys[key];
         let drained = &mut self.scratch.drained;
         state.timeline.drain_before(state.final_until, &self.mode.tree, &mut self.summaries, drained);

@@ -15,6 +15,7 @@
 //! - A **schedule** gives some keys tumbling windows of their own, and `reschedule` changes it.
 //! - A table **spills** its events: it stores them, and keeps one summary for each **slice** of them. See `spill`.
 //! - To **forget** an event is to free it once all its rows are final. Its id is then **sealed**.
+//! - An **adjustment** is a change to the events of a final row, which a table may take. See `adjustments`.
 //! - A **tombstone** records that an id was sealed or retracted. With `remember`, tombstones **expire**.
 //!
 //! # Layout
@@ -30,6 +31,7 @@
 //! their tallies, and `after_images` lets a commit fold each row once, however many of its records touch it.
 //! `history` answers what a table asks in order to index the changes to each key.
 
+mod adjustments;
 mod advance;
 mod after_images;
 mod fast_path;
@@ -59,6 +61,7 @@ mod write;
 
 use std::ops::RangeInclusive;
 
+use adjustments::Adjustments;
 use after_images::PendingRows;
 pub(crate) use fast_path::KeyLookups;
 use final_rows::Emitter;
@@ -94,6 +97,7 @@ pub(crate) struct State {
     large_rows: LargeRows,
     /// It is `None` unless after-images are deferred.
     pending_rows: Option<PendingRows>,
+    adjustments: Adjustments,
     slices: Slices,
     timers: Timers,
     emitter: Emitter,
@@ -202,6 +206,7 @@ impl State {
             pane_cache: PaneCache::new(config.tuning.pane_cache_slots),
             ids: Ids::new(&config),
             events: EventSlots::new(summaries.inputs().len(), keeps_details),
+            adjustments: Adjustments::default(),
             slices: Slices::default(),
             timers: Timers::new(),
             emitter: Emitter::default(),

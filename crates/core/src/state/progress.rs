@@ -7,6 +7,7 @@ use crate::config::Settings;
 pub(super) struct Progress {
     lateness: u64,
     remember: Option<u64>,
+    adjust: u64,
     horizon: Time,
     counters: Counters,
     /// How many events are held. In a state without ids, they are held only as summaries.
@@ -44,8 +45,9 @@ impl Progress {
             arrivals: 0,
             sealed: 0,
         };
-        let Settings { lateness, remember, .. } = *settings;
-        Self { lateness, remember, horizon: horizon_of(watermark, lateness), counters, live: 0 }
+        let Settings { lateness, remember, adjust, .. } = *settings;
+        let adjust = adjust.unwrap_or(0);
+        Self { lateness, remember, adjust, horizon: horizon_of(watermark, lateness), counters, live: 0 }
     }
 
     /// The progress of a restored state, before its events are counted. `None` if the counters break the invariant.
@@ -75,6 +77,13 @@ impl Progress {
     #[inline(always)]
     pub fn horizon(&self) -> Time {
         self.horizon
+    }
+
+    /// The events of the rows that end at or before this time can no longer change. It is the horizon, unless final
+    /// rows take adjustments.
+    #[inline]
+    pub fn retention_horizon(&self) -> Time {
+        horizon_of(self.horizon, self.adjust)
     }
 
     pub fn has_ended(&self) -> bool {

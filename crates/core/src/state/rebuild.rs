@@ -33,6 +33,7 @@ impl State {
     fn replace_by(&mut self, image: Image) -> Result<(), Error> {
         let mut state = Self::from_image(self.config.clone(), self.mode.tracks_deltas, image)?;
         state.pending_rows = self.pending_rows_for(&state);
+        self.move_adjustments_to(&mut state);
         state.slices = std::mem::take(&mut self.slices);
         *self = state;
         Ok(())

@@ -18,7 +18,7 @@ impl State {
         (pane.from, pane.until) == (row.start, row.end)
     }
 
-    /// Adds or replaces lines of the schedule. The state must have forgotten the events of its final rows, and the
+    /// Adds or replaces lines of the schedule. The state may have forgotten the events of its final rows, so the
     /// caller must see that those rows [keep their bounds](Self::keeps_bounds).
     ///
     /// It returns the slices that a new boundary may divide, each with its number of events. It has dropped those, and
@@ -49,6 +49,9 @@ impl State {
         let mut entries = Vec::new();
         std::mem::take(&mut self.keys[key].timeline).into_entries(&mut self.summaries, &mut entries);
         for entry in entries {
+            if entry.time < self.progress.horizon() && self.keep_in_final_row(key, entry, old_grid.pane(entry.time))? {
+                continue;
+            }
             let summary = match (self.mode.holds, entry.kind()) {
                 (Holds::Summaries, _) => entry.slot,
                 (Holds::Events, EntryKind::Slice(summary)) => summary,
@@ -76,6 +79,19 @@ impl State {
             self.summaries.release(summary);
         }
         Ok(())
+    }
+
+    /// Puts an entry back as it is if its `old` window is final, and so is kept for adjustments. It says whether it did.
+    fn keep_in_final_row(&mut self, key: u32, entry: Entry, old: Pane) -> Result<bool, Error> {
+        if old.until > self.progress.horizon() {
+            return Ok(false);
+        }
+        if self.pane(key, entry.time).times() != old.times() {
+            let row = RowId { key: self.keys[key].key.clone(), start: old.from, end: old.until };
+            return Err(Error::new("final", "it would alter a final row").about(row));
+        }
+        self.keys[key].timeline.insert(entry, &self.mode.tree);
+        Ok(true)
     }
 
     /// The key's new window at `time`, which must not be final. It sets the key's timers for that window.

@@ -129,11 +129,12 @@ impl State {
             .try_for_each(|touches| self.validate_sessions(session, touches))
     }
 
-    /// Refuses a touch whose first window is final. `default` has the windows of the keys without a schedule.
+    /// Refuses a touch whose first window is final, and takes no adjustments. `default` has the windows of the keys
+    /// without a schedule.
     fn validate_window(&self, default: &Grid, touch: &Touch<'_>) -> Result<(), Refusal> {
         let grid = self.grid_by_name(&touch.key, default);
         let first = grid.first_unended(touch.time);
-        if grid.end(first) > self.progress.horizon() {
+        if grid.end(first) > self.progress.retention_horizon() {
             return Ok(());
         }
         Err(final_row_refusal(touch, grid.start(first), grid.end(first)))

@@ -45,9 +45,14 @@ impl State {
             return Err(Reason::Capacity.into());
         }
 
-        let reaches = if deltas.is_some() { self.reaches(&touches) } else { Vec::new() };
+        let may_adjust = self.config.settings.adjust.is_some();
+        let needs_rows = deltas.is_some() || may_adjust;
+        let reaches = if needs_rows { self.reaches(&touches) } else { Vec::new() };
+        let mut spans = if needs_rows { self.spans_touched(&touches, &reaches) } else { Vec::new() };
+        if may_adjust {
+            self.begin_adjustments(&mut spans);
+        }
         if let Some(deltas) = &mut deltas {
-            let mut spans = self.spans_touched(&touches, &reaches);
             if let Some(pending) = &mut self.pending_rows {
                 // A pending row needs no before-image. It becomes pending again below, unless its bounds change.
                 spans.retain(|&(key, span)| !pending.remove(key, span));
@@ -62,8 +67,11 @@ impl State {
             self.write(edit, plan);
         }
         self.expire_tombstones();
+        let mut spans = if needs_rows { self.spans_touched(&touches, &reaches) } else { Vec::new() };
+        if may_adjust {
+            self.note_adjusted_rows(&mut spans);
+        }
         if let Some(deltas) = deltas {
-            let spans = self.spans_touched(&touches, &reaches);
             if let Some(pending) = &mut self.pending_rows {
                 for (key, span) in spans {
                     pending.insert(key, span);

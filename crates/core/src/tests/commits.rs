@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::{collection, sample};
 
-use super::meters::meter_scenarios;
+use super::meters::adjustable_scenarios;
 use super::scenario::{Command, Scenario, Step, scenarios, seeded, tick_settings};
 use crate::internal::{Batch, DeltaMode, Draft, Op, OperatorOptions, TableEngine, Tuning};
 use crate::*;
@@ -105,6 +105,8 @@ fn check(scenario: &Scenario, commits: &Commits) {
         } else {
             assert_eq!(found, expected);
         }
+        let adjustments = reference.take_adjustments();
+        assert_eq!([by_record.take_adjustments(), varying.take_adjustments()], [adjustments.clone(), adjustments]);
         assert_eq!(by_record.snapshot().unwrap(), reference.snapshot().unwrap());
         remaining = later;
         if remaining.is_empty() {
@@ -129,7 +131,7 @@ proptest! {
 
     #[test]
     fn every_mode_gives_the_same_deltas(
-        scenario in prop_oneof![3 => scenarios(tick_settings()), 1 => meter_scenarios()],
+        scenario in prop_oneof![3 => scenarios(tick_settings()), 1 => adjustable_scenarios()],
         commits in commits(),
     ) {
         check(&scenario, &commits);

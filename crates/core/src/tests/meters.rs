@@ -1,4 +1,6 @@
-//! The aggregates over time, schedules and the shaping of rows, against the oracle.
+//! The aggregates over time, schedules, adjustments and the shaping of rows, against the oracle.
+
+use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use proptest::{collection, option, sample};
@@ -40,6 +42,12 @@ pub(super) fn meter_scenarios() -> impl Strategy<Value = Scenario> {
     )
 }
 
+/// Scenarios for a table's engine, most of which take adjustments.
+pub(super) fn adjustable_scenarios() -> impl Strategy<Value = Scenario> {
+    let adjust = prop_oneof![Just(0), 1..30_i64, Just(5000)];
+    (meter_scenarios(), adjust).prop_map(|(scenario, adjust)| Scenario { adjust, ..scenario })
+}
+
 /// Applies a change of the schedule as a table does.
 fn reschedule(
     engine: &mut TableEngine,
@@ -69,6 +77,8 @@ struct Pair<'a> {
     stored: Stored,
     model: oracle::Model,
     final_rows: Vec<Row>,
+    /// The final rows, with their adjustments applied.
+    restated: BTreeMap<RowId, Row>,
 }
 
 impl Pair<'_> {
@@ -89,7 +99,8 @@ impl Pair<'_> {
         let is_accepted = model.reschedule(lines);
         // A refusal costs the engine, so one that may come needs a snapshot to go back to.
         let snapshot = (!is_accepted || self.scenario.append_only).then(|| self.restart());
-        match reschedule(&mut self.engine, &self.stored, &self.final_rows, &schedule_of(lines)) {
+        let final_rows: Vec<Row> = self.final_rows.iter().chain(self.restated.values()).cloned().collect();
+        match reschedule(&mut self.engine, &self.stored, &final_rows, &schedule_of(lines)) {
             Ok(deltas) => {
                 assert!(is_accepted, "a final row was altered");
                 self.model = model;
@@ -128,12 +139,26 @@ impl Pair<'_> {
         deltas
     }
 
-    /// Compares the deltas of one commit with the oracle's.
+    /// Compares the deltas and the adjustments of one commit with the oracle's.
     fn check(&mut self, step: impl FnOnce(&mut Self) -> Vec<Delta>) {
-        let before = self.model.rows();
+        let before = self.model.rows_as_closed();
         let deltas = step(self);
-        let found = deltas.iter().map(|delta| (delta.before.as_ref().map(plain), delta.after.as_ref().map(plain)));
-        assert_eq!(found.collect::<Vec<_>>(), oracle::deltas(&before, &self.model.rows()));
+        let images = |delta: &Delta| (delta.before.as_ref().map(plain), delta.after.as_ref().map(plain));
+        assert_eq!(
+            deltas.iter().map(images).collect::<Vec<_>>(),
+            oracle::deltas(&before, &self.model.rows_as_closed())
+        );
+
+        let closed = deltas.iter().filter_map(|delta| delta.after.as_ref()).filter(|row| row.phase == Phase::Final);
+        self.restated.extend(closed.map(|row| (row.id(), row.clone())));
+        for Delta { before, after } in self.engine.take_adjustments() {
+            assert_ne!(before, after);
+            let id = before.as_ref().or(after.as_ref()).unwrap().id();
+            assert_eq!(self.restated.remove(&id), before);
+            self.restated.extend(after.map(|row| (id, row)));
+        }
+        let expected: Vec<_> = self.model.rows().into_iter().filter(|row| row.phase == "final").collect();
+        assert_eq!(self.restated.values().map(plain).collect::<Vec<_>>(), expected);
         self.final_rows
             .extend(deltas.into_iter().filter_map(|delta| delta.after).filter(|row| row.phase == Phase::Final));
     }
@@ -145,7 +170,7 @@ fn shapings() -> impl Strategy<Value = (bool, Option<i64>, Option<i64>, Option<i
 }
 
 proptest! {
-    #![proptest_config(seeded(600))]
+    #![proptest_config(seeded(800))]
 
     #[test]
     fn engine_view_and_snapshots_agree_with_the_oracle(scenario in meter_scenarios()) {
@@ -153,15 +178,14 @@ proptest! {
     }
 
     #[test]
-    fn changes_of_the_schedule_agree_with_the_oracle(
-        scenario in meter_scenarios(),
+    fn changes_of_the_schedule_and_adjustments_agree_with_the_oracle(
+        mut scenario in adjustable_scenarios(),
         plan in collection::vec((any::<bool>(), any::<bool>(), option::weighted(0.25, lines())), 1..12),
     ) {
         // A table tells puts apart only by the values that it reads.
-        let mut scenario = scenario;
         scenario.aggregates.push("count:v");
         let (engine, model) = (Pair::open(&scenario, None), scenario.model());
-        let mut pair = Pair { scenario: &scenario, engine, stored: Stored::default(), model, final_rows: Vec::new() };
+        let mut pair = Pair { scenario: &scenario, engine, stored: Stored::default(), model, final_rows: Vec::new(), restated: BTreeMap::new() };
         let close = Command::Advance { by: 1000, forget: true };
         for (command, (compares, restarts, lines)) in scenario.commands.iter().chain([&close]).zip(plan.iter().cycle()) {
             if *restarts {

@@ -66,6 +66,8 @@ pub struct Scenario {
     pub append_only: bool,
     pub per: i64,
     pub hold: Option<i64>,
+    /// Only a table's engine can have more than 0.
+    pub adjust: i64,
     pub commands: Vec<Command>,
 }
 
@@ -116,6 +118,7 @@ pub fn scenarios(settings: impl Strategy<Value = Setting>) -> impl Strategy<Valu
             append_only,
             per: 1,
             hold: None,
+            adjust: 0,
             commands,
             setting,
         },
@@ -155,6 +158,7 @@ impl Scenario {
         let mut model = Model::new(self.setting.windows.clone(), self.aggregates.clone());
         (model.lateness, model.remember, model.trigger, model.members, model.per, model.hold) =
             (self.lateness, self.remember, self.trigger, self.members, self.per, self.hold);
+        model.adjust = self.adjust;
         model
     }
 
@@ -166,6 +170,9 @@ impl Scenario {
         let mut config = self.hold.into_iter().fold(config, |config, ticks| config.hold(ticks as u64));
         if let Windows::Scheduled { lines, .. } = &self.setting.windows {
             config = config.schedule(schedule_of(lines));
+        }
+        if self.adjust > 0 {
+            config = config.adjust(self.adjust as u64);
         }
         config.per(self.per as u64).members(self.members).append_only(self.append_only).tuning(internal::Tuning::TINY)
     }

@@ -6,7 +6,7 @@ use proptest::collection;
 use proptest::prelude::*;
 
 use super::commits::{batch_of, commit};
-use super::meters::meter_scenarios;
+use super::meters::adjustable_scenarios;
 use super::scenario::{Command, Scenario, scenarios, seeded, tick_settings};
 use crate::internal::*;
 use crate::*;
@@ -140,6 +140,7 @@ fn check(scenario: &Scenario, plan: &Plan, max_delay: Option<u64>, always_compac
         let commands = &commands[usize::from(restores)..];
         assert_eq!(commit(scenario, &mut spilling, mode, commands), commit(scenario, &mut reference, mode, commands));
         stored.follow(&mut spilling, &batch);
+        assert_eq!(spilling.take_adjustments(), reference.take_adjustments());
         assert_eq!(spilling.take_counts(), reference.take_counts());
         assert_eq!(spilling.live_events(), reference.live_events());
     }
@@ -150,7 +151,7 @@ proptest! {
 
     #[test]
     fn spilling_changes_no_result(
-        scenario in prop_oneof![3 => scenarios(tick_settings()), 1 => meter_scenarios()],
+        scenario in prop_oneof![3 => scenarios(tick_settings()), 1 => adjustable_scenarios()],
         plan in collection::vec(any::<(bool, bool, bool)>(), 1..12),
         max_delay in prop::option::of(15..60_u64),
         always_compacts in prop::bool::weighted(0.2),

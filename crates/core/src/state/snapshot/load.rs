@@ -20,8 +20,8 @@ const MAX_COUNT: u64 = 1 << 62;
 
 fn stored_settings(stored: v1::Settings, meters: &Meters) -> Settings {
     let v1::Settings { window, lateness, remember, trigger_count, members, append_only, required, lean } = stored;
-    let Meters { per, hold, .. } = *meters;
-    Settings { window, lateness, remember, trigger_count, members, append_only, required, lean, per, hold }
+    let Meters { per, hold, adjust, .. } = *meters;
+    Settings { window, lateness, remember, trigger_count, members, append_only, required, lean, per, hold, adjust }
 }
 
 impl State {
@@ -177,8 +177,9 @@ impl State {
         let (final_start, final_until) = match (self.windows.shape(), first) {
             (Shape::Grid(default), Some(first)) => {
                 let grid = self.keys[key].grid(default);
-                let first_live_window = grid.first_unended(horizon.clamp(first.time, self.windows.last_end()));
-                (Time::MIN, grid.start(first_live_window).min(horizon))
+                let retained_from = self.progress.retention_horizon();
+                let first_window = grid.first_unended(retained_from.clamp(first.time, self.windows.last_end()));
+                (Time::MIN, grid.start(first_window).min(retained_from))
             }
             (Shape::Grid(_), None) => (Time::MIN, Time::MIN),
             (Shape::Session(_), _) => last_final_session.unwrap_or((Time::MIN, Time::MIN)),
@@ -191,6 +192,9 @@ impl State {
         self.keys[key].final_until = final_until;
         if first.is_some_and(|entry| entry.time < final_until) {
             self.keys.queue_to_forget(key);
+        }
+        if self.config.settings.adjust.is_some() {
+            self.retain_loaded_rows(key);
         }
         if let Some(span) = next_final {
             self.timers.arm(Frontier::Final, &mut self.keys, key, span.end);
@@ -205,8 +209,19 @@ impl State {
 
 fn check_same_config(config: &Config, settings: &Settings, stored_aggregates: &[String]) -> Result<(), Error> {
     let describe = |settings: &Settings, aggregates: &[String]| {
-        let Settings { window, lateness, remember, trigger_count, members, append_only, required, lean, per, hold } =
-            settings;
+        let Settings {
+            window,
+            lateness,
+            remember,
+            trigger_count,
+            members,
+            append_only,
+            required,
+            lean,
+            per,
+            hold,
+            adjust,
+        } = settings;
         [
             ("window", format!("{window:?}")),
             ("aggregates", format!("{aggregates:?}")),
@@ -219,6 +234,7 @@ fn check_same_config(config: &Config, settings: &Settings, stored_aggregates: &[
             ("lean events", lean.to_string()),
             ("unit of time", format!("{per:?}")),
             ("hold", format!("{hold:?}")),
+            ("adjust", format!("{adjust:?}")),
         ]
     };
     let aggregates: Vec<String> = config.aggregates.iter().map(Agg::stored_name).collect();

@@ -71,8 +71,8 @@ impl State {
             keys,
             tombstones,
         };
-        let Settings { per, hold, .. } = self.config.settings;
-        Ok(Image { base, meters: Meters { per, hold, schedule: self.schedule().clone(), samples } })
+        let Settings { per, hold, adjust, .. } = self.config.settings;
+        Ok(Image { base, meters: Meters { per, hold, adjust, schedule: self.schedule().clone(), samples } })
     }
 
     fn samples_image(&self, key: u32) -> KeySamples {

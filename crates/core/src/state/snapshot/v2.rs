@@ -18,6 +18,7 @@ pub(crate) struct Image {
 pub(crate) struct Meters {
     pub per: Option<u64>,
     pub hold: Option<u64>,
+    pub adjust: Option<u64>,
     pub schedule: Schedule,
     /// Sorted by key.
     pub samples: Vec<KeySamples>,
@@ -25,7 +26,7 @@ pub(crate) struct Meters {
 
 impl Meters {
     pub fn is_empty(&self) -> bool {
-        self.per.is_none() && self.hold.is_none() && self.schedule.is_empty() && self.samples.is_empty()
+        [self.per, self.hold, self.adjust] == [None; 3] && self.schedule.is_empty() && self.samples.is_empty()
     }
 }
 
