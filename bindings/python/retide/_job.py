@@ -31,7 +31,9 @@ class JobOptions(WindowOptions, total=False):
     key: str | Sequence[str] | None
     agg: str | Sequence[str] | None
     where: str | Sequence[str] | None
-    id: str | None
+    filter: str | Sequence[str] | None
+    field: str | Sequence[str] | Mapping[str, str] | None
+    id: str | Sequence[str] | None
     op: str | None
     revision: str | None
     max_delay: Duration | None
@@ -57,9 +59,10 @@ Job = dict[str, Any]
 """As JSON holds it."""
 
 
-_LISTS = ("key", "agg", "where", "missing")
+_LISTS = ("key", "agg", "where", "filter", "field", "id", "missing")
 _ZONES = ("timezone", "input_timezone")
 _EXPECTED = dict.fromkeys(_LISTS, "text, or a list of texts") | {
+    "field": "text, a list of texts, or a mapping from names to expressions",
     "members": "True or False",
     "trigger_count": "a whole number",
     "timezone": "text or a tzinfo",
@@ -81,7 +84,7 @@ def _spelled(name: str, value: object) -> object:
     match value:
         case str() if name in ("key", "agg", "missing"):
             return value.split(",")
-        case str() if name == "where":
+        case str() if name in ("where", "filter", "field"):
             return [value]
         case str() if choices and value not in choices:
             raise Error("usage", f"{name} is {value!r}; it must be one of {', '.join(choices)}")
@@ -101,10 +104,13 @@ def _spelled(name: str, value: object) -> object:
             return str(timezone(value.utcoffset(None))).removeprefix("UTC") or "UTC"
         case tzinfo() if name in _ZONES:
             return str(value)
+        case Mapping() if name == "field":
+            if all(isinstance(key, str) and "=" not in key and isinstance(text, str) for key, text in value.items()):
+                return [f"{key}={text}" for key, text in value.items()]
         case Collection() if (
             name in _LISTS and not isinstance(value, Set) and all(isinstance(part, str) for part in value)
         ):
-            return list(value)
+            return ",".join(value) if name == "id" else list(value)
     expected = (
         'text such as "30m", a timedelta, or a whole number of ticks' if is_duration else _EXPECTED.get(name, "text")
     )

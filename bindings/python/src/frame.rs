@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::{RecordBatch, RecordBatchIterator};
-use arrow_schema::{DataType, Field, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, SchemaRef};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyCapsule;
 use retide_core::{Outcome, Row};
 use retide_formats::internal::{Batches, ColumnTypes, Schema};
+use retide_pipeline::internal::Plan;
 
 use crate::error::{Failure, Result};
 
@@ -40,6 +41,17 @@ impl Data {
         }
         data.extract().map(Self::Bytes).or_else(|_| batches(data).map(Self::Arrow))
     }
+}
+
+/// The input's columns, without those that a computed field hides. Their types say nothing of its values.
+pub fn unhidden_columns(input: &SchemaRef, plan: &Plan) -> SchemaRef {
+    let is_hidden = |field: &FieldRef| {
+        let alone = arrow_schema::Schema::new([Arc::clone(field)]);
+        plan.spec.program.field_names().any(|name| retide_formats::internal::column_type(&alone, name).is_some())
+    };
+    Arc::new(arrow_schema::Schema::new(
+        input.fields().iter().filter(|field| !is_hidden(field)).cloned().collect::<Vec<_>>(),
+    ))
 }
 
 /// Makes batches of a job's rows, or of its changelog, in types that suit the input.

@@ -34,7 +34,7 @@ mod _native {
         engine::{Engine, View},
         frame::Frame,
         job::Clock,
-        spark::{Operator, survivors},
+        spark::{Operator, computed_texts, event_times, job_fields, survivors},
         store::{Follower, Store, Subscription},
         table::{Changes, Table, create_table, drop_table, list_tables, open_table, table_warnings},
         window::window,

@@ -5,10 +5,11 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use retide_core::internal::{DeltaMode, Op, TableEngine};
+use retide_core::internal::{Batch, DeltaMode, Op, TableEngine};
 use retide_core::latest::{Kind, decide};
 use retide_core::{Decimal, Key, Outcome, Time, Value};
-use retide_formats::internal::{Batches, Data, quoted};
+use retide_formats::internal::{Batches, Data, RecordSpec, quoted};
+use retide_pipeline::Job;
 use retide_pipeline::internal::{Cause, ParsedChunk, Plan, RecordReader, Rejection};
 
 use crate::error::{Failure, Result};
@@ -35,6 +36,65 @@ fn read(plan: &Arc<Plan>, batches: Batches, mut each: impl FnMut(&ParsedChunk)) 
         each(&chunk);
     }
     Ok(rejects)
+}
+
+/// The fields that a job reads of a DataFrame that has these `columns`, and the fields that it computes.
+#[pyfunction]
+pub fn job_fields(job: &str, columns: Vec<String>) -> Result<(Vec<String>, Vec<String>)> {
+    let RecordSpec { wanted, program, .. } = Plan::new(&job::parse(job)?)?.spec;
+    let has = |slot: usize| columns.contains(&wanted.names[slot]);
+    let read = (0..wanted.names.len()).filter(|slot| has(*slot) || wanted.needs(*slot, has));
+    Ok((read.map(|slot| wanted.names[slot].clone()).collect(), program.field_names().map(Into::into).collect()))
+}
+
+/// What `value` gives for each of so many `rows` that can be read by `job`.
+fn for_each_row<T: Clone + Send>(
+    py: Python<'_>,
+    job: &Job,
+    data: &Bound<'_, PyAny>,
+    rows: usize,
+    value: impl Fn(&Batch, usize) -> Option<T> + Sync,
+) -> Result<Vec<Option<T>>> {
+    let mut plan = Plan::new(job)?;
+    let batches = frame::batches(data)?;
+    py.detach(|| {
+        // This layout keeps ids as text.
+        plan.layout = TableEngine::new(plan.config.clone(), plan.options.clone(), None)?.layout();
+        let mut values = vec![None; rows];
+        // The job itself reports what it refuses.
+        read(&Arc::new(plan), batches, |chunk| {
+            for (index, place) in chunk.parsed.places.iter().enumerate() {
+                values[chunk.line(*place) as usize - 1] = value(&chunk.parsed.batch, index);
+            }
+        })?;
+        Ok(values)
+    })
+}
+
+/// The text of the computed field `name` in each row, by which Spark can shuffle. `None` if it is empty or fails.
+#[pyfunction]
+pub fn computed_texts(
+    py: Python<'_>,
+    job: &str,
+    name: &str,
+    data: &Bound<'_, PyAny>,
+    rows: usize,
+) -> Result<Vec<Option<String>>> {
+    // Of a retraction, nothing but the id is read.
+    let mut job = job::parse(job)?;
+    job.computed_fields.push("(retraction)='delete'".into());
+    job.op = Some("(retraction)".into());
+    job.id = Some(name.into());
+    job.revision = None;
+    job.filter.clear();
+    job.filter_expressions.clear();
+    for_each_row(py, &job, data, rows, |batch, index| Some(batch.draft(index).id.into()))
+}
+
+/// The time of each row that has one.
+#[pyfunction]
+pub fn event_times(py: Python<'_>, job: &str, data: &Bound<'_, PyAny>, rows: usize) -> Result<Vec<Option<Time>>> {
+    for_each_row(py, &job::parse(job)?, data, rows, Batch::time)
 }
 
 /// The change to an id that leads so far.
@@ -121,7 +181,7 @@ impl Operator {
         let Self { plan, time, engine } = self;
         let batches = frame::batches(data)?;
         py.detach(|| {
-            let shaper = Shaper::new(plan.schema.clone(), time, Some(batches.schema()));
+            let shaper = Shaper::new(plan.schema.clone(), time, Some(frame::unhidden_columns(&batches.schema(), plan)));
             let latest = plan.latest_time(now);
             let mut highest = None;
             let mut refused = Vec::new();

@@ -57,9 +57,14 @@ impl Write for Shared<u8> {
 type Finished = (Frame, Counts, Vec<u8>, Vec<String>);
 
 fn execute(job: Job, data: Data, threads: Option<usize>, interrupt: Arc<AtomicBool>) -> Result<Finished> {
-    let (mut schema, is_changelog) = (Plan::new(&job)?.schema, job.emit != Emit::Final);
+    let plan = Plan::new(&job)?;
+    let (mut schema, is_changelog) = (plan.schema.clone(), job.emit != Emit::Final);
     schema.phase = is_changelog;
-    let input = if let Data::Arrow(batches) = &data { Some(batches.schema()) } else { None };
+    let input = if let Data::Arrow(batches) = &data {
+        Some(crate::frame::unhidden_columns(&batches.schema(), &plan))
+    } else {
+        None
+    };
     let shaper = Shaper::new(schema, job::model_for_bounds(&job), input);
     let shape =
         move |rows: &[_], outcomes: &[_]| if is_changelog { shaper.changes(outcomes) } else { shaper.rows(rows) };

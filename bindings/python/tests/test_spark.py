@@ -33,6 +33,19 @@ SCHEMA = pa.schema(
 JOB = {"time": "ts", "key": "user.id", "id": "id", "op": "op", "revision": "rev", "session": "30m", "members": True}
 JOB["agg"] = ["count", "sum:amount", "max:units", "last:units", "avg:units"]
 ANA = 2**60 + 1
+# Several users share a key, which hides the column of its name.
+COMPUTED = JOB | {
+    "field": {
+        "user.id": "'g' || \"user.id\" % 7",
+        "cost": "amount * units",
+        "at": "coalesce(ts, ts)",
+        "n": "lower(id)",
+    },
+    "filter": "units is null or units % 5 <> 0",
+    "time": "at",
+    "time_unit": "us",
+    "agg": ["count", "sum:cost"],
+}
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +109,7 @@ def test_batch_rows_equal_those_of_one_process(spark):
         "timezone": "Europe/Paris",
         "agg": "p90:amount",
     }
-    for job in (JOB, JOB | {"where": f"user.id!={ANA}"}, plain):
+    for job in (JOB, JOB | {"where": f"user.id!={ANA}"}, plain, COMPUTED | {"id": ["n", "id"], "session": "1m"}):
         expected = retide.window(changes, **job).to_arrow().to_pylist()
         assert len(expected) > 100
         assert ordered(retide.spark.window(df, **job).toArrow().to_pylist()) == ordered(expected)
@@ -120,6 +133,8 @@ def test_batch_refusals_fail_the_job_or_are_listed(spark):
         ({"max_delay": "5s"}, "max_delay cannot be used"),
         ({"id": "id"}, "id needs revision"),
         ({"id": "id", "revision": "op"}, "numbers or times"),
+        ({"id": "id", "revision": "rev", "field": "rev=-rev"}, "numbers or times"),
+        ({"filter": "unit > 0"}, "no column 'unit'"),
         ({"agg": "first:units"}, "first and last need id"),
         ({"time": "units"}, "pass time_unit"),
         ({"key": "usr"}, "no column 'usr'"),
@@ -181,6 +196,19 @@ def test_a_stream_is_restarted_from_its_checkpoint_and_splits_a_session(spark, t
 
     with pytest.raises(pyspark.errors.StreamingQueryException, match="keep its options and buckets"):
         run(others, buckets=3)
+
+
+def test_a_stream_is_shuffled_by_computed_keys_and_ids(spark, tmp_path):
+    changes = [change(f"e{n}", n % 20, n, 1, units=n) for n in range(60)] + [change("E1", 8, None, 2, "delete")]
+    pq.write_table(table(changes), tmp_path / "0.parquet")
+    job = COMPUTED | {"id": "n"}
+    stream = spark.readStream.schema(spark.createDataFrame(table([])).schema).parquet(str(tmp_path))
+    writer = retide.spark.changes(stream, buckets=4, **job).writeStream.format("memory").queryName("computed")
+    writer.trigger(availableNow=True).start().awaitTermination()
+    rows = [each["after"] | {"phase": None} for each in spark.table("computed").toArrow().to_pylist()]
+    expected = [row | {"phase": None} for row in retide.window(table(changes), **job).to_arrow().to_pylist()]
+    assert sum(row["count"] for row in rows) == 47
+    assert ordered(rows) == ordered(expected)
 
 
 GOLDEN = Path(__file__).parent / "golden/spark-v1.json"

@@ -41,6 +41,7 @@ fn status(code: &str) -> Option<u16> {
         "backwards" | "overflow" | "restoring" | "beyond-end" | "dropped" | "rolled-back" | "codec" => 409,
         "trimmed" => 410,
         "too-large" => 413,
+        "unsupported-media-type" => 415,
         "refused" => 422,
         "overloaded" => 429,
         "backend" | "denied" | "damaged" | "damaged-segment" | "corrupt-state" | "newer-format" | "internal" => 500,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use retide_core::internal::{DeltaMode, FanOut, OperatorOptions, TableEngine, Tuning};
 use retide_pipeline::internal::Plan;
 use retide_pipeline::{Emit, Job, StoreFields};
@@ -17,6 +18,8 @@ pub(crate) struct Compiled {
     /// A count of no windows yet, from which to count those of a commit.
     pub fan_out: FanOut,
     pub tuning: Tuning,
+    /// The plan for the input options that were last asked for, so that each post need not compile its expressions.
+    last_plan: Mutex<Option<(InputOptions, Arc<Plan>)>>,
 }
 
 /// The job without the flags that only say how `retide window` writes its output.
@@ -58,7 +61,14 @@ impl Compiled {
         };
         let mut plan = table_plan(&job, tuning)?;
         plan.layout = TableEngine::new(plan.config.clone(), plan.options.clone(), None)?.layout();
-        Ok(Self { definition, job, fan_out: FanOut::new(&plan.config), plan: Arc::new(plan), tuning })
+        Ok(Self {
+            definition,
+            job,
+            fan_out: FanOut::new(&plan.config),
+            plan: Arc::new(plan),
+            tuning,
+            last_plan: Mutex::default(),
+        })
     }
 
     pub fn keeps_whole_records(&self) -> bool {
@@ -76,7 +86,12 @@ impl Compiled {
     /// The plan by which to read an input that has these options.
     pub fn plan_for(&self, options: &InputOptions) -> Result<Arc<Plan>> {
         let Some(job) = options.applied_to(&self.job) else { return Ok(Arc::clone(&self.plan)) };
-        self.plan_of(&job)
+        if let Some((_, plan)) = self.last_plan.lock().as_ref().filter(|(last, _)| last == options) {
+            return Ok(Arc::clone(plan));
+        }
+        let plan = self.plan_of(&job)?;
+        *self.last_plan.lock() = Some((options.clone(), Arc::clone(&plan)));
+        Ok(plan)
     }
 
     /// The plan by which to read the entries of a stream. The flags for the layout of files do not apply.

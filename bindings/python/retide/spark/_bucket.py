@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from retide import _native
 from retide._errors import Error, in_keywords
 from retide._job import Job
+from retide.spark._inputs import holder
 
 FORMAT = 1
 STATE_SCHEMA = "format int, definition string, version long, snapshot binary"
@@ -44,19 +45,24 @@ class Bucket:
         refused = []
         for key in self.job["key"] if "id" in self.job else []:
             message = f"{json.dumps(key)} is null, and in a stream every change must carry its key"
-            lacking = records.filter(pc.is_null(records[key])).to_pylist()
+            values = records[holder(key, records.column_names)]
+            lacking = records.filter(pc.is_null(values)).to_pylist()
             refused += [("bad-key", message, json.dumps(record, default=str)) for record in lacking]
-            records = records.filter(pc.is_valid(records[key]))
+            records = records.filter(pc.is_valid(values))
         return records, refused
 
     def _in_order(self, records: pa.Table) -> pa.Table:
         """One order, however Spark shuffled them. The latest come first, so that a late chain can join its session."""
-        names = dict.fromkeys([self.job["time"], *records.column_names])
-        by = pa.table(
-            [self._is_outranked(records), *map(records.column, names)], [str(at) for at in range(len(names) + 1)]
-        )
+        columns = [self._is_outranked(records), self._times(records), *records.columns]
+        by = pa.table(columns, [str(at) for at in range(len(columns))])
         order = [(name, "descending" if name == "1" else "ascending") for name in by.column_names]
         return records.take(pc.sort_indices(by, order))
+
+    def _times(self, records: pa.Table) -> pa.Array | pa.ChunkedArray:
+        job = json.dumps(self.job)
+        if "field" in self.job and self.job["time"] in _native.job_fields(job, [])[1]:
+            return pa.array(_native.event_times(job, records, len(records)), pa.int64())
+        return records[self.job["time"]]
 
     def _is_outranked(self, records: pa.Table) -> pa.Array:
         """Whether the micro-batch has a higher revision of the same id. Such a change goes last, and is stale."""

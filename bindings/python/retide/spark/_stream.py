@@ -59,7 +59,7 @@ def changes(df: DataFrame, *, time: str, buckets: int = 64, **options: Unpack[Jo
     job, schema, columns = dict(inputs.job), inputs.schema, [F.col(name) for name in selected.columns]
 
     def text(names: list[str]) -> list[Column]:
-        return as_text(_transit.packed(inputs.column(name), schema.field(name).type) for name in names)
+        return as_text(_transit.packed(inputs.column(name), inputs.field(name).type) for name in names)
 
     key_hash = F.xxhash64(*text(job["key"])) if job["key"] else F.lit(0).cast("long")
     if "id" in job:

@@ -313,3 +313,40 @@ fn tombstones_count_in_the_position_of_flattened_records_as_in_plain_json() {
     desk.run("table ingest t in --input-format ndjson", "").says("read 3 =");
     desk.run("table ingest t in", "").exits(0).says("read 0 =");
 }
+
+#[test]
+fn a_filter_chooses_a_table_as_where_does() {
+    let events = lines(&[
+        insert(json!({"id": 1, "t": 1, "v": 10})),
+        insert(json!({"id": 2, "t": 1, "v": 20})),
+        insert(json!({"id": 3, "t": 1, "v": 40})),
+        change("customers", "c", json!(null), json!({"id": 1, "t": 5000})),
+        change("customers", "d", json!({"id": 2}), json!(null)),
+        change("orders", "u", json!(null), json!({"id": 3, "t": 1, "v": -1})),
+    ]);
+    let ran = retide(&format!("{SUM} --filter v>0~and~source.table~in~('orders','refunds')"), &events).exits(0);
+    assert!(!ran.prints(&total(2, "30")).err.contains("warning"));
+}
+
+#[test]
+fn a_computed_id_follows_a_change_of_the_primary_key() {
+    let row = |shop: &str, number: u32, cents: u32| json!({"shop": shop, "no": number, "t": 1, "cents": cents});
+    let events = lines(&[
+        insert(row("eu", 1, 100)),
+        insert(row("us", 1, 200)),
+        insert(row("us", 2, 400)),
+        change("orders", "u", row("eu", 1, 100), row("eu", 2, 850)),
+        change("orders", "u", json!(null), row("us", 2, 1600)),
+        change("orders", "d", json!({"shop": "us", "no": 1, "t": null, "cents": ""}), json!(null)),
+    ]);
+    let flags = "window --time t --tumbling 10 --field v=cents/100 --agg count,sum:v --output-format csv";
+    for id in ["--id shop,no", "--id both --field both=shop||'/'||no"] {
+        retide(&format!("{flags} {id}"), &events).exits(0).prints(&total(2, "24.5"));
+    }
+}
+
+#[test]
+fn an_expression_reads_a_decimal_by_its_schema() {
+    let event = with_schema(decimal("price", 2), insert(json!({"id": 1, "t": 1, "price": "BNI="})));
+    retide(&format!("{SUM} --field v=price*2"), lines(&[event])).exits(0).prints(&total(1, "24.68"));
+}

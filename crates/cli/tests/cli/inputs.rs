@@ -285,7 +285,8 @@ fn a_table_is_warned_of_arithmetic_in_a_field() {
     let desk = Desk::new();
     desk.run("table create a --time t --tumbling 10 --agg sum:a+b", "")
         .exits(0)
-        .says("\"a+b\" as the name of one field");
+        .says("\"a+b\" as the name of one field")
+        .says("compute it with --field");
     assert_eq!(desk.run("table create b --time t --tumbling 10 --agg sum:A+,max:km/h", "").exits(0).err, "");
 }
 

@@ -1,8 +1,10 @@
 //! The `retide` binary, as a user runs it.
 
+mod cloudevents;
 mod columns;
 mod databases;
 mod debezium;
+mod expressions;
 mod failover;
 mod formats;
 mod inputs;

@@ -87,7 +87,7 @@ impl Client {
         answer
     }
 
-    fn refusal(&self, request: &str, body: &str) -> String {
+    pub fn refusal(&self, request: &str, body: &str) -> String {
         let (status, problem) = self.call(request, body);
         format!("{status} {}", problem["code"].as_str().unwrap_or("none"))
     }

@@ -5,8 +5,20 @@ use retide_formats::internal::{DAY, DELETED_FIELD, Format, Operation, SECOND, Ti
 use super::survey::{Field, MAX_DISTINCT};
 use crate::{Job, duration};
 
+/// Whether the fields include the attributes that every CloudEvent has.
+pub(super) fn are_cloudevents(fields: &[Field]) -> bool {
+    ["specversion", "id", "source", "type"].iter().all(|name| named(fields, name).is_some())
+}
+
+fn named<'a>(fields: &'a [Field], name: &str) -> Option<&'a Field> {
+    fields.iter().find(|field| field.name == name && field.present > 0)
+}
+
 /// The field that is most likely the event's time: by its name, then by coming first.
 pub(super) fn time_field(fields: &[Field]) -> Option<&Field> {
+    if let Some(time) = named(fields, "time").filter(|time| time.is_time() && are_cloudevents(fields)) {
+        return Some(time);
+    }
     let is_ticks = |field: &Field| field.times.format == Some(TimeFormat::Ticks);
     let is_frozen = |field: &Field| field.distinct.len() < 2;
     fields
@@ -79,11 +91,23 @@ pub(super) fn command(file: &str, input: &Job, format: Format, fields: &[Field],
     let is_label = |field: &Field| {
         names_a_subject(field) || field.has_word(&["id", "no", "code", "status", "rev", "revision", "version"])
     };
-    let measure = plain().find(|field| field.is_number() && !is_label(field));
+    let is_data = |field: &Field| !are_cloudevents(fields) || field.name.split('.').next() == Some("data");
+    let measure = plain().find(|field| field.is_number() && !is_label(field) && is_data(field));
 
-    key.iter().for_each(|key| flag("key", &key.name));
-    id.iter().for_each(|id| flag("id", &id.name));
-    op.iter().for_each(|op| flag("op", &op.name));
+    if are_cloudevents(fields) {
+        if let Some(key) = named(fields, "subject").or(key) {
+            flag("key", &key.name);
+        }
+        // An id is unique only within its source.
+        flag("id", "source,id");
+        if let Some(types) = named(fields, "type").filter(|types| types.distinct.len() > 1) {
+            flag("where", &format!("type={}", types.example));
+        }
+    } else {
+        key.iter().for_each(|key| flag("key", &key.name));
+        id.iter().for_each(|id| flag("id", &id.name));
+        op.iter().for_each(|op| flag("op", &op.name));
+    }
     let tables = fields.iter().find(|field| format == Format::Debezium && field.name == "source.table");
     if let Some(tables) = tables.filter(|tables| tables.distinct.len() > 1) {
         flag("where", &format!("source.table={}", tables.example));

@@ -167,6 +167,7 @@ impl Inspect {
         }
 
         let mut head = vec![format!("{name}: {}, {} records", format_name(&first.input), survey.records)];
+        head.extend(advice::are_cloudevents(&survey.fields).then(|| "they are CloudEvents".into()));
         head.extend(self.input.records.iter().map(|list| format!("they are in the list {}", quoted(list))));
         head.extend(
             first.input.sheet().map(|sheet| format!("they are in the sheet {}; --sheet names another", quoted(sheet))),

@@ -1,5 +1,7 @@
 //! The routes that define tables and write to them.
 
+mod cloudevents;
+mod headers;
 mod page;
 pub(crate) mod reads;
 
@@ -7,8 +9,9 @@ use std::time::Instant;
 
 use axum::body::Bytes;
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
+use headers::{ContentType, unquoted};
 use retide_pipeline::{DecimalMark, InputFormat, TimeUnit};
 use retide_table::internal::{Json, json};
 use retide_table::{InputOptions, Job, Post, Table};
@@ -91,50 +94,11 @@ pub(crate) struct Posting {
     sheet: Option<String>,
 }
 
-/// The encoding that the body's `charset` names, unless the body is better read without it.
-///
-/// JSON has no such parameter. Many clients add one of the usual labels whatever they send, and those encodings are
-/// told apart from the body anyway.
-fn charset(headers: &HeaderMap) -> Option<String> {
-    let (media_type, parameters) = headers.get(header::CONTENT_TYPE)?.to_str().ok()?.split_once(';')?;
-    let mut parameters = parameters.split(';').filter_map(|part| part.split_once('='));
-    let (_, label) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;
-    let encoding = retide_formats::internal::encoding_named(label.trim().trim_matches('"')).ok()?.name();
-    let is_json = media_type.to_ascii_lowercase().contains("json");
-    // The labels of ASCII and Latin-1 name Windows-1252 too.
-    let is_detected = matches!(encoding, "UTF-8" | "UTF-16LE" | "UTF-16BE" | "windows-1252");
-    (!is_json && !is_detected).then(|| encoding.into())
-}
-
-/// The kind of JSON is told from the body, since clients call all of them `application/json`.
-fn format(headers: &HeaderMap) -> Option<InputFormat> {
-    match headers.get(header::CONTENT_TYPE)?.to_str().ok()?.split(';').next()?.trim() {
-        "text/csv" => Some(InputFormat::Csv),
-        "text/tab-separated-values" => Some(InputFormat::Tsv),
-        _ => None,
-    }
-}
-
-/// What a string of RFC 8941 stands for, which is the form that the IETF's draft gives `Idempotency-Key`.
-/// `None` if the header is not such a string.
-fn unquoted(header: &[u8]) -> Option<Vec<u8>> {
-    let mut bytes = header.strip_prefix(b"\"")?.strip_suffix(b"\"")?.iter().copied();
-    let mut inner = Vec::new();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => inner.push(bytes.next().filter(|escaped| matches!(escaped, b'"' | b'\\'))?),
-            b'"' => return None,
-            _ => inner.push(byte),
-        }
-    }
-    Some(inner)
-}
-
-/// Commits records: NDJSON, a JSON array or CSV. The answer comes once they are durable.
+/// Commits records: NDJSON, a JSON array, CSV, or CloudEvents in any mode. The answer comes once they are durable.
 #[utoipa::path(
     post, path = "/v1/tables/{name}/events", tag = "tables",
     params(Posting, ("Idempotency-Key" = Option<String>, Header, description = "Makes a retry a duplicate, and other content a conflict.")),
-    request_body(content((Vec<json::Row> = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"))),
+    request_body(content((Vec<json::Row> = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"), (json::Row = "application/cloudevents+json"), (Vec<json::Row> = "application/cloudevents-batch+json"))),
     responses((status = 200, body = json::Receipt)),
 )]
 pub(crate) async fn post_events(
@@ -147,17 +111,28 @@ pub(crate) async fn post_events(
     let began = Instant::now();
     let is_atomic = posting.atomic.unwrap_or(false);
     let mut input = InputOptions::default();
-    input.input_format = format(&headers);
+    let content_type = ContentType::of(&headers);
+    input.input_format = content_type.format();
     input.time_format = posting.time_format;
     input.time_unit = posting.time_unit;
     input.decimal = posting.decimal;
     input.separator = posting.separator;
     input.input_timezone = posting.input_timezone;
-    input.encoding = charset(&headers);
+    input.encoding = content_type.encoding();
     input.missing = posting.missing.iter().flat_map(|words| words.split(',')).map(Into::into).collect();
     input.records = posting.records;
     input.sheet = posting.sheet;
-    let mut post = Post::new(body).atomic(is_atomic).input(input);
+    let post = match cloudevents::to_lines(&headers, &body)? {
+        Some(lines) => {
+            // What the table's definition says of the layout of files does not apply.
+            input.input_format = Some(InputFormat::Ndjson);
+            input.encoding = Some("utf-8".into());
+            input.records.get_or_insert_default();
+            Post::new(lines)
+        }
+        None => Post::new(body),
+    };
+    let mut post = post.atomic(is_atomic).input(input);
     if let Some(key) = headers.get("idempotency-key").filter(|key| !key.is_empty()) {
         post = match unquoted(key.as_bytes()) {
             Some(inner) if inner.is_empty() => post,

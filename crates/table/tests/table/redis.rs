@@ -223,3 +223,20 @@ async fn a_stream_keeps_its_formats_through_a_restart() {
     let rows = rows(&table, Query::new()).await.unwrap();
     assert!(rows.len() == 1 && rows[0].ends_with(": 1235.5"), "{rows:?}");
 }
+
+#[tokio::test]
+async fn the_fields_of_entries_are_computed_with() -> retide_table::Result<()> {
+    let scene = Scene::new().await;
+    for entry in ["s a id 1 t 1 x 10 y 9", "s b id 1 t 1 x 2 y 0.5", "s c id 1 t 1 x 1 y 2", "s b id 1 op delete"] {
+        scene.redis("XADD", &format!("* {entry}"));
+    }
+    let mut job = job("tumbling=10 id=s,id op=op agg=sum:v");
+    job.computed_fields = vec!["v=x * y".into()];
+    job.filter_expressions = vec!["x > y".into()];
+    let table = Table::create(&scene.store, "t", &job).await?;
+    let summary = table.ingest(Ingest::new().redis(scene.url(), None, None)).await?;
+    assert_eq!((summary.applied, summary.filtered, summary.refused()), (3, 1, 0));
+    let rows = table.rows(Query::new()).await?.collect().await?;
+    assert_eq!(rows.iter().map(|row| row.values()[0].to_string()).collect::<Vec<_>>(), ["90"]);
+    Ok(())
+}

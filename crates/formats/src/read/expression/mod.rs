@@ -18,6 +18,7 @@ mod compare;
 #[cfg(feature = "expressions")]
 mod compile;
 mod evaluate;
+mod load;
 mod number;
 #[cfg(feature = "expressions")]
 mod pattern;
@@ -31,7 +32,8 @@ mod value;
 use std::collections::BTreeSet;
 
 use compare::{Side, Test};
-pub(super) use evaluate::{Columns, Reading, Records};
+pub(super) use evaluate::Columns;
+pub(super) use load::{Reading, Records};
 use number::Arithmetic;
 #[cfg(feature = "expressions")]
 pub use record_filter::RecordFilter;
@@ -108,8 +110,11 @@ enum Operation {
     /// The group of this number in the first match.
     #[cfg(feature = "expressions")]
     Extract(regex::Regex, usize),
-    /// An id of these parts.
-    Tuple(Vec<Source>),
+    /// The wanted field `whole`, or else an id of these parts.
+    Tuple {
+        whole: usize,
+        parts: Vec<Source>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -174,10 +179,7 @@ impl Program {
         let first_new = wanted.names.len();
         let parts = parts.iter().map(|part| self.source(part, wanted)).collect();
         wanted.tuple = Some(super::TupleFields { whole, only_parts: first_new..wanted.names.len() });
-        let node = Node {
-            operation: Operation::Tuple(parts),
-            arguments: vec![Node::leaf(Operation::Load(Source::Field(whole)))],
-        };
+        let node = Node::leaf(Operation::Tuple { whole, parts });
         self.push(Column { name: name.into(), is_field: true, node, kind: Kind::Any });
     }
 
@@ -203,6 +205,11 @@ impl Program {
     /// Whether it has a filter.
     pub fn has_filter(&self) -> bool {
         !self.conditions.is_empty()
+    }
+
+    /// The names of the fields that it computes.
+    pub fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().filter(|column| column.is_field).map(|column| &*column.name)
     }
 
     /// Whether it computes a field of this name.
@@ -251,7 +258,9 @@ impl Program {
         match &node.operation {
             Operation::Load(source) | Operation::LoadText(source) | Operation::LoadBoolean(source) => visit(*source),
             Operation::LoadNumber(operand) => visit(self.operands[*operand]),
-            Operation::Tuple(parts) => parts.iter().for_each(|part| visit(*part)),
+            Operation::Tuple { whole, parts } => {
+                parts.iter().copied().chain([Source::Field(*whole)]).for_each(&mut *visit)
+            }
             _ => {}
         }
         for argument in &node.arguments {

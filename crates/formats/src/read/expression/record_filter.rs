@@ -62,3 +62,18 @@ impl RecordFilter {
         read.into_iter().filter(|slot| !self.seen[*slot]).map(|slot| &*self.wanted.names[slot])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tests_records_and_names_the_fields_that_none_had() {
+        let fields = ["total=data.n * 2".into(), "unused=other".into()];
+        let mut filter = RecordFilter::new("total > 3 or kind = 'x'", &fields).unwrap();
+        assert_eq!(filter.matches(r#"{"data": {"n": "1.75"}}"#), Ok(true));
+        assert_eq!(filter.matches(r#"{"data": {"n": 1}}"#), Ok(false));
+        assert_eq!(filter.matches(r#"{"data": {"n": "many"}}"#).unwrap_err().code(), "bad-number");
+        assert_eq!(filter.unseen_fields().collect::<Vec<_>>(), ["kind"]);
+    }
+}

@@ -154,6 +154,8 @@ fn mistake_of(error: ParserError) -> Mistake {
     });
     let (cause, place) = placed.unwrap_or((&message, Location::new(u32::MAX.into(), 1)));
     let cause = cause.split_once(", found: ").map_or(cause, |(expected, _)| expected);
+    // The parser would list all that can follow `is` in any SQL.
+    let cause = if cause.ends_with(" after IS") { "expected null or not null" } else { cause };
     Mistake::at(place, printable(&cause.replacen("Expected: ", "expected ", 1)))
 }
 
@@ -162,7 +164,8 @@ pub(super) fn parse(expression: &str) -> Result<Expr, Mistake> {
     if expression.len() > MAX_BYTES {
         return Err(Mistake::of_whole("an expression is at most 8 KiB; split it among several fields"));
     }
-    let parser = Parser::new(&Expressions).with_recursion_limit(MAX_DEPTH + 1);
+    // The parser counts some levels of its own. The compiler holds an expression to the exact limit.
+    let parser = Parser::new(&Expressions).with_recursion_limit(2 * MAX_DEPTH);
     let mut parser = parser.with_tokens_with_locations(tokenize(expression)?);
     let parsed = parser.parse_expr().map_err(mistake_of)?;
     let rest = parser.peek_token_ref();
