@@ -10,7 +10,7 @@ use retide_core::latest::{Kind, decide};
 use retide_core::{Decimal, Key, Outcome, Time, Value};
 use retide_formats::internal::{Batches, Data, RecordSpec, quoted};
 use retide_pipeline::Job;
-use retide_pipeline::internal::{Cause, ParsedChunk, Plan, RecordReader, Rejection};
+use retide_pipeline::internal::{Cause, ParsedChunk, Plan, PlanOptions, RecordReader, Rejection};
 
 use crate::error::{Failure, Result};
 use crate::frame::{self, Frame, Shaper};
@@ -50,12 +50,14 @@ pub fn job_fields(job: &str, columns: Vec<String>) -> Result<(Vec<String>, Vec<S
 /// What `value` gives for each of so many `rows` that can be read by `job`.
 fn for_each_row<T: Clone + Send>(
     py: Python<'_>,
-    job: &Job,
+    mut job: Job,
     data: &Bound<'_, PyAny>,
     rows: usize,
     value: impl Fn(&Batch, usize) -> Option<T> + Sync,
 ) -> Result<Vec<Option<T>>> {
-    let mut plan = Plan::new(job)?;
+    // A schedule may be long, and has no bearing on how records are read.
+    job.schedule = None;
+    let mut plan = Plan::new(&job)?;
     let batches = frame::batches(data)?;
     py.detach(|| {
         // This layout keeps ids as text.
@@ -88,13 +90,13 @@ pub fn computed_texts(
     job.revision = None;
     job.filter.clear();
     job.filter_expressions.clear();
-    for_each_row(py, &job, data, rows, |batch, index| Some(batch.draft(index).id.into()))
+    for_each_row(py, job, data, rows, |batch, index| Some(batch.draft(index).id.into()))
 }
 
 /// The time of each row that has one.
 #[pyfunction]
 pub fn event_times(py: Python<'_>, job: &str, data: &Bound<'_, PyAny>, rows: usize) -> Result<Vec<Option<Time>>> {
-    for_each_row(py, &job::parse(job)?, data, rows, Batch::time)
+    for_each_row(py, job::parse(job)?, data, rows, Batch::time)
 }
 
 /// The change to an id that leads so far.
@@ -161,11 +163,19 @@ impl Operator {
     #[new]
     fn new(py: Python<'_>, job: &str, snapshot: Option<&[u8]>) -> Result<Self> {
         let job = job::parse(job)?;
-        let mut plan = Plan::new(&job)?;
-        // A micro-batch has no order, so the watermark moves only after all of it.
-        plan.options.tracker = None;
-        plan.schema.phase = true;
-        let engine = py.detach(|| TableEngine::new(plan.config.clone(), plan.options.clone(), snapshot))?;
+        let open = |has_numeric_time_extremes| {
+            let mut plan = Plan::with_options(&job, PlanOptions { has_numeric_time_extremes, ..PlanOptions::DEFAULT })?;
+            // A micro-batch has no order, so the watermark moves only after all of it.
+            plan.options.tracker = None;
+            plan.schema.phase = true;
+            let engine = TableEngine::new(plan.config.clone(), plan.options.clone(), snapshot)?;
+            Ok::<_, retide_formats::Error>((plan, engine))
+        };
+        let (mut plan, engine) = py.detach(|| match open(false) {
+            // A checkpoint of release 0.1.0 has another state for the time field's `min` and `max`.
+            Err(error) if error.code() == "snapshot-config" => open(true),
+            opened => opened,
+        })?;
         plan.layout = engine.layout();
         Ok(Self { plan: Arc::new(plan), time: job::model_for_bounds(&job).into(), engine })
     }
