@@ -42,6 +42,7 @@ fn status(code: &str) -> Option<u16> {
         "final" | "events-not-kept" => 409,
         "trimmed" => 410,
         "too-large" => 413,
+        "unsupported-media-type" => 415,
         "refused" => 422,
         "overloaded" => 429,
         "backend" | "denied" | "damaged" | "damaged-segment" | "corrupt-state" | "newer-format" | "internal" => 500,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use retide_core::internal::{self as engine, DeltaMode, FanOut, OperatorOptions, TableEngine, Tuning};
 use retide_core::{Delta, Row};
 use retide_pipeline::internal::{Plan, PlanOptions, read_schedule};
@@ -19,6 +20,8 @@ pub(crate) struct Compiled {
     pub fan_out: FanOut,
     pub tuning: Tuning,
     plan_options: PlanOptions,
+    /// The plan for the input options that were last asked for, so that each post need not compile its expressions.
+    last_plan: Mutex<Option<(InputOptions, Arc<Plan>)>>,
 }
 
 /// The job as a table stores it: without the flags that only say how `retide window` writes its output, and without
@@ -76,7 +79,15 @@ impl Compiled {
         };
         let mut plan = table_plan(&job, plan_options)?;
         plan.layout = TableEngine::new(plan.config.clone(), plan.options.clone(), None)?.layout();
-        Ok(Self { definition, job, fan_out: FanOut::new(&plan.config), plan: Arc::new(plan), tuning, plan_options })
+        Ok(Self {
+            definition,
+            job,
+            fan_out: FanOut::new(&plan.config),
+            plan: Arc::new(plan),
+            tuning,
+            plan_options,
+            last_plan: Mutex::default(),
+        })
     }
 
     /// Drops the hidden values that a stored row has for the filling of empty windows.
@@ -109,7 +120,12 @@ impl Compiled {
     /// The plan by which to read an input that has these options.
     pub fn plan_for(&self, options: &InputOptions) -> Result<Arc<Plan>> {
         let Some(job) = options.applied_to(&self.job) else { return Ok(Arc::clone(&self.plan)) };
-        self.plan_of(&job)
+        if let Some((_, plan)) = self.last_plan.lock().as_ref().filter(|(last, _)| last == options) {
+            return Ok(Arc::clone(plan));
+        }
+        let plan = self.plan_of(&job)?;
+        *self.last_plan.lock() = Some((options.clone(), Arc::clone(&plan)));
+        Ok(plan)
     }
 
     /// The plan by which to read the entries of a stream. The flags for the layout of files do not apply.
