@@ -5,6 +5,7 @@
 """
 
 from retide._aggregate import Aggregate, CustomAgg, Sample
+from retide._audit import AdvancePreview, IdRecord, Retraction, StoredEvent, Verdict
 from retide._engine import Engine, Event, Remove
 from retide._errors import Error, Refusal, RetideWarning, StoreError
 from retide._native import VERSION as __version__
@@ -14,6 +15,7 @@ from retide._table import Receipt, Table
 from retide._window import window
 
 __all__ = [
+    "AdvancePreview",
     "Aggregate",
     "CustomAgg",
     "Delta",
@@ -21,6 +23,7 @@ __all__ = [
     "Error",
     "Event",
     "Frame",
+    "IdRecord",
     "Outcome",
     "Receipt",
     "Refusal",
@@ -28,12 +31,15 @@ __all__ = [
     "Remove",
     "Result",
     "RetideWarning",
+    "Retraction",
     "Row",
     "RowId",
     "Sample",
     "StoreError",
+    "StoredEvent",
     "Summary",
     "Table",
+    "Verdict",
     "View",
     "__version__",
     "window",

@@ -9,6 +9,18 @@ from datetime import date, datetime
 from typing import Any, Literal, Self, Unpack
 
 from retide import _native
+from retide._audit import (
+    AdvancePreview,
+    IdRecord,
+    Retraction,
+    Selectors,
+    StoredEvent,
+    Verdict,
+    bounds_of,
+    event_of,
+    exact_json,
+    native_selection,
+)
 from retide._data import Data, Path, native_data
 from retide._errors import Error, Refusal
 from retide._job import JobOptions, job_of, whole
@@ -32,6 +44,11 @@ class Receipt:
 
 def _native_store(store: Store | Path | None) -> _native.Store:
     return (store if isinstance(store, Store) else Store(store or os.environ.get("RETIDE_STORE", "retide.db")))._link()
+
+
+def _wall_time(name: str, time: date | str) -> int:
+    # With no zone a datetime is local, as `datetime.now()` is.
+    return Clock().read(name, time.astimezone() if isinstance(time, datetime) else time)
 
 
 class Table:
@@ -138,9 +155,50 @@ class Table:
         warn(warnings)
         return summary
 
-    def advance(self, to: GivenTime) -> int:
-        """Raises the watermark, for good, and gives the new version. "end" makes every row final."""
-        return self._native.advance(self._clock.read_watermark(to))
+    def advance(self, to: GivenTime, *, force: bool = False) -> int:
+        """Raises the watermark, for good, and gives the new version. "end" makes every row final.
+
+        A time past the wall clock gives a warning, unless `force` says that it is meant.
+        """
+        version, warning = self._native.advance(self._clock.read_watermark(to), force)
+        warn([warning] if warning else [])
+        return version
+
+    def preview_advance(self, to: GivenTime) -> AdvancePreview:
+        """What `advance` would do. It changes nothing."""
+        version, rows, bounds, past_clock = self._native.preview_advance(self._clock.read_watermark(to))
+        return AdvancePreview(version, rows, *bounds_of(self._clock, bounds), past_clock)
+
+    def events(self, **selectors: Unpack[Selectors]) -> Iterator[StoredEvent]:
+        """The events that count in the rows, in time order, by `key`, `from_`, `to`, `filter` and `id`."""
+        events = self._native.events(native_selection(self._clock, **selectors))
+        return (event_of(self._clock, plain) for page in iter(events.next_page, None) for plain in page)
+
+    def id_history(self, id: GivenKey) -> builtins.list[IdRecord]:
+        """Every record that named an id, refused ones too, and what became of each. It replays the log."""
+        return [IdRecord(**exact_json(line)) for line in self._native.id_history(key_parts(id)).splitlines()]
+
+    def retract(self, *, dry_run: bool = False, **selectors: Unpack[Selectors]) -> Retraction:
+        """Retracts all that `events` would list, as one version, or raises and retracts none. It needs a selector."""
+        selection = native_selection(self._clock, **selectors)
+        if not dry_run:
+            return Retraction(*self._native.retract(selection))
+        events, plain = self._native.preview_retraction(selection)
+        outcome = self._decoder.outcome(plain)
+        return Retraction(outcome.version, events, outcome.deltas)
+
+    def explain(
+        self, *, key: GivenKey = (), at: GivenTime | None = None, start: GivenTime | None = None
+    ) -> dict[str, Any]:
+        """What `retide table explain --all --json` prints, of the rows that hold `at` or the row with that `start`."""
+        times = [self._clock.read("a time", time) for time in (at, start) if time is not None]
+        if len(times) != 1:
+            raise Error("usage", "name the row with either at or start")
+        return dict(exact_json(self._native.explain(key_parts(key), times[0], start is not None)))
+
+    def verify(self, *, repair: bool = False) -> Verdict:
+        """Recomputes the table from its log, and compares. With `repair`, it first rebuilds the rows and snapshots."""
+        return Verdict(*self._native.verify(repair))
 
     def rows(
         self,
@@ -153,18 +211,22 @@ class Table:
         """The rows that end after `from_` and start before `to`, as of a version or a time by the wall clock."""
         if isinstance(as_of, str) and as_of.isdecimal():
             as_of = int(as_of)
-        if isinstance(as_of, datetime):
-            # With no zone it is local, as `datetime.now()` is.
-            as_of = as_of.astimezone()
         if isinstance(as_of, date | str):
-            as_of = self._native.version_at(Clock().read("as_of", as_of))
+            as_of = self._native.version_at(_wall_time("as_of", as_of))
         start, end = [None if time is None else self._clock.read("a bound", time) for time in (from_, to)]
         return Frame(
             self._native.rows(None if key is None else key_parts(key), start, end, as_of and whole("as_of", as_of))
         )
 
-    def changes(self, *, after: int = 0, follow: bool = False) -> Iterator[Outcome]:
-        """An outcome for every version after one, fit for a `View`. With `follow`, it waits for more."""
+    def changes(self, *, after: int = 0, since: date | str | None = None, follow: bool = False) -> Iterator[Outcome]:
+        """An outcome for every version after one, fit for a `View`. With `follow`, it waits for more.
+
+        With `since` instead of `after`, it starts with what was committed at that time by the wall clock.
+        """
+        if since is not None:
+            if after:
+                raise Error("usage", "give either after or since")
+            after = self._native.version_at(_wall_time("since", since) - 1)
         changes = self._native.changes(whole("after", after))
         return map(self._decoder.outcome, iter(lambda: changes.next(follow), None))
 

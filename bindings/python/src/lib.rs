@@ -9,6 +9,7 @@ mod job;
 mod spark;
 mod store;
 mod table;
+mod table_events;
 mod table_frame;
 mod values;
 mod window;
@@ -37,6 +38,7 @@ mod _native {
         spark::{Operator, survivors},
         store::{Follower, Store, Subscription},
         table::{Changes, Table, create_table, drop_table, list_tables, open_table, table_warnings},
+        table_events::{Events, Selection},
         window::window,
     };
 

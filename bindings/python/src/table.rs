@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use pyo3::prelude::*;
-use retide_core::{Key, Time};
-use retide_table::internal::Json;
-use retide_table::{Ingest, Notice, Post, Query};
+use retide_core::{Key, Outcome, Time};
+use retide_table::internal::{Json, json};
+use retide_table::{Explain, Ingest, Notice, Post, Query};
 use tokio::sync::watch;
 
 use crate::call::{Local, block_on};
@@ -15,6 +15,7 @@ use crate::error::{Failure, Result, usage};
 use crate::frame::{Data, Frame, Shaper};
 use crate::job::{self, Clock};
 use crate::store::{Shared, Store, shared};
+use crate::table_events::{Events, Selection};
 use crate::table_frame;
 use crate::values::{PlainOutcome, plain_outcome};
 use crate::window::{Counts, counts};
@@ -118,8 +119,64 @@ impl Table {
         Ok((counts(&summary?), warnings))
     }
 
-    fn advance(&self, py: Python<'_>, to: Time) -> Result<u64> {
-        block_on(py, async { Ok(self.0.get()?.advance(to).await?) })
+    /// The version, and a warning if the time is past the wall clock.
+    fn advance(&self, py: Python<'_>, to: Time, is_forced: bool) -> Result<(u64, Option<String>)> {
+        let table = self.0.get()?;
+        block_on(py, async {
+            if is_forced {
+                return Ok((table.force_advance(to).await?, None));
+            }
+            let warning = table.advance_warning(to).await?;
+            Ok((table.advance(to).await?, warning))
+        })
+    }
+
+    /// The version, the number of rows, their range, and whether the time is past the wall clock.
+    fn preview_advance(&self, py: Python<'_>, to: Time) -> Result<(u64, u64, Option<(Time, Time)>, bool)> {
+        let preview = block_on(py, async { Ok(self.0.get()?.preview_advance(to).await?) })?;
+        Ok((preview.version, preview.rows, preview.times.map(|times| (times.start, times.end)), preview.is_past_clock))
+    }
+
+    fn events(&self, py: Python<'_>, selection: &Selection) -> Result<Events> {
+        Events::new(block_on(py, async { Ok(self.0.get()?.events(selection.0.clone()).await?) })?)
+    }
+
+    /// As NDJSON.
+    fn id_history(&self, py: Python<'_>, id: Vec<String>) -> Result<Vec<u8>> {
+        let table = self.0.get()?;
+        let records = block_on(py, async { Ok(table.id_history(Key::tuple(id), 0).await?.collect().await?) })?;
+        Ok(json::lines(records.into_iter().map(Json::id_record_value)))
+    }
+
+    /// The version, and the number of events.
+    fn retract(&self, py: Python<'_>, selection: &Selection) -> Result<(u64, u64)> {
+        let retracted = block_on(py, async { Ok(self.0.get()?.retract(selection.0.clone()).await?) })?;
+        Ok((retracted.version, retracted.events))
+    }
+
+    /// The number of events, and the version with the deltas.
+    fn preview_retraction(&self, py: Python<'_>, selection: &Selection) -> Result<(u64, PlainOutcome)> {
+        let preview = block_on(py, async { Ok(self.0.get()?.preview_retraction(selection.0.clone()).await?) })?;
+        Ok((preview.events, plain_outcome(&Outcome::new(preview.version, None, preview.deltas))))
+    }
+
+    /// As JSON.
+    fn explain(&self, py: Python<'_>, key: Vec<String>, time: Time, is_start: bool) -> Result<String> {
+        let (table, key) = (self.0.get()?, Key::tuple(key));
+        let subject = if is_start { Explain::starting(key, time) } else { Explain::at(key, time) };
+        block_on(py, async { Ok(Json::new(table).explanation(&table.explain_rows(subject.in_full()).await?)) })
+    }
+
+    /// The first fault, the version, and the numbers of rows and of final rows.
+    fn verify(&self, py: Python<'_>, repairs: bool) -> Result<(Option<String>, u64, u64, u64)> {
+        let table = self.0.get()?;
+        block_on(py, async {
+            if repairs {
+                table.repair().await?;
+            }
+            let verdict = table.verify().await?;
+            Ok((verdict.fault, verdict.version, verdict.rows, verdict.final_rows))
+        })
     }
 
     fn rows(

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 /// Controls, and the marks that reorder a line or break it.
-fn is_unprintable(c: char) -> bool {
+pub(crate) fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

@@ -38,6 +38,7 @@ fn status(code: &str) -> Option<u16> {
         "method-not-allowed" => 405,
         "slow-client" => 408,
         "conflict" | "exists" | "idempotency-conflict" | "operation-conflict" => 409,
+        "needs-force" => 409,
         "backwards" | "overflow" | "restoring" | "beyond-end" | "dropped" | "rolled-back" | "codec" => 409,
         "trimmed" => 410,
         "too-large" => 413,

@@ -11,7 +11,7 @@ use utoipa_axum::routes;
 use crate::app::App;
 use crate::ports::{coordination, topics, values};
 use crate::problem::{MEDIA_TYPE, Problem};
-use crate::tables::{self, reads};
+use crate::tables::{self, audit, explain, reads};
 use crate::{scrape, site, wire};
 
 #[derive(OpenApi)]
@@ -26,11 +26,13 @@ pub(crate) fn routes() -> (Router<Arc<App>>, String) {
     let (router, spec) = OpenApiRouter::with_openapi(Base::openapi())
         .routes(routes!(tables::list_tables))
         .routes(routes!(tables::create_table, tables::get_table, tables::drop_table))
-        .routes(routes!(tables::post_events))
+        .routes(routes!(tables::post_events, audit::get_events))
+        .routes(routes!(audit::get_event_history))
+        .routes(routes!(audit::retract_events))
         .routes(routes!(tables::advance_watermark))
         .routes(routes!(reads::get_rows))
         .routes(routes!(reads::get_rejects))
-        .routes(routes!(reads::explain))
+        .routes(routes!(explain::explain))
         .routes(routes!(reads::get_changes))
         .routes(routes!(topics::list_topics))
         .routes(routes!(topics::get_topic, topics::drop_topic))

@@ -28,6 +28,9 @@ impl Error {
     /// | `restoring` | A restore of the table has not finished. |
     /// | `idempotency-conflict` | An idempotency key came again with other content. |
     /// | `backwards` | The watermark is already further. |
+    /// | `needs-force` | The table moves its watermark past the wall clock only if it is forced to. |
+    /// | `refused` | A retraction would touch a final row. |
+    /// | `not-kept` | The table stores only the fields that it uses, and others are needed. |
     /// | `damaged` | A log entry, a block of rows or a backup fails its checksum. |
     /// | `rolled-back` | The store no longer has the history that a reader was following. |
     /// | `diverged` | A SQL table that is kept in sync was changed by another. |

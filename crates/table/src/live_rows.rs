@@ -14,6 +14,7 @@ use crate::format::envelope;
 use crate::format::v1::keys::{IMAGE_PART_BYTES, Image};
 use crate::format::v1::{decode_rows, encode_row};
 use crate::format::v2::live_rows::{FIRST_ROW_PART, LiveBlock};
+use crate::read::key_starts_with;
 use crate::{Error, Query, Result};
 
 /// The code of the error for a block that is damaged, or has been deleted. The read starts again from elsewhere.
@@ -118,7 +119,10 @@ impl LiveRows {
         for block in postcard::from_bytes::<Vec<LiveBlock>>(directory).ok()? {
             let LiveBlock { rows, length, first: (end, key, start), last_end, least_key, greatest_key } = block;
             let keys = least_key.as_str()..=greatest_key.as_str();
-            let may_have_key = self.query.key.as_ref().is_none_or(|key| keys.contains(&key.encoded()));
+            let may_have_key =
+                self.query.key.as_ref().is_none_or(|start| {
+                    keys.contains(&start.encoded()) || key_starts_with(least_key.as_bytes(), start)
+                });
             if may_have_key && self.query.from.is_none_or(|from| last_end > from) {
                 let first = (end, Key::decode(&key)?, start);
                 self.blocks.push_back(UnreadBlock { first, rows, first_part, length, bytes: None });

@@ -133,6 +133,20 @@ impl Table {
         Ok(None)
     }
 
+    /// The version and the runs of the newest snapshot, without its engine. `None` if it has no runs that can be used.
+    pub(crate) async fn newest_runs(&self) -> Result<Option<(u64, Vec<RunInfo>)>> {
+        for id in self.snapshot_ids().await? {
+            let Some(random) = id.random else { break };
+            if self.naming_header(id.version, random).await?.is_some() {
+                let are_usable = |runs: &Vec<RunInfo>| {
+                    runs.iter().all(RunInfo::is_plausible) && self.0.run_store.known_fault(runs).is_none()
+                };
+                return Ok(self.listed_runs(id).await?.filter(are_usable).map(|runs| (id.version, runs)));
+            }
+        }
+        Ok(None)
+    }
+
     /// Reads one copy of a snapshot, but not its runs. `None` if it is damaged or gone, or the log does not name it.
     pub(crate) async fn snapshot(&self, id: SnapshotId, copy: SnapshotCopy) -> Result<Option<Snapshot>> {
         let store = &self.0.block_store;

@@ -3,11 +3,14 @@
 use retide_core::Row;
 use retide_formats::internal::align;
 use retide_table::internal::Json;
-use retide_table::{Explanation, Step, Table};
+use retide_table::{Explain, Explanation, Step, Table};
 
 use super::Name;
 use crate::Ending;
+use crate::console::say;
 use crate::store::{Failure, print};
+
+const ABRIDGED: &str = "only the first 10,000 members and the last 10,000 changes are listed; --all lists the rest";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,8 +20,14 @@ pub struct Args {
     #[arg(long, value_name = "K", allow_hyphen_values = true)]
     key: Vec<String>,
     /// A time inside the row.
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
-    at: String,
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, required_unless_present = "start")]
+    at: Option<String>,
+    /// The start of the row, which names one row even among sliding windows.
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, conflicts_with = "at")]
+    start: Option<String>,
+    /// List every member and change, and not only 10,000 of each.
+    #[arg(long)]
+    all: bool,
     /// Print JSON.
     #[arg(long)]
     json: bool,
@@ -61,8 +70,7 @@ fn story(table: &Table, Explanation { rows, members, steps, is_abridged, .. }: &
         section("members:", members.iter().map(member).collect()),
         section("changes:", steps.iter().flat_map(step).collect()),
     ];
-    sections.concat()
-        + if *is_abridged { "only the first 10,000 members and the last 10,000 changes are listed" } else { "" }
+    sections.concat() + if *is_abridged { ABRIDGED } else { "" }
 }
 
 pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
@@ -73,7 +81,15 @@ pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
         )
         .into());
     }
-    let explanation = table.explain(super::read::key(&table, &args.key), table.parse_time("--at", &args.at)?).await?;
+    let key = super::read::key(&table, &args.key);
+    let subject = match &args.start {
+        Some(start) => Explain::starting(key, table.parse_time("--start", start)?),
+        None => Explain::at(key, table.parse_time("--at", &args.at.unwrap_or_default())?),
+    };
+    let explanation = table.explain_rows(if args.all { subject.in_full() } else { subject }).await?;
+    if args.json && explanation.is_abridged {
+        say(&format!("warning: {ABRIDGED}"));
+    }
     print(if args.json {
         Json::new(&table).explanation(&explanation)
     } else {

@@ -1,5 +1,7 @@
 //! `retide table`.
 
+mod advance;
+mod events;
 mod explain;
 mod ingest;
 mod read;
@@ -7,7 +9,6 @@ mod sync;
 
 use std::path::PathBuf;
 
-use retide_core::Time;
 use retide_table::internal::Json;
 use retide_table::{Job, Keep, StoreFields, Table};
 
@@ -47,13 +48,7 @@ pub enum Command {
     /// Read files, standard input or Redis streams into a table. Run again, it goes on where it was.
     Ingest(ingest::Args),
     /// Move the watermark, to close a period.
-    Advance {
-        #[command(flatten)]
-        table: Name,
-        /// The new watermark, or "end" to make every row final for good.
-        #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
-        to: String,
-    },
+    Advance(advance::Args),
     /// Print the rows, as they are or as they were.
     Rows(read::Rows),
     /// Print the changelog, a line for every version.
@@ -66,6 +61,10 @@ pub enum Command {
         #[arg(long, value_name = "VERSION", default_value_t = 0)]
         after: u64,
     },
+    /// Print the events that count in the rows, with their records, in time order.
+    Events(events::Events),
+    /// Retract all the events that match, as one version.
+    Retract(events::Retract),
     /// Show a row's members, and each change that made, merged, split or closed it.
     Explain(explain::Args),
     /// Print the version, the watermark and the sizes.
@@ -135,16 +134,6 @@ async fn status(table: &Table) -> Result<Ending, Failure> {
     print(Json::new(table).status(&table.status().await?))
 }
 
-async fn advance(table: Table, to: &str) -> Result<Ending, Failure> {
-    let (time, before) = (if to == "end" { Time::MAX } else { table.parse_time("--to", to)? }, table.status().await?);
-    let (version, after) = (table.advance(time).await?, table.status().await?);
-    let (to, closed) = (Json::new(&table).time(time).replace('"', ""), after.final_rows - before.final_rows);
-    done(format!(
-        "version {version}: the watermark is at {to}; rows made final {closed}, still live {}",
-        after.live_rows
-    ))
-}
-
 async fn verify(table: Table, repairs: bool) -> Result<Ending, Failure> {
     if repairs {
         table.repair().await?;
@@ -175,10 +164,12 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
             Ok(Table::create(&place.open_to_write().await?, &table.name, &job).await.map(|_| Ending::Clean)?)
         }
         Command::Ingest(args) => ingest::execute(args.table.open(place).await?, args).await,
-        Command::Advance { table, to } => advance(table.open(place).await?, &to).await,
+        Command::Advance(args) => advance::execute(args.table.open(place).await?, args).await,
         Command::Rows(args) => read::rows(args.table.open(place).await?, args).await,
         Command::Changes(args) => read::changes(args.table.open(place).await?, args).await,
         Command::Rejects { table, after } => read::rejects(table.open(place).await?, after).await,
+        Command::Events(args) => events::events(args.table.open(place).await?, args).await,
+        Command::Retract(args) => events::retract(args.table.open(place).await?, args).await,
         Command::Explain(args) => explain::execute(args.table.open(place).await?, args).await,
         Command::Status(table) => status(&table.open(place).await?).await,
         Command::List => {

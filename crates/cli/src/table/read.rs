@@ -18,7 +18,7 @@ use crate::{Ending, console};
 pub struct Rows {
     #[command(flatten)]
     pub table: Name,
-    /// Only this key. Give the flag once for each of its parts.
+    /// Only this key, or the keys that start with these parts. Give the flag once for each part.
     #[arg(long, value_name = "K", allow_hyphen_values = true)]
     key: Vec<String>,
     /// Only rows that end after this time.
@@ -56,7 +56,7 @@ pub struct Changes {
     emit: Emit,
 }
 
-/// Where the key has several parts, one flag may also give them all, with commas between.
+/// Where the key has several parts, one flag may also give several, with commas between.
 pub fn key(table: &Table, parts: &[String]) -> Key {
     match parts {
         [joined] if table.job().key.len() > 1 => Key::tuple(joined.split(',')),

@@ -17,7 +17,7 @@ fn mistakes_are_named() {
     desk.run("table ingest t a.csv --rejects a.csv", "").exits(2).says("also a source");
     desk.run("table ingest t a.csv --since 5", "").exits(2).says("for Redis streams");
     desk.run("table ingest t", "k,t\nx,1\n").exits(2).says("no record has a field \"j\"");
-    desk.run("table rows t --key x", "").exits(2).says("give one value for each");
+    desk.run("table rows t --key x,1,2", "").exits(2).says("give one value for each");
     desk.run("table rows t --as-of 2", "").exits(2).says("its last is 1");
     desk.run("table advance t --to soon", "").exits(2).says("whole number of ticks");
     desk.run("table restore a.csv", "").exits(2).says("not a backup");

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::{Accepted, AppliedRecord, Emit, Operator, OperatorOptions, Output, RefusedTransaction};
-use crate::batch::{Batch, Layout};
+use crate::batch::{Batch, Layout, Op};
 use crate::spilled::{IdDigest, Obsolete, SliceId, SpillSink, SpilledEvent, SpilledId};
 use crate::state::State;
 use crate::{Config, Delta, Error, Key, Refusal, Row, Time, outcome};
@@ -246,6 +246,22 @@ impl TableEngine {
     /// Whether it holds an event or a tombstone for this id, which is then newer than anything that was spilled.
     pub fn holds_id(&self, digest: IdDigest) -> bool {
         self.operator.only_shard().state().holds_id(digest.into())
+    }
+
+    /// The key and the time of a loaded id's event. `None` if it has none, or that is sealed.
+    pub fn live_event(&self, digest: IdDigest) -> Option<(&Key, Time)> {
+        self.operator.only_shard().state().live_event(digest.into())
+    }
+
+    /// The count to which a record with a loaded id would add, if it came next and were accepted.
+    pub fn predict(&self, batch: &Batch, index: usize) -> Accepted {
+        let mut counts = Accepted::default();
+        if matches!(batch.draft(index).op, Op::Filtered { .. }) {
+            counts.filtered = 1;
+        } else if let Some(effect) = self.operator.only_shard().state().effect_of(&batch.edit(index)) {
+            counts.count(effect);
+        }
+        counts
     }
 
     /// Takes back ids that it does not hold, each at most once between two spills.

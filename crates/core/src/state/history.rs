@@ -2,6 +2,7 @@
 
 use super::State;
 use super::timeline::Holds;
+use crate::digest::Digest;
 use crate::edit::{Edit, Effect};
 use crate::operator::{AppliedRecord, Neighbourhood};
 use crate::spilled::SpilledEvent;
@@ -19,6 +20,17 @@ impl State {
         let plan = self.plan(edit).ok().filter(|plan| plan.effect == Effect::Applied)?;
         let with_key = |slot| Box::new((self.keys[self.events[slot].key].key.clone(), self.copy_of_event(slot)));
         Some(AppliedRecord { index, watermark, is_spilled: false, displaced: plan.displaced().map(with_key) })
+    }
+
+    /// What an edit would do to its id. `None` if the id alone gets it refused.
+    pub fn effect_of(&self, edit: &Edit<'_>) -> Option<Effect> {
+        self.plan(edit).ok().map(|plan| plan.effect)
+    }
+
+    /// The key and the time of an id's event, if it holds one.
+    pub fn live_event(&self, digest: Digest) -> Option<(&Key, Time)> {
+        let event = self.events[self.live_slot(digest)?];
+        Some((&self.keys[event.key].key, event.time))
     }
 
     /// Calls `each` with every event that it holds, in no particular order.

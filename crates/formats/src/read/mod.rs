@@ -4,6 +4,7 @@
 //! chunk into the [`Cell`]s of the wanted fields, which a [`Visitor`] such as `record`'s turns into a batch.
 
 mod access_log;
+mod as_json;
 mod block;
 mod chunker;
 #[cfg(feature = "parquet")]
@@ -48,6 +49,7 @@ use std::borrow::Cow;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
+pub use as_json::{TextLayout, record_as_json};
 pub use block::{Block, Claim};
 #[cfg(feature = "parquet")]
 pub use columns::column_type;

@@ -1,5 +1,7 @@
 //! The routes that define tables and write to them.
 
+pub(crate) mod audit;
+pub(crate) mod explain;
 mod page;
 pub(crate) mod reads;
 
@@ -185,11 +187,52 @@ pub(crate) async fn post_events(
 pub(crate) struct Advance {
     #[schema(value_type = json::Time)]
     to: Value,
+    /// Answers with what would become final, and changes nothing.
+    #[serde(default)]
+    dry_run: bool,
+    /// Moves past the wall clock without a warning, even in a table that would refuse that.
+    #[serde(default)]
+    force: bool,
 }
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Version {
     version: u64,
+    /// It is there if the time is past the wall clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
+    /// It is there after a dry run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    preview: Option<json::AdvancePreview>,
+}
+
+/// A time that a body gives as a string or as a number.
+fn time_text(time: &Value) -> String {
+    time.as_str().map_or_else(|| time.to_string(), Into::into)
+}
+
+/// Runs a commit in a task of its own, so that a client that leaves does not cost the engine a recovery.
+async fn in_own_task<T: Send + 'static>(
+    commit: impl Future<Output = retide_table::Result<T>> + Send + 'static,
+) -> Result<T> {
+    // The task fails only if it panics, and the panic has then been printed.
+    Ok(tokio::spawn(commit).await.map_err(|_| Problem::new("internal", "the commit failed"))??)
+}
+
+async fn advance(table: Table, given: &Advance) -> Result<Version> {
+    let to = time_text(&given.to);
+    let time = if to == "end" { retide_core::Time::MAX } else { table.parse_time("to", &to)? };
+    let warning = if given.force { None } else { table.advance_warning(time).await? };
+    if given.dry_run {
+        let preview = table.preview_advance(time).await?;
+        let value = Json::new(&table).advance_preview_value(&preview);
+        return Ok(Version { version: preview.version, warning, preview: Some(value) });
+    }
+    if !given.force {
+        table.check_advance(time).await?;
+    }
+    let version = in_own_task(async move { table.force_advance(time).await }).await?;
+    Ok(Version { version, warning, preview: None })
 }
 
 /// Moves the watermark, to close a period.
@@ -197,15 +240,7 @@ pub(crate) struct Version {
 pub(crate) async fn advance_watermark(
     State(app): Shared,
     Path(name): Path<String>,
-    Given(advance): Given<Advance>,
-) -> Result<axum::Json<Version>> {
-    let to = &advance.to.as_str().map_or_else(|| advance.to.to_string(), Into::into);
-    let advance = |table: Table| async move {
-        let time = if to == "end" { retide_core::Time::MAX } else { table.parse_time("to", to)? };
-        // In a task of its own, so that a client that leaves does not cost the engine a recovery.
-        let commit = tokio::spawn(async move { table.advance(time).await });
-        // The task fails only if it panics, and the panic has then been printed.
-        Ok(commit.await.map_err(|_| Problem::new("internal", "the commit failed"))??)
-    };
-    Ok(axum::Json(Version { version: app.on_table(&name, advance).await? }))
+    Given(given): Given<Advance>,
+) -> Result<Response> {
+    Ok(serialized(&app.on_table(&name, |table| advance(table, &given)).await?))
 }

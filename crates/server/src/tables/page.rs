@@ -66,12 +66,35 @@ pub(super) async fn write_cursor(table: &Table, version: u64, numbers: &[i64]) -
     Ok(format!("{}.{}", numbers.join("_"), table.bookmark(version).await?))
 }
 
+/// Stands for some parameters of a request in a cursor, as its last number.
+pub(super) fn fingerprint(parameters: &impl Serialize) -> i64 {
+    (xxhash_rust::xxh3::xxh3_64(json::to_string(parameters).as_bytes()) >> 1) as i64
+}
+
+fn invalid_cursor() -> Problem {
+    Problem::invalid("the cursor must be the `next` of a page")
+}
+
 /// Reads a cursor's numbers, and checks that the table still has the history that it is from.
 /// The cursors of older releases have no bookmark.
-pub(super) async fn read_cursor<const N: usize>(table: &Table, text: &str) -> Result<[i64; N]> {
-    let invalid = || Problem::invalid("the cursor must be the `next` of a page");
+async fn read_numbers(table: &Table, text: &str) -> Result<Vec<i64>> {
     let (numbers, bookmark) = text.split_once('.').unwrap_or((text, "0"));
-    let numbers: Vec<i64> = numbers.split('_').map(str::parse).collect::<Result<_, _>>().map_err(|_| invalid())?;
-    table.check_bookmark(Bookmark::parse(bookmark).ok_or_else(invalid)?).await?;
-    numbers.try_into().map_err(|_| invalid())
+    let numbers = numbers.split('_').map(str::parse).collect::<Result<_, _>>().map_err(|_| invalid_cursor())?;
+    table.check_bookmark(Bookmark::parse(bookmark).ok_or_else(invalid_cursor)?).await?;
+    Ok(numbers)
+}
+
+pub(super) async fn read_cursor<const N: usize>(table: &Table, text: &str) -> Result<[i64; N]> {
+    read_numbers(table, text).await?.try_into().map_err(|_| invalid_cursor())
+}
+
+/// Reads a cursor that must be from a request with this [`fingerprint`].
+pub(super) async fn read_cursor_for<const N: usize>(table: &Table, text: &str, scope: i64) -> Result<[i64; N]> {
+    let mut numbers = read_numbers(table, text).await?;
+    let given_scope = numbers.pop();
+    let numbers = numbers.try_into().map_err(|_| invalid_cursor())?;
+    if given_scope != Some(scope) {
+        return Err(Problem::invalid("the cursor is from a request with other parameters; keep them as they were"));
+    }
+    Ok(numbers)
 }

@@ -11,17 +11,17 @@ use retide_table::{Changes, Table};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::page::{Page, Position, read_cursor, write_cursor};
+use super::page::{Page, Position, fingerprint, read_cursor, read_cursor_for, write_cursor};
 use crate::app::Shared;
 use crate::events::{self, Feed};
 use crate::problem::Result;
-use crate::wire::{Query, json_response, serialized};
+use crate::wire::{Query, serialized};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct RowQuery {
-    /// Only this key. Repeat it for each of the key's parts.
+    /// Only this key, or the keys that start with these parts. Repeat it for each part.
     #[serde(default)]
     #[param(required = false)]
     key: Vec<String>,
@@ -48,8 +48,14 @@ pub(crate) struct RowPage {
 async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
     let mut query = retide_table::Query::new();
     let mut position = Position { last: i64::MIN, count: 0 };
+    let scope = fingerprint(&given.key);
     if let Some(cursor) = &given.cursor {
-        let [version, last, count] = read_cursor(&table, cursor).await?;
+        // The cursors of older releases have three numbers, and do not say which key they are for.
+        let [version, last, count] = if cursor.split('_').count() == 3 {
+            read_cursor(&table, cursor).await?
+        } else {
+            read_cursor_for(&table, cursor, scope).await?
+        };
         query = query.as_of(version as u64);
         position = Position { last, count };
     } else if let Some(as_of) = &given.as_of {
@@ -74,7 +80,7 @@ async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
     let json = Json::new(&table);
     for row in rows {
         if page.is_full() {
-            let next = write_cursor(&table, version, &[version as i64, position.last, position.count]).await?;
+            let next = write_cursor(&table, version, &[version as i64, position.last, position.count, scope]).await?;
             return Ok(RowPage { version, rows: page.into_items(), next: Some(next) });
         }
         position.advance(row.end);
@@ -150,34 +156,6 @@ pub(crate) async fn get_rejects(
     Query(query): Query<RejectQuery>,
 ) -> Result<Response> {
     Ok(serialized(&app.on_table(&name, |table| rejects(table, &query)).await?))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub(crate) struct Subject {
-    /// The row's key. Repeat it for each of the key's parts.
-    #[serde(default)]
-    #[param(required = false)]
-    key: Vec<String>,
-    /// A time inside the row.
-    at: String,
-}
-
-/// A row's members, and each change that made, merged, split or closed it.
-#[utoipa::path(get, path = "/v1/tables/{name}/explain", tag = "tables", params(Subject), responses((status = 200, body = json::Explanation)))]
-pub(crate) async fn explain(
-    State(app): Shared,
-    Path(name): Path<String>,
-    Query(subject): Query<Subject>,
-) -> Result<Response> {
-    let _permit = app.replays.take(1)?;
-    let Subject { key, at } = &subject;
-    let explain = |table: Table| async move {
-        let explanation = table.explain(Key::tuple(key), table.parse_time("at", at)?).await?;
-        Ok(Json::new(&table).explanation(&explanation))
-    };
-    app.on_table(&name, explain).await.map(json_response)
 }
 
 #[derive(Deserialize, IntoParams)]

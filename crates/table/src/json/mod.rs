@@ -4,15 +4,17 @@
 //! same types, so a field that is added to one of them appears in both. [`Json`] builds them from the crate's public
 //! types, and [`to_string`] writes them.
 
+mod audit;
 mod encoded;
 mod types;
 mod write;
 
 use retide_formats::internal::{Encoder, OutputFormat, TimeFormatter};
 
+pub use self::audit::{AdvancePreview, Event, IdRecord, Retraction};
 pub use self::encoded::{Job, Outcome, Row, Time};
 pub use self::types::{Archive, Counts, Explanation, Member, Receipt, Reject, Status, Step};
-pub use self::write::{raw, to_string, write};
+pub use self::write::{lines, raw, to_string, write};
 use crate::definition::job_json;
 use crate::{Summary, Table};
 
@@ -32,6 +34,15 @@ fn encoded(encode: impl FnOnce(&mut Vec<u8>)) -> String {
     out.pop_if(|last| *last == b'\n');
     // The encoder writes only UTF-8.
     String::from_utf8(out).unwrap_or_default()
+}
+
+/// A value as JSON.
+pub(crate) fn value_json(value: &retide_core::Value) -> String {
+    match value.as_text() {
+        Some(text) => to_string(&text),
+        // A number or null is displayed as JSON already, with all its digits.
+        None => value.to_string(),
+    }
 }
 
 fn counts(summary: &Summary) -> Counts {
@@ -72,7 +83,7 @@ impl Json {
         to_string(&self.row_value(&row))
     }
 
-    fn row_values(&self, rows: &[retide_core::Row]) -> Vec<Row> {
+    pub fn row_values(&self, rows: &[retide_core::Row]) -> Vec<Row> {
         rows.iter().map(|row| self.row_value(row)).collect()
     }
 
@@ -153,16 +164,8 @@ impl Json {
         to_string(&self.status_value(status))
     }
 
-    fn member_value(&self, member: &crate::Member) -> Member {
-        let mut fields = Vec::new();
-        for (name, value) in &member.fields {
-            let json = match value.as_text() {
-                Some(text) => to_string(&text),
-                // A number or null is displayed as JSON already, with all its digits.
-                None => value.to_string(),
-            };
-            fields.push((name.clone(), raw(json)));
-        }
+    pub fn member_value(&self, member: &crate::Member) -> Member {
+        let fields = member.fields.iter().map(|(name, value)| (name.clone(), raw(value_json(value)))).collect();
         Member {
             version: member.version,
             id: if member.id.is_empty() { None } else { Some(member.id.clone()) },
@@ -171,7 +174,7 @@ impl Json {
         }
     }
 
-    fn step_value(&self, step: &crate::Step) -> Step {
+    pub fn step_value(&self, step: &crate::Step) -> Step {
         Step {
             version: step.version,
             effect: step.effect,
@@ -188,6 +191,7 @@ impl Json {
             members: explanation.members.iter().map(|member| self.member_value(member)).collect(),
             steps: explanation.steps.iter().map(|step| self.step_value(step)).collect(),
             abridged: explanation.is_abridged,
+            next: None,
         })
     }
 }

@@ -111,5 +111,9 @@ pub struct Explanation {
     pub rows: Vec<Row>,
     pub members: Vec<Member>,
     pub steps: Vec<Step>,
+    /// Whether members or steps were left out. Give a `limit` to page through them all.
     pub abridged: bool,
+    /// The `cursor` of the next page, if a `limit` was given and there is more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
 }

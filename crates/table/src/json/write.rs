@@ -23,6 +23,16 @@ pub fn to_string(value: &impl Serialize) -> String {
     String::from_utf8(out).expect("JSON is UTF-8")
 }
 
+/// Each value as a line of JSON.
+pub fn lines(values: impl Iterator<Item = impl Serialize>) -> Vec<u8> {
+    let mut out = Vec::new();
+    for value in values {
+        write(&value, &mut out);
+        out.push(b'\n');
+    }
+    out
+}
+
 /// JSON that is already encoded, to be included in a larger value exactly as it is.
 pub fn raw(json: String) -> Box<RawValue> {
     RawValue::from_string(json).unwrap_or_else(|error| {

@@ -8,7 +8,41 @@ use crate::format::v2::history::time_of;
 use crate::format::v2::runs::bound_of;
 use crate::spill::{DAMAGED_RUN, Spill, as_damage};
 use crate::writer::{MAX_DAMAGED_RUNS, State};
-use crate::{Result, Table, busy};
+use crate::{Error, Result, Table, busy};
+
+/// Which rows to explain, and how fully.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Explain {
+    pub(super) key: Key,
+    pub(super) at: Time,
+    /// Whether only the row that starts at that time is meant.
+    pub(super) is_start: bool,
+    pub(super) is_in_full: bool,
+    as_of: Option<u64>,
+}
+
+impl Explain {
+    /// The rows of a key that hold a time. Sliding windows give several.
+    pub fn at(key: impl Into<Key>, time: Time) -> Self {
+        Self { key: key.into(), at: time, is_start: false, is_in_full: false, as_of: None }
+    }
+
+    /// The one row of a key that starts at a time.
+    pub fn starting(key: impl Into<Key>, start: Time) -> Self {
+        Self { is_start: true, ..Self::at(key, start) }
+    }
+
+    /// Lists every member and every change, however much memory that takes.
+    pub fn in_full(self) -> Self {
+        Self { is_in_full: true, ..self }
+    }
+
+    /// As they were at a version.
+    pub fn as_of(self, version: u64) -> Self {
+        Self { as_of: Some(version), ..self }
+    }
+}
 
 /// The rows of one key that hold one time, and how they came to be.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,9 +50,9 @@ use crate::{Result, Table, busy};
 pub struct Explanation {
     /// Sliding windows give several. There is none if no event is near.
     pub rows: Vec<Row>,
-    /// The first 10,000 of their events, by time.
+    /// Their events by time: the first 10,000, unless they were asked for [in full](Explain::in_full).
     pub members: Vec<Member>,
-    /// The last 10,000 changes, in order.
+    /// The changes in order: the last 10,000, unless they were asked for in full.
     pub steps: Vec<Step>,
     /// Whether members or steps were left out.
     pub is_abridged: bool,
@@ -60,15 +94,19 @@ impl Table {
     /// The rows of `key` that hold the time `at`, their members, and each change that made, merged, split or
     /// closed them. It fails once the table's history has been trimmed.
     pub async fn explain(&self, key: impl Into<Key>, at: Time) -> Result<Explanation> {
-        let key = key.into();
-        self.check_key(&key)?;
+        self.explain_rows(Explain::at(key, at)).await
+    }
+
+    /// [`Self::explain`] with more choices. It fails with `not-found` if a start is named that no row has or had.
+    pub async fn explain_rows(&self, subject: Explain) -> Result<Explanation> {
+        self.check_key(&subject.key)?;
         let trimmed_through = self.info().await?.earliest_cursor();
         if trimmed_through > 0 {
             return Err(self.trimmed(trimmed_through));
         }
         let mut damaged_runs = 0;
         loop {
-            match self.try_explain(&key, at).await {
+            match self.try_explain(&subject).await {
                 // The run is damaged, or a writer has merged and deleted it. The next try does without it.
                 Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
                 result => return result.map_err(as_damage),
@@ -76,7 +114,8 @@ impl Table {
         }
     }
 
-    async fn try_explain(&self, key: &Key, at: Time) -> Result<Explanation> {
+    async fn try_explain(&self, subject: &Explain) -> Result<Explanation> {
+        let (key, at) = (&subject.key, subject.at);
         let mut state = self.replayed(State::at_newest_snapshot(self).await?).await?;
         let changes = match changes_near(&state, key, at).await? {
             Some(changes) => changes,
@@ -86,14 +125,28 @@ impl Table {
                 changes_near(&state, key, at).await?.ok_or_else(|| state.spill.broken_history())?
             }
         };
-        let mut tracer = Tracer::new(self, key, at)?;
-        busy(changes.len() > 1000, || tracer.replay(&changes, state.header.watermark))
+        let last = state.header.version;
+        let (version, watermark) = match subject.as_of {
+            Some(version) if version > last => return Err(self.no_version(version, last)),
+            Some(0) => (0, None),
+            Some(version) if version < last => (version, self.entry_at(version).await?.commit.header.watermark),
+            _ => (last, state.header.watermark),
+        };
+        let mut tracer = Tracer::new(self, subject)?;
+        busy(changes.len() > 1000, || tracer.replay(&changes, version, watermark))
             .ok_or_else(|| state.spill.broken_history())?;
-        tracer.finish(&state.spill).await
+        let explanation = tracer.finish(&state.spill).await?;
+        // A window that has become empty still has its story, but the changes near a time may be those of any session.
+        let has_story = self.job().session.is_none() && !explanation.steps.is_empty();
+        if subject.is_start && explanation.rows.is_empty() && !has_story {
+            let start = self.schema().time_formatter.format(at);
+            return Err(Error::new("not-found", format!("no row of that key starts at {start}")));
+        }
+        Ok(explanation)
     }
 
     /// Brings a state up to date, without writing to the table's store.
-    async fn replayed(&self, mut state: State) -> Result<State> {
+    pub(crate) async fn replayed(&self, mut state: State) -> Result<State> {
         let mut commits = self.commits_after(&state.header, self.version().await?);
         while let Some(commit) = commits.next().await? {
             state.keep_to_budget_in_scratch().await?;

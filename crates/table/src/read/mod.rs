@@ -9,10 +9,11 @@ mod trace;
 mod verify;
 
 pub use changes::Changes;
-pub use explain::{Explanation, Member, Step};
+pub use explain::{Explain, Explanation, Member, Step};
 pub use records::{StoredGroup, StoredRecord};
 pub use rejects::Rejects;
 use retide_core::Time;
+pub(crate) use rows::key_starts_with;
 pub use rows::{Query, Rows};
 pub use verify::Verdict;
 

@@ -30,7 +30,7 @@ impl Query {
         Self::default()
     }
 
-    /// Only those of one key.
+    /// Only those of one key, or of the keys that start with these parts.
     pub fn key(self, key: impl Into<Key>) -> Self {
         Self { key: Some(key.into()), ..self }
     }
@@ -52,8 +52,14 @@ impl Query {
 
     pub(crate) fn wants(&self, row: &Row) -> bool {
         let overlaps = self.from.is_none_or(|from| row.end > from) && self.to.is_none_or(|to| row.start < to);
-        overlaps && self.key.as_ref().is_none_or(|key| row.key == *key)
+        overlaps && self.key.as_ref().is_none_or(|start| key_starts_with(row.key.encoded_bytes(), start))
     }
+}
+
+/// Whether an encoded key has the parts of `start` as its first parts, or as all of them.
+pub(crate) fn key_starts_with(encoded: &[u8], start: &Key) -> bool {
+    // Two NULs separate the parts, and a NUL within a part is never followed by another.
+    encoded.strip_prefix(start.encoded_bytes()).is_some_and(|rest| matches!(rest, [] | [0, 0, ..]))
 }
 
 /// Rows by end, then key, then start, a page at a time. That is the order of `retide window`.
@@ -65,6 +71,8 @@ pub struct Rows {
     base: CommitHeader,
     /// The blocks of final rows that are left to read. `None` once there are no more.
     blocks: Option<KeyRange>,
+    /// Whether those are the blocks that are arranged by key.
+    are_blocks_by_key: bool,
     reader: RowBlockReader,
     /// The commits after the checkpoint.
     tail: Commits,
@@ -79,6 +87,14 @@ impl Table {
         }
         let message = format!("the key of table {:?} has the parts {names:?}; give one value for each", self.name());
         Err(Error::new("invalid", message))
+    }
+
+    /// Whether a key has all its parts, and not just the first. It fails if it has too many.
+    pub(crate) fn is_whole_key(&self, key: &Key) -> Result<bool> {
+        if key.parts().count() < self.schema().keys.len() {
+            return Ok(false);
+        }
+        self.check_key(key).map(|()| true)
     }
 
     /// The newest checkpoint that is no later than `version` and whose directory is intact, with its live rows.
@@ -130,9 +146,7 @@ impl Table {
 
     /// Starts a read from a checkpoint that is no later than the version `newest`.
     async fn rows_from_checkpoint(&self, query: Query, newest: u64) -> Result<Rows> {
-        if let Some(key) = &query.key {
-            self.check_key(key)?;
-        }
+        let is_whole_key = query.key.as_ref().map_or(Ok(false), |key| self.is_whole_key(key))?;
         let (base, live) = self.checkpoint(newest.min(query.as_of.unwrap_or(u64::MAX)), &query).await?;
         let last = self.version().await?;
         let version = query.as_of.unwrap_or(last);
@@ -144,7 +158,7 @@ impl Table {
         }
         let store = &self.0.block_store;
         let first_end = keys::sortable(query.from.unwrap_or(Time::MIN));
-        let blocks = match query.key.as_ref().map(keys::bucket) {
+        let blocks = match query.key.as_ref().filter(|_| is_whole_key).map(keys::bucket) {
             Some(bucket) => {
                 KeyRange { from: store.key(BY_KEY, &[bucket, first_end]), until: store.key_after(BY_KEY, &[bucket]) }
             }
@@ -154,6 +168,7 @@ impl Table {
             table: self.clone(),
             version,
             blocks: Some(blocks),
+            are_blocks_by_key: is_whole_key,
             reader: RowBlockReader::default(),
             tail: self.commits_after(&base, version),
             live,
@@ -174,7 +189,7 @@ impl Rows {
         let Some(range) = &mut self.blocks else { return Ok(None) };
         let store = &self.table.0.block_store;
         // Blocks by key are small, and their keys start with a bucket before the end and the version.
-        let (limit, end_at) = if self.query.key.is_some() { (256, 1) } else { (16, 0) };
+        let (limit, end_at) = if self.are_blocks_by_key { (256, 1) } else { (16, 0) };
         let blocks = store.next_page(range, limit).await?;
         if blocks.is_empty() {
             // The blocks also run out if the table is dropped meanwhile, and that must be an error.

@@ -6,15 +6,15 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 
 use retide_core::internal::{Batch, DeltaMode, Draft, Op, TableEngine};
-use retide_core::{Delta, Key, Phase, Row, Time, Value};
+use retide_core::{Delta, Phase, Row, Time, Value};
 
-use super::explain::{Explanation, Member, Step};
+use super::explain::{Explain, Explanation, Member, Step};
 use crate::format::v2::history::{Change, ChangeKind};
 use crate::format::v2::runs::decode_values;
 use crate::spill::Spill;
 use crate::{Result, Table};
 
-/// How many steps, and how many members, are listed.
+/// How many steps, and how many members, are listed unless all are asked for.
 const MAX_LISTED: usize = 10_000;
 /// The effect of a step that makes rows final.
 const CLOSED: &str = "closed";
@@ -29,8 +29,9 @@ struct Event {
 pub(super) struct Tracer<'a> {
     table: &'a Table,
     engine: TableEngine,
-    key: &'a Key,
-    at: Time,
+    subject: &'a Explain,
+    /// How many steps, and how many members, it lists.
+    max_listed: usize,
     /// Every event that was added, or `None` once it is removed. An id that has expired may be used again, so the engine
     /// knows an event by its number in this list.
     events: Vec<Option<Event>>,
@@ -45,6 +46,12 @@ pub(super) struct Tracer<'a> {
 
 fn times_of(row: &Row) -> Range<Time> {
     row.start..row.end
+}
+
+impl Explain {
+    fn is_about(&self, row: &Row) -> bool {
+        if self.is_start { row.start == self.at } else { times_of(row).contains(&self.at) }
+    }
 }
 
 /// The rows before and after.
@@ -88,12 +95,12 @@ fn effect_of(deltas: &[Delta], is_session: bool) -> &'static str {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(table: &'a Table, key: &'a Key, at: Time) -> Result<Self> {
+    pub fn new(table: &'a Table, subject: &'a Explain) -> Result<Self> {
         Ok(Self {
             table,
             engine: table.0.compiled.replay_engine()?,
-            key,
-            at,
+            subject,
+            max_listed: if subject.is_in_full { usize::MAX } else { MAX_LISTED },
             events: Vec::new(),
             numbers: HashMap::new(),
             rows: BTreeMap::new(),
@@ -102,9 +109,10 @@ impl<'a> Tracer<'a> {
         })
     }
 
-    /// Replays the encoded changes, and then moves to the table's watermark. `None` if they cannot have been made.
-    pub fn replay(&mut self, encoded: &[Vec<u8>], watermark: Option<Time>) -> Option<()> {
+    /// Replays the encoded changes through a version, and then moves to its watermark. `None` if they cannot have been made.
+    pub fn replay(&mut self, encoded: &[Vec<u8>], version: u64, watermark: Option<Time>) -> Option<()> {
         let mut changes: Vec<_> = encoded.iter().map(|key| Change::decode(key)).collect::<Option<_>>()?;
+        changes.retain(|change| change.head.version <= version);
         changes.sort_by_key(Change::order);
         let mut batch = Batch::new(&self.engine.layout());
         for together in changes.chunk_by(|a, b| (a.head.version, first_record(a)) == (b.head.version, first_record(b)))
@@ -130,7 +138,7 @@ impl<'a> Tracer<'a> {
         for (input, value) in values.iter().enumerate() {
             batch.set_value(input, value.clone());
         }
-        batch.push(Draft { op, time, key: self.key.encoded(), id: &id, revision: None, source: "" });
+        batch.push(Draft { op, time, key: self.subject.key.encoded(), id: &id, revision: None, source: "" });
         if change.is_added() {
             batch.number_last_event(self.events.len() as u64);
             self.numbers.insert(id.clone(), self.events.len());
@@ -149,7 +157,7 @@ impl<'a> Tracer<'a> {
         self.engine.begin(DeltaMode::Finals);
         self.engine.advance(to);
         for row in self.engine.end().into_iter().filter_map(|delta| delta.after) {
-            if times_of(&row).contains(&self.at) {
+            if self.subject.is_about(&row) {
                 let deltas = vec![Delta { before: self.rows.get(&row.start).cloned(), after: Some(row) }];
                 self.push_step(Step { version: 0, effect: CLOSED, cause: "watermark", id: None, time: None, deltas });
             }
@@ -161,9 +169,7 @@ impl<'a> Tracer<'a> {
         let is_session = self.table.job().session.is_some();
         let mut deltas = self.engine.end();
         // Any session of the key may later be merged into the one that holds the time.
-        deltas.retain(|delta| {
-            is_session || images(std::slice::from_ref(delta)).any(|row| times_of(row).contains(&self.at))
-        });
+        deltas.retain(|delta| is_session || images(std::slice::from_ref(delta)).any(|row| self.subject.is_about(row)));
         if !deltas.is_empty() {
             self.push_step(Step { effect: effect_of(&deltas, is_session), deltas, ..step });
         }
@@ -174,12 +180,12 @@ impl<'a> Tracer<'a> {
             if let Some(row) = before {
                 self.rows.remove(&row.start);
             }
-            if let Some(row) = after.as_ref().filter(|row| times_of(row).contains(&self.at)) {
+            if let Some(row) = after.as_ref().filter(|row| self.subject.is_about(row)) {
                 self.rows.insert(row.start, row.clone());
             }
         }
         self.steps.push_back(step);
-        if self.steps.len() > MAX_LISTED {
+        if self.steps.len() > self.max_listed {
             self.steps.pop_front();
             self.is_abridged = true;
         }
@@ -215,7 +221,7 @@ impl<'a> Tracer<'a> {
         self.date_closings(spill).await?;
         // The steps leave out changes of phase, until a row is final.
         self.engine.each_live_row(|row| {
-            if times_of(&row).contains(&self.at) {
+            if self.subject.is_about(&row) {
                 self.rows.insert(row.start, row);
             }
         });
@@ -224,14 +230,15 @@ impl<'a> Tracer<'a> {
         let mut events: Vec<Event> = self.events.into_iter().flatten().collect();
         events.retain(|event| span.as_ref().is_some_and(|span| span.contains(&event.time)));
         events.sort_by(|a, b| (a.time, &a.id).cmp(&(b.time, &b.id)));
-        let is_abridged = self.is_abridged || events.len() > MAX_LISTED;
+        let is_abridged = self.is_abridged || events.len() > self.max_listed;
         let inputs = &self.table.0.compiled.plan.layout.inputs;
         let member = |Event { version, id, time, values }| {
             let fields = inputs.iter().map(|input| input.field.clone()).zip(values).collect();
             Member { version, id, time, fields }
         };
-        let members = events.into_iter().take(MAX_LISTED).map(member).collect();
-        let steps = steps_leading_to(span.unwrap_or(self.at..self.at.saturating_add(1)), self.steps);
+        let members = events.into_iter().take(self.max_listed).map(member).collect();
+        let at = self.subject.at;
+        let steps = steps_leading_to(span.unwrap_or(at..at.saturating_add(1)), self.steps);
         Ok(Explanation { rows, members, steps, is_abridged })
     }
 }

@@ -209,6 +209,15 @@ impl<'a> MergedCursors<'a> {
         Ok(true)
     }
 
+    /// Moves each cursor on to its next wanted entry, or else to the last entry of the block that it has read.
+    pub fn skip_in_blocks(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> Result<()> {
+        for cursor in &mut self.cursors {
+            while !is_wanted(cursor.key()) && cursor.advance_in_block()? {}
+        }
+        self.find_least();
+        Ok(())
+    }
+
     /// Moves past the least key.
     pub async fn advance(&mut self) -> Result<()> {
         while !self.advance_in_blocks()? {

@@ -8,7 +8,7 @@ use retide_core::{Key, Time};
 use super::Spill;
 use super::cursor::{Cursor, MergedCursors};
 use crate::format::v2::history::{Change, event_bound, time_of, watermark_bound};
-use crate::format::v2::runs::{Bound, Section, bound_of};
+use crate::format::v2::runs::{Bound, RunId, Section, bound_of};
 use crate::{Error, Result};
 
 /// Which changes a cursor reads.
@@ -46,14 +46,33 @@ impl HistoryCursor<'_> {
         self.buffered.pop_front();
         Ok(())
     }
+
+    /// Moves past an entry that is not wanted, and past as many more such as is quick to do.
+    pub async fn skip(&mut self, is_wanted: impl Fn(&[u8]) -> bool) -> Result<()> {
+        self.stored.skip_in_blocks(&is_wanted)?;
+        if self.key().is_some_and(|key| !is_wanted(key)) {
+            self.advance().await?;
+        }
+        Ok(())
+    }
 }
 
 impl Spill {
     pub(super) async fn seek_history(&self, bounds: RangeInclusive<Bound>, scope: Scope) -> Result<HistoryCursor<'_>> {
+        let runs = self.runs.overlapping(time_of(*bounds.start()), time_of(*bounds.end()));
+        self.seek_history_in(&runs, bounds, scope).await
+    }
+
+    /// Reads only these runs, and what is in no run yet.
+    pub(super) async fn seek_history_in(
+        &self,
+        runs: &[RunId],
+        bounds: RangeInclusive<Bound>,
+        scope: Scope,
+    ) -> Result<HistoryCursor<'_>> {
         let (from, through) = bounds.clone().into_inner();
-        let runs = self.runs.overlapping(time_of(from), time_of(through));
         let sections = if scope == Scope::Everything { &Section::HISTORY[..] } else { &[Section::Changes] };
-        let stored = MergedCursors::seek(&self.runs.store, &runs, sections, from).await?;
+        let stored = MergedCursors::seek(&self.runs.store, runs, sections, from).await?;
         Ok(HistoryCursor { stored, through, buffered: self.history.keys_within(bounds, scope).into() })
     }
 

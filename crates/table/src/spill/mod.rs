@@ -20,6 +20,7 @@ mod runs;
 mod scratch;
 mod settle;
 mod store;
+mod survivors;
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
@@ -35,6 +36,7 @@ use run_writer::RunWriter;
 use runs::Runs;
 use settle::Retention;
 pub(crate) use store::{DAMAGED_RUN, RunStore, as_damage};
+pub(crate) use survivors::{EventPlace, KeyHash, Search};
 use tempfile::TempDir;
 
 use crate::commit::Commit;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use retide_core::Time;
 
 use super::request::{Advance, Request};
+use super::retractions::Retractions;
 use super::state::State;
 use super::submission::{Idempotency, Submission};
 use crate::format::v1;
@@ -15,11 +16,12 @@ pub(super) struct Admitted {
     pub receipts: Vec<Option<Result<Receipt>>>,
     /// Where to move the watermark, if that moves it forward.
     pub advance: Option<Time>,
+    pub retractions: Option<Retractions>,
 }
 
 impl Admitted {
     pub fn needs_commit(&self) -> bool {
-        self.receipts.iter().any(Option::is_none) || self.advance.is_some()
+        self.receipts.iter().any(Option::is_none) || self.advance.is_some() || self.retractions.is_some()
     }
 }
 
@@ -52,7 +54,8 @@ impl State {
             Some(advance) => self.advance_target(table, advance, now)?,
             None => None,
         };
-        Ok(Admitted { receipts, advance: advance.filter(|to| *to > self.header.watermark.unwrap_or(Time::MIN)) })
+        let advance = advance.filter(|to| *to > self.header.watermark.unwrap_or(Time::MIN));
+        Ok(Admitted { receipts, advance, retractions: None })
     }
 
     /// The answer to a submission, if it is a retry. It fails if another process has read on in its source.
@@ -70,14 +73,9 @@ impl State {
     }
 
     fn advance_target(&self, table: &Table, advance: Advance, now: Time) -> Result<Option<Time>> {
-        match (advance, self.header.watermark) {
-            (Advance::To(to), Some(held)) if to < held => {
-                let held =
-                    if held == Time::MAX { "the end".into() } else { table.schema().time_formatter.format(held) };
-                Err(Error::new("backwards", format!("the watermark is at {held} already, and never moves back")))
-            }
-            (Advance::To(to), _) => Ok(Some(to)),
-            (Advance::IfQuiet, _) => {
+        match advance {
+            Advance::To(to) => table.check_forwards(self.header.watermark, to).map(|()| Some(to)),
+            Advance::IfQuiet => {
                 let pause = table.0.compiled.plan.quiet_after.map_or(Time::MAX, |pause| pause.as_micros() as Time);
                 let is_due = self.header.live_rows > 0 && now.saturating_sub(self.header.committed_at) >= pause;
                 let last = self.header.last_activity.filter(|_| is_due);

@@ -8,12 +8,13 @@ use retide_pipeline::internal::Cause;
 
 use super::admit::{Admitted, answer_retry};
 use super::request::Request;
+use super::retractions::Retractions;
 use super::state::State;
 use super::submission::{EncodedSlice, RecordSlice, Submission};
 use crate::commit::{Activity, Commit, CommitHeader, DeltaWriter, Part, RefusedPart};
 use crate::format::v2::Packed;
 use crate::format::{envelope, v1};
-use crate::{Receipt, Reject, Summary, Table, random};
+use crate::{Receipt, Reject, Result, Summary, Table, random};
 
 /// What a commit costs beyond its records and deltas, in records.
 pub(crate) const COMMIT_WORK: u64 = 50;
@@ -55,14 +56,14 @@ impl Verdicts<'_> {
 
 impl State {
     /// Runs the engine ahead of the log, and fills in the receipts that `admitted` lacks. It returns the commit, and the
-    /// rows that it made final, by identity.
+    /// rows that it made final, by identity. It fails only if retractions are refused.
     pub(super) fn apply(
         &mut self,
         table: &Table,
         request: &Request<'_>,
         admitted: &mut Admitted,
         now: Time,
-    ) -> (Commit, Vec<Row>) {
+    ) -> Result<(Commit, Vec<Row>)> {
         let version = self.header.version + 1;
         let mut commit = Commit {
             header: CommitHeader { version, committed_at: now, digest: None, ..self.header.clone() },
@@ -71,7 +72,7 @@ impl State {
             advance: admitted.advance,
             ..Commit::default()
         };
-        let records = request.records() as u64;
+        let records = (request.records() + admitted.retractions.as_ref().map_or(0, Retractions::len)) as u64;
         self.begin(version, table.0.compiled.delta_mode(records, self.header.live_rows));
         for (submission, receipt) in request.submissions.iter().zip(&mut admitted.receipts) {
             if receipt.is_some() {
@@ -87,6 +88,9 @@ impl State {
                     Ok(self.apply_submission(table, submission, &mut commit))
                 },
             );
+        }
+        if let Some(retractions) = &admitted.retractions {
+            self.apply_retractions(table, retractions, &mut commit)?;
         }
         self.finish_records(admitted.advance);
         let header = &mut commit.header;
@@ -105,7 +109,7 @@ impl State {
         commit.snapshot = self.wants_snapshot(table, &commit.header, request).then(random);
         commit.is_checkpoint = commit.snapshot.is_some() || self.wants_checkpoint(table, &commit.header, request);
         commit.deltas = Packed::new(deltas, table.0.compiled.tuning.min_packed_bytes);
-        (commit, final_rows)
+        Ok((commit, final_rows))
     }
 
     fn apply_submission(&mut self, table: &Table, submission: &Submission, commit: &mut Commit) -> Receipt {

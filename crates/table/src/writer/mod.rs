@@ -12,18 +12,19 @@ mod apply;
 mod encoder;
 mod recover;
 mod request;
+mod retractions;
 mod state;
 mod steps;
 mod submission;
+mod verdicts;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use apply::COMMIT_WORK;
 pub(crate) use encoder::GroupEncoder;
 pub(crate) use recover::{MAX_DAMAGED_RUNS, Rewrite};
-use request::Advance;
-pub(crate) use request::Request;
-use retide_core::Time;
+pub(crate) use request::{Advance, Request};
+pub(crate) use retractions::{Retractions, Target};
 pub(crate) use state::State;
 pub(crate) use submission::{EncodedSlice, Idempotency, PositionUpdate, RecordSlice, Submission};
 
@@ -60,12 +61,6 @@ pub(crate) struct Committed {
 }
 
 impl Table {
-    /// Moves the watermark, and gives the version. Rows that end `lateness` or more before `to` become final.
-    /// [`Time::MAX`] makes all rows final, for good.
-    pub async fn advance(&self, to: Time) -> Result<u64> {
-        Ok(self.commit(&Request { advance: Some(Advance::To(to)), ..Request::default() }).await?.version)
-    }
-
     /// Moves the watermark with the wall clock if the job has `quiet_after`, and no record has come for that long.
     pub async fn advance_if_quiet(&self) -> Result<()> {
         if self.0.compiled.plan.quiet_after.is_some() {
@@ -183,16 +178,19 @@ impl Writer {
                 return Err(error);
             }
         };
+        if let Some(matches) = request.matches {
+            admitted.retractions = Box::pin(matches.lock().await.retractions_at(&state)).await?;
+        }
         // A quiet table must mend a date from the future, or its silence would not be measured until then.
         let mends_date = request.advance.is_some() && now < state.header.committed_at;
         if admitted.needs_commit() || mends_date || (request.needs_snapshot && !state.is_at_snapshot()) {
             state.prepare(table, request, &admitted).await?;
-            let is_long = request.records() > 1000 || admitted.advance.is_some();
+            let is_long = request.records() > 1000 || admitted.advance.is_some() || admitted.retractions.is_some();
             let (commit, final_rows, entry) = busy(is_long, || {
-                let (mut commit, final_rows) = state.apply(table, request, &mut admitted, now);
+                let (mut commit, final_rows) = state.apply(table, request, &mut admitted, now)?;
                 let entry = format::seal_entry(&mut commit, None, table.0.compiled.tuning.max_entry_bytes);
-                (commit, final_rows, entry)
-            });
+                Ok::<_, Error>((commit, final_rows, entry))
+            })?;
             if let Some(random) = commit.snapshot {
                 state.check_base(table).await?;
                 state.put_snapshot(table, &commit.header, random, commit.header.version).await?;

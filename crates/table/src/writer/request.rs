@@ -3,10 +3,13 @@
 use retide_core::Time;
 
 use super::submission::Submission;
+use crate::retract::Matches;
 
 #[derive(Default)]
 pub(crate) struct Request<'a> {
     pub submissions: &'a [Submission],
+    /// Events to retract, in a request with no submissions. The writer brings them up to date.
+    pub matches: Option<&'a tokio::sync::Mutex<Matches>>,
     /// A move of the watermark, after the submissions.
     pub advance: Option<Advance>,
     /// Whether more input is waiting, so that checkpoints can be rarer.

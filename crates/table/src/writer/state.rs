@@ -7,6 +7,7 @@ use retide_core::{Delta, Row};
 
 use super::admit::Admitted;
 use super::request::Request;
+use super::retractions::Retractions;
 use super::submission::EncodedSlice;
 use crate::background::Background;
 use crate::checkpoint::Unflushed;
@@ -130,6 +131,7 @@ impl State {
                 records.push(Records { batch, indexes: slice.records.clone(), bytes: group.parsed_bytes() });
             }
         }
+        records.extend(admitted.retractions.as_ref().map(Retractions::records));
         self.spill.load(&mut self.engine, &records).await
     }
 

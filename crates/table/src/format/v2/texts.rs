@@ -125,6 +125,16 @@ impl<'a> TextReader<'a> {
         self.bytes.is_empty()
     }
 
+    /// Passes over some records.
+    pub fn skip(&mut self, records: usize) -> Option<()> {
+        for _ in 0..records {
+            let TextHead { length, line_step, .. } = take(&mut self.bytes)?;
+            self.bytes = self.bytes.get(length..)?;
+            self.line = self.line.wrapping_add_signed(line_step);
+        }
+        Some(())
+    }
+
     /// The next record's line and text. `known` must be what it was written with.
     pub fn next(&mut self, known: [&str; 2]) -> Option<(u64, Vec<u8>)> {
         let TextHead { length, line_step, cuts } = take(&mut self.bytes)?;

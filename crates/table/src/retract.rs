@@ -1,0 +1,140 @@
+//! Retracts all the events of a selection, as one version.
+//!
+//! Finding them may take seconds, and no writer waits for that. Just before the commit, the writer goes through only
+//! what has arrived since. So the commit retracts exactly the events that match at the version before it.
+
+use std::collections::BTreeMap;
+
+use retide_core::Delta;
+
+use crate::events::{Events, Fetcher};
+use crate::format::v2::history::event_bound;
+use crate::format::v2::runs::Bound;
+use crate::log::Bookmark;
+use crate::spill::{DAMAGED_RUN, as_damage};
+use crate::writer::{MAX_DAMAGED_RUNS, Request, Retractions, State, Target};
+use crate::{Error, Result, Selection, StoredEvent, Table};
+
+/// As many records as a post may have. They are all in memory at once.
+const MAX_EVENTS: usize = 1_000_000;
+
+/// What [`Table::retract`] did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Retracted {
+    /// The commit. If no event matched there is none, and this is the table's last version.
+    pub version: u64,
+    /// How many events it retracted.
+    pub events: u64,
+}
+
+/// What [`Table::retract`] would do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RetractionPreview {
+    /// The version that this is true of.
+    pub version: u64,
+    /// How many events it would retract.
+    pub events: u64,
+    /// What it would do to the rows.
+    pub deltas: Vec<Delta>,
+}
+
+/// The events that match a selection, as of some version.
+pub(crate) struct Matches {
+    fetcher: Fetcher,
+    as_of: Bookmark,
+    /// By their bounds and ids, as the history has them.
+    targets: BTreeMap<(Bound, String), Target>,
+}
+
+impl Matches {
+    async fn find(table: &Table, selection: Selection) -> Result<Self> {
+        table.id_fields()?;
+        if !selection.has_conditions() {
+            let message = "say which events to retract, with at least one of key, from, to, filter and id";
+            return Err(Error::new("invalid", message));
+        }
+        let fetcher = table.fetcher(selection, false)?;
+        let mut events = Events::open(fetcher.clone(), None).await?;
+        let mut matches = Self { fetcher, as_of: table.bookmark(events.version()).await?, targets: BTreeMap::new() };
+        while let Some(page) = events.next_page().await? {
+            matches.add(page)?;
+        }
+        Ok(matches)
+    }
+
+    fn add(&mut self, events: Vec<StoredEvent>) -> Result<()> {
+        for StoredEvent { id, key, time, .. } in events {
+            self.targets.insert((event_bound(key.encoded_bytes(), time), id.clone()), Target { id, key, time });
+        }
+        if self.targets.len() > MAX_EVENTS {
+            let message = "more than 1,000,000 events match, so nothing was retracted; take a shorter time at once";
+            return Err(Error::new("too-large", message));
+        }
+        Ok(())
+    }
+
+    /// The retractions of the events that match at the version of a state. `None` if there are none.
+    pub async fn retractions_at(&mut self, state: &State) -> Result<Option<Retractions>> {
+        if state.header.bookmark() != self.as_of {
+            self.catch_up(state).await?;
+        }
+        let targets: Vec<_> = self.targets.values().cloned().collect();
+        Ok((!targets.is_empty()).then(|| Retractions::new(&self.fetcher.table, targets)))
+    }
+
+    async fn catch_up(&mut self, state: &State) -> Result<()> {
+        let table = self.fetcher.table.clone();
+        table.check_bookmark(self.as_of).await?;
+        let recent = state.spill.changes_after(&self.fetcher.conditions.search(), self.as_of.version).await?;
+        // The gaps are all in older commits, unless the table is trimmed or the recent ones are archived already.
+        let info = table.info().await?;
+        if recent.has_gaps && (info.earliest_cursor() > 0 || info.floor > self.as_of.version) {
+            let cause = format!("table {:?} has dropped some history of the commits that came meanwhile", table.name());
+            return Err(Error::new("unavailable", format!("{cause}, so nothing was retracted; try again")));
+        }
+        let added = self.fetcher.fetch(recent.survivors, usize::MAX).await?.events;
+        for event in &recent.touched {
+            self.targets.remove(event);
+        }
+        self.add(added)?;
+        self.as_of = state.header.bookmark();
+        Ok(())
+    }
+}
+
+impl Table {
+    /// Retracts the events of a selection, as one version. It needs at least one condition, and a table with ids.
+    ///
+    /// If that would touch a final row, it fails with `refused` and retracts nothing. It takes at most 1,000,000 events.
+    pub async fn retract(&self, selection: Selection) -> Result<Retracted> {
+        let matches = tokio::sync::Mutex::new(Matches::find(self, selection).await?);
+        let version = self.commit(&Request { matches: Some(&matches), ..Request::default() }).await?.version;
+        Ok(Retracted { version, events: matches.into_inner().targets.len() as u64 })
+    }
+
+    /// What [`Self::retract`] would do now, or the error that it would give. It changes nothing.
+    pub async fn preview_retraction(&self, selection: Selection) -> Result<RetractionPreview> {
+        let mut matches = Matches::find(self, selection).await?;
+        let mut damaged_runs = 0;
+        loop {
+            // This future is large, and would otherwise be part of every caller's, on its stack.
+            match Box::pin(self.try_preview(&mut matches)).await {
+                // The run is damaged, or a writer has merged and deleted it. The next try does without it.
+                Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
+                result => return result.map_err(as_damage),
+            }
+        }
+    }
+
+    async fn try_preview(&self, matches: &mut Matches) -> Result<RetractionPreview> {
+        let state = self.replayed(State::at_newest_snapshot(self).await?).await?;
+        let version = state.header.version;
+        let deltas = match matches.retractions_at(&state).await? {
+            Some(retractions) => state.deltas_of(self, &retractions).await?,
+            None => Vec::new(),
+        };
+        Ok(RetractionPreview { version, events: matches.targets.len() as u64, deltas })
+    }
+}
