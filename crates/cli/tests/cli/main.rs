@@ -1,5 +1,6 @@
 //! The `retide` binary, as a user runs it.
 
+mod auditing;
 mod columns;
 mod databases;
 mod debezium;

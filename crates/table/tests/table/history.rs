@@ -33,7 +33,7 @@ pub fn by_end(mut rows: Vec<oracle::Row>) -> Vec<oracle::Row> {
     rows
 }
 
-fn setting(rng: &mut Rng) -> (Job, Stream) {
+pub fn setting(rng: &mut Rng) -> (Job, Stream) {
     let (step, size) = (rng.i64(2..10), rng.i64(10..25));
     let fixed = |slide| Windows::Fixed { size, slide, offset: 0 };
     let (window, windows) = match rng.u8(..5) {

@@ -1,9 +1,11 @@
 //! Durable tables, as a library.
 
+mod auditing;
 mod clocks;
 mod copies;
 mod damage;
 mod decimal_marks;
+mod events;
 mod explaining;
 mod files;
 mod following;
