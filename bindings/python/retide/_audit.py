@@ -29,7 +29,8 @@ class Selectors(TypedDict, total=False):
 class StoredEvent:
     """An event that counts in a table's rows."""
 
-    id: Key | None
+    id: str | None
+    """An id of several fields is a JSON list of their texts."""
     version: int
     """The commit that put it."""
     key: Key
@@ -115,8 +116,8 @@ def bounds_of(clock: Clock, bounds: tuple[int, int] | None) -> tuple[Time | None
 
 
 def event_of(clock: Clock, plain: Any) -> StoredEvent:
-    id_parts, version, key, time, bounds, record, partial = plain
+    id, version, key, time, bounds, record, partial = plain
     start, end = bounds_of(clock, bounds)
     return StoredEvent(
-        key_of(id_parts) or None, version, key_of(key), clock.time(time), start, end, exact_json(record), partial
+        id or None, version, key_of(key), clock.time(time), start, end, exact_json(record), partial
     )

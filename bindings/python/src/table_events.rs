@@ -41,14 +41,14 @@ impl Selection {
     }
 }
 
-/// The parts of the id, the version, the parts of the key, the time, the row's bounds, the record as JSON, and whether
+/// The id, the version, the parts of the key, the time, the row's bounds, the record as JSON, and whether
 /// that is partial.
-type PlainEvent = (Vec<String>, u64, Vec<String>, Time, Option<(Time, Time)>, String, bool);
+type PlainEvent = (String, u64, Vec<String>, Time, Option<(Time, Time)>, String, bool);
 
 fn plain_event(event: StoredEvent) -> PlainEvent {
     let key = event.key.parts().map(Into::into).collect();
     let row = event.row.map(|row| (row.start, row.end));
-    (vec![event.id], event.version, key, event.time, row, event.record, event.is_partial)
+    (event.id, event.version, key, event.time, row, event.record, event.is_partial)
 }
 
 #[pyclass(frozen, module = "retide._native")]

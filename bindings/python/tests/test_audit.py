@@ -1,6 +1,7 @@
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import polars as pl
 import pytest
 
 import retide
@@ -61,3 +62,11 @@ def test_a_row_is_explained_and_changes_start_at_a_time():
         table.explain(key=("acme", "small"))
     assert [outcome.version for outcome in table.changes(since="2000-01-01")] == [1, 2]
     assert list(table.changes(since="9000-01-01")) == []
+
+
+def test_the_records_of_a_frame_are_listed_and_filtered():
+    table = Table.create("usage", store="memory:", time="ts", id="id", tumbling="1mo", timezone="Europe/Paris")
+    columns = {"id": [1, 2], "cost": [Decimal("1.50"), Decimal("2.25")]}
+    for times in ([JANUARY, FEBRUARY], [datetime(2020, 1, 1, 5), datetime(2020, 2, 1, 5)], [date(2020, 3, 1)] * 2):
+        table.post(pl.DataFrame(columns | {"ts": times}))
+        assert [event.record["cost"] for event in table.events(filter="cost > 2")] == [Decimal("2.25")]

@@ -88,7 +88,7 @@ impl Compiled {
         self.plan_of(&options.applied_to(&job).unwrap_or(job))
     }
 
-    fn plan_of(&self, job: &Job) -> Result<Arc<Plan>> {
+    pub fn plan_of(&self, job: &Job) -> Result<Arc<Plan>> {
         let mut plan = table_plan(job, self.tuning)?;
         // Each plan has a hash seed of its own, and batches must be hashed with that of the table's engine.
         plan.layout = self.plan.layout.clone();

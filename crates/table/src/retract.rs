@@ -61,6 +61,10 @@ impl Matches {
         while let Some(page) = events.next_page().await? {
             matches.add(page)?;
         }
+        // With a misspelt field, `is null` would be true of every event.
+        if let Some(warning) = events.warning() {
+            return Err(Error::new("missing-field", format!("{warning}, so nothing was retracted; check its name")));
+        }
         Ok(matches)
     }
 

@@ -58,8 +58,13 @@ pub struct Retract {
 }
 
 impl Selectors {
-    fn id(&self, _table: &Table) -> Key {
-        Key::tuple(&self.id)
+    /// Where the id has several fields, one flag may also give them all: with commas between, or as `events` prints them.
+    fn id(&self, table: &Table) -> Key {
+        let has_several_fields = table.job().id.as_ref().is_some_and(|fields| fields.contains(','));
+        match &self.id[..] {
+            [joined] if has_several_fields && !joined.starts_with('[') => Key::tuple(joined.split(',')),
+            parts => Key::tuple(parts),
+        }
     }
 
     fn selection(&self, table: &Table) -> Result<Selection, Failure> {
@@ -100,7 +105,7 @@ pub async fn events(table: Table, args: Events) -> Result<Ending, Failure> {
     while let Some(page) = events.next_page().await? {
         print_lines(json.event_values(page))?;
     }
-    Ok(Ending::Clean)
+    events.warning().map_or(Ok(Ending::Clean), |warning| done(format!("warning: {warning}")))
 }
 
 /// Waits for some work, and meanwhile shows on a terminal how many records it has examined.

@@ -56,7 +56,7 @@ pub(super) fn find_columns(wanted: &Wanted, names: &[String]) -> Result<Vec<Opti
         }
         Location::Inside(column, _) => Ok(Some(column)),
         Location::Absent if wanted.op == Some(slot) || wanted.in_folder_names.contains(&slot) => Ok(None),
-        Location::Absent if !wanted.needs(slot, is_column) => Ok(None),
+        Location::Absent if wanted.may_lack_columns || !wanted.needs(slot, is_column) => Ok(None),
         Location::Absent => Err(Error::new("missing-field", missing_field(name, names))),
     };
     wanted.names.iter().enumerate().map(find).collect()

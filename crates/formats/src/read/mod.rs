@@ -204,6 +204,8 @@ pub struct Wanted {
     pub numbers: Vec<usize>,
     /// Which an input may lack, because the name of its folder has them.
     pub in_folder_names: Vec<usize>,
+    /// Whether a field that no column has is just missing from each record, and no error.
+    pub may_lack_columns: bool,
     /// Whether Parquet's other columns are decoded too, for [`Chunk::whole_records`].
     pub keeps_all_columns: bool,
 }

@@ -1,40 +1,15 @@
-//! Gives events the bounds of their rows.
+//! Gives events the bounds of their rows. Those are read, since a session's depend on its other events.
 
 use std::collections::HashMap;
 
 use retide_core::Key;
-use retide_core::internal::Neighbourhood;
 
 use super::StoredEvent;
 use crate::{Error, Query, Result, Table};
 
 /// Sets the row of each of some events, which are in time order and survive at `version`.
 pub(super) async fn set_rows(table: &Table, events: &mut [StoredEvent], version: u64) -> Result<()> {
-    if table.job().session.is_some() {
-        set_sessions(table, events, version).await
-    } else if table.job().sliding.is_some() {
-        Ok(())
-    } else {
-        set_windows(table, events)
-    }
-}
-
-fn set_windows(table: &Table, events: &mut [StoredEvent]) -> Result<()> {
-    let engine = table.0.compiled.replay_engine()?;
-    let mut window = 0..0;
-    for event in events {
-        if !window.contains(&event.time)
-            && let Neighbourhood::Times(times) = engine.neighbourhood(event.time)
-        {
-            window = times;
-        }
-        event.row = Some(window.clone());
-    }
-    Ok(())
-}
-
-async fn set_sessions(table: &Table, events: &mut [StoredEvent], version: u64) -> Result<()> {
-    let (Some(first), Some(last)) = (events.first(), events.last()) else { return Ok(()) };
+    let (Some(first), Some(last), None) = (events.first(), events.last(), &table.job().sliding) else { return Ok(()) };
     let mut query = Query::new().from(first.time).to(last.time.saturating_add(1)).as_of(version);
     let mut indexes_by_key: HashMap<Key, Vec<usize>> = HashMap::new();
     for (index, event) in events.iter().enumerate() {

@@ -121,7 +121,6 @@ impl Fetcher {
             let (within, later) = places.split_at(places.partition_point(|place| place.record < end));
             if !within.is_empty() {
                 self.read_group(&mut reader, first_record, within, &mut events)?;
-                self.conditions.count_examined(within.len());
             }
             places = later;
             first_record = end;
@@ -147,11 +146,15 @@ impl Fetcher {
                 wanted_places.push(*place);
             }
         }
+        if identities.is_empty() {
+            return Ok(());
+        }
+        self.conditions.count_examined(identities.len());
         let filter = self.conditions.filter.as_ref();
         let needs_texts = filter.is_some() || (self.wants_records && reader.has_texts());
         let written = if needs_texts { Some(reader.texts(&identities).ok_or_else(malformed)?) } else { None };
         let passes = match (filter, &written) {
-            (Some(filter), Some((origin, texts))) => filter.passes(origin, texts)?,
+            (Some(filter), Some((origin, texts))) => filter.passes(origin, texts, places[0].version)?,
             _ => vec![true; identities.len()],
         };
         for (nth, (identity, place)) in identities.into_iter().zip(wanted_places).enumerate() {

@@ -38,6 +38,8 @@ pub struct IdRecord {
 pub struct IdHistory {
     table: Table,
     id: String,
+    /// What the text of a record with that id has: the value of each of its fields.
+    words: Vec<String>,
     /// The last version that has been returned, and the last that names the id.
     given_through: u64,
     last: u64,
@@ -54,7 +56,9 @@ impl Table {
         let id = self.engine_id(&id.into())?;
         self.check_whole_records("the history of an id")?;
         self.check_untrimmed().await?;
-        let mut history = IdHistory { table: self.clone(), id, given_through: 0, last: 0, replay: None };
+        let is_tuple = self.0.compiled.plan.spec.wanted.tuple.is_some();
+        let words = serde_json::from_str(&id).ok().filter(|_| is_tuple).unwrap_or_else(|| vec![id.clone()]);
+        let mut history = IdHistory { table: self.clone(), id, words, given_through: 0, last: 0, replay: None };
         let mut commits = self.commits(after, self.version().await?);
         while let Some(commit) = commits.next().await? {
             if history.records_of(&commit)?.is_empty() {
@@ -214,7 +218,7 @@ impl IdHistory {
             let (origin, texts) = reader.unreadable_texts()?;
             for (line, bytes) in texts {
                 let text = String::from_utf8_lossy(&bytes);
-                if has_word(&text, &self.id) {
+                if self.words.iter().all(|word| has_word(&text, word)) {
                     records.push(IdRecord {
                         version,
                         input: origin.input.clone(),

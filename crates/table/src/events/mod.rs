@@ -38,7 +38,7 @@ const GROWTH: usize = 16;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StoredEvent {
-    /// Empty in a table without ids.
+    /// Empty in a table without ids. An id of several fields is a JSON list of their texts.
     pub id: String,
     /// The commit that put it.
     pub version: u64,
@@ -152,6 +152,11 @@ impl Events {
             }
         }
         Ok(Some(self.ready.drain(..self.ready.len().min(PAGE)).collect()))
+    }
+
+    /// After the last page: says so if the filter reads a field that no record had.
+    pub fn warning(&self) -> Option<String> {
+        self.fetcher.conditions.warning()
     }
 
     /// All that are left.

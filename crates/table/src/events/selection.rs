@@ -21,7 +21,7 @@ pub struct Selection {
     to: Option<Time>,
     filter: Option<String>,
     id: Option<Key>,
-    examined: Arc<AtomicU64>,
+    examined: Option<Arc<AtomicU64>>,
 }
 
 impl Selection {
@@ -50,7 +50,7 @@ impl Selection {
         Self { filter: Some(expression.into()), ..self }
     }
 
-    /// Only that with this id. For an id of several fields, give [`Key::tuple`] of their values.
+    /// Only that with this id. For an id of several fields, give [`Key::tuple`] of their values, or the id of an event.
     pub fn id(self, id: impl Into<Key>) -> Self {
         Self { id: Some(id.into()), ..self }
     }
@@ -58,7 +58,7 @@ impl Selection {
     /// For a display of progress: counts the records that have been read from the log in `examined`.
     #[doc(hidden)]
     pub fn counting_in(self, examined: Arc<AtomicU64>) -> Self {
-        Self { examined, ..self }
+        Self { examined: Some(examined), ..self }
     }
 
     pub(crate) fn has_conditions(&self) -> bool {
@@ -96,7 +96,7 @@ impl Conditions {
             times: from.unwrap_or(Time::MIN)..=to.map_or(Time::MAX, |to| to.saturating_sub(1)),
             filter: filter.map(|expression| RecordFilter::new(table, &expression)).transpose()?,
             id: id.map(|id| table.engine_id(&id)).transpose()?,
-            examined,
+            examined: examined.unwrap_or_default(),
         })
     }
 
@@ -113,29 +113,39 @@ impl Conditions {
         Search { keys: self.whole_key().map(|key| vec![hash_of(key)]), times: self.times.clone(), id: self.id.clone() }
     }
 
+    /// Says so if records were examined, and none had some field of the filter. It may be misspelt.
+    pub fn warning(&self) -> Option<String> {
+        let field = self.filter.as_ref()?.unseen_field().filter(|_| self.examined.load(Ordering::Relaxed) > 0)?;
+        Some(format!("the filter reads a field {field:?} that none of these events has"))
+    }
+
     pub fn count_examined(&self, records: usize) {
         self.examined.fetch_add(records as u64, Ordering::Relaxed);
     }
 }
 
 impl Table {
-    /// The names of the fields of its ids. It fails if the table has none.
-    pub(crate) fn id_fields(&self) -> Result<Vec<String>> {
-        self.job().id.clone().map(|id| vec![id]).ok_or_else(|| {
+    /// The fields of its ids, as `--id` names them. It fails if the table has none.
+    pub(crate) fn id_fields(&self) -> Result<&str> {
+        self.job().id.as_deref().ok_or_else(|| {
             let remedy = "only a table that was created with --id can look an event up or retract it";
             Error::new("invalid", format!("the events of table {:?} have no ids; {remedy}", self.name()))
         })
     }
 
-    /// An id as the engine holds it.
+    /// An id as the engine holds it. One of several fields is a JSON list of their texts, and may be given as that.
     pub(super) fn engine_id(&self, id: &Key) -> Result<String> {
         let fields = self.id_fields()?;
-        let mut parts: Vec<_> = id.parts().collect();
-        if parts.len() != fields.len() || *id == Key::default() {
-            let message =
-                format!("the id of table {:?} has the parts {fields:?}; give one value for each", self.name());
-            return Err(Error::new("invalid", message));
+        let parts: Vec<_> = id.parts().collect();
+        let count = if self.0.compiled.plan.spec.wanted.tuple.is_some() { fields.split(',').count() } else { 1 };
+        match &parts[..] {
+            // Records may have a field that is named like the whole list, and then its text is the id.
+            [whole] if !whole.is_empty() => Ok(whole.to_string()),
+            parts if parts.len() == count && count > 1 => Ok(crate::json::to_string(&parts)),
+            _ => {
+                let message = format!("the id of table {:?} is {fields:?}; give one value for each field", self.name());
+                Err(Error::new("invalid", message))
+            }
         }
-        Ok(parts.swap_remove(0).into_owned())
     }
 }

@@ -159,7 +159,7 @@ impl Table {
 
 /// The encoded changes that have a bearing on a key's rows at a time. `None` if the state lacks some of them.
 async fn changes_near(state: &State, key: &Key, at: Time) -> Result<Option<Vec<Vec<u8>>>> {
-    let (from, changes) = match state.engine.neighbourhood(at) {
+    let (from, changes) = match state.engine.neighbourhood(key, at) {
         Neighbourhood::Times(times) => (times.start, state.spill.changes(key, times.start..=times.end - 1).await?),
         Neighbourhood::Chain(gap) => chain_around(&state.spill, key, at, gap).await?,
     };

@@ -1,7 +1,7 @@
 //! Events and retractions in tables that lack something, and records in each format.
 
 use retide_core::{Key, Time};
-use retide_table::{Explain, Keep, Post, Query, Result, Selection, Store, Table};
+use retide_table::{Explain, Ingest, Keep, Post, Query, Result, Selection, Store, Table};
 
 use crate::{code, everything, job, new_table, open, post, rows};
 
@@ -21,7 +21,7 @@ async fn a_record_of_any_format_is_listed_and_filtered() -> Result<()> {
     let expected = [
         r#"{"id":"a","t":"1","model":"la;\nrge","cost":"1,5"}"#,
         r#"{"id":"b","t":"1","model":"small","cost":"2,5"}"#,
-        r#"{"id":"c","t":"2","model":"small","cost":"3"}"#,
+        r#"{"id":"c ","t":" 2 ","model":" small ","cost":" 3"}"#,
         r#"{"id":"d","t":3,"model":"small","cost":1.10}"#,
         r#"{"op":"c","before":null,"after":{"id":"e","t":4,"model":"small","cost":9},"source":{}}"#,
     ];
@@ -29,6 +29,7 @@ async fn a_record_of_any_format_is_listed_and_filtered() -> Result<()> {
     assert_eq!(records(&table, Selection::new().filter("model = 'small'")).await?, expected[1..]);
     assert_eq!(records(&table, Selection::new().filter("cost > 2")).await?, [expected[1], expected[2], expected[4]]);
     assert_eq!(records(&table, Selection::new().filter("absent is not null")).await?, [""; 0]);
+    assert_eq!(code(table.retract(Selection::new().filter("absent is null")).await), "missing-field");
     // A record that the filter cannot judge must not be passed over in silence.
     assert_eq!(code(table.retract(Selection::new().filter("model > 2")).await), "invalid");
     assert_eq!(code(table.events(Selection::new().filter("model =")).await), "usage");
@@ -212,5 +213,34 @@ async fn a_preview_of_a_close_changes_nothing_and_notices_the_future() -> Result
     assert_eq!(table.preview_advance(Time::MAX).await?.rows, 1);
     assert_eq!(code(table.preview_advance(0).await), "backwards");
     assert!(!new_table("tumbling=10").await.preview_advance(Time::MAX).await?.is_past_clock);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_id_of_several_fields_is_named_by_its_parts_or_as_it_is_listed() -> Result<()> {
+    let table = new_table("tumbling=10 id=source,id").await;
+    post(&table, "source,id,t\napi,1,1\n\"we\"\"b\",1,2\napi,1,soon\n").await;
+    let web = table.events(Selection::new().id(Key::tuple(["we\"b", "1"]))).await?.collect().await?;
+    assert_eq!(web.iter().map(|event| event.time).collect::<Vec<_>>(), [2]);
+    assert_eq!(table.retract(Selection::new().id(web[0].id.as_str())).await?.events, 1);
+    assert_eq!(table.id_history(Key::tuple(["api", "1"]), 0).await?.collect().await?.len(), 2);
+    assert_eq!(code(table.events(Selection::new().id(Key::tuple(["a", "b", "c"]))).await), "invalid");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_filter_reads_computed_fields_and_the_names_of_folders() -> Result<()> {
+    let directory = tempfile::tempdir().unwrap();
+    let mut job = job("tumbling=10 id=id key=customer agg=sum:total");
+    job.computed_fields = vec!["total=a + b".into()];
+    let table = Table::create(&open("memory:").await, "t", &job).await?;
+    for customer in ["acme", "globex"] {
+        let folder = directory.path().join(format!("customer={customer}"));
+        std::fs::create_dir(&folder).unwrap();
+        std::fs::write(folder.join("a.csv"), format!("id,t,a,b\n{customer}1,1,1,2\n{customer}2,1,10,20\n")).unwrap();
+        table.ingest(Ingest::new().file(folder.join("a.csv"))).await?;
+    }
+    let found = records(&table, Selection::new().filter("total > 10 and customer = 'acme'")).await?;
+    assert_eq!(found, [r#"{"id":"acme2","t":"1","a":"10","b":"20"}"#]);
     Ok(())
 }

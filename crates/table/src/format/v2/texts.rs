@@ -12,7 +12,7 @@ use crate::format::v1::{append, take};
 const MIN_CUT_BYTES: usize = 4;
 
 /// What is needed to parse a group's texts again.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Origin {
     /// The name of the file, stream or post.
     pub input: String,
@@ -26,7 +26,7 @@ pub(crate) struct Origin {
     pub decimal_commas: Vec<Option<bool>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum StoredTimeFormat {
     Ticks,
     /// Numbers since the epoch, of this many nanoseconds each.
@@ -39,7 +39,7 @@ pub(crate) enum StoredTimeFormat {
     Pattern,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Syntax {
     Csv {
         separator: u8,
