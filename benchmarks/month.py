@@ -3,6 +3,8 @@
 
 import argparse
 import http.client
+import json
+import shlex
 import socket
 import statistics
 import subprocess
@@ -12,6 +14,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import duckdb
@@ -53,7 +56,7 @@ class Store:
 
     def run(self, arguments: str, stdin: str = "") -> Ran:
         """Runs one `retide table` command, as a whole process."""
-        command = ["time", "-f", "%M", self.retide, "table", "--store", self.url, *arguments.split()]
+        command = ["time", "-f", "%M", self.retide, "table", "--store", self.url, *shlex.split(arguments)]
         began = time.perf_counter()
         done = subprocess.run(command, input=stdin, capture_output=True, text=True, check=True)
         return Ran(time.perf_counter() - began, int(done.stderr.split()[-1]) / 1000, done.stdout)
@@ -121,6 +124,37 @@ def serve(store: Store, posts: int) -> None:
     report("slowest post s", max(waits[1:]))
 
 
+def audit(store: Store) -> None:
+    """Looks events up, and then retracts about 10,000 of them."""
+    few = store.run("events usage --key cus_40000")
+    report("a small key's events s", few.seconds)
+    ids = [json.loads(line)["id"] for line in few.output.splitlines()]
+    lookups = [store.run(f"events usage --id {id}") for id in ids[:: max(1, len(ids) // 9)]]
+    assert all(lookup.output.count("\n") == 1 for lookup in lookups)
+    report("one event by id ms", 1000 * statistics.median(lookup.seconds for lookup in lookups))
+    many = store.run("events usage --key cus_0")
+    report("the largest key's events a second", many.output.count("\n") / many.seconds)
+    report("the largest key's events MB", many.megabytes)
+
+    def live_events() -> int:
+        return int(json.loads(store.run("status usage").output)["live_events"])
+
+    # A third of the events have each model, and they are spread evenly over 31 days.
+    before = live_events()
+    start = datetime(2026, 1, 10)
+    end = start + timedelta(days=31) * 30_000 / before
+    retraction = store.run(f"""retract usage --from {start:%FT%T} --to {end:%FT%T} --filter "model = 'large'" """)
+    report("events retracted by a time and a filter", before - live_events())
+    report("retracting them s", retraction.seconds)
+    report("retracting them MB", retraction.megabytes)
+    # With no key or time, every record must be read.
+    before = live_events()
+    retraction = store.run(f"retract usage --filter 'tokens between 1000 and {999 + max(1, 40_000_000 // before)}'")
+    report("events retracted by a filter alone", before - live_events())
+    report("retracting those s", retraction.seconds)
+    report("retracting those MB", retraction.megabytes)
+
+
 def close_many_keys(store: Store, keys: int, folder: str) -> None:
     duckdb.sql(f"COPY (SELECT 'cus_' || i AS k, 1 AS t FROM range({keys}) r(i)) TO '{folder}/keys.csv'")
     store.run("create keys --time t --key k --tumbling 10")
@@ -141,6 +175,7 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="compare the rows with DuckDB's")
     parser.add_argument("--peer", action="store_true", help="time ClickHouse too")
     parser.add_argument("--posts", type=int, help="post this many single records to a server")
+    parser.add_argument("--audit", action="store_true", help="also list and retract events")
     parser.add_argument("--keys", type=int, help="also close a window of this many keys")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -159,6 +194,8 @@ def main() -> None:
         report("restart and commit s", store.run("ingest usage", new_record()).seconds)
         report("one key s", store.run("rows usage --key cus_40000").seconds)
         report("explain s", store.run("explain usage --key cus_40000 --at 2026-01-05").seconds)
+        if args.audit:
+            audit(store)
         if args.posts:
             serve(store, args.posts)
         report("closing the month s", store.run("advance usage --to 2026-02-01").seconds)

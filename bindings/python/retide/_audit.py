@@ -118,6 +118,4 @@ def bounds_of(clock: Clock, bounds: tuple[int, int] | None) -> tuple[Time | None
 def event_of(clock: Clock, plain: Any) -> StoredEvent:
     id, version, key, time, bounds, record, partial = plain
     start, end = bounds_of(clock, bounds)
-    return StoredEvent(
-        id or None, version, key_of(key), clock.time(time), start, end, exact_json(record), partial
-    )
+    return StoredEvent(id or None, version, key_of(key), clock.time(time), start, end, exact_json(record), partial)

@@ -25,7 +25,7 @@ pub(crate) struct App {
     pub requests: Quota,
     pub body_bytes: Quota,
     pub subscribers: Quota,
-    /// Replays and explanations, which keep a core busy.
+    /// Replays, explanations and searches for events, which keep a core busy.
     pub replays: Quota,
     pub is_stopping: watch::Sender<bool>,
     /// Each holds its engine, once it has been written to.

@@ -91,7 +91,10 @@ impl Matches {
     async fn catch_up(&mut self, state: &State) -> Result<()> {
         let table = self.fetcher.table.clone();
         table.check_bookmark(self.as_of).await?;
-        let recent = state.spill.changes_after(&self.fetcher.conditions.search(), self.as_of.version).await?;
+        // After an error this starts again from the same version, and so drops and adds the same events.
+        let drop_target = |bound, id| drop(self.targets.remove(&(bound, id)));
+        let recent =
+            state.spill.changes_after(&self.fetcher.conditions.search(), self.as_of.version, drop_target).await?;
         // The gaps are all in older commits, unless the table is trimmed or the recent ones are archived already.
         let info = table.info().await?;
         if recent.has_gaps && (info.earliest_cursor() > 0 || info.floor > self.as_of.version) {
@@ -99,9 +102,6 @@ impl Matches {
             return Err(Error::new("unavailable", format!("{cause}, so nothing was retracted; try again")));
         }
         let added = self.fetcher.fetch(recent.survivors, usize::MAX).await?.events;
-        for event in &recent.touched {
-            self.targets.remove(event);
-        }
         self.add(added)?;
         self.as_of = state.header.bookmark();
         Ok(())

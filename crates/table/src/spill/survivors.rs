@@ -8,8 +8,8 @@ use retide_core::internal::{IdDigest, SpilledId};
 use super::Spill;
 use super::key_history::Scope;
 use crate::Result;
-use crate::format::v1::append;
 use crate::format::v1::keys::sortable;
+use crate::format::v1::{append, take};
 use crate::format::v2::history::{Change, ChangeOrder, EventId, event_prefix, is_watermark, time_of};
 use crate::format::v2::runs::{BOUND_BYTES, Bound, RunId, bound_of};
 
@@ -46,10 +46,7 @@ struct LastChange {
 }
 
 /// What some commits did to the events that a search looks for.
-#[derive(Default)]
 pub(crate) struct RecentChanges {
-    /// The bound and the id of each event that they changed in any way.
-    pub touched: Vec<(Bound, String)>,
     /// The events that they put and that survive.
     pub survivors: Vec<EventPlace>,
     /// Whether a run that was read lacks some changes within the times of the search.
@@ -85,17 +82,23 @@ impl Spill {
         Ok(places)
     }
 
-    /// What the commits after a version did.
-    pub async fn changes_after(&self, search: &Search, version: u64) -> Result<RecentChanges> {
+    /// What the commits after a version did. `touched` gets the bound and the id of each event that they changed.
+    pub async fn changes_after(
+        &self,
+        search: &Search,
+        version: u64,
+        mut touched: impl FnMut(Bound, String),
+    ) -> Result<RecentChanges> {
         // A run has no change that is newer than the version at which it was begun.
         let mut infos = self.runs.infos();
         infos.retain(|run| run.id.created > version);
         let runs: Vec<_> = infos.iter().map(|run| run.id).collect();
         let has_gaps = infos.iter().any(|run| run.whole_from > Some(*search.times.start()));
-        let mut recent = RecentChanges { has_gaps, ..RecentChanges::default() };
+        let mut recent = RecentChanges { survivors: Vec::new(), has_gaps };
         self.each_last_change(search, *search.times.start(), &runs, version + 1..=u64::MAX, |change| {
-            let id = change.prefix.get(BOUND_BYTES..).and_then(|id| postcard::from_bytes::<EventId<'_>>(id).ok());
-            recent.touched.extend(id.map(|id| (bound_of(&change.prefix), id.text())));
+            if let Some(id) = take::<EventId<'_>>(&mut &change.prefix[BOUND_BYTES..]) {
+                touched(bound_of(&change.prefix), id.text());
+            }
             if change.order.is_added {
                 recent.survivors.push(change.place);
             }
