@@ -1,24 +1,25 @@
-//! Reads the records of events from the log. Each commit is read once, and large ones are unpacked on several threads.
+//! Reads the records of events from the log. Each commit is read once, and several are read and unpacked at a time.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use retide_core::Value;
-use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::StoredEvent;
 use super::groups::{GroupReader, Identity, as_json};
 use super::index::records_trimmed;
 use super::selection::Conditions;
+use crate::background::Background;
 use crate::commit::Commit;
 use crate::json::{to_string, value_json};
 use crate::spill::EventPlace;
-use crate::{Error, Result, Table};
+use crate::{Result, Table, busy};
 
-/// How many commits are unpacked at once.
+/// How many stretches of the log are read at once.
 const LANES: usize = 3;
-/// A commit with fewer groups is unpacked in less time than it takes to hand it to another thread.
-const MIN_GROUPS_FOR_A_THREAD: usize = 2;
+/// A stretch takes no further commit once it may have this many bytes of entries, or has this many wanted records.
+const STRETCH_BYTES: u64 = 1 << 20;
+const STRETCH_RECORDS: usize = 1000;
 /// What the allocator adds to an event's id and record.
 const ALLOCATION_BYTES: usize = 32;
 
@@ -68,8 +69,13 @@ impl Fetched {
     }
 }
 
-async fn joined(task: JoinHandle<Result<Vec<StoredEvent>>>) -> Result<Vec<StoredEvent>> {
-    task.await.map_err(|error| Error::new("internal", format!("a commit could not be unpacked: {error}")))?
+/// How many of some places, which come in the order of the log, are in its first stretch of consecutive commits.
+fn stretch_length(places: &[EventPlace], max_commits: u64) -> usize {
+    let goes_on = |(nth, [previous, next]): &(usize, &[EventPlace; 2])| {
+        let has_room = *nth < STRETCH_RECORDS && next.version - places[0].version < max_commits;
+        next.version == previous.version || (next.version == previous.version + 1 && has_room)
+    };
+    1 + places.array_windows().enumerate().take_while(goes_on).count()
 }
 
 impl Fetcher {
@@ -77,36 +83,42 @@ impl Fetcher {
     pub async fn fetch(&self, mut places: Vec<EventPlace>, max_bytes: usize) -> Result<Fetched> {
         places.sort_unstable_by_key(|place| (place.version, place.record));
         let mut fetched = Fetched { events: Vec::new(), cutoff: None, bytes: 0, max_bytes };
-        let mut tasks = VecDeque::new();
-        let stretches: Vec<_> = places.chunk_by(|a, b| b.version - a.version <= 1).collect();
-        for stretch in stretches {
-            let mut commits =
-                self.table.commits(stretch[0].version.saturating_sub(1), stretch[stretch.len() - 1].version);
-            let of_each_commit: Vec<_> = stretch.chunk_by(|a, b| a.version == b.version).collect();
-            for of_commit in of_each_commit {
-                let commit = match commits.next().await {
-                    Err(error) if error.code() == "trimmed" => return Err(records_trimmed(&error)),
-                    commit => commit?.ok_or_else(|| self.table.malformed(of_commit[0].version))?,
-                };
-                let wanted: Vec<_> = of_commit.iter().copied().filter(|place| fetched.has_room_for(*place)).collect();
-                if commit.all_groups().count() < MIN_GROUPS_FOR_A_THREAD {
-                    fetched.add(self.read_commit(&commit, &wanted)?);
-                    continue;
-                }
-                if tasks.len() == LANES
-                    && let Some(oldest) = tasks.pop_front()
-                {
-                    fetched.add(joined(oldest).await?);
-                }
-                let fetcher = self.clone();
-                tasks.push_back(spawn_blocking(move || fetcher.read_commit(&commit, &wanted)));
+        let max_commits = STRETCH_BYTES / self.table.info().await?.largest_entry.max(1);
+        let mut reads: VecDeque<Background<Vec<StoredEvent>>> = VecDeque::new();
+        let mut rest = places.as_slice();
+        while !rest.is_empty() {
+            if reads.len() == LANES
+                && let Some(oldest) = reads.pop_front()
+            {
+                fetched.add(oldest.result().await?);
             }
+            let (stretch, later) = rest.split_at(stretch_length(rest, max_commits));
+            let wanted = stretch.iter().copied().filter(|place| fetched.has_room_for(*place)).collect();
+            reads.push_back(Background::start(self.clone().read_stretch(wanted)).await);
+            rest = later;
         }
-        for task in tasks {
-            fetched.add(joined(task).await?);
+        for read in reads {
+            fetched.add(read.result().await?);
         }
         fetched.events.sort_unstable_by_key(StoredEvent::place);
         Ok(fetched)
+    }
+
+    async fn read_stretch(self, places: Vec<EventPlace>) -> Result<Vec<StoredEvent>> {
+        let mut events = Vec::new();
+        let (Some(first), Some(last)) = (places.first(), places.last()) else { return Ok(events) };
+        let mut commits = self.table.commits(first.version.saturating_sub(1), last.version);
+        let mut rest = places.as_slice();
+        while !rest.is_empty() {
+            let commit = match commits.next().await {
+                Err(error) if error.code() == "trimmed" => return Err(records_trimmed(&error)),
+                commit => commit?.ok_or_else(|| self.table.malformed(rest[0].version))?,
+            };
+            let (within, later) = rest.split_at(rest.partition_point(|place| place.version <= commit.header.version));
+            events.append(&mut busy(commit.all_groups().count() > 1, || self.read_commit(&commit, within))?);
+            rest = later;
+        }
+        Ok(events)
     }
 
     /// The places come in the order of their records.

@@ -107,10 +107,15 @@ impl RecordFilter {
         let plans = self.plans_for(&group.options)?;
         let input: Arc<[u8]> =
             joined(&group, plans.filtering.read.separator.filter(|_| !group.header.is_empty()), texts).into();
-        // The folders in the name of a stream may be fields of its records.
-        let stream = Data::Stream(group.input.clone(), Box::new(Cursor::new(Arc::clone(&input))));
-        let mut reader = RecordReader::new(Arc::clone(&plans.filtering), stream)
-            .looking_ahead_in(Some(Data::Bytes(group.input.clone(), input)))
+        let bytes = || Data::Bytes(group.input.clone(), Arc::clone(&input));
+        // Only a stream has the fields of its folders, whose names have `=`. Bytes need a much smaller buffer.
+        let data = if group.input.contains('=') {
+            Data::Stream(group.input.clone(), Box::new(Cursor::new(Arc::clone(&input))))
+        } else {
+            bytes()
+        };
+        let mut reader = RecordReader::new(Arc::clone(&plans.filtering), data)
+            .looking_ahead_in(Some(bytes()))
             .with_formats(plans.formats(&group.formats));
 
         let mut passes = Vec::with_capacity(texts.len());

@@ -168,7 +168,7 @@ impl Events {
         Ok(events)
     }
 
-    /// Places take a quarter of the budget, in two copies.
+    /// Places take an eighth of the budget, and up to three times that while they are searched for.
     async fn find_places(&mut self) -> Result<()> {
         let limit = self.round.min(self.index.spill.budget() / 8 / size_of::<EventPlace>()).max(1);
         let mut damaged_runs = 0;

@@ -37,6 +37,18 @@ pub(crate) struct Search {
     pub id: Option<String>,
 }
 
+/// The first and the last hash of some keys.
+type KeyRange = [KeyHash; 2];
+
+impl Search {
+    fn key_ranges(&self) -> Vec<KeyRange> {
+        match &self.keys {
+            Some(keys) if keys.len() <= MAX_SOUGHT_KEYS => keys.iter().map(|key| [*key; 2]).collect(),
+            _ => vec![[[0, 0], [u64::MAX >> 1, u64::MAX]], [[1 << 63, 0], [u64::MAX, u64::MAX]]],
+        }
+    }
+}
+
 /// The last change to an event, among those of some versions.
 struct LastChange {
     /// The start of the entries of that event.
@@ -62,23 +74,41 @@ impl Spill {
         after: Option<EventPlace>,
         limit: usize,
     ) -> Result<Vec<EventPlace>> {
+        // While one half of the keys waits for the store, the other is searched.
+        let ranges = search.key_ranges();
+        let (lower, upper) = ranges.split_at(ranges.len() / 2);
+        let [lower, upper] = [lower, upper].map(|ranges| self.some_survivors(search, ranges, version, after, limit));
+        let (mut places, mut others) = futures_util::future::try_join(lower, upper).await?;
+        places.append(&mut others);
+        places.sort_unstable();
+        places.truncate(limit);
+        Ok(places)
+    }
+
+    /// Those first events within some ranges of keys, and perhaps some later ones, in no order.
+    async fn some_survivors(
+        &self,
+        search: &Search,
+        ranges: &[KeyRange],
+        version: u64,
+        after: Option<EventPlace>,
+        limit: usize,
+    ) -> Result<Vec<EventPlace>> {
         let first_time = after.map_or(Time::MIN, |after| after.time).max(*search.times.start());
         let mut last_time = *search.times.end();
         let runs = self.runs.overlapping(first_time, last_time);
         let mut places = Vec::new();
-        self.each_last_change(search, first_time, &runs, 0..=version, |change| {
+        self.each_last_change(search, ranges, first_time, &runs, 0..=version, |change| {
             if change.order.is_added && Some(change.place) > after && change.place.time <= last_time {
                 places.push(change.place);
             }
-            if places.len() == 2 * limit {
+            if places.len() == limit + limit.div_ceil(2) {
                 last_time = places.select_nth_unstable(limit - 1).1.time;
                 places.truncate(limit);
             }
             last_time
         })
         .await?;
-        places.sort_unstable();
-        places.truncate(limit);
         Ok(places)
     }
 
@@ -95,15 +125,22 @@ impl Spill {
         let runs: Vec<_> = infos.iter().map(|run| run.id).collect();
         let has_gaps = infos.iter().any(|run| run.whole_from > Some(*search.times.start()));
         let mut recent = RecentChanges { survivors: Vec::new(), has_gaps };
-        self.each_last_change(search, *search.times.start(), &runs, version + 1..=u64::MAX, |change| {
-            if let Some(id) = take::<EventId<'_>>(&mut &change.prefix[BOUND_BYTES..]) {
-                touched(bound_of(&change.prefix), id.text());
-            }
-            if change.order.is_added {
-                recent.survivors.push(change.place);
-            }
-            *search.times.end()
-        })
+        self.each_last_change(
+            search,
+            &search.key_ranges(),
+            *search.times.start(),
+            &runs,
+            version + 1..=u64::MAX,
+            |change| {
+                if let Some(id) = take::<EventId<'_>>(&mut &change.prefix[BOUND_BYTES..]) {
+                    touched(bound_of(&change.prefix), id.text());
+                }
+                if change.order.is_added {
+                    recent.survivors.push(change.place);
+                }
+                *search.times.end()
+            },
+        )
         .await?;
         Ok(recent)
     }
@@ -112,6 +149,7 @@ impl Spill {
     async fn each_last_change(
         &self,
         search: &Search,
+        ranges: &[KeyRange],
         first_time: Time,
         runs: &[RunId],
         versions: RangeInclusive<u64>,
@@ -121,12 +159,8 @@ impl Spill {
         if let Some(id) = &search.id {
             append(&EventId::of(id), &mut encoded_id);
         }
-        let ranges: Vec<(KeyHash, KeyHash)> = match &search.keys {
-            Some(keys) if keys.len() <= MAX_SOUGHT_KEYS => keys.iter().map(|key| (*key, *key)).collect(),
-            _ => vec![([0; 2], [u64::MAX; 2])],
-        };
         let mut last_time = *search.times.end();
-        for (first_key, last_key) in ranges {
+        for &[first_key, last_key] in ranges {
             let from = [first_key[0], first_key[1], sortable(first_time)];
             let through = [last_key[0], last_key[1], sortable(last_time)];
             let mut cursor = self.seek_history_in(runs, from..=through, Scope::Everything).await?;
