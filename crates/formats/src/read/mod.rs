@@ -4,6 +4,7 @@
 //! chunk into the [`Cell`]s of the wanted fields, which a [`Visitor`] such as `record`'s turns into a batch.
 
 mod access_log;
+mod as_json;
 mod block;
 mod chunker;
 #[cfg(feature = "parquet")]
@@ -49,6 +50,7 @@ use std::borrow::Cow;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
+pub use as_json::{TextLayout, record_as_json};
 pub use block::{Block, Claim};
 #[cfg(feature = "parquet")]
 pub use columns::column_type;
@@ -204,6 +206,8 @@ pub struct Wanted {
     pub optional: Vec<usize>,
     /// Which an input may lack, because the name of its folder has them.
     pub in_folder_names: Vec<usize>,
+    /// Whether a field that no column has is just missing from each record, and no error.
+    pub may_lack_columns: bool,
     /// Whether Parquet's other columns are decoded too, for [`Chunk::whole_records`].
     pub keeps_all_columns: bool,
 }

@@ -9,28 +9,33 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::page::{Page, read_cursor, write_cursor};
-use super::{Version, commit_in_task};
+use super::in_own_task;
 use crate::app::Shared;
 use crate::problem::Result;
 use crate::wire::{Query, serialized};
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct ScheduleVersion {
+    version: u64,
+}
 
 /// Adds or replaces lines of the schedule, by key and `from`. Live events move to their new windows.
 #[utoipa::path(
     post, path = "/v1/tables/{name}/schedule", tag = "tables",
     request_body(content((Vec<json::Row> = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"))),
-    responses((status = 200, body = Version)),
+    responses((status = 200, body = ScheduleVersion)),
 )]
 pub(crate) async fn update_schedule(
     State(app): Shared,
     Path(name): Path<String>,
     body: Bytes,
-) -> Result<axum::Json<Version>> {
+) -> Result<axum::Json<ScheduleVersion>> {
     let lines = &Schedule::bytes(body);
     let update = |table: Table| {
         let lines = lines.clone();
-        commit_in_task(async move { table.update_schedule(&lines).await })
+        in_own_task(async move { table.update_schedule(&lines).await })
     };
-    Ok(axum::Json(Version { version: app.on_table(&name, update).await? }))
+    Ok(axum::Json(ScheduleVersion { version: app.on_table(&name, update).await? }))
 }
 
 #[derive(Deserialize, IntoParams)]

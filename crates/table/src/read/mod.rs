@@ -11,11 +11,12 @@ mod trace;
 mod verify;
 
 pub use changes::Changes;
-pub use explain::{Explanation, Member, Step};
+pub use explain::{Explain, Explanation, Member, Step};
 pub use records::{StoredGroup, StoredRecord};
 pub use rejects::Rejects;
 use retide_core::Time;
 pub use rows::Query;
+pub(crate) use rows::key_starts_with;
 pub use shaped_rows::Rows;
 pub use verify::Verdict;
 

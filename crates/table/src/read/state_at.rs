@@ -20,8 +20,14 @@ impl Table {
         }
     }
 
+    /// The state at the table's last version. It fails with [`DAMAGED_RUN`] if a run is gone meanwhile.
+    pub(crate) async fn current_state(&self) -> Result<State> {
+        let state = State::at_snapshot_through(self, u64::MAX).await?;
+        self.replayed(state, self.version().await?).await
+    }
+
     /// Brings a state as far as a version, without writing to the table's store.
-    pub(super) async fn replayed(&self, mut state: State, version: u64) -> Result<State> {
+    pub(crate) async fn replayed(&self, mut state: State, version: u64) -> Result<State> {
         let mut commits = self.commits_after(&state.header, version);
         while let Some(commit) = commits.next().await? {
             state.keep_to_budget_in_scratch().await?;

@@ -12,7 +12,7 @@ use crate::format::v1::{append, take};
 const MIN_CUT_BYTES: usize = 4;
 
 /// What is needed to parse a group's texts again.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Origin {
     /// The name of the file, stream or post.
     pub input: String,
@@ -26,7 +26,7 @@ pub(crate) struct Origin {
     pub decimal_commas: Vec<Option<bool>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum StoredTimeFormat {
     Ticks,
     /// Numbers since the epoch, of this many nanoseconds each.
@@ -39,7 +39,7 @@ pub(crate) enum StoredTimeFormat {
     Pattern,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Syntax {
     Csv {
         separator: u8,
@@ -51,6 +51,8 @@ pub(crate) enum Syntax {
     AccessLog,
     /// Rows of Parquet or Arrow, each as a JSON object.
     Columns,
+    /// Retractions that `retract` made. Each text is the id of an event.
+    Retractions,
 }
 
 /// It is followed by the text that is left after the cuts.
@@ -121,6 +123,16 @@ impl<'a> TextReader<'a> {
 
     pub fn is_at_end(&self) -> bool {
         self.bytes.is_empty()
+    }
+
+    /// Passes over some records.
+    pub fn skip(&mut self, records: usize) -> Option<()> {
+        for _ in 0..records {
+            let TextHead { length, line_step, .. } = take(&mut self.bytes)?;
+            self.bytes = self.bytes.get(length..)?;
+            self.line = self.line.wrapping_add_signed(line_step);
+        }
+        Some(())
     }
 
     /// The next record's line and text. `known` must be what it was written with.
