@@ -172,6 +172,10 @@ pub struct Job {
     /// Which fields of its records a table stores. The default is all. Only tables have this flag.
     #[cfg_attr(feature = "clap", arg(skip))]
     pub store_fields: Option<StoreFields>,
+    /// For how long a table books changes to a final row's events as adjustments: a duration, or `forever`. Only tables
+    /// have this flag.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub adjust: Option<String>,
 }
 
 #[cfg(feature = "clap")]

@@ -61,14 +61,15 @@ pub(crate) fn output_format(
     }
 }
 
-/// An output of rows: a file, or else standard output.
+/// An output of rows: a file, or else standard output. If they are `live`, none is held back.
 pub fn open_rows(
     schema: Schema,
     path: Option<PathBuf>,
     format: Option<OutputFormat>,
+    live: bool,
 ) -> Result<(Encoder, Writer), Error> {
     let terminal = path.is_none() && io::stdout().is_terminal();
     let output = path.map_or(Output::Stdout, Output::File);
     let encoder = Encoder::new(schema, output_format(&output, format, Emit::Final, terminal)?, terminal);
-    open_output(output, &encoder, false).map(|writer| (encoder, writer))
+    open_output(output, &encoder, live).map(|writer| (encoder, writer))
 }

@@ -46,15 +46,15 @@ pub struct Plan {
 pub struct PlanOptions {
     /// The sizes of buffers, caches and trees.
     pub tuning: Tuning,
-    /// Whether rows have the hidden values that filling needs, though the job does not fill.
-    pub carries_levels: bool,
+    /// Whether it is a table's. Its rows then have the hidden values that filling needs, and may take adjustments.
+    pub is_for_table: bool,
     /// Whether the time field's `min` and `max` take numbers alone, as in what release 0.1.0 stored.
     pub has_numeric_time_extremes: bool,
 }
 
 impl PlanOptions {
     /// Those of `retide window`.
-    pub const DEFAULT: Self = Self { tuning: Tuning::DEFAULT, carries_levels: false, has_numeric_time_extremes: false };
+    pub const DEFAULT: Self = Self { tuning: Tuning::DEFAULT, is_for_table: false, has_numeric_time_extremes: false };
 }
 
 /// Parses durations, and sees that they agree on whether times are timestamps or ticks.
@@ -129,6 +129,7 @@ fn check_pairs(job: &Job, aggregates: &[Agg]) -> Result<Vec<String>, Error> {
         ("--slide", job.slide.is_some(), "--sliding", job.sliding.is_some()),
         ("--cut", job.cut.is_some(), "--session", job.session.is_some()),
         ("--schedule", job.schedule.is_some(), "--tumbling", job.tumbling.is_some()),
+        ("--adjust", job.adjust.is_some(), "--tumbling", job.tumbling.is_some()),
         ("--idle", job.idle.is_some(), "--source", job.source.is_some()),
         ("--quiet-after", job.quiet_after.is_some(), "--max-delay", has_delay),
     ]);
@@ -320,6 +321,14 @@ impl Plan {
         if let Some(hold) = durations.parse("--hold", &job.hold)? {
             config = config.hold(hold.positive()?.unsigned_abs());
         }
+        if job.adjust.is_some() && !plan_options.is_for_table {
+            return Err(usage("--adjust is for tables, which have somewhere to book adjustments"));
+        }
+        if job.adjust.as_deref() == Some("forever") {
+            config = config.adjust(u64::MAX);
+        } else if let Some(adjust) = durations.parse("--adjust", &job.adjust)? {
+            config = config.adjust(adjust.positive()?.unsigned_abs());
+        }
         let mut tracker = max_delay.map(Tracker::new);
         if let Some(idle) = idle {
             tracker = tracker.map(|tracker| tracker.idle_after(idle));
@@ -346,7 +355,7 @@ impl Plan {
         if let Some(schedule) = &job.schedule {
             config = config.schedule(read_schedule(schedule.data(), &schema)?);
         }
-        if job.fill || plan_options.carries_levels {
+        if job.fill || plan_options.is_for_table {
             config = config.with_carried_levels();
         }
         if job.fill && job.schedule.is_some() {
@@ -362,6 +371,9 @@ impl Plan {
         let numbers = spec.number_slots().map(|_| spec.number_style).collect();
         let formats = ColumnFormats { time, revision: None, numbers };
         check_names(&schema, job.emit)?;
+        if job.adjust.is_some() {
+            check_names(&schema.of_adjustments(), Emit::Final)?;
+        }
         let read = ReadOptions { chunk_bytes: tuning.chunk_bytes, ..read_options(job)? };
         Ok(Self {
             config,

@@ -32,6 +32,7 @@ pub(crate) fn routes() -> (Router<Arc<App>>, String) {
         .routes(routes!(tables::advance_watermark))
         .routes(routes!(tables::schedule::update_schedule, tables::schedule::get_schedule))
         .routes(routes!(reads::get_rows))
+        .routes(routes!(tables::adjustments::get_adjustments))
         .routes(routes!(reads::get_rejects))
         .routes(routes!(explain::explain))
         .routes(routes!(reads::get_changes))

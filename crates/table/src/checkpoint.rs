@@ -1,7 +1,7 @@
 //! The blocks of a checkpoint.
 //!
-//! When a writer reaches a commit that is marked as a checkpoint, it flushes the final rows, rejects and metadata that
-//! have accumulated since the previous checkpoint. Readers then find those without reading the log.
+//! When a writer reaches a commit that is marked as a checkpoint, it flushes the final rows, adjustments, rejects and
+//! metadata that have accumulated since the previous checkpoint. Readers then find those without reading the log.
 
 use std::collections::BTreeMap;
 
@@ -11,9 +11,10 @@ use serde_bytes::Bytes;
 
 use crate::block_store::BlockStore;
 use crate::commit::{Commit, Metadata, MetadataKey};
-use crate::format::envelope::Fault;
+use crate::format::envelope::{self, Fault};
 use crate::format::v1::keys::{self, BY_END, BY_KEY, METADATA, REJECTS};
 use crate::format::v1::{self, RowBlock, decode_rows, encode_row};
+use crate::format::v2::adjustments::{ADJUSTMENTS, AdjustmentBlock};
 use crate::{Reject, Result};
 
 /// A block is closed once it has this many bytes.
@@ -32,6 +33,8 @@ struct OpenBlock {
 pub(crate) struct Unflushed {
     by_end: Vec<OpenBlock>,
     by_bucket: BTreeMap<u64, Vec<OpenBlock>>,
+    /// The encoded adjustments of each version that has any.
+    adjustments: Vec<(u64, Vec<u8>)>,
     rejects: Vec<Reject>,
     metadata: BTreeMap<MetadataKey, Metadata>,
 }
@@ -56,6 +59,7 @@ impl Unflushed {
             add_row(&mut self.by_end, row.end, &encoded);
             add_row(self.by_bucket.entry(keys::bucket(&row.key)).or_default(), row.end, &encoded);
         }
+        self.adjustments.extend(commit.adjustments.map(|stored| (commit.header.version, envelope::encode(&stored))));
         self.rejects.extend(commit.rejects);
         for (key, value) in commit.metadata {
             self.metadata.insert(key, Metadata { version: commit.header.version, value });
@@ -85,6 +89,14 @@ impl Unflushed {
             push_rows(BY_KEY, &[bucket], rows);
         }
         push_rows(BY_END, &[], self.by_end);
+
+        for (version, bytes) in self.adjustments {
+            let parts = bytes.len().div_ceil(MAX_BLOCK_BYTES) as u64;
+            for (number, part) in (0..).zip(bytes.chunks(MAX_BLOCK_BYTES)) {
+                let value = AdjustmentBlock { bytes: part.to_vec().into(), is_last: number + 1 == parts };
+                blocks.push(store.block_v2(ADJUSTMENTS, &[version, number], &value));
+            }
+        }
 
         for (key, Metadata { version, value }) in self.metadata {
             blocks.push(store.block(METADATA, &keys::metadata_numbers(&key, version), &Bytes::new(&value)));

@@ -6,7 +6,7 @@ use retide_core::{Phase, Time};
 use retide_formats::internal::TimeFormat;
 
 use crate::writer::{Advance, Request};
-use crate::{Error, Job, Query, Result, Table};
+use crate::{Error, Query, Result, Table};
 
 /// What [`Table::advance`] would do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,11 +20,6 @@ pub struct AdvancePreview {
     pub times: Option<Range<Time>>,
     /// Whether the watermark would move to a time that has not come yet. It never is for a table of ticks.
     pub is_past_clock: bool,
-}
-
-/// Whether a table of this job refuses to move its watermark past the wall clock, unless it is forced to.
-fn needs_force(_job: &Job) -> bool {
-    false
 }
 
 impl Table {
@@ -43,8 +38,9 @@ impl Table {
     /// Fails with `needs-force` if the table refuses to advance to this time unless it is forced to.
     #[doc(hidden)]
     pub async fn check_advance(&self, to: Time) -> Result<()> {
-        if needs_force(self.job())
-            && let Some(warning) = self.advance_warning(to).await?
+        // The tables of older releases have neither, and the scripts that close those must keep working.
+        if let Some(warning) = self.advance_warning(to).await?
+            && (self.job().adjust.is_some() || !self.current_schedule().await?.is_empty())
         {
             return Err(Error::new("needs-force", format!("{warning}; if that is meant, pass --force")));
         }

@@ -2,6 +2,7 @@
 
 use retide_core::{Delta, Outcome, Phase, Row, Time};
 
+use crate::format::v2::adjustments::StoredAdjustments;
 use crate::format::v2::{Packed, RecordGroup, decode_deltas, encode_delta};
 use crate::log::{Bookmark, Digest};
 use crate::{Reject, Summary};
@@ -35,6 +36,8 @@ pub(crate) struct Commit {
     pub rejects: Vec<Reject>,
     /// Its net deltas, encoded.
     pub deltas: Packed,
+    /// What it did to the events of final rows, if anything.
+    pub adjustments: Option<StoredAdjustments>,
     /// Whether a checkpoint is taken at this version. The writer decides, so that every other writer that reaches the
     /// version stores the very same blocks.
     pub is_checkpoint: bool,

@@ -39,8 +39,7 @@ pub(crate) fn stored_job(job: &Job) -> Result<Job> {
     Ok(job)
 }
 
-/// Any read of a table may fill its empty windows, so its rows always carry their levels.
-const PLAN_OPTIONS: PlanOptions = PlanOptions { carries_levels: true, ..PlanOptions::DEFAULT };
+const PLAN_OPTIONS: PlanOptions = PlanOptions { is_for_table: true, ..PlanOptions::DEFAULT };
 
 fn table_plan(job: &Job, options: PlanOptions) -> Result<Plan> {
     let mut job = job.clone();

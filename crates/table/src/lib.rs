@@ -38,8 +38,8 @@ mod post;
 mod read;
 mod reject;
 mod retention;
-mod schedule;
 mod retract;
+mod schedule;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sink;
 mod snapshot;
@@ -55,7 +55,10 @@ pub use events::{Events, IdHistory, IdRecord, Selection, StoredEvent};
 pub use ingest::Ingest;
 pub use input_options::InputOptions;
 pub use post::{Post, Receipt};
-pub use read::{Changes, Explain, Explanation, Member, Query, Rejects, Rows, Status, Step, Verdict};
+pub use read::{
+    Adjustment, AdjustmentQuery, Adjustments, Changes, Explain, Explanation, Member, Query, Rejects, Rows, Status,
+    Step, Verdict,
+};
 pub use reject::Reject;
 pub use retide_pipeline::{Job, Notice, Schedule, ScheduleLine, StoreFields, Summary};
 pub use retide_store::Store;

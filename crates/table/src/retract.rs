@@ -13,7 +13,7 @@ use crate::format::v2::runs::Bound;
 use crate::log::Bookmark;
 use crate::spill::{DAMAGED_RUN, as_damage};
 use crate::writer::{MAX_DAMAGED_RUNS, Request, Retractions, State, Target};
-use crate::{Error, Result, Selection, StoredEvent, Table};
+use crate::{Adjustment, Error, Result, Selection, StoredEvent, Table};
 
 /// As many records as a post may have. They are all in memory at once.
 const MAX_EVENTS: usize = 1_000_000;
@@ -38,6 +38,8 @@ pub struct RetractionPreview {
     pub events: u64,
     /// What it would do to the rows.
     pub deltas: Vec<Delta>,
+    /// The adjustments that it would book, which have the next version.
+    pub adjustments: Vec<Adjustment>,
 }
 
 /// The events that match a selection, as of some version.
@@ -111,7 +113,8 @@ impl Matches {
 impl Table {
     /// Retracts the events of a selection, as one version. It needs at least one condition, and a table with ids.
     ///
-    /// If that would touch a final row, it fails with `refused` and retracts nothing. It takes at most 1,000,000 events.
+    /// If that would touch a final row that takes no adjustments, it fails with `refused` and retracts nothing. It takes
+    /// at most 1,000,000 events.
     pub async fn retract(&self, selection: Selection) -> Result<Retracted> {
         let matches = tokio::sync::Mutex::new(Matches::find(self, selection).await?);
         let version = self.commit(&Request { matches: Some(&matches), ..Request::default() }).await?.version;
@@ -135,11 +138,12 @@ impl Table {
     async fn try_preview(&self, matches: &mut Matches) -> Result<RetractionPreview> {
         let state = self.current_state().await?;
         let version = state.header.version;
-        let mut deltas = match matches.retractions_at(&state).await? {
+        let (mut deltas, adjustments) = match matches.retractions_at(&state).await? {
             Some(retractions) => state.deltas_of(self, &retractions).await?,
-            None => Vec::new(),
+            None => Default::default(),
         };
         self.0.compiled.hide_values_in(&mut deltas);
-        Ok(RetractionPreview { version, events: matches.targets.len() as u64, deltas })
+        let adjustments = self.shown_adjustments(version + 1, adjustments);
+        Ok(RetractionPreview { version, events: matches.targets.len() as u64, deltas, adjustments })
     }
 }

@@ -132,11 +132,12 @@ pub async fn retract(table: Table, args: Retract) -> Result<Ending, Failure> {
     if args.dry_run {
         let preview = with_progress(&examined, table.preview_retraction(selection)).await?;
         print_json(&Json::new(&table).retraction_preview_value(&preview))?;
-        return done(format!(
-            "dry run: events to retract {}, changes to rows {}",
-            preview.events,
-            preview.deltas.len()
-        ));
+        let mut line =
+            format!("dry run: events to retract {}, changes to rows {}", preview.events, preview.deltas.len());
+        if table.job().adjust.is_some() {
+            line += &format!(", adjustments {}", preview.adjustments.len());
+        }
+        return done(line);
     }
     let retracted = with_progress(&examined, table.retract(selection)).await?;
     if retracted.events == 0 {

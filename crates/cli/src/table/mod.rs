@@ -1,5 +1,6 @@
 //! `retide table`.
 
+mod adjustments;
 mod advance;
 mod events;
 mod explain;
@@ -45,6 +46,9 @@ pub enum Command {
         /// Which fields of its records the table stores. The default is all.
         #[arg(long, value_name = "WHICH", help_heading = "Storage")]
         store_fields: Option<StoreFields>,
+        /// Take changes to a final row's events for this long after it becomes final, and book them as adjustments.
+        #[arg(long, value_name = "DURATION|forever", help_heading = "Corrections")]
+        adjust: Option<String>,
     },
     /// Read files, standard input or Redis streams into a table. Run again, it goes on where it was.
     Ingest(ingest::Args),
@@ -54,6 +58,8 @@ pub enum Command {
     Schedule(schedule::Args),
     /// Print the rows, as they are or as they were.
     Rows(read::Rows),
+    /// Print what has changed in the events of final rows.
+    Adjustments(adjustments::Args),
     /// Print the changelog, a line for every version.
     Changes(read::Changes),
     /// Print what was refused, and why.
@@ -155,12 +161,14 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
     place.spare(match &command {
         Command::Ingest(args) => args.rejects.as_deref(),
         Command::Rows(args) => args.output.as_deref(),
+        Command::Adjustments(args) => args.output.as_deref(),
         Command::Backup { to, .. } => Some(to),
         _ => None,
     })?;
     match command {
-        Command::Create { table, mut job, store_fields } => {
+        Command::Create { table, mut job, store_fields, adjust } => {
             job.store_fields = store_fields;
+            job.adjust = adjust;
             for warning in retide_pipeline::internal::table_warnings(&job) {
                 say(&format!("warning: {warning}"));
             }
@@ -170,6 +178,7 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
         Command::Advance(args) => advance::execute(args.table.open(place).await?, args).await,
         Command::Schedule(args) => schedule::execute(args.table.open(place).await?, args).await,
         Command::Rows(args) => read::rows(args.table.open(place).await?, args).await,
+        Command::Adjustments(args) => adjustments::execute(args.table.open(place).await?, args).await,
         Command::Changes(args) => read::changes(args.table.open(place).await?, args).await,
         Command::Rejects { table, after } => read::rejects(table.open(place).await?, after).await,
         Command::Events(args) => events::events(args.table.open(place).await?, args).await,

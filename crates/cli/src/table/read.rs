@@ -30,6 +30,9 @@ pub struct Rows {
     /// What was known at this version, or at this time by the wall clock.
     #[arg(long, value_name = "VERSION|TIME")]
     as_of: Option<String>,
+    /// Give final rows as their events give them now, with all their adjustments.
+    #[arg(long)]
+    restated: bool,
     /// Add a row for each empty window of a key: from its first row through the latest event of any key, or between
     /// --from and --to.
     #[arg(long)]
@@ -73,7 +76,7 @@ pub fn key(table: &Table, parts: &[String]) -> Key {
 
 pub async fn rows(table: Table, args: Rows) -> Result<Ending, Failure> {
     let time = |flag, text: Option<String>| text.map(|text| table.parse_time(flag, &text)).transpose();
-    let mut query = Query::new().fill(args.fill);
+    let mut query = Query::new().restated(args.restated).fill(args.fill);
     if let Some(size) = args.running {
         query = query.running(size);
     }
@@ -88,7 +91,7 @@ pub async fn rows(table: Table, args: Rows) -> Result<Ending, Failure> {
         if let Some(as_of) = &args.as_of { query.as_of(table.version_named("--as-of", as_of).await?) } else { query };
     let schema = table.schema_of(&query)?;
     let mut rows = table.rows(query).await?;
-    let (encoder, mut writer) = open_rows(schema, args.output.filter(|path| path != "-"), args.output_format)?;
+    let (encoder, mut writer) = open_rows(schema, args.output.filter(|path| path != "-"), args.output_format, false)?;
     while let Some(mut load) = rows.next_page().await?.map(OutputBatch::of) {
         encoder.encode(&mut load);
         writer.write(&load)?;

@@ -19,8 +19,11 @@ pub struct Args {
     #[arg(long, value_name = "URL")]
     to: String,
     /// The SQL table, which is created if it is missing.
+    #[arg(long, value_name = "TABLE", required_unless_present = "adjustments_into")]
+    into: Option<String>,
+    /// A SQL table for the adjustments, which gets a row for each.
     #[arg(long, value_name = "TABLE")]
-    into: String,
+    adjustments_into: Option<String>,
     /// Keep it equal as the rows change.
     #[arg(long, short)]
     follow: bool,
@@ -57,16 +60,32 @@ async fn follow(table: &Table, mirror: &Mirror, into: &str) -> Result<Ending, Fa
 }
 
 pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
-    let mirror = table.mirror(&args.to, &args.into).await?.skip_bad_rows(args.skip_bad_rows);
-    if args.follow {
-        return follow(&table, &mirror, &args.into).await;
+    let mut mirrors = Vec::new();
+    if let Some(into) = &args.into {
+        mirrors.push((into, table.mirror(&args.to, into).await?.skip_bad_rows(args.skip_bad_rows)));
     }
-    say(&format!("{} is at version {}", args.into, mirror.sync().await?));
-    match mirror.skipped_rows().await? {
-        0 => Ok(Ending::Clean),
-        skipped => {
-            warn_of_skipped(&args.into, skipped);
-            Ok(Ending::Refusals)
+    if let Some(into) = &args.adjustments_into {
+        mirrors.push((into, table.mirror_adjustments(&args.to, into).await?.skip_bad_rows(args.skip_bad_rows)));
+    }
+    match &mirrors[..] {
+        [(into, mirror)] if args.follow => return follow(&table, mirror, into).await,
+        [(into, rows), (adjustments_into, adjustments)] if args.follow => {
+            // Each goes on until it fails.
+            return tokio::select! {
+                ending = follow(&table, rows, into) => ending,
+                ending = follow(&table, adjustments, adjustments_into) => ending,
+            };
+        }
+        _ => {}
+    }
+    let mut ending = Ending::Clean;
+    for (into, mirror) in &mirrors {
+        say(&format!("{into} is at version {}", mirror.sync().await?));
+        let skipped = mirror.skipped_rows().await?;
+        if skipped > 0 {
+            warn_of_skipped(into, skipped);
+            ending = Ending::Refusals;
         }
     }
+    Ok(ending)
 }

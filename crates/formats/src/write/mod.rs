@@ -16,6 +16,7 @@ pub use arrow::ColumnTypes;
 pub use file::{WholeFile, names_a_descriptor};
 pub use lines::Encoder;
 pub(crate) use lines::write_members;
+use retide_core::internal::adjustment_columns;
 use retide_core::{Agg, Outcome, Row};
 pub use table::align;
 pub use time_formatter::TimeFormatter;
@@ -89,6 +90,11 @@ impl Schema {
         let values = self.aggregates.iter().map(Agg::column_name);
         let more = [self.members.then(|| "members".into()), self.phase.then(|| "phase".into())];
         self.keys.iter().cloned().chain(bounds).chain(values).chain(more.into_iter().flatten()).collect()
+    }
+
+    /// The columns of the adjustments to rows of this schema.
+    pub fn of_adjustments(&self) -> Self {
+        Self { aggregates: adjustment_columns(&self.aggregates), members: false, phase: false, ..self.clone() }
     }
 
     /// Whether a typed column of `agg` holds numbers. Its type is fixed before its values are known,

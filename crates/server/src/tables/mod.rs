@@ -1,9 +1,10 @@
 //! The routes that define tables and write to them.
 
-mod cloudevents;
-mod headers;
+pub(crate) mod adjustments;
 pub(crate) mod audit;
+mod cloudevents;
 pub(crate) mod explain;
+mod headers;
 mod page;
 pub(crate) mod reads;
 pub(crate) mod schedule;

@@ -31,6 +31,8 @@ pub(crate) struct RowQuery {
     to: Option<String>,
     /// What was known at this version, or at this time by the wall clock.
     as_of: Option<String>,
+    /// Gives final rows as their events give them now, with all their adjustments.
+    restated: Option<bool>,
     /// Adds a row for each empty window of a key.
     fill: Option<bool>,
     /// Appends running totals, which start again at the boundaries of tumbling windows of this size.
@@ -65,7 +67,7 @@ async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
     } else if let Some(as_of) = &given.as_of {
         query = query.as_of(table.version_named("as_of", as_of).await?);
     }
-    query = query.fill(given.fill.unwrap_or(false));
+    query = query.restated(given.restated.unwrap_or(false)).fill(given.fill.unwrap_or(false));
     if let Some(size) = &given.running {
         query = query.running(size);
     }

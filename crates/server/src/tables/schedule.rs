@@ -8,8 +8,8 @@ use retide_table::{Schedule, Table};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::page::{Page, read_cursor, write_cursor};
 use super::in_own_task;
+use super::page::{Page, read_cursor, write_cursor};
 use crate::app::Shared;
 use crate::problem::Result;
 use crate::wire::{Query, serialized};

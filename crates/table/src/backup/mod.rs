@@ -13,6 +13,7 @@ use crate::block_store::{BlockStore, KeyRange};
 use crate::format::envelope::{self, Fault};
 use crate::format::v1::Frame;
 use crate::format::v1::keys::{BY_END, BY_KEY, DEFINITION, Image, METADATA, REJECTS, RESTORING};
+use crate::format::v2::adjustments::ADJUSTMENTS;
 use crate::format::v2::snapshots::SnapshotCopy;
 use crate::snapshot::{MAX_STARTS, Snapshot};
 use crate::spill::{DAMAGED_RUN, as_damage};
@@ -58,7 +59,7 @@ impl Table {
         let mut file = FrameWriter::create(path)?;
         file.write(Frame::Head { name: self.name().into(), definition: self.0.compiled.definition.clone(), floor })?;
         if let Some(snapshot) = snapshot {
-            for letter in [BY_END, BY_KEY, METADATA, REJECTS] {
+            for letter in [ADJUSTMENTS, BY_END, BY_KEY, METADATA, REJECTS] {
                 self.back_up_range(self.0.block_store.all(letter), &mut file).await?;
             }
             self.back_up_snapshot(snapshot, &mut file).await?;

@@ -10,7 +10,7 @@ use crate::{Error, Query, Result, Table};
 /// Sets the row of each of some events, which are in time order and survive at `version`.
 pub(super) async fn set_rows(table: &Table, events: &mut [StoredEvent], version: u64) -> Result<()> {
     let (Some(first), Some(last), None) = (events.first(), events.last(), &table.job().sliding) else { return Ok(()) };
-    let mut query = Query::new().from(first.time).to(last.time.saturating_add(1)).as_of(version);
+    let mut query = Query::new().from(first.time).to(last.time.saturating_add(1)).as_of(version).restated(true);
     let mut indexes_by_key: HashMap<Key, Vec<usize>> = HashMap::new();
     for (index, event) in events.iter().enumerate() {
         indexes_by_key.entry(event.key.clone()).or_default().push(index);

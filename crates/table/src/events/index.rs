@@ -129,7 +129,7 @@ fn narrow_to(search: &mut Search, conditions: &Conditions, mut places: Vec<(Key,
 /// The hashes of the keys that start with some parts, and that have a row within the times of a search.
 async fn keys_with_rows(table: &Table, start: &Key, search: &Search, version: u64) -> Result<BTreeSet<KeyHash>> {
     let query = Query::new().key(start.clone()).from(*search.times.start()).to(search.times.end().saturating_add(1));
-    let mut rows = table.rows(query.as_of(version)).await?;
+    let mut rows = table.rows(query.as_of(version).restated(true)).await?;
     let mut keys = BTreeSet::new();
     while let Some(page) = rows.next_page().await? {
         keys.extend(page.iter().map(|row| hash_of(&row.key)));

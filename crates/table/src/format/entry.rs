@@ -32,7 +32,7 @@ pub(crate) struct OverflowingBody {
 
 /// An entry whose checksum has been checked, and whose body may be elsewhere.
 pub(crate) struct OpenedEntry {
-    /// If there is an overflow, this lacks its parts, metadata, rejects, deltas and schedule.
+    /// If there is an overflow, this lacks all that is in its body.
     pub commit: Commit,
     /// Only a table's first entry has it.
     pub definition: Option<v1::Definition>,
@@ -52,6 +52,7 @@ fn encode_body(commit: &Commit) -> Vec<u8> {
         rejects: commit.rejects.iter().map(Into::into).collect(),
         deltas: Cow::Borrowed(&commit.deltas),
         schedule: Cow::Borrowed(&commit.schedule),
+        adjustments: Cow::Borrowed(&commit.adjustments),
     })
 }
 
@@ -164,5 +165,6 @@ pub(crate) fn fill_body(commit: &mut Commit, bytes: &[u8], digest: Digest) -> Re
     commit.rejects = body.rejects.into_iter().map(Into::into).collect();
     commit.deltas = body.deltas.into_owned();
     commit.schedule = body.schedule.into_owned();
+    commit.adjustments = body.adjustments.into_owned();
     Ok(())
 }

@@ -53,6 +53,9 @@ pub struct Retraction {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "openapi", schema(value_type = Option<Vec<super::encoded::Delta>>))]
     pub deltas: Option<Box<RawValue>>,
+    /// After a dry run: the adjustments that it would book, if there are any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub adjustments: Vec<super::Row>,
 }
 
 #[derive(Serialize)]
@@ -87,12 +90,20 @@ impl Json {
     }
 
     pub fn retracted_value(retracted: &crate::Retracted) -> Retraction {
-        Retraction { version: retracted.version, events: retracted.events, deltas: None }
+        Retraction { version: retracted.version, events: retracted.events, deltas: None, adjustments: Vec::new() }
     }
 
     pub fn retraction_preview_value(&self, preview: &crate::RetractionPreview) -> Retraction {
         let deltas = raw(encoded(|out| self.encoder.encode_deltas(&preview.deltas, out)));
-        Retraction { version: preview.version, events: preview.events, deltas: Some(deltas) }
+        let json = Self::with_schema(&self.table, self.table.adjustment_schema());
+        let adjustments =
+            preview.adjustments.iter().map(|adjustment| json.row_value(&self.table.adjustment_row(adjustment)));
+        Retraction {
+            version: preview.version,
+            events: preview.events,
+            deltas: Some(deltas),
+            adjustments: adjustments.collect(),
+        }
     }
 
     pub fn advance_preview_value(&self, preview: &crate::AdvancePreview) -> AdvancePreview {

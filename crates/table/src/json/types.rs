@@ -95,7 +95,7 @@ fn as_object<S: Serializer>(fields: &[(String, Box<RawValue>)], serializer: S) -
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Step {
     pub version: u64,
-    /// `made`, `changed`, `merged`, `split`, `removed` or `closed`.
+    /// `made`, `changed`, `merged`, `split`, `removed`, `closed` or `adjusted`.
     pub effect: &'static str,
     /// `put`, `retraction`, `transaction` or `watermark`.
     pub cause: &'static str,

@@ -3,8 +3,9 @@
 use retide_core::Outcome;
 use retide_store::log::{Entry, Follower};
 
+use crate::commit::Commit;
 use crate::log::Bookmark;
-use crate::{Error, Result, Table};
+use crate::{Adjustment, Error, Result, Table};
 
 /// A table's changelog: one outcome for every version, fit for a [`View`](retide_core::View).
 pub struct Changes {
@@ -64,12 +65,36 @@ impl Table {
 impl Changes {
     /// The next version, or `None` once it has given all that there were when it began.
     pub async fn next(&mut self) -> Result<Option<Outcome>> {
-        if self.given.version < self.last { self.wait().await.map(Some) } else { Ok(None) }
+        if self.is_caught_up() { Ok(None) } else { self.wait().await.map(Some) }
     }
 
     /// The next version, however long that takes. After a transient error, call it again.
     /// Cancelling the wait loses nothing.
     pub async fn wait(&mut self) -> Result<Outcome> {
+        self.wait_and_read(|table, commit| {
+            let mut outcome = table.outcome(commit)?;
+            table.0.compiled.hide_values_in(&mut outcome.deltas);
+            Ok(outcome)
+        })
+        .await
+    }
+
+    /// [`Self::wait`], which gives the version's adjustments instead.
+    pub(crate) async fn wait_for_adjustments(&mut self) -> Result<Vec<Adjustment>> {
+        self.wait_and_read(|table, commit| {
+            let Some(stored) = &commit.adjustments else { return Ok(Vec::new()) };
+            let booking = table.booking(commit.header.version, stored)?;
+            Ok(table.shown_adjustments(booking.version, booking.deltas))
+        })
+        .await
+    }
+
+    /// Whether it has given all the versions that there were when it began.
+    pub(crate) fn is_caught_up(&self) -> bool {
+        self.given.version >= self.last
+    }
+
+    async fn wait_and_read<T>(&mut self, read: impl FnOnce(&Table, &Commit) -> Result<T>) -> Result<T> {
         let table = &self.table;
         let entry = match &mut self.next_entry {
             Some(entry) => entry,
@@ -78,11 +103,10 @@ impl Changes {
         let opened = table.open_entry(entry)?;
         table.check_follows(self.given, &opened.commit)?;
         let commit = table.whole_commit(opened).await?;
-        let mut outcome = table.outcome(&commit)?;
-        table.0.compiled.hide_values_in(&mut outcome.deltas);
+        let found = read(table, &commit)?;
         self.given = commit.header.bookmark();
         self.next_entry = None;
-        Ok(outcome)
+        Ok(found)
     }
 
     /// Where to go on from, after the versions that it has given.

@@ -78,7 +78,7 @@ pub struct Member {
 pub struct Step {
     /// The commit.
     pub version: u64,
-    /// `made`, `changed`, `merged`, `split`, `removed` or `closed`.
+    /// `made`, `changed`, `merged`, `split`, `removed`, `closed` or `adjusted`.
     pub effect: &'static str,
     /// `put`, `retraction`, `transaction` or `watermark`.
     pub cause: &'static str,
@@ -135,7 +135,8 @@ impl Table {
         let schedule = state.engine.schedule();
         let trace = |follows_watermark| {
             let mut tracer = Tracer::new(self, subject, schedule)?;
-            let replayed = busy(changes.len() > 1000, || tracer.replay(&changes, version, watermark, follows_watermark));
+            let replayed =
+                busy(changes.len() > 1000, || tracer.replay(&changes, version, watermark, follows_watermark));
             Ok::<_, Error>(replayed.map(|()| tracer))
         };
         let tracer = match trace(true)? {

@@ -1,15 +1,19 @@
 //! Reading a table. No read waits for the writer, or uses its engine.
 
+mod adjustments;
 mod changes;
 mod explain;
 mod records;
 mod rejects;
+mod restating;
 mod rows;
 mod shaped_rows;
 mod state_at;
+mod stored_adjustments;
 mod trace;
 mod verify;
 
+pub use adjustments::{Adjustment, AdjustmentQuery, Adjustments};
 pub use changes::Changes;
 pub use explain::{Explain, Explanation, Member, Step};
 pub use records::{StoredGroup, StoredRecord};

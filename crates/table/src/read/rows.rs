@@ -3,7 +3,7 @@
 //! A read starts from a checkpoint. It returns the final rows that were flushed by then, then those that the later
 //! commits made final, and last the live rows, which are the checkpoint's with those commits' deltas applied.
 
-use retide_core::{Key, Row, Time};
+use retide_core::{Key, Row, RowId, Time};
 
 use crate::block_store::KeyRange;
 use crate::checkpoint::RowBlockReader;
@@ -24,6 +24,8 @@ pub struct Query {
     as_of: Option<u64>,
     pub(super) fill: bool,
     pub(super) running: Option<String>,
+    /// The final rows show the adjustments of this version and earlier ones.
+    pub(super) shows_adjustments_through: u64,
 }
 
 impl Query {
@@ -52,6 +54,15 @@ impl Query {
         Self { as_of: Some(version), ..self }
     }
 
+    /// With final rows as their events give them now, which is with all their [adjustments](Table::adjustments).
+    pub fn restated(self, is_restated: bool) -> Self {
+        self.showing_adjustments(if is_restated { u64::MAX } else { 0 })
+    }
+
+    pub(super) fn showing_adjustments(self, through: u64) -> Self {
+        Self { shows_adjustments_through: through, ..self }
+    }
+
     /// With a row for each empty window of a key: from its first row, or else from [`Self::from`], through the window
     /// of the latest event of any key, or else until [`Self::to`].
     pub fn fill(self, fill: bool) -> Self {
@@ -75,8 +86,16 @@ impl Query {
     }
 
     pub(crate) fn wants(&self, row: &Row) -> bool {
-        let overlaps = self.from.is_none_or(|from| row.end > from) && self.to.is_none_or(|to| row.start < to);
-        overlaps && self.key.as_ref().is_none_or(|start| key_starts_with(row.key.encoded_bytes(), start))
+        self.wants_window(&row.key, row.start, row.end)
+    }
+
+    pub(super) fn wants_id(&self, id: &RowId) -> bool {
+        self.wants_window(&id.key, id.start, id.end)
+    }
+
+    fn wants_window(&self, key: &Key, start: Time, end: Time) -> bool {
+        let overlaps = self.from.is_none_or(|from| end > from) && self.to.is_none_or(|to| start < to);
+        overlaps && self.key.as_ref().is_none_or(|first_parts| key_starts_with(key.encoded_bytes(), first_parts))
     }
 }
 
@@ -252,7 +271,7 @@ impl StoredRows {
     }
 
     /// Some final rows, or `None` after the last.
-    pub async fn next_final(&mut self) -> Result<Option<Vec<Row>>> {
+    async fn next_final(&mut self) -> Result<Option<Vec<Row>>> {
         while let Some(rows) = self.next_flushed().await? {
             if !rows.is_empty() {
                 return Ok(Some(rows));

@@ -1,11 +1,13 @@
-//! Rows as users get them: without their hidden values, and perhaps with empty windows and running totals.
+//! Rows as users get them: without their hidden values, and perhaps restated, filled, or with running totals.
 
 use retide_core::internal::{RowShaper, Shaping};
-use retide_core::{Row, Time};
+use retide_core::{Delta, Row, Time};
 use retide_formats::internal::Schema;
 use retide_pipeline::internal::running_period;
 
-use super::rows::{StoredRows, take_rows};
+use super::adjustments::NetAdjustments;
+use super::restating::RestatedRows;
+use super::rows::take_rows;
 use crate::writer::State;
 use crate::{Error, Query, Result, Table};
 
@@ -15,7 +17,7 @@ const SHAPED_PAGE_ROWS: usize = 4096;
 /// Rows by end, then key, then start, a page at a time. That is the order of `retide window`.
 pub struct Rows {
     table: Table,
-    stored: StoredRows,
+    stored: RestatedRows,
     shaper: Option<Box<RowShaper>>,
 }
 
@@ -55,19 +57,49 @@ impl Rows {
 impl Table {
     /// The rows that a query asks for.
     pub async fn rows(&self, query: Query) -> Result<Rows> {
-        let Some(shaping) = self.shaping_of(&query)? else {
-            return Ok(Rows { table: self.clone(), stored: self.stored_rows(query).await?, shaper: None });
-        };
+        let shaping = self.shaping_of(&query)?;
         // Earlier rows give the levels that are carried, and the totals so far.
-        let stored = self.stored_rows(query.without_start()).await?;
-        let shaper = Box::pin(self.shaper(shaping, stored.version())).await?;
-        Ok(Rows { table: self.clone(), stored, shaper: Some(Box::new(shaper)) })
+        let query = if shaping.is_some() { query.without_start() } else { query };
+        let stored = self.stored_rows(query.clone()).await?;
+        let version = stored.version();
+        let shown = query.shows_adjustments_through.min(version);
+        let mut adjustments = NetAdjustments::new();
+        if shown > 0 && self.job().adjust.is_some() {
+            adjustments = Box::pin(self.net_adjustments(&query, 0, shown)).await?;
+        }
+        let mut rows = Rows { table: self.clone(), stored: RestatedRows::new(stored, adjustments), shaper: None };
+        if let Some(shaping) = shaping {
+            let shaper = rows.shaper.insert(Box::new(Box::pin(self.shaper(shaping, version)).await?));
+            if shaping.fill && self.job().adjust.is_some() {
+                Box::pin(self.carry_adjusted_levels(shaper, &query, shown, version)).await?;
+            }
+        }
+        Ok(rows)
+    }
+
+    /// Gives a shaper the adjustments that its rows will not show, since the levels of live windows follow from those.
+    async fn carry_adjusted_levels(
+        &self,
+        shaper: &mut RowShaper,
+        query: &Query,
+        after: u64,
+        through: u64,
+    ) -> Result<()> {
+        let mut bookings = self.bookings(after, through).await?;
+        while let Some(booking) = bookings.next().await? {
+            for Delta { before, after } in &booking.deltas {
+                if let Some(row) = before.as_ref().or(after.as_ref()).filter(|row| query.wants(row)) {
+                    shaper.add_adjustment(&row.id(), after.as_ref(), booking.watermark_before);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// For the server: at most `limit` of the rows that a query asks for, after the first `skipped`, and their version.
     #[doc(hidden)]
     pub async fn page_of_rows(&self, query: Query, mut skipped: u64, limit: usize) -> Result<(u64, Vec<Row>)> {
-        if !query.is_shaped() {
+        if !query.is_shaped() && query.shows_adjustments_through == 0 {
             let (version, rows) = self.page_of_stored_rows(query, skipped, limit).await?;
             return Ok((version, self.without_hidden_values(rows)));
         }

@@ -115,7 +115,13 @@ impl<'a> Tracer<'a> {
 
     /// Replays the encoded changes through a version, and then moves to its watermark. `None` if they cannot have
     /// been made. If it `follows_watermark`, each change is made under the watermark of its time.
-    pub fn replay(&mut self, encoded: &[Vec<u8>], version: u64, watermark: Option<Time>, follows_watermark: bool) -> Option<()> {
+    pub fn replay(
+        &mut self,
+        encoded: &[Vec<u8>],
+        version: u64,
+        watermark: Option<Time>,
+        follows_watermark: bool,
+    ) -> Option<()> {
         let mut changes: Vec<_> = encoded.iter().map(|key| Change::decode(key)).collect::<Option<_>>()?;
         changes.retain(|change| change.head.version <= version);
         changes.sort_by_key(Change::order);
@@ -181,6 +187,12 @@ impl<'a> Tracer<'a> {
     fn end_step(&mut self, step: Step) {
         let is_session = self.table.job().session.is_some();
         let mut deltas = self.end_commit();
+        let mut adjustments = self.engine.take_adjustments();
+        self.table.0.compiled.hide_values_in(&mut adjustments);
+        adjustments.retain(|delta| images(std::slice::from_ref(delta)).any(|row| self.subject.is_about(row)));
+        if !adjustments.is_empty() {
+            return self.push_step(Step { effect: "adjusted", deltas: adjustments, ..step });
+        }
         // Any session of the key may later be merged into the one that holds the time.
         deltas.retain(|delta| is_session || images(std::slice::from_ref(delta)).any(|row| self.subject.is_about(row)));
         if !deltas.is_empty() {

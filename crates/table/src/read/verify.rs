@@ -58,8 +58,8 @@ fn outline(engine: &mut TableEngine) -> impl PartialEq + use<> {
 }
 
 impl Table {
-    /// Runs the log's records through a new engine, and compares that with the changelog, the snapshots and the rows.
-    /// After a trim it starts from the oldest snapshot.
+    /// Runs the log's records through a new engine, and compares that with the changelog, the adjustments, the snapshots
+    /// and the rows. After a trim it starts from the oldest snapshot.
     pub async fn verify(&self) -> Result<Verdict> {
         let mut starts = 0;
         let (state, fault) = loop {
@@ -107,6 +107,7 @@ impl Table {
         state.engine.each_live_row(|row| live.push(row));
         let mut view = View::from_rows(live, state.header.version, state.header.watermark)?;
         let mut final_in_view = 0;
+        let mut bookings = self.bookings(state.header.version, last).await?;
         let mut commits = self.commits_after(&state.header, last);
         while let Some(commit) = commits.next().await? {
             let version = commit.header.version;
@@ -118,6 +119,16 @@ impl Table {
             let deltas = state.replay(self, &commit, mode).await?;
             if Outcome::new(version, state.engine.watermark(), deltas) != stored {
                 return Ok(Some(format!("version {version} has other deltas than its records give")));
+            }
+            let adjustments = state.engine.take_adjustments();
+            let booking = commit.adjustments.as_ref().map(|stored| self.booking(version, stored)).transpose()?;
+            if adjustments != booking.as_ref().map_or(&[][..], |booking| &booking.deltas) {
+                return Ok(Some(format!("version {version} has other adjustments than its records give")));
+            }
+            if booking.is_some() && bookings.next().await? != booking {
+                return Ok(Some(format!(
+                    "the stored adjustments of version {version} are not those of the log; {REPAIR}"
+                )));
             }
             if let Err(error) = view.apply(&stored) {
                 return Ok(Some(format!("version {version}: {error}")));

@@ -19,13 +19,23 @@ use retide_core::internal::net;
 pub use sql::Mirror;
 
 use crate::log::Bookmark;
-use crate::{Changes, Result, Table};
+use crate::{Adjustment, Changes, Result, Table};
 
 /// A batch takes whole versions until it has this many deltas.
 const BATCH_DELTAS: usize = 10_000;
 
+/// What of a table a sink holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Content {
+    Rows,
+    /// Each adjustment is a row that is inserted once, and whose first value is its version.
+    Adjustments,
+}
+
 /// A copy of a table's rows that knows which version it holds.
 pub(crate) trait Sink: Sync {
+    fn content(&self) -> Content;
+
     /// The version whose rows the sink holds. A sink that does not exist yet is created empty, at version 0.
     ///
     /// It is `None` if the contents belong to no version of this table, as after a refill that was cut off.
@@ -62,6 +72,9 @@ async fn catch_up(table: &Table, sink: &impl Sink) -> Result<u64> {
         let last_version = table.version().await?;
         if let Some(held) = held {
             match table.changes_after(held).await {
+                Ok(changes) if sink.content() == Content::Adjustments => {
+                    return send_adjustments(table, changes, sink, held).await;
+                }
                 Ok(changes) => return send_changes(changes, sink, held, last_version).await,
                 Err(error) if matches!(error.code(), "trimmed" | "rolled-back" | "not-found") => {}
                 Err(error) => return Err(error),
@@ -70,6 +83,24 @@ async fn catch_up(table: &Table, sink: &impl Sink) -> Result<u64> {
         tracing::info!(table = table.name(), "refilling a sink, which the changelog cannot bring up to date");
         sink.refill(held, table).await?;
     }
+}
+
+/// The inserts that put some adjustments into a sink.
+fn inserts(table: &Table, adjustments: &[Adjustment]) -> Vec<Delta> {
+    adjustments.iter().map(|adjustment| Delta { before: None, after: Some(table.adjustment_row(adjustment)) }).collect()
+}
+
+/// Sends the adjustments after `held` in batches of whole versions. Gives the version reached.
+async fn send_adjustments(table: &Table, mut changes: Changes, sink: &impl Sink, mut held: Bookmark) -> Result<u64> {
+    let mut batch = Vec::new();
+    while !changes.is_caught_up() {
+        batch.extend(inserts(table, &changes.wait_for_adjustments().await?));
+        if batch.len() >= BATCH_DELTAS || changes.is_caught_up() {
+            sink.apply(held, changes.bookmark(), std::mem::take(&mut batch)).await?;
+            held = changes.bookmark();
+        }
+    }
+    Ok(held.version)
 }
 
 /// Sends the changes after `held` in batches, at least as far as `last_version`. Gives the version reached.

@@ -13,6 +13,7 @@ use super::state::State;
 use super::submission::{EncodedSlice, RecordSlice, Submission};
 use crate::commit::{Activity, Commit, CommitHeader, DeltaWriter, Part, RefusedPart};
 use crate::format::v2::Packed;
+use crate::format::v2::adjustments::StoredAdjustments;
 use crate::format::{envelope, v1};
 use crate::{Receipt, Reject, Result, Summary, Table, random};
 
@@ -115,7 +116,10 @@ impl State {
         }
         commit.snapshot = self.wants_snapshot(table, &commit.header, request).then(random);
         commit.is_checkpoint = commit.snapshot.is_some() || self.wants_checkpoint(table, &commit.header, request);
-        commit.deltas = Packed::new(deltas, table.0.compiled.tuning.min_packed_bytes);
+        let min_packed_bytes = table.0.compiled.tuning.min_packed_bytes;
+        commit.deltas = Packed::new(deltas, min_packed_bytes);
+        commit.adjustments =
+            StoredAdjustments::new(&self.engine.take_adjustments(), self.header.watermark, min_packed_bytes);
         Ok((commit, final_rows))
     }
 

@@ -1,7 +1,7 @@
 //! Changes the schedule of a table's engine.
 
 use retide_core::internal::{DeltaMode, Schedule};
-use retide_core::{Key, RowId};
+use retide_core::{Key, Phase, Row, RowId};
 
 use super::state::State;
 use crate::{Error, Query, Result, Table, busy};
@@ -32,15 +32,22 @@ impl State {
         let current = self.engine.schedule();
         let changes = busy(true, || lines.without(current))?;
         let Some(earliest) = changes.lines().iter().map(|line| line.from).min() else { return Ok(None) };
-        if self.header.final_rows == 0 || self.header.watermark <= Some(earliest) {
+        if self.header.watermark <= Some(earliest) {
             return Ok(Some(changes));
         }
         let schedule = busy(true, || current.with(&changes))?;
-        let mut rows = table.stored_rows(Query::new().from(earliest).as_of(self.header.version)).await?;
-        while let Some(page) = rows.next_final().await? {
-            let mut covered = page.iter().filter(|row| changes.covers(&row.key));
-            if let Some(row) = covered.find(|row| !self.engine.keeps_bounds(&schedule, row)) {
-                return Err(table.schedule_refusal("final", "it would alter a final row", &row.id()));
+        let check = |rows: &[Row]| {
+            let mut covered = rows.iter().filter(|row| row.phase == Phase::Final && changes.covers(&row.key));
+            let altered = covered.find(|row| !self.engine.keeps_bounds(&schedule, row));
+            altered.map_or(Ok(()), |row| Err(table.schedule_refusal("final", "it would alter a final row", &row.id())))
+        };
+        // An adjustment may have made a row that was never emitted, or emptied one that was.
+        for is_restated in [false, true].into_iter().filter(|is_restated| !is_restated || table.job().adjust.is_some())
+        {
+            let mut rows =
+                table.rows(Query::new().from(earliest).as_of(self.header.version).restated(is_restated)).await?;
+            while let Some(page) = rows.next_page().await? {
+                check(&page)?;
             }
         }
         Ok(Some(changes))

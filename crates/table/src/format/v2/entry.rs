@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 
 use super::Packed;
+use super::adjustments::StoredAdjustments;
 use crate::format::v1::{Definition, Header, Reject};
 
 #[derive(Serialize, Deserialize)]
@@ -62,6 +63,7 @@ pub(crate) struct Body<'a> {
     pub deltas: Cow<'a, Packed>,
     /// A [`Schedule`](retide_core::internal::Schedule), as postcard writes it.
     pub schedule: Cow<'a, Option<Packed>>,
+    pub adjustments: Cow<'a, Option<StoredAdjustments>>,
 }
 
 #[derive(Serialize, Deserialize)]

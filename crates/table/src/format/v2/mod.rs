@@ -4,6 +4,7 @@
 //! Everything here is frozen. Postcard stores fields and variants by position, so any change to a type is a new
 //! format. The golden files in `tests/golden` fail if one changes.
 
+pub(crate) mod adjustments;
 mod blocks;
 mod deltas;
 mod entry;

@@ -42,6 +42,8 @@ pub(super) fn cells(schema: &Schema, dialect: Dialect, row: &Row) -> Cells {
         // A list of strings always serializes.
         cells.push(serde_json::to_string(row.members()).ok());
     }
-    cells.push(Some(row.phase.name().into()));
+    if schema.phase {
+        cells.push(Some(row.phase.name().into()));
+    }
     cells
 }

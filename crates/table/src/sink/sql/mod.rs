@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retide_core::Delta;
+use retide_formats::internal::Schema;
 use retide_store::internal::{Database, Transaction};
 use tokio::sync::OnceCell;
 
@@ -22,9 +23,9 @@ use self::skipped::Skipped;
 use self::statements::Statements;
 use self::target::Target;
 use self::writer::Writer;
-use super::{BATCH_DELTAS, Sink};
+use super::{BATCH_DELTAS, Content, Sink, inserts};
 use crate::log::Bookmark;
-use crate::{Error, Query, Result, Table};
+use crate::{AdjustmentQuery, Error, Query, Result, Table};
 
 /// Another process's refill is taken over once it has made no progress for this long.
 const REFILL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -38,6 +39,7 @@ pub struct Mirror {
     table: Table,
     database: Database,
     into: String,
+    content: Content,
     skips_bad_rows: bool,
     /// It is worked out by the first sync, so that a mirror can be opened while its database is down.
     plan: OnceCell<Arc<Plan>>,
@@ -61,7 +63,14 @@ impl Table {
             return Err(Error::new("invalid", format!("cannot sync into {into:?}; {remedy}")));
         }
         let database = Database::open(url).await?;
-        Ok(Mirror { table: self.clone(), database, into: into.into(), skips_bad_rows: false, plan: OnceCell::new() })
+        let (table, into) = (self.clone(), into.into());
+        Ok(Mirror { table, database, into, content: Content::Rows, skips_bad_rows: false, plan: OnceCell::new() })
+    }
+
+    /// [`Self::mirror`] for the [adjustments](Self::adjustments). The SQL table gets a row for each.
+    pub async fn mirror_adjustments(&self, url: &str, into: &str) -> Result<Mirror> {
+        self.check_adjusts()?;
+        Ok(Mirror { content: Content::Adjustments, ..self.mirror(url, into).await? })
     }
 }
 
@@ -91,13 +100,20 @@ impl Mirror {
         Ok(self.database.transact(LOCK, work).await?)
     }
 
+    fn schema(&self) -> Schema {
+        match self.content {
+            Content::Rows => self.table.schema().clone(),
+            Content::Adjustments => self.table.adjustment_schema(),
+        }
+    }
+
     async fn plan(&self) -> Result<Arc<Plan>> {
         let make = || async {
             let dialect = self.database.dialect();
             let into = self.into.clone();
             let work = move |tx: Transaction| async move { Target::resolve(&tx, dialect, &into).await };
             let target = self.database.transact(LOCK, work).await?;
-            let statements = Statements::new(self.table.schema(), &target.table, dialect);
+            let statements = Statements::new(&self.schema(), self.content, &target.table, dialect);
             Ok(Arc::new(Plan { target, statements }))
         };
         self.plan.get_or_try_init(make).await.cloned()
@@ -108,7 +124,8 @@ impl Mirror {
         let plan = self.plan().await?;
         let source = Source {
             name: self.table.name().to_owned(),
-            table_id: self.table.0.compiled.definition.uid as i64,
+            // The bit keeps the adjustments from being synced into the mirror of the rows, or the other way round.
+            table_id: self.table.0.compiled.definition.uid as i64 ^ i64::from(self.content == Content::Adjustments),
             log_id: self.table.0.block_store.topic_id as i64,
         };
         let work = move |tx: Transaction| async move {
@@ -117,12 +134,22 @@ impl Mirror {
         Ok(self.database.transact(LOCK, work).await?)
     }
 
+    /// Takes a refill some steps further, and returns its position after those.
+    async fn refill_with(&self, mut position: Position, inserts: &[Delta]) -> Result<Position> {
+        for batch in inserts.chunks(BATCH_DELTAS) {
+            let next = position.next_refill_step();
+            self.commit(position, next, Change::Apply(batch.to_vec())).await?;
+            position = next;
+        }
+        Ok(position)
+    }
+
     /// Changes the rows and the position in one transaction. Fails with `conflict` if the position is not `from`.
     async fn commit(&self, from: Position, to: Position, change: Change) -> Result<()> {
         let plan = self.plan().await?;
         // Each mirror has its own lock for this, so that a large version holds up no other mirror.
         let lock = plan.target.table.quoted();
-        let schema = self.table.schema().clone();
+        let schema = self.schema();
         let skips_bad_rows = self.skips_bad_rows;
         let work = move |tx: Transaction| async move {
             let Plan { target, statements } = &*plan;
@@ -142,6 +169,10 @@ impl Mirror {
 }
 
 impl Sink for Mirror {
+    fn content(&self) -> Content {
+        self.content
+    }
+
     async fn version(&self) -> Result<Option<Bookmark>> {
         Ok(self.position().await?.version())
     }
@@ -162,16 +193,26 @@ impl Sink for Mirror {
 
         let mut position = Position::new_refill();
         self.commit(found, position, Change::DeleteAll).await?;
-        let mut rows = table.rows(Query::new()).await?;
-        let filled = table.bookmark(rows.version()).await?;
-        while let Some(page) = rows.next_page().await? {
-            let inserts: Vec<_> = page.into_iter().map(|row| Delta { before: None, after: Some(row) }).collect();
-            for batch in inserts.chunks(BATCH_DELTAS) {
-                let next = position.next_refill_step();
-                self.commit(position, next, Change::Apply(batch.to_vec())).await?;
-                position = next;
+        let filled = match self.content {
+            Content::Rows => {
+                let mut rows = table.rows(Query::new()).await?;
+                let filled = table.bookmark(rows.version()).await?;
+                while let Some(page) = rows.next_page().await? {
+                    let inserts: Vec<_> =
+                        page.into_iter().map(|row| Delta { before: None, after: Some(row) }).collect();
+                    position = self.refill_with(position, &inserts).await?;
+                }
+                filled
             }
-        }
+            Content::Adjustments => {
+                let mut adjustments = table.adjustments(AdjustmentQuery::new()).await?;
+                let filled = table.bookmark(adjustments.version()).await?;
+                while let Some(page) = adjustments.next_page().await? {
+                    position = self.refill_with(position, &inserts(table, &page)).await?;
+                }
+                filled
+            }
+        };
         self.commit(position, Position::at(filled), Change::Apply(Vec::new())).await
     }
 }

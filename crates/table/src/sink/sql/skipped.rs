@@ -50,6 +50,10 @@ impl<'a> Skipped<'a> {
     pub async fn add(&mut self, row: &Row, description: &str) -> Result<()> {
         self.table.create_if_missing(self.tx, COLUMNS).await?;
         let id = row_id(row);
+        // A row may have several adjustments, and is listed once for them all.
+        if self.row_ids.contains(&id) {
+            return Ok(());
+        }
         let insert = format!("INSERT INTO {} VALUES ($1, $2, $3)", self.table.quoted());
         self.tx.execute(&insert, &[self.key, &id, description].map(Param::Text)).await?;
         self.row_ids.insert(id);

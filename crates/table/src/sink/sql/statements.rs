@@ -7,6 +7,7 @@ use retide_store::internal::{Dialect, Param, Transaction};
 use super::MAX_NAME_BYTES;
 use super::cells::{Cells, without_nul};
 use super::target::{TableName, quote};
+use crate::sink::Content;
 
 /// The columns that PostgreSQL gives every table.
 const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
@@ -96,10 +97,10 @@ fn columns(schema: &Schema, dialect: Dialect) -> Vec<Column> {
 impl Statements {
     /// In SQLite a statement takes one row, as a parameter for each column. In PostgreSQL, where each statement is a
     /// message to a server, it takes many rows, as one JSON array.
-    pub fn new(schema: &Schema, table: &TableName, dialect: Dialect) -> Self {
+    pub fn new(schema: &Schema, content: Content, table: &TableName, dialect: Dialect) -> Self {
         let columns = columns(schema, dialect);
-        // A row is identified by its key, its start and its end.
-        let identity_count = schema.keys.len() + 2;
+        // A row is identified by its key, its start and its end, and an adjustment also by its version.
+        let identity_count = schema.keys.len() + if content == Content::Adjustments { 3 } else { 2 };
 
         let mut names = Vec::new();
         let mut definitions = Vec::new();
