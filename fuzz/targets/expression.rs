@@ -12,7 +12,8 @@ use retide_pipeline::internal::{Plan, RecordReader};
 
 const SEEDS: [&str; 7] = [
     "(a + b) * 1.5 / a % 7\nx > 0 or k is null",
-    "case when a >= 2 then -a when k like '_%' then round(b, 1) else abs(ceil(b) - floor(a)) end\nnot x between 1 and b",
+    "case when a >= 2 then -a when k like '_%' then round(b, 1) else abs(ceil(b) - floor(a)) end\n\
+        not x between 1 and b",
     "upper(k) || lower(trim(k, 'a')) || substring(k, -2, a)\nk in ('ana', '7', null)",
     "coalesce(nullif(a, b), least(a, b), greatest(k, 'b'))\nk ilike 'A!%' escape '!' or a < b",
     "split_part(k, 'n', a) || regexp_extract(k, '(\\w)(.)', 2)\nregexp_matches(x, '^\\d*$', 'i')",

@@ -236,8 +236,9 @@ fn the_fast_path_agrees_with_the_general_one() {
         input += &format!("{time},{}\n", cells.join(","));
     }
     let desk = Desk::new().with("in", input);
-    let job = "window in --time at --session 3 --key key --agg count,sum:v,count:big --field at=t*2 --field key=lower(k) \
-        --field v=a*b --field big=case~when~a>1~then~1~end --filter b<>0 --filter k<>'7' --max-delay 5 --lateness 500 --emit changes";
+    let job = "window in --time at --session 3 --key key --agg count,sum:v,count:big --field at=t*2 \
+        --field key=lower(k) --field v=a*b --field big=case~when~a>1~then~1~end --filter b<>0 --filter k<>'7' \
+        --max-delay 5 --lateness 500 --emit changes";
     for ids in ["", "--id s,id --op op"] {
         let fast = desk.run(&format!("{job} {ids}"), "");
         assert!(fast.out.lines().count() > 500, "{}", fast.err);

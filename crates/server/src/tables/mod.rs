@@ -107,7 +107,10 @@ pub(crate) struct Posting {
 #[utoipa::path(
     post, path = "/v1/tables/{name}/events", tag = "tables",
     params(Posting, ("Idempotency-Key" = Option<String>, Header, description = "Makes a retry a duplicate, and other content a conflict.")),
-    request_body(content((Vec<json::Row> = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"), (json::Row = "application/cloudevents+json"), (Vec<json::Row> = "application/cloudevents-batch+json"))),
+    request_body(content(
+        (Vec<json::Row> = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"),
+        (json::Row = "application/cloudevents+json"), (Vec<json::Row> = "application/cloudevents-batch+json"),
+    )),
     responses((status = 200, body = json::Receipt)),
 )]
 pub(crate) async fn post_events(
