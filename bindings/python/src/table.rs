@@ -20,6 +20,9 @@ use crate::table_frame;
 use crate::values::{PlainOutcome, plain_outcome};
 use crate::window::{Counts, counts};
 
+/// The version, the number of rows, their range, and whether the time is past the wall clock.
+type PlainPreview = (u64, u64, Option<(Time, Time)>, bool);
+
 #[pyclass(frozen, module = "retide._native")]
 pub struct Table(Local<retide_table::Table>, watch::Sender<bool>);
 
@@ -131,8 +134,7 @@ impl Table {
         })
     }
 
-    /// The version, the number of rows, their range, and whether the time is past the wall clock.
-    fn preview_advance(&self, py: Python<'_>, to: Time) -> Result<(u64, u64, Option<(Time, Time)>, bool)> {
+    fn preview_advance(&self, py: Python<'_>, to: Time) -> Result<PlainPreview> {
         let preview = block_on(py, async { Ok(self.0.get()?.preview_advance(to).await?) })?;
         Ok((preview.version, preview.rows, preview.times.map(|times| (times.start, times.end)), preview.is_past_clock))
     }

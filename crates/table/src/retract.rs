@@ -63,7 +63,7 @@ impl Matches {
         }
         // With a misspelt field, `is null` would be true of every event.
         if let Some(warning) = events.warning() {
-            return Err(Error::new("missing-field", format!("{warning}, so nothing was retracted; check its name")));
+            return Err(Error::new("missing-field", format!("{warning}, so nothing was retracted")));
         }
         Ok(matches)
     }
@@ -111,7 +111,7 @@ impl Matches {
 impl Table {
     /// Retracts the events of a selection, as one version. It needs at least one condition, and a table with ids.
     ///
-    /// If that would touch a final row, it fails with `refused` and retracts nothing. It takes at most 1,000,000 events.
+    /// If that would touch a final row, it fails with `refused` and retracts nothing. The limit is 1,000,000 events.
     pub async fn retract(&self, selection: Selection) -> Result<Retracted> {
         let matches = tokio::sync::Mutex::new(Matches::find(self, selection).await?);
         let version = self.commit(&Request { matches: Some(&matches), ..Request::default() }).await?.version;

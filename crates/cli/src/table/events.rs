@@ -58,7 +58,7 @@ pub struct Retract {
 }
 
 impl Selectors {
-    /// Where the id has several fields, one flag may also give them all: with commas between, or as `events` prints them.
+    /// Where the id has several fields, one flag may also give them all: with commas between, or as a JSON list.
     fn id(&self, table: &Table) -> Key {
         let has_several_fields = table.job().id.as_ref().is_some_and(|fields| fields.contains(','));
         match &self.id[..] {

@@ -1,4 +1,5 @@
-//! `retide table events`, `retract` and safe closing, as commands and as routes. `docs/auditing.md` runs the usual path.
+//! `retide table events`, `retract` and safe closing, as commands and as routes.
+//! `docs/auditing.md` runs the usual path.
 
 use serde_json::{Value, json};
 

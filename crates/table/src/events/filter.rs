@@ -13,6 +13,7 @@ use retide_formats::internal::{ColumnFormats, Data, Program, Wanted};
 use retide_pipeline::InputFormat;
 use retide_pipeline::internal::{Plan, RecordReader};
 
+use super::groups::LineAndText;
 use crate::format::v2::Origin;
 use crate::read::StoredGroup;
 use crate::{Error, InputOptions, Job, Result, Table};
@@ -35,7 +36,7 @@ pub(super) struct RecordFilter {
 }
 
 /// The records as one input in the format of their group.
-fn joined(group: &StoredGroup, separator: Option<u8>, texts: &[(u64, Vec<u8>)]) -> Vec<u8> {
+fn joined(group: &StoredGroup, separator: Option<u8>, texts: &[LineAndText]) -> Vec<u8> {
     let mut input = Vec::new();
     if let Some(separator) = separator {
         for name in &group.header {
@@ -99,7 +100,7 @@ impl RecordFilter {
     }
 
     /// Whether each of some puts of one group passes. It fails if the expression cannot be worked out for one of them.
-    pub fn passes(&self, origin: &Origin, texts: &[(u64, Vec<u8>)], version: u64) -> Result<Vec<bool>> {
+    pub fn passes(&self, origin: &Origin, texts: &[LineAndText], version: u64) -> Result<Vec<bool>> {
         let mut group = StoredGroup::of(origin.clone(), Vec::new()).ok_or_else(|| self.table.malformed(version))?;
         if group.options.input_format == Some(InputFormat::Json) {
             group.options.input_format = Some(InputFormat::Ndjson);

@@ -16,6 +16,9 @@ pub(super) struct GroupReader<'a> {
     batch: Option<Batch>,
 }
 
+/// A record's line in its input, and the record as it was written.
+pub(super) type LineAndText = (u64, Vec<u8>);
+
 /// What identifies a parsed record.
 pub(super) struct Identity {
     pub index: usize,
@@ -73,7 +76,7 @@ impl<'a> GroupReader<'a> {
     }
 
     /// The line and the text of each of some records, which come in order.
-    pub fn texts(&self, records: &[Identity]) -> Option<(Origin, Vec<(u64, Vec<u8>)>)> {
+    pub fn texts(&self, records: &[Identity]) -> Option<(Origin, Vec<LineAndText>)> {
         let unpacked = self.group.texts.as_ref()?.unpack()?;
         let (origin, mut reader) = TextReader::new(&unpacked)?;
         let mut texts = Vec::with_capacity(records.len());
@@ -87,7 +90,7 @@ impl<'a> GroupReader<'a> {
     }
 
     /// The line and the text of each record that could not be read.
-    pub fn unreadable_texts(&mut self) -> Option<(Origin, Vec<(u64, Vec<u8>)>)> {
+    pub fn unreadable_texts(&mut self) -> Option<(Origin, Vec<LineAndText>)> {
         let unpacked = self.group.texts.as_ref()?.unpack()?;
         let (origin, mut reader) = TextReader::new(&unpacked)?;
         reader.skip(self.count()?)?;

@@ -56,8 +56,7 @@ impl Table {
         let id = self.engine_id(&id.into())?;
         self.check_whole_records("the history of an id")?;
         self.check_untrimmed().await?;
-        let is_tuple = self.0.compiled.plan.spec.wanted.tuple.is_some();
-        let words = serde_json::from_str(&id).ok().filter(|_| is_tuple).unwrap_or_else(|| vec![id.clone()]);
+        let words = serde_json::from_str(&id).ok().filter(|_| self.has_tuple_ids()).unwrap_or_else(|| vec![id.clone()]);
         let mut history = IdHistory { table: self.clone(), id, words, given_through: 0, last: 0, replay: None };
         let mut commits = self.commits(after, self.version().await?);
         while let Some(commit) = commits.next().await? {

@@ -1,8 +1,8 @@
 //! The events behind a table's rows.
 //!
 //! The runs' history says which events survive, and which record of which commit put each (`index`). The records
-//! themselves are only in the log (`fetch`). A listing goes in rounds, to keep within the memory budget. Each round finds
-//! the places of the next events in time order, and then reads their records in the order of the log.
+//! themselves are only in the log (`fetch`). A listing goes in rounds, to keep within the memory budget. Each round
+//! finds the places of the next events in time order, and then reads their records in the order of the log.
 
 mod bounds;
 mod fetch;
@@ -154,9 +154,9 @@ impl Events {
         Ok(Some(self.ready.drain(..self.ready.len().min(PAGE)).collect()))
     }
 
-    /// After the last page: says so if the filter reads a field that no record had.
+    /// After the last page: what may not be as it was meant, such as a filter on a field that no record had.
     pub fn warning(&self) -> Option<String> {
-        self.fetcher.conditions.warning()
+        self.fetcher.conditions.warning(&self.fetcher.table)
     }
 
     /// All that are left.

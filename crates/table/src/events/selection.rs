@@ -113,9 +113,14 @@ impl Conditions {
         Search { keys: self.whole_key().map(|key| vec![hash_of(key)]), times: self.times.clone(), id: self.id.clone() }
     }
 
-    /// Says so if records were examined, and none had some field of the filter. It may be misspelt.
-    pub fn warning(&self) -> Option<String> {
-        let field = self.filter.as_ref()?.unseen_field().filter(|_| self.examined.load(Ordering::Relaxed) > 0)?;
+    /// After a search, says what suggests that the conditions are not as they were meant.
+    pub fn warning(&self, table: &Table) -> Option<String> {
+        if self.examined.load(Ordering::Relaxed) == 0 {
+            let is_lone_value = self.id.as_ref().is_some_and(|id| !id.starts_with('[')) && table.has_tuple_ids();
+            let fields = table.job().id.as_ref().filter(|_| is_lone_value)?;
+            return Some(format!("an id needs a value for each of the fields {fields:?}"));
+        }
+        let field = self.filter.as_ref()?.unseen_field()?;
         Some(format!("the filter reads a field {field:?} that none of these events has"))
     }
 
@@ -133,14 +138,24 @@ impl Table {
         })
     }
 
+    /// Whether `--id` is a list of fields.
+    pub(super) fn has_tuple_ids(&self) -> bool {
+        self.0.compiled.plan.spec.wanted.tuple.is_some()
+    }
+
     /// An id as the engine holds it. One of several fields is a JSON list of their texts, and may be given as that.
     pub(super) fn engine_id(&self, id: &Key) -> Result<String> {
         let fields = self.id_fields()?;
-        let parts: Vec<_> = id.parts().collect();
-        let count = if self.0.compiled.plan.spec.wanted.tuple.is_some() { fields.split(',').count() } else { 1 };
+        let count = if self.has_tuple_ids() { fields.split(',').count() } else { 1 };
+        let mut parts: Vec<String> = id.parts().map(Into::into).collect();
+        if let ([text], 2..) = (&parts[..], count)
+            && let Ok(listed) = serde_json::from_str(text)
+        {
+            parts = listed;
+        }
         match &parts[..] {
             // Records may have a field that is named like the whole list, and then its text is the id.
-            [whole] if !whole.is_empty() => Ok(whole.to_string()),
+            [whole] if !whole.is_empty() => Ok(whole.clone()),
             parts if parts.len() == count && count > 1 => Ok(crate::json::to_string(&parts)),
             _ => {
                 let message = format!("the id of table {:?} is {fields:?}; give one value for each field", self.name());

@@ -119,9 +119,9 @@ impl Spill {
         version: u64,
         mut touched: impl FnMut(Bound, String),
     ) -> Result<RecentChanges> {
-        // A run has no change that is newer than the version at which it was begun.
+        // A run has no change that is newer than the version at which it was begun. Temporary runs are not dated.
         let mut infos = self.runs.infos();
-        infos.retain(|run| run.id.created > version);
+        infos.retain(|run| run.id.created > version || self.is_in_scratch);
         let runs: Vec<_> = infos.iter().map(|run| run.id).collect();
         let has_gaps = infos.iter().any(|run| run.whole_from > Some(*search.times.start()));
         let mut recent = RecentChanges { survivors: Vec::new(), has_gaps };

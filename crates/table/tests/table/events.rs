@@ -224,6 +224,8 @@ async fn an_id_of_several_fields_is_named_by_its_parts_or_as_it_is_listed() -> R
     assert_eq!(web.iter().map(|event| event.time).collect::<Vec<_>>(), [2]);
     assert_eq!(table.retract(Selection::new().id(web[0].id.as_str())).await?.events, 1);
     assert_eq!(table.id_history(Key::tuple(["api", "1"]), 0).await?.collect().await?.len(), 2);
+    assert_eq!(records(&table, Selection::new().id(r#"[ "api", "1" ]"#)).await?.len(), 1);
+    assert_eq!(code(table.retract(Selection::new().id("1")).await), "missing-field");
     assert_eq!(code(table.events(Selection::new().id(Key::tuple(["a", "b", "c"]))).await), "invalid");
     Ok(())
 }
