@@ -3,6 +3,7 @@
 //! The runs know only of the records that changed an event. So this searches the whole log for the id, and then replays
 //! the log as far as the id is named, to have the engine judge each of its records again.
 
+use futures_util::FutureExt;
 use retide_core::internal::{Accepted, Op};
 use retide_core::{Key, Refusal};
 
@@ -56,8 +57,7 @@ impl Table {
         let id = self.engine_id(&id.into())?;
         self.check_whole_records("the history of an id")?;
         self.check_untrimmed().await?;
-        let is_tuple = self.0.compiled.plan.spec.wanted.tuple.is_some();
-        let words = serde_json::from_str(&id).ok().filter(|_| is_tuple).unwrap_or_else(|| vec![id.clone()]);
+        let words = serde_json::from_str(&id).ok().filter(|_| self.has_tuple_ids()).unwrap_or_else(|| vec![id.clone()]);
         let mut history = IdHistory { table: self.clone(), id, words, given_through: 0, last: 0, replay: None };
         let mut commits = self.commits(after, self.version().await?);
         while let Some(commit) = commits.next().await? {
@@ -118,8 +118,8 @@ impl IdHistory {
     pub async fn next_page(&mut self) -> Result<Option<Vec<IdRecord>>> {
         let mut damaged_runs = 0;
         while self.given_through < self.last {
-            // This future is large, and would otherwise be part of every caller's, on its stack.
-            match Box::pin(self.replay_next()).await {
+            // This future is large and deeply nested, and would otherwise be part of every caller's type.
+            match self.replay_next().boxed().await {
                 Ok(records) if records.is_empty() => {}
                 // The run is damaged, or a writer has merged and deleted it. The next replay does without it.
                 Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
