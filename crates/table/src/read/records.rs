@@ -16,6 +16,8 @@ use crate::{Error, InputOptions, Result, Table};
 pub struct StoredGroup {
     /// The name of the file, stream or post.
     pub input: String,
+    /// Whether `retract` made it. Each record's text is then only the id that it retracts, and is in no input format.
+    pub is_retraction: bool,
     /// How to read the records. Rows of Parquet and Arrow have become NDJSON.
     pub options: InputOptions,
     /// The names of the columns of CSV. It is empty for other formats.
@@ -45,13 +47,14 @@ impl StoredGroup {
         options.records = Some(String::new());
         options.sheet = None;
         let mut names = Vec::new();
+        let is_retraction = matches!(origin.syntax, Syntax::Retractions);
         options.input_format = Some(match origin.syntax {
             Syntax::Csv { separator, header } => {
                 options.separator = Some(if separator == b'\t' { "tab".into() } else { char::from(separator).into() });
                 names = header;
                 InputFormat::Csv
             }
-            Syntax::Ndjson | Syntax::Columns => InputFormat::Ndjson,
+            Syntax::Ndjson | Syntax::Columns | Syntax::Retractions => InputFormat::Ndjson,
             Syntax::Json => InputFormat::Json,
             Syntax::Debezium => InputFormat::Debezium,
             Syntax::AccessLog => InputFormat::AccessLog,
@@ -62,7 +65,7 @@ impl StoredGroup {
             revision: origin.revision.map(Into::into),
             numbers: origin.decimal_commas.into_iter().map(|has_comma| has_comma.map(style)).collect(),
         };
-        Some(Self { input: origin.input, options, header: names, formats, records })
+        Some(Self { input: origin.input, is_retraction, options, header: names, formats, records })
     }
 }
 

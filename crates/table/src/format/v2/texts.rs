@@ -51,6 +51,8 @@ pub(crate) enum Syntax {
     AccessLog,
     /// Rows of Parquet or Arrow, each as a JSON object.
     Columns,
+    /// Retractions that `retract` made. Each text is the id of an event.
+    Retractions,
 }
 
 /// It is followed by the text that is left after the cuts.
