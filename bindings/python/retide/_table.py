@@ -3,9 +3,10 @@
 import builtins
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
+from decimal import Decimal
 from typing import Any, Literal, Self, Unpack
 
 from retide import _native
@@ -34,6 +35,17 @@ def _native_store(store: Store | Path | None) -> _native.Store:
     return (store if isinstance(store, Store) else Store(store or os.environ.get("RETIDE_STORE", "retide.db")))._link()
 
 
+def _changes(
+    skip_advance: int | Sequence[int], time: str | None, options: Mapping[str, object]
+) -> tuple[str, list[str], list[int]]:
+    """The options that a rebuild sets as JSON, those that it unsets, and the versions that it skips."""
+    given = job_of(time or "", options)
+    # The native side cannot tell a default that was given from an option that was left out.
+    unset = [name for name in options if given.get(name) in (None, []) or given[name] is False]
+    versions = skip_advance if isinstance(skip_advance, Sequence) else [skip_advance]
+    return json.dumps(given), unset, [whole("skip_advance", version) for version in versions]
+
+
 class Table:
     """A job that lives in a store, and counts each record once through any crash.
 
@@ -44,6 +56,9 @@ class Table:
     def __init__(self, name: str, native: _native.Table) -> None:
         """Use `create` or `open`."""
         self.name = name
+        self._attach(native)
+
+    def _attach(self, native: _native.Table) -> None:
         self._handle: _native.Table | None = native
         self._clock = Clock(native.clock())
         self._decoder = Decoder(self._clock, native.columns())
@@ -56,19 +71,23 @@ class Table:
         time: str,
         store: Store | Path | None = None,
         store_fields: Literal["used", "all"] | None = None,
+        from_table: str | None = None,
         **options: Unpack[JobOptions],
     ) -> Self:
         """Creates a table, or opens it if it has the same job. The options are those of `window`.
 
         A table keeps its records whole. With `store_fields="used"` it keeps only the fields that it computes with.
+        With `from_table`, it reads the records of that table: all so far before this returns, and then each new one.
         """
         if store_fields not in (None, "used", "all"):
             raise Error("usage", f"store_fields is {store_fields!r}; it must be one of used, all")
         if options.get("emit"):
             raise Error("usage", "a table takes no emit; it has both rows() and changes()")
-        job = json.dumps(job_of(time, options) | {"store_fields": store_fields})
+        job = json.dumps(job_of(time, options) | {"store_fields": store_fields, "from_table": from_table})
         warn(_native.table_warnings(job))
-        return cls(name, _native.create_table(_native_store(store), name, job))
+        native, warnings = _native.create_table(_native_store(store), name, job)
+        warn(warnings)
+        return cls(name, native)
 
     @classmethod
     def open(cls, name: str, *, store: Store | Path | None = None) -> Self:
@@ -141,6 +160,34 @@ class Table:
     def advance(self, to: GivenTime) -> int:
         """Raises the watermark, for good, and gives the new version. "end" makes every row final."""
         return self._native.advance(self._clock.read_watermark(to))
+
+    def catch_up(self) -> None:
+        """Has the table read all that its parent has, and its children all that it has, as after a crash."""
+        self._native.catch_up()
+
+    def rebuild(
+        self,
+        *,
+        keep_as: str,
+        skip_advance: int | Sequence[int] = (),
+        time: str | None = None,
+        **options: Unpack[JobOptions],
+    ) -> None:
+        """Replays the records under changed options, or without the advance of a version, and takes the table's place.
+
+        An option that is given as None is unset. The old table stays as `keep_as`, and this object is now the new one.
+        """
+        native, warnings = self._native.rebuild(*_changes(skip_advance, time, options), keep_as)
+        self._attach(native)
+        warn(warnings)
+
+    def preview_rebuild(
+        self, *, skip_advance: int | Sequence[int] = (), time: str | None = None, **options: Unpack[JobOptions]
+    ) -> builtins.list[dict[str, Any]]:
+        """The rows that `rebuild` would change, as `retide table rebuild --dry-run` prints them. It changes nothing."""
+        lines, warnings = self._native.preview_rebuild(*_changes(skip_advance, time, options))
+        warn(warnings)
+        return [json.loads(line, parse_float=Decimal) for line in lines]
 
     def rows(
         self,

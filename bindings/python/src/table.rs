@@ -3,11 +3,12 @@
 use std::io::Cursor;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use retide_core::{Key, Time};
-use retide_table::internal::Json;
-use retide_table::{Ingest, Notice, Post, Query};
+use retide_table::internal::{Json, json, with_changed_flags};
+use retide_table::{Ingest, Notice, Post, Query, Rebuild};
 use tokio::sync::watch;
 
 use crate::call::{Local, block_on};
@@ -19,6 +20,9 @@ use crate::table_frame;
 use crate::values::{PlainOutcome, plain_outcome};
 use crate::window::{Counts, counts};
 
+/// How long a post waits for the table's children.
+const CHILDREN_WAIT: Duration = Duration::from_secs(1);
+
 #[pyclass(frozen, module = "retide._native")]
 pub struct Table(Local<retide_table::Table>, watch::Sender<bool>);
 
@@ -28,10 +32,29 @@ impl Table {
     }
 }
 
+fn keep_warnings(warnings: &mut Vec<String>) -> impl FnMut(Notice<'_>) + Send {
+    |notice| {
+        if let Notice::Warning(warning) = notice {
+            warnings.push(warning.to_owned());
+        }
+    }
+}
+
+/// `flags` is a job with only those that change.
+fn rebuild_of<'a>(table: &retide_table::Table, flags: &str, unset: &[String], skipped: &[u64]) -> Result<Rebuild<'a>> {
+    let job = with_changed_flags(table.job(), &job::parse(flags)?, unset)?;
+    Ok(skipped.iter().copied().fold(Rebuild::new().job(job), Rebuild::skip_advance))
+}
+
+/// The table, and the warnings.
 #[pyfunction]
-pub fn create_table(py: Python<'_>, store: &Store, name: &str, job: &str) -> Result<Table> {
-    let (store, job) = (store.lazy()?, job::parse(job)?);
-    Table::new(block_on(py, async { Ok(retide_table::Table::create(&store.open().await?, name, &job).await?) })?)
+pub fn create_table(py: Python<'_>, store: &Store, name: &str, job: &str) -> Result<(Table, Vec<String>)> {
+    let (store, job, mut warnings) = (store.lazy()?, job::parse(job)?, Vec::new());
+    let table = block_on(py, async {
+        let mut notify = keep_warnings(&mut warnings);
+        Ok(retide_table::Table::create_with_notices(&store.open().await?, name, &job, &mut notify).await?)
+    })?;
+    Ok((Table::new(table)?, warnings))
 }
 
 #[pyfunction]
@@ -92,7 +115,12 @@ impl Table {
             if let Some(key) = key {
                 post = post.idempotency_key(key);
             }
-            Ok(Json::new(table).receipt(&table.post(post.atomic(is_atomic)).await?))
+            let mut receipt = table.post(post.atomic(is_atomic)).await?;
+            // A script may end right after its post. A child that takes longer is left to the background.
+            if let Ok(Err(error)) = tokio::time::timeout(CHILDREN_WAIT, table.update_children()).await {
+                receipt.warnings.push(error.to_string());
+            }
+            Ok(Json::new(table).receipt(&receipt))
         })
     }
 
@@ -100,11 +128,7 @@ impl Table {
     fn ingest(&self, py: Python<'_>, data: &Bound<'_, PyAny>) -> Result<(Counts, Vec<String>)> {
         let (table, data, mut warnings) = (self.0.get()?, Data::of(data)?, Vec::new());
         let interrupt = Arc::new(AtomicBool::new(false));
-        let ingest = Ingest::new().interrupt_on(Arc::clone(&interrupt)).on_notice(|notice| {
-            if let Notice::Warning(warning) = notice {
-                warnings.push(warning.to_owned());
-            }
-        });
+        let ingest = Ingest::new().interrupt_on(Arc::clone(&interrupt)).on_notice(keep_warnings(&mut warnings));
         let summary = block_on(py, async {
             let ingest = match data {
                 Data::Files(paths) => paths.iter().fold(ingest, Ingest::file),
@@ -120,6 +144,45 @@ impl Table {
 
     fn advance(&self, py: Python<'_>, to: Time) -> Result<u64> {
         block_on(py, async { Ok(self.0.get()?.advance(to).await?) })
+    }
+
+    fn catch_up(&self, py: Python<'_>) -> Result<()> {
+        block_on(py, async { Ok(self.0.get()?.catch_up().await?) })
+    }
+
+    /// The new table, and the warnings.
+    fn rebuild(
+        &self,
+        py: Python<'_>,
+        flags: &str,
+        unset: Vec<String>,
+        skipped: Vec<u64>,
+        keep_as: &str,
+    ) -> Result<(Self, Vec<String>)> {
+        let (table, mut warnings) = (self.0.get()?, Vec::new());
+        let rebuild = rebuild_of(table, flags, &unset, &skipped)?.on_notice(keep_warnings(&mut warnings));
+        let new = block_on(py, async { Ok(table.rebuild(rebuild, keep_as).await?) })?;
+        Ok((Self::new(new)?, warnings))
+    }
+
+    /// Each difference as JSON, and the warnings.
+    fn preview_rebuild(
+        &self,
+        py: Python<'_>,
+        flags: &str,
+        unset: Vec<String>,
+        skipped: Vec<u64>,
+    ) -> Result<(Vec<String>, Vec<String>)> {
+        let (table, mut warnings) = (self.0.get()?, Vec::new());
+        let rebuild = rebuild_of(table, flags, &unset, &skipped)?.on_notice(keep_warnings(&mut warnings));
+        let lines = block_on(py, async {
+            let (mut differences, mut lines) = (table.preview_rebuild(rebuild).await?, Vec::new());
+            while let Some(difference) = differences.next_value().await? {
+                lines.push(json::to_string(&difference));
+            }
+            Ok(lines)
+        })?;
+        Ok((lines, warnings))
     }
 
     fn rows(

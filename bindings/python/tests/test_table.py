@@ -191,3 +191,34 @@ def test_an_unfit_frame_is_refused_with_its_place():
         table.post(pa.table({"t": [1]}))
     with pytest.raises(retide.Error, match='cannot read data: the values of "k" are longer than 16 MiB'):
         table.ingest(pa.table({"t": [1], "k": ["x" * (17 << 20)]}))
+
+
+def test_a_child_is_backfilled_and_current_after_a_post(url: str) -> None:
+    store = Store(url)
+    parent = Table.create("usage", store=store, **JOB)
+    parent.post(pl.DataFrame([usage("u1", 15, 100)]))
+    child = Table.create("peaks", store=store, from_table="usage", **(JOB | {"agg": "max:amount"}))
+    parent.post([usage("u2", 20, 150)])
+    child.catch_up()
+    assert (child.rows().to_polars()["max_amount"].to_list(), child.status()["lag"]) == ([150], 0)
+    with pytest.warns(retide.RetideWarning, match="amonut"):
+        json_only = Table.create("json", store=store, **JOB)
+        json_only.post([usage("u1", 15, 100)])
+        Table.create("typo", store=store, from_table="json", **(JOB | {"agg": "max:amonut"}))
+
+
+def test_a_rebuild_undoes_a_close_and_changes_options(url: str) -> None:
+    store = Store(url)
+    table = Table.create("usage", store=store, where="amount!=50", members=True, **JOB)
+    table.post([usage("u1", 15, 100), usage("u2", 20, 50)])
+    close = table.advance("2062-01-01")
+    other = Table.open("usage", store=store)
+    [difference] = table.preview_rebuild(skip_advance=close, where=None)
+    assert (difference["before"]["sum_amount"], difference["after"]["sum_amount"]) == (100, 150)
+    table.rebuild(keep_as="old", skip_advance=close, where=None, members=False)
+    assert totals(table.rows()) == [(150, "open")]
+    assert "members" not in table.status()["job"]
+    assert totals(Table.open("old", store=store).rows()) == [(100, "final")]
+    assert other.post([usage("u3", 21, 1)]).summary.applied == 1
+    with pytest.raises(retide.Error, match="was rebuilt"):
+        other.rows()

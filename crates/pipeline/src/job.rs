@@ -136,6 +136,9 @@ pub struct Job {
     /// Which fields of its records a table stores. The default is all. Only tables have this flag.
     #[cfg_attr(feature = "clap", arg(skip))]
     pub store_fields: Option<StoreFields>,
+    /// The table whose records a table reads. Only tables have this flag.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub from_table: Option<String>,
 }
 
 impl Job {

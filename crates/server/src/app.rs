@@ -60,21 +60,21 @@ impl App {
 
     async fn table(&self, name: &str) -> Result<Table> {
         if let Some(known) = self.tables.lock().get(name) {
-            return Ok(known.clone());
+            return Ok(known.newest());
         }
         let table = Table::open(&self.store, name).await?;
         Ok(self.tables.lock().entry(name.into()).or_insert(table).clone())
     }
 
     pub fn known_tables(&self) -> Vec<Table> {
-        self.tables.lock().values().cloned().collect()
+        self.tables.lock().values().map(Table::newest).collect()
     }
 
     pub fn forget(&self, name: &str) {
         self.tables.lock().remove(name);
     }
 
-    /// Runs `work` on a table, and again if another has dropped it and made a new one of its name.
+    /// Runs `work` on a table, and again if another has rebuilt it, or dropped it and made a new one of its name.
     pub async fn on_table<T, F>(&self, name: &str, work: impl Fn(Table) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -82,9 +82,9 @@ impl App {
         let table = self.table(name).await?;
         match work(table.clone()).await {
             Err(problem) if problem.code == "dropped" => {}
-            // The request may be right for the new definition.
+            // The request may be right for the new definition. It may also be its cursor that is of an old table.
             Err(problem)
-                if problem.status == 400 && table.version().await.is_err_and(|error| error.code() == "dropped") => {}
+                if (problem.status == 400 || problem.code == "rebuilt") && table.is_stale().await == Ok(true) => {}
             result => return result,
         }
         self.forget(name);

@@ -43,7 +43,7 @@ pub(crate) fn ask_to_reconnect() -> Response {
 
 fn last_event(problem: &Problem) -> Event {
     let event = Event::default().event("problem").data(problem.json());
-    if matches!(problem.code, "dropped" | "rolled-back" | "beyond-end") { event.id(LOST) } else { event }
+    if matches!(problem.code, "dropped" | "rebuilt" | "rolled-back" | "beyond-end") { event.id(LOST) } else { event }
 }
 
 pub(crate) fn last_id(headers: &HeaderMap) -> Result<Option<u64>> {
@@ -53,7 +53,7 @@ pub(crate) fn last_id(headers: &HeaderMap) -> Result<Option<u64>> {
 pub(crate) fn parse_last_id<T>(headers: &HeaderMap, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
     let id = headers.get("last-event-id").filter(|id| !id.is_empty());
     if id.is_some_and(|id| id == LOST) {
-        let cause = "what this stream followed was dropped or rolled back";
+        let cause = "what this stream followed was dropped, rebuilt or rolled back";
         return Err(Problem::new("rolled-back", format!("{cause}; read again from the start, with no Last-Event-ID")));
     }
     let id = id.map(|id| id.to_str().ok().and_then(parse));

@@ -31,7 +31,7 @@ fn status(code: &str) -> Option<u16> {
     Some(match code {
         "invalid" | "usage" | "config" | "not-kept" | "capacity" => 400,
         // A body that cannot be read.
-        "malformed" | "ambiguous" | "missing-field" | "bad-number" | "read" => 400,
+        "malformed" | "ambiguous" | "missing-field" | "missing-id" | "bad-number" | "read" => 400,
         "unauthorized" => 401,
         "forbidden" => 403,
         "not-found" => 404,
@@ -39,6 +39,7 @@ fn status(code: &str) -> Option<u16> {
         "slow-client" => 408,
         "conflict" | "exists" | "idempotency-conflict" | "operation-conflict" => 409,
         "backwards" | "overflow" | "restoring" | "beyond-end" | "dropped" | "rolled-back" | "codec" => 409,
+        "rebuilt" | "read-only" => 409,
         "trimmed" => 410,
         "too-large" => 413,
         "refused" => 422,

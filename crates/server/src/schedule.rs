@@ -1,4 +1,4 @@
-//! What the server does unasked: retention, archiving, the watermarks of quiet tables, and unloading idle ones.
+//! What the server does unasked: children that lag, retention, archiving, the watermarks of quiet tables, and unloading idle ones.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +17,10 @@ const IDLE: Duration = Duration::from_secs(600);
 async fn retain(app: Arc<App>) -> Result<()> {
     let (keep, archive_to) = (app.settings.keep, &app.settings.archive_to);
     let one = |table: Table| async move {
+        // A process may have died between a commit and the children's.
+        if let Err(error) = table.update_children().await {
+            log::problem("child-skipped", &error.into());
+        }
         Ok(match (keep, archive_to) {
             (Some(keep), Some(location)) => table.archive(location, keep).await?,
             (Some(keep), None) => table.trim(keep).await?,

@@ -28,6 +28,7 @@ pub(crate) fn routes() -> (Router<Arc<App>>, String) {
         .routes(routes!(tables::create_table, tables::get_table, tables::drop_table))
         .routes(routes!(tables::post_events))
         .routes(routes!(tables::advance_watermark))
+        .routes(routes!(tables::rebuild::rebuild_table))
         .routes(routes!(reads::get_rows))
         .routes(routes!(reads::get_rejects))
         .routes(routes!(reads::explain))

@@ -2,6 +2,7 @@
 
 use retide_core::{Delta, Outcome, Phase, Row, Time};
 
+use crate::format::v2::lineage::SEAL;
 use crate::format::v2::{Packed, RecordGroup, decode_deltas, encode_delta};
 use crate::log::{Bookmark, Digest};
 use crate::{Reject, Summary};
@@ -139,6 +140,16 @@ impl Commit {
     /// Its version of the changelog. `None` if its deltas are malformed.
     pub fn outcome(&self) -> Option<Outcome> {
         Some(Outcome::new(self.header.version, self.header.watermark, decode_deltas(&self.deltas.unpack()?)?))
+    }
+
+    /// The last value that it stores under a key.
+    pub fn metadata_under(&self, key: &MetadataKey) -> Option<&[u8]> {
+        self.metadata.iter().rfind(|(own, _)| own == key).map(|(_, value)| &value[..])
+    }
+
+    /// Whether it ends the log of a table that was rebuilt.
+    pub fn is_seal(&self) -> bool {
+        self.metadata_under(&SEAL).is_some()
     }
 
     /// Its groups in the order of their numbers, which puts those of refused transactions last.

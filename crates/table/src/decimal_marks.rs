@@ -6,6 +6,7 @@
 use retide_formats::internal::{NumberStyle, Parsed};
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::commit::MetadataKey;
 use crate::format::v2::positions::{self, KeptFormats};
 use crate::writer::{RecordSlice, Submission};
 use crate::{InputOptions, Result, Table};
@@ -22,6 +23,11 @@ pub(crate) struct Disagreement {
 
 fn mark_of(marks: &[Option<bool>], input: usize) -> Option<bool> {
     marks.get(input).copied().flatten()
+}
+
+/// The key under which a table's marks are stored.
+pub(crate) fn marks_key() -> MetadataKey {
+    xxh3_128(b"decimal marks").to_le_bytes()
 }
 
 impl Submission {
@@ -48,7 +54,7 @@ impl Table {
         let lacks_some = |known: &DecimalCommas| decided.iter().any(|input| mark_of(known, *input).is_none());
 
         // A mark never changes once it is stored, so most posts need not ask the store.
-        let key = xxh3_128(b"decimal marks").to_le_bytes();
+        let key = marks_key();
         let mut known = self.0.decimal_commas.lock().clone();
         if lacks_some(&known) {
             let ((), stored) = self.decode_metadata(self.metadata(&[key]).await?.as_ref())?;

@@ -17,7 +17,12 @@ pub(crate) struct Compiled {
     /// A count of no windows yet, from which to count those of a commit.
     pub fan_out: FanOut,
     pub tuning: Tuning,
+    /// If it was rebuilt, the fields that it read when it was first created.
+    pub first_fields: Option<Vec<String>>,
 }
+
+/// The member of a stored job that has [`Compiled::first_fields`]. It is no flag.
+const FIRST_FIELDS: &str = "first_fields";
 
 /// The job without the flags that only say how `retide window` writes its output.
 pub(crate) fn without_output_flags(job: &Job) -> Job {
@@ -40,6 +45,11 @@ fn table_plan(job: &Job, tuning: Tuning) -> Result<Plan> {
 /// The definition of a new table.
 pub(crate) fn define(job: &Job) -> Result<Definition> {
     let plan = table_plan(job, Tuning::DEFAULT)?;
+    // While a child lags, its parent's records would look like silence.
+    if job.from_table.is_some() && job.quiet_after.is_some() {
+        let cause = "a table with --from-table moves its watermark when its parent does";
+        return Err(Error::new("usage", format!("{cause}; give --quiet-after to the parent")));
+    }
     let empty_engine = TableEngine::new(plan.config, plan.options, None)?.snapshot()?;
     // A stored job always has this flag, since its absence marks a table from before records were kept whole.
     let mut job = job.clone();
@@ -48,9 +58,30 @@ pub(crate) fn define(job: &Job) -> Result<Definition> {
 }
 
 impl Compiled {
+    /// The definition of this table under another job.
+    ///
+    /// It keeps the id, by which children and mirrors know the table. A file's position is a digest of the columns that
+    /// were read of Parquet or a sheet, so it also keeps the names of those.
+    pub fn redefined(&self, job: &Job) -> Result<Definition> {
+        let mut definition = define(job)?;
+        let mut flags: serde_json::Value = serde_json::from_str(&definition.job).unwrap_or_default();
+        flags[FIRST_FIELDS] = self.first_fields.as_ref().unwrap_or(&self.plan.spec.wanted.names).clone().into();
+        definition.job = flags.to_string();
+        definition.uid = self.definition.uid;
+        Ok(definition)
+    }
+
+    /// Whether its times are timestamps, and not ticks.
+    pub fn has_timestamps(&self) -> bool {
+        self.plan.schema.time_formatter.zone().is_some()
+    }
+
     pub fn new(definition: Definition, name: &str, tuning: Tuning) -> Result<Self> {
         let newer = |error| Error::new("newer-format", format!("table {name:?} needs a later retide: {error}"));
-        let mut job: Job = serde_json::from_str(&definition.job).map_err(newer)?;
+        let mut flags: serde_json::Map<_, _> = serde_json::from_str(&definition.job).map_err(newer)?;
+        let first_fields: Option<Vec<String>> =
+            serde_json::from_value(flags.remove(FIRST_FIELDS).unwrap_or_default()).map_err(newer)?;
+        let mut job: Job = serde_json::from_value(flags.into()).map_err(newer)?;
         // The live job leaves the default out, as it does for every other flag.
         job.store_fields = match job.store_fields {
             Some(StoreFields::All) => None,
@@ -58,7 +89,8 @@ impl Compiled {
         };
         let mut plan = table_plan(&job, tuning)?;
         plan.layout = TableEngine::new(plan.config.clone(), plan.options.clone(), None)?.layout();
-        Ok(Self { definition, job, fan_out: FanOut::new(&plan.config), plan: Arc::new(plan), tuning })
+        plan.spec.wanted.identifying.clone_from(&first_fields);
+        Ok(Self { definition, job, fan_out: FanOut::new(&plan.config), plan: Arc::new(plan), tuning, first_fields })
     }
 
     pub fn keeps_whole_records(&self) -> bool {
@@ -92,6 +124,7 @@ impl Compiled {
         let mut plan = table_plan(job, self.tuning)?;
         // Each plan has a hash seed of its own, and batches must be hashed with that of the table's engine.
         plan.layout = self.plan.layout.clone();
+        plan.spec.wanted.identifying.clone_from(&self.first_fields);
         Ok(Arc::new(plan))
     }
 

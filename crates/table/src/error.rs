@@ -30,6 +30,9 @@ impl Error {
     /// | `backwards` | The watermark is already further. |
     /// | `damaged` | A log entry, a block of rows or a backup fails its checksum. |
     /// | `rolled-back` | The store no longer has the history that a reader was following. |
+    /// | `rebuilt` | The table was rebuilt since the handle was opened, or the cursor was made. |
+    /// | `read-only` | The table is the old one that a rebuild kept. |
+    /// | `not-kept` | The table has not stored the fields that are needed. |
     /// | `diverged` | A SQL table that is kept in sync was changed by another. |
     /// | `bad-row` | A SQL table that is kept in sync cannot hold one of the rows. |
     pub fn code(&self) -> &'static str {

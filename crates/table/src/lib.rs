@@ -19,7 +19,9 @@
 mod background;
 mod backup;
 mod block_store;
+mod catalog;
 mod checkpoint;
+mod children;
 mod clock;
 mod commit;
 mod decimal_marks;
@@ -34,7 +36,9 @@ mod live_rows;
 mod log;
 mod post;
 mod read;
+mod rebuild;
 mod reject;
+mod replay;
 mod retention;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sink;
@@ -50,6 +54,7 @@ pub use ingest::Ingest;
 pub use input_options::InputOptions;
 pub use post::{Post, Receipt};
 pub use read::{Changes, Explanation, Member, Query, Rejects, Rows, Status, Step, Verdict};
+pub use rebuild::{Differences, Rebuild};
 pub use reject::Reject;
 pub use retide_pipeline::{Job, Notice, StoreFields, Summary};
 pub use retide_store::Store;
@@ -70,6 +75,7 @@ pub mod internal {
     pub use crate::json::Json;
     pub use crate::log::Bookmark;
     pub use crate::read::{StoredGroup, StoredRecord};
+    pub use crate::rebuild::with_changed_flags;
     pub use crate::topics::{users_topic, users_topics};
 
     /// The types that [`Json`] serializes, and the functions that write them.

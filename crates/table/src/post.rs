@@ -215,7 +215,24 @@ impl Table {
     ///
     /// After an error, or if the call is cancelled, they may have been committed. Give an idempotency key to
     /// make a retry safe.
+    ///
+    /// The table's children read them in the background. If it has been rebuilt, they go to the new table.
     pub async fn post(&self, post: Post) -> Result<Receipt> {
+        let post = &post;
+        self.through_rebuilds(|table| async move {
+            let mut receipt = table.post_here(post.clone()).await?;
+            // The caller would show a row of the new table with the columns of this one.
+            if table.job() != self.job() {
+                for reject in &mut receipt.rejects {
+                    reject.row.clear();
+                }
+            }
+            Ok(receipt)
+        })
+        .await
+    }
+
+    async fn post_here(&self, post: Post) -> Result<Receipt> {
         let (answer, receipt) = oneshot::channel();
         let input = post.input.clone();
         let (mut waiting, mut warnings) = busy(!post.body.is_small_text(), || post.parse(self, answer))?;

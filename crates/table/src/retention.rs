@@ -3,6 +3,7 @@
 use crate::format::v1::Definition;
 use crate::format::v1::keys::DEFINITION;
 use crate::format::v2::snapshots::SnapshotCopy;
+use crate::rebuild::READ_ONLY;
 use crate::snapshot::Snapshot;
 use crate::spill::{DAMAGED_RUN, as_damage};
 use crate::writer::{Request, State};
@@ -26,6 +27,23 @@ impl Table {
         }
     }
 
+    /// How far the log may be trimmed, if it is `wanted` through a version. A reader checks the last version that it has
+    /// read before it goes on, so that one stays too.
+    async fn spare_unread(&self, mut wanted: u64, last: u64) -> Result<u64> {
+        if wanted == 0 {
+            return Ok(0);
+        }
+        let mut readers = self.versions_read_by_children().await?;
+        readers.extend(self.version_read_by_rebuild().await?);
+        for (reader, read) in readers {
+            if read < wanted.min(last) {
+                tracing::warn!(table = self.name(), "the versions after {read} stay until they are read by {reader}");
+            }
+            wanted = wanted.min(read.saturating_sub(1));
+        }
+        Ok(wanted)
+    }
+
     /// Stores what recovery needs once the log has gone through `wanted`: the definition, and a snapshot.
     async fn prepare_to_lose(&self, wanted: u64) -> Result<()> {
         let store = &self.0.block_store;
@@ -33,7 +51,11 @@ impl Table {
             store.put_definition(&self.0.compiled.definition).await?;
         }
         if self.newest_snapshot().await?.is_none_or(|newest| newest < wanted) {
-            self.commit(&Request { needs_snapshot: true, ..Request::default() }).await?;
+            match self.commit(&Request { needs_snapshot: true, ..Request::default() }).await {
+                // The snapshots that it has must do.
+                Err(error) if error.code() == READ_ONLY => {}
+                result => drop(result?),
+            }
         }
         Ok(())
     }
@@ -101,9 +123,10 @@ impl Table {
     /// Deletes the commits that `keep` lets go, and gives the last version that has left the store.
     ///
     /// Unless they are archived, their changelog, their rows as of then and all explanations are lost.
+    /// It keeps what a child or an unfinished rebuild has yet to read.
     pub async fn trim(&self, keep: Keep) -> Result<u64> {
         let info = self.info().await?;
-        let wanted = self.last_unwanted(keep, info.last_seq).await?;
+        let wanted = self.spare_unread(self.last_unwanted(keep, info.last_seq).await?, info.last_seq).await?;
         if wanted <= info.floor {
             return self.trim_through(info.floor).await;
         }

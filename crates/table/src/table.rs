@@ -1,25 +1,28 @@
 //! The handle of a table: creating, opening and dropping, and reading its commits.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use retide_core::{Outcome, Time};
 use retide_formats::internal::{Schema, TimeReader};
 use retide_store::log::{Entry, Topic, TopicInfo};
 
 use crate::block_store::BlockStore;
+use crate::catalog::Catalog;
+use crate::children::Family;
 use crate::clock::StoreClock;
-use crate::commit::{Commit, CommitHeader};
+use crate::commit::{Commit, CommitHeader, MetadataKey};
 use crate::definition::{Compiled, define, job_json, without_output_flags};
 use crate::format::OpenedEntry;
 use crate::format::envelope::Fault;
 use crate::format::v1::Definition;
 use crate::format::v1::keys::{DEFINITION, RESTORING};
 use crate::post::WaitingPost;
+use crate::replay::Notify;
 use crate::spill::RunStore;
 use crate::writer::Writer;
 use crate::{Error, Job, Result, Store, format};
 
-/// A table's topic, blocks and lease are all named by this and the table's name.
+/// A table's topic, blocks and lease all have one name, which starts with this. The [`Catalog`] gives the rest.
 pub(crate) const PREFIX: &str = "table:";
 const MAX_NAME_BYTES: usize = 200;
 
@@ -42,22 +45,56 @@ pub(crate) struct Inner {
     pub posts: parking_lot::Mutex<Vec<WaitingPost>>,
     /// The decimal marks that are known to be stored.
     pub decimal_commas: parking_lot::Mutex<crate::decimal_marks::DecimalCommas>,
+    pub family: Family,
+    /// The table that has taken its name, once a rebuild is known to have replaced it.
+    pub successor: OnceLock<Table>,
 }
 
-pub(crate) fn topic_name(name: &str) -> Result<String> {
+pub(crate) fn check_name(name: &str) -> Result<()> {
     let starts_well = name.starts_with(|c: char| c.is_alphanumeric() || c == '_');
     let is_plain = name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
     if !starts_well || !is_plain || name.len() > MAX_NAME_BYTES {
         let rule = "a table's name is up to 200 bytes of letters, digits, _ and, after the first, - and .";
         return Err(Error::new("invalid", format!("{rule}; {name:?} is not")));
     }
-    Ok(format!("{PREFIX}{name}"))
+    Ok(())
 }
 
 /// Deletes the marker of an unfinished restore.
 pub(crate) async fn end_restoring(records: &retide_store::Records) -> Result<()> {
     records.delete(RESTORING, Some(&[RESTORING, &[0]].concat())).await?;
     Ok(())
+}
+
+/// Appends a table's first entry, unless another process has just done so.
+pub(crate) async fn start_log(
+    store: &Store,
+    topic: &Topic,
+    definition: Definition,
+    committed_at: Time,
+    metadata: Vec<(MetadataKey, Vec<u8>)>,
+) -> Result<()> {
+    // A restore may have stopped before it appended anything.
+    end_restoring(&store.records(topic.name())).await?;
+    let header = CommitHeader { version: 1, committed_at, ..CommitHeader::default() };
+    let first = format::seal_entry(&mut Commit { header, metadata, ..Commit::default() }, Some(definition), usize::MAX);
+    match topic.append_after(0, &[first.bytes]).await {
+        Err(error) if error.code() != "conflict" => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Deletes a table's log and blocks, and says whether it had a log.
+pub(crate) async fn delete_storage(store: &Store, topic: &Topic) -> Result<bool> {
+    let records = store.records(topic.name());
+    let info = topic.info().await?;
+    let existed = topic.drop().await?;
+    match info {
+        Some(info) => BlockStore { records, topic_id: info.id, table: topic.name().into() }.clear().await?,
+        // An earlier drop may have been cut off, and left blocks behind.
+        None => records.delete(&[], None).await?,
+    }
+    Ok(existed)
 }
 
 fn open_entry(name: &str, entry: &Entry) -> Result<OpenedEntry> {
@@ -70,25 +107,31 @@ fn entry_fault(name: &str, version: u64, fault: Fault) -> Error {
 
 impl Table {
     /// Creates a table, or opens it if it has the same job. The job's `emit` and `output_format` are left out.
+    ///
+    /// With `from_table`, the table is a child of that one, and has read all its records when this returns.
     pub async fn create(store: &Store, name: &str, job: &Job) -> Result<Self> {
-        let topic = store.topic(&topic_name(name)?);
+        Self::create_with_notices(store, name, job, &mut |_| {}).await
+    }
+
+    /// For the command and Python: [`Self::create`], with the progress and the warnings of a backfill.
+    #[doc(hidden)]
+    pub async fn create_with_notices(store: &Store, name: &str, job: &Job, notify: Notify<'_>) -> Result<Self> {
+        let topic = Catalog::load(store).await?.topic_for_new_table(name)?;
         let job = without_output_flags(job);
+        if let Some(parent) = &job.from_table {
+            return Box::pin(Self::open(store, parent).await?.create_child(name, topic, job.clone(), notify)).await;
+        }
         let definition = define(&job)?;
         if topic.info().await?.is_none() {
-            // A restore may have stopped before it appended anything.
-            end_restoring(&store.records(topic.name())).await?;
             let committed_at = StoreClock::default().now(&topic).await?;
-            let header = CommitHeader { version: 1, committed_at, ..CommitHeader::default() };
-            let first = format::seal_entry(&mut Commit { header, ..Commit::default() }, Some(definition), usize::MAX);
-            // A conflict means that another process has just created it, and the jobs are compared below.
-            if let Err(error) = topic.append_after(0, &[first.bytes]).await
-                && error.code() != "conflict"
-            {
-                return Err(error.into());
-            }
+            start_log(store, &topic, definition, committed_at, Vec::new()).await?;
         }
+        Self::open_as_defined(store, name, &job).await
+    }
+
+    pub(crate) async fn open_as_defined(store: &Store, name: &str, job: &Job) -> Result<Self> {
         let table = Self::open(store, name).await?;
-        if !table.0.compiled.is_defined_by(&job) {
+        if !table.0.compiled.is_defined_by(job) {
             let held = job_json(table.job());
             return Err(Error::new(
                 "exists",
@@ -100,7 +143,10 @@ impl Table {
 
     /// Opens a table. It reads only the definition.
     pub async fn open(store: &Store, name: &str) -> Result<Self> {
-        let topic = store.topic(&topic_name(name)?);
+        Self::open_topic(store, name, Catalog::load(store).await?.topic_of(name)?).await
+    }
+
+    pub(crate) async fn open_topic(store: &Store, name: &str, topic: Topic) -> Result<Self> {
         let missing = || Error::new("not-found", format!("there is no table {name:?}; retide table create makes one"));
         let info = topic.info().await?.ok_or_else(missing)?;
         let block_store = BlockStore { records: store.records(topic.name()), topic_id: info.id, table: name.into() };
@@ -128,14 +174,14 @@ impl Table {
                 definition
             }
         };
-        Self::new(store, block_store, definition)
+        Self::new(store, &topic, block_store, definition)
     }
 
-    pub(crate) fn new(store: &Store, block_store: BlockStore, definition: Definition) -> Result<Self> {
+    pub(crate) fn new(store: &Store, topic: &Topic, block_store: BlockStore, definition: Definition) -> Result<Self> {
         let name = block_store.table.clone();
         Ok(Self(Arc::new(Inner {
             store: store.clone(),
-            topic: store.topic(&topic_name(&name)?).pinned(block_store.topic_id),
+            topic: topic.pinned(block_store.topic_id),
             compiled: Compiled::new(definition, &name, store.tuning())?,
             name,
             run_store: RunStore::new(block_store.clone(), store.tuning()),
@@ -144,27 +190,35 @@ impl Table {
             writer: Default::default(),
             posts: Default::default(),
             decimal_commas: Default::default(),
+            family: Family::default(),
+            successor: OnceLock::new(),
         })))
     }
 
     /// The names of the store's tables, in order.
     pub async fn list(store: &Store) -> Result<Vec<String>> {
-        Ok(store.topics().await?.iter().filter_map(|topic| topic.strip_prefix(PREFIX)).map(Into::into).collect())
+        let topics = store.topics().await?;
+        Ok(Catalog::load(store).await?.names_of(&topics))
     }
 
     /// Deletes a table, however damaged, and says whether it existed. Its archived segments stay where they are.
+    ///
+    /// Its children keep their rows. A rebuild of the table that has not finished is given up, and so is one that was to
+    /// keep the old table under this name.
     pub async fn drop(store: &Store, name: &str) -> Result<bool> {
-        let topic = store.topic(&topic_name(name)?);
-        let records = store.records(topic.name());
-        let info = topic.info().await?;
-        let existed = topic.drop().await?;
-        match info {
-            Some(info) => BlockStore { records, topic_id: info.id, table: name.into() }.clear().await?,
-            // An earlier drop may have been cut off, and left blocks behind.
-            None => records.delete(&[], None).await?,
+        let mut catalog = Catalog::load(store).await?;
+        // The seal of an old table may be all that says where its name has gone.
+        catalog.save_swaps().await?;
+        let topic = catalog.topic_of(name)?;
+        // A table that cannot be opened stays in its parent's list, where a name without a table does no harm.
+        let parent = Self::open(store, name).await.ok().and_then(|table| table.job().from_table.clone());
+        let existed = delete_storage(store, &topic).await?;
+        if let Some(parent) = parent {
+            crate::children::unlist(store, &parent, name).await?;
         }
+        let was_rebuilding = crate::rebuild::give_up_any_naming(store, name).await?;
         store.reclaim().await?;
-        Ok(existed)
+        Ok(existed || was_rebuilding)
     }
 
     /// The table's name.
@@ -212,7 +266,9 @@ impl Table {
     }
 
     pub(crate) fn open_entry(&self, entry: &Entry) -> Result<OpenedEntry> {
-        open_entry(self.name(), entry)
+        let opened = open_entry(self.name(), entry)?;
+        self.check_seal(&opened.commit)?;
+        Ok(opened)
     }
 
     pub(crate) fn entry_fault(&self, version: u64, fault: Fault) -> Error {

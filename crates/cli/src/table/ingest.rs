@@ -126,6 +126,8 @@ pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
     let result = table.ingest(ingest.interrupt_on(interrupt::flag()).on_notice(|notice| display.show(notice))).await;
     display.finish();
     let summary = result?;
+    // It may have been rebuilt meanwhile.
+    let table = table.newest();
     if let Some((file, name)) = rejects {
         write_rejects(&table, before, file, &name).await?;
     }

@@ -3,6 +3,7 @@
 mod explain;
 mod ingest;
 mod read;
+mod redefine;
 mod sync;
 
 use std::path::PathBuf;
@@ -43,7 +44,14 @@ pub enum Command {
         /// Which fields of its records the table stores. The default is all.
         #[arg(long, value_name = "WHICH", help_heading = "Storage")]
         store_fields: Option<StoreFields>,
+        /// Read the records of this table, from the first, and whatever it is given later.
+        #[arg(long, value_name = "PARENT", help_heading = "Storage")]
+        from_table: Option<String>,
     },
+    /// Have a table read all that its parent has, and its children all that it has, as after a crash.
+    CatchUp(Name),
+    /// Replay a table's records under changed flags, or without an advance, and put the result in its place.
+    Rebuild(redefine::Rebuild),
     /// Read files, standard input or Redis streams into a table. Run again, it goes on where it was.
     Ingest(ingest::Args),
     /// Move the watermark, to close a period.
@@ -167,16 +175,19 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
         _ => None,
     })?;
     match command {
-        Command::Create { table, mut job, store_fields } => {
+        Command::Create { table, mut job, store_fields, from_table } => {
             job.store_fields = store_fields;
+            job.from_table = from_table;
             for warning in retide_pipeline::internal::table_warnings(&job) {
                 say(&format!("warning: {warning}"));
             }
-            Ok(Table::create(&place.open_to_write().await?, &table.name, &job).await.map(|_| Ending::Clean)?)
+            redefine::create(&place.open_to_write().await?, &table.name, &job).await
         }
+        Command::CatchUp(table) => redefine::catch_up(table.open(place).await?).await,
+        Command::Rebuild(args) => redefine::rebuild(args.table.open(place).await?, args).await,
         Command::Ingest(args) => ingest::execute(args.table.open(place).await?, args).await,
         Command::Advance { table, to } => advance(table.open(place).await?, &to).await,
-        Command::Rows(args) => read::rows(args.table.open(place).await?, args).await,
+        Command::Rows(args) => read::rows(redefine::warn_of_lag(args.table.open(place).await?).await?, args).await,
         Command::Changes(args) => read::changes(args.table.open(place).await?, args).await,
         Command::Rejects { table, after } => read::rejects(table.open(place).await?, after).await,
         Command::Explain(args) => explain::execute(args.table.open(place).await?, args).await,
@@ -201,7 +212,7 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
             if existed { Ok(Ending::Clean) } else { done(format!("warning: there is no table {name:?}")) }
         }
         Command::Verify { table, repair } => verify(table.open(place).await?, repair).await,
-        Command::Sync(args) => sync::execute(args.table.open(place).await?, args).await,
+        Command::Sync(args) => sync::execute(place, args).await,
         Command::Archive { table, to, retention } => {
             let keep = retention.keep()?.unwrap_or(Keep::Last(1));
             done(format!("archived through version {}", table.open(place).await?.archive(&to, keep).await?))

@@ -7,7 +7,7 @@ use retide_table::{Mirror, Table};
 use super::Name;
 use crate::Ending;
 use crate::console::say;
-use crate::store::{Failure, Outage};
+use crate::store::{Failure, Outage, Place};
 
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -56,10 +56,21 @@ async fn follow(table: &Table, mirror: &Mirror, into: &str) -> Result<Ending, Fa
     }
 }
 
-pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
+pub async fn execute(place: &Place, args: Args) -> Result<Ending, Failure> {
+    loop {
+        let table = args.table.open(place).await?;
+        match sync(&table, &args).await {
+            // The new table refills the mirror.
+            Err(Failure(error)) if matches!(error.code(), "rebuilt" | "dropped") && table.find_successor().await? => {}
+            result => return result,
+        }
+    }
+}
+
+async fn sync(table: &Table, args: &Args) -> Result<Ending, Failure> {
     let mirror = table.mirror(&args.to, &args.into).await?.skip_bad_rows(args.skip_bad_rows);
     if args.follow {
-        return follow(&table, &mirror, &args.into).await;
+        return follow(table, &mirror, &args.into).await;
     }
     say(&format!("{} is at version {}", args.into, mirror.sync().await?));
     match mirror.skipped_rows().await? {

@@ -11,6 +11,7 @@ mod live;
 mod logging;
 mod messy;
 mod protocol;
+mod redefining;
 mod serve;
 mod stores;
 mod table;

@@ -14,16 +14,16 @@ use super::column::{Column, Path};
 use super::header::{Location, find_columns, locate};
 use super::run::{RUN, Run, visit_row};
 use super::sniff::Sniffed;
-use super::{Batches, Body, Cell, Chunk, Dialect, Format, Input, Place, Visitor, Wanted};
+use super::{Batches, Body, Cell, Chunk, ColumnKind, Dialect, Format, Input, Place, Visitor, Wanted};
 use crate::Error;
 use crate::text::{quoted, write_json_string};
 
 /// A chunk has fewer rows if their text is longer than this.
 const MAX_TEXT_BYTES: usize = 4 << 20;
 
-/// One for each wanted field.
+/// One for each wanted field, and then those that identify a row, if they are others.
 #[derive(Debug)]
-pub(super) struct Columns(pub Vec<Path>);
+pub(super) struct Columns(pub Vec<Path>, pub Option<Box<Columns>>);
 
 /// Every field that is not a struct, with the names that lead to it.
 fn leaves<'a>(fields: &'a Fields, above: &[String], found: &mut Vec<(Vec<String>, &'a Field)>) {
@@ -34,6 +34,21 @@ fn leaves<'a>(fields: &'a Fields, above: &[String], found: &mut Vec<(Vec<String>
             _ => found.push((path, field)),
         }
     }
+}
+
+/// The kind of each column, in the order of their names.
+pub(super) fn kinds(schema: &Schema) -> Vec<ColumnKind> {
+    fn kind(values: &DataType) -> ColumnKind {
+        match values {
+            DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) => ColumnKind::Time,
+            DataType::Map(..) => ColumnKind::Map,
+            DataType::Dictionary(_, values) => kind(values),
+            _ => ColumnKind::Plain,
+        }
+    }
+    let mut all = Vec::new();
+    leaves(schema.fields(), &[], &mut all);
+    all.iter().map(|(_, field)| kind(field.data_type())).collect()
 }
 
 /// With the nulls of the structs that it is in, since a field of one that is null may hold anything.
@@ -98,7 +113,11 @@ impl Columns {
             Path { map_key, ..Path::new(names.clone(), Some(field)) }
         };
         let paths = find_columns(wanted, &fields)?.into_iter().zip(&wanted.names).map(path).collect();
-        Ok((Self(paths), fields))
+        let identifying = match wanted.identifying_among(&fields) {
+            Some(identifying) => Some(Box::new(Self::find(schema, &identifying)?.0)),
+            None => None,
+        };
+        Ok((Self(paths, identifying), fields))
     }
 
     pub fn sniffed(self, fields: Vec<String>) -> Sniffed {
@@ -140,7 +159,7 @@ impl Columns {
     /// [`Self::describe`] as it is in the digests that tables have stored. Those were taken of INT96 times in
     /// nanoseconds, which wrap around outside the years 1677 to 2262.
     pub fn identify(&self, batch: &RecordBatch, row: usize) -> String {
-        self.to_json(batch, row, |path, cell| match cell {
+        self.1.as_deref().unwrap_or(self).to_json(batch, row, |path, cell| match cell {
             Cell::Instant(micros) if path.is_int96 => Cell::Instant(micros.wrapping_mul(1000).div_euclid(1000)),
             _ => cell,
         })

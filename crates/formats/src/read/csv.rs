@@ -9,8 +9,10 @@ use std::ops::ControlFlow;
 use memchr::{memchr, memchr2, memrchr};
 use wide::u8x16;
 
+use super::header::find_columns;
 use super::run::{Kind, Lines, RUN, Span, first_stop};
-use super::{Cell, Fault, Hint, MAX_RECORD_BYTES, Place, Visitor, checked_text, count_lines};
+use super::{Cell, Fault, Hint, MAX_RECORD_BYTES, Place, Visitor, Wanted, checked_text, count_lines};
+use crate::Error;
 
 /// The rows that were held up behind an unclosed quote are handed out in chunks of about this size.
 pub(super) const ENOUGH_BYTES: usize = 1 << 20;
@@ -110,6 +112,12 @@ pub(super) fn split(record: &str, separator: u8, padded: bool) -> impl Iterator<
 }
 
 impl Csv {
+    pub fn new(wanted: &Wanted, header: &[String], separator: u8, padded: bool) -> Result<Self, Error> {
+        let columns = find_columns(wanted, header)?;
+        let named = header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        Ok(Self { separator, named, header: header.to_vec(), columns, padded })
+    }
+
     #[inline(never)]
     pub fn scan(&self, bytes: &[u8], wanted: usize, line: &mut u32, visitor: &mut impl Visitor) -> ControlFlow<()> {
         // An empty text makes the fast path decline every line.

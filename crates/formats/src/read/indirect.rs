@@ -29,6 +29,12 @@ impl Partition {
         pairs.map(|(name, value)| Self { name: decoded(name), value: value_of(value) }).collect()
     }
 
+    /// The wanted fields that these partitions have.
+    pub fn slots(partitions: &[Self], wanted: &Wanted) -> Vec<usize> {
+        let is_partition = |slot: &usize| partitions.iter().any(|partition| partition.is_named(&wanted.names[*slot]));
+        (0..wanted.names.len()).filter(is_partition).collect()
+    }
+
     pub fn is_named(&self, name: &str) -> bool {
         loosely(&self.name) == loosely(name)
     }
@@ -59,6 +65,7 @@ impl Indirect {
                 Dialect::Json(_) | Dialect::Debezium(_) => true,
                 #[cfg(feature = "parquet")]
                 Dialect::Columns(columns) if columns.0[slot].map_key.is_some() => return Origin::Cell,
+                Dialect::JsonColumns(columns) if columns.is_in_map(slot) => return Origin::Cell,
                 _ => false,
             };
             // Each record of JSON has fields of its own, so those of the first say nothing of the others.

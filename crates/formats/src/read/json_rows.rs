@@ -27,8 +27,10 @@ enum Shape {
     Booleans(BooleanArray),
     /// Each field's name as JSON, with its colon.
     Object(Vec<(Vec<u8>, Node)>),
-    /// Each row's range of the items. A map is a list of objects with a key and a value.
+    /// Each row's range of the items.
     List(Vec<Range<usize>>, Box<Node>),
+    /// Each row's range of the keys and the values. It is written as an object, so that a dotted path finds a value.
+    Map(Vec<Range<usize>>, Column, Box<Node>),
     /// Each row's place in a dictionary.
     Indexed(Vec<usize>, Box<Node>),
     /// Times of day and durations, in their own unit.
@@ -72,9 +74,10 @@ impl Node {
                 let ranges = (0..array.len()).map(|row| row * size..(row + 1) * size).collect();
                 Shape::List(ranges, inner(array.as_fixed_size_list().values(), item))
             }
-            DataType::Map(entry, _) => {
-                let entries: ArrayRef = std::sync::Arc::new(array.as_map().entries().clone());
-                Shape::List(between(array.as_map().value_offsets()), inner(&entries, entry))
+            DataType::Map(..) => {
+                let map = array.as_map();
+                let keys = Column::of(map.keys(), &Path::new(Vec::new(), None), None);
+                Shape::Map(between(map.value_offsets()), keys, inner(map.values(), field))
             }
             DataType::Dictionary(..) if !array.as_any_dictionary().values().is_empty() => {
                 let dictionary = array.as_any_dictionary();
@@ -126,6 +129,18 @@ impl Node {
                     items.write(item, out);
                 }
                 out.push(b']');
+            }
+            Shape::Map(ranges, keys, values) => {
+                out.push(b'{');
+                for entry in ranges[row].clone() {
+                    if entry > ranges[row].start {
+                        out.push(b',');
+                    }
+                    write_json_string(&keys.cell(entry).text().unwrap_or_default(), out);
+                    out.push(b':');
+                    values.write(entry, out);
+                }
+                out.push(b'}');
             }
             Shape::Indexed(places, dictionary) => dictionary.write(places[row], out),
             Shape::Integers(integers) => write_cell(Cell::Integer(integers[row]), out),

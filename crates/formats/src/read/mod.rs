@@ -39,6 +39,7 @@ mod reader;
 mod record;
 mod run;
 mod sniff;
+mod stored;
 mod time;
 mod whole;
 #[cfg(feature = "xlsx")]
@@ -64,6 +65,7 @@ pub use number::{NumberStyle, is_missing, read_number};
 pub use reader::{ReadOptions, Reader, encoding_named};
 pub use record::{Ambiguity, ColumnFormats, Filter, MissingWords, Operation, Parsed, RecordSpec, Rejected};
 pub use run::Run;
+pub use stored::{ColumnKind, Shape, StoredPlaces, StoredTexts};
 pub use time::{TimeFault, TimeFormat, TimeReader, Unit, wall_time};
 pub use whole::WholeRecords;
 
@@ -177,9 +179,20 @@ pub struct Wanted {
     pub in_folder_names: Vec<usize>,
     /// Whether Parquet's other columns are decoded too, for [`Chunk::whole_records`].
     pub keeps_all_columns: bool,
+    /// The fields by which a table knows the rows of Parquet and of sheets, if those are not `names`. The time is first.
+    pub identifying: Option<Vec<String>>,
 }
 
 impl Wanted {
+    /// What to read for [`Self::identifying`]. `None` if the table cannot have had these columns under those fields.
+    #[cfg(any(feature = "parquet", feature = "xlsx"))]
+    fn identifying_among(&self, columns: &[String]) -> Option<Self> {
+        let names = self.identifying.clone().filter(|names| !names.is_empty())?;
+        let in_folder_names = (1..names.len()).collect();
+        let wanted = Self { names, time: Some(0), in_folder_names, ..Self::default() };
+        header::find_columns(&wanted, columns).is_ok().then_some(wanted)
+    }
+
     /// The position of the field `name`, which is added if it is new.
     pub fn slot(&mut self, name: &str) -> usize {
         self.names.iter().position(|known| known == name).unwrap_or_else(|| {
@@ -223,7 +236,8 @@ impl Fault {
         Self::malformed("this is not a JSON document with a list where --records says")
     }
 
-    fn too_long() -> Self {
+    /// The fault of a record that is over [`MAX_RECORD_BYTES`].
+    pub fn too_long() -> Self {
         Self { reason: "too-long", message: "the record is longer than 16 MiB; is a line break missing?".into() }
     }
 }
@@ -310,7 +324,8 @@ impl Input {
     pub fn folder_fields<'a>(&'a self, wanted: &'a Wanted) -> impl Iterator<Item = (&'a str, &'a str)> {
         self.partitions.iter().filter_map(|partition| {
             let is_in = |names: &[String]| names.iter().any(|name| partition.is_named(name));
-            (is_in(&wanted.names) && !is_in(&self.fields)).then_some((&*partition.name, &*partition.value))
+            let names = wanted.identifying.as_ref().unwrap_or(&wanted.names);
+            (is_in(names) && !is_in(&self.fields)).then_some((&*partition.name, &*partition.value))
         })
     }
 
@@ -340,6 +355,7 @@ enum Dialect {
     Columns(columns::Columns),
     #[cfg(feature = "xlsx")]
     Sheet(workbook::Sheet),
+    JsonColumns(stored::JsonColumns),
 }
 
 /// A run of whole records from one input.
@@ -517,6 +533,7 @@ fn visit(dialect: &Dialect, bytes: &[u8], place: Place, visitor: &mut impl Visit
     match (dialect, checked_text(bytes, place, visitor)) {
         (Dialect::Json(paths), Some(text)) => paths.visit(text, place, visitor),
         (Dialect::Debezium(debezium), Some(text)) => debezium.visit(text, place, visitor),
+        (Dialect::JsonColumns(columns), Some(text)) => columns.visit(text, place, visitor),
         (Dialect::AccessLog(columns), Some(text)) => access_log::visit(columns, text, place, visitor),
         #[cfg(feature = "xlsx")]
         (Dialect::Sheet(sheet), Some(text)) => sheet.visit(text, place, visitor),

@@ -136,7 +136,8 @@ fn start(
     }
     let decoded = (0..schema.num_columns()).filter(|leaf| wanted.keeps_all_columns || is_wanted(leaf));
     let projection = ProjectionMask::leaves(schema, decoded);
-    for path in &mut columns.0 {
+    let identifying = columns.1.iter_mut().flat_map(|identifying| &mut identifying.0);
+    for path in columns.0.iter_mut().chain(identifying) {
         let leaf = schema.columns().iter().find(|leaf| leaf.path().parts() == path.names);
         path.is_uuid = leaf.is_some_and(|leaf| leaf.logical_type_ref() == Some(&LogicalType::Uuid));
         path.is_int96 = leaf.is_some_and(|leaf| leaf.physical_type() == Type::INT96);

@@ -114,9 +114,7 @@ impl Reader {
         // A followed file is a stream with the name of its path.
         let has_path = matches!(data, Data::Path(_) | Data::Stream(..));
         let partitions = if has_path { Partition::all_above(name.as_ref()) } else { Vec::new() };
-        let is_partition =
-            |slot: &usize| partitions.iter().any(|partition| partition.is_named(&self.wanted.names[*slot]));
-        self.wanted.in_folder_names = (0..self.wanted.names.len()).filter(is_partition).collect();
+        self.wanted.in_folder_names = Partition::slots(&partitions, &self.wanted);
 
         let Some((sniffed, open)) = self.start(&name, data)? else { return Ok(None) };
         let indirect = Indirect::new(&self.wanted, &sniffed, &partitions);

@@ -192,7 +192,7 @@ impl Sniffer<'_> {
     fn csv(&mut self, header: Header) -> Result<Sniffed, Error> {
         let Header { separator, names, padded, end } = header;
         let is_legacy = self.options.encoding.is_none() && str::from_utf8(&self.chunker.carry[..end]).is_err();
-        let columns = find_columns(self.wanted, &names).map_err(|error| match is_legacy {
+        let csv = Csv::new(self.wanted, &names, separator, padded).map_err(|error| match is_legacy {
             true => Error::new(error.code(), format!("{error} ({LEGACY_WARNING})")).at(self.name),
             false => error.at(self.name),
         })?;
@@ -202,8 +202,7 @@ impl Sniffer<'_> {
         let warnings = legacy.iter().map(|(_, line)| format!("{}:{}: {LEGACY_WARNING}", self.name, line + 1)).collect();
         self.chunker.carry.drain(..end);
         self.chunker.framing = Framing::Csv(separator);
-        let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        let dialect = Dialect::Csv(Csv { separator, named, header: names.clone(), columns, padded });
+        let dialect = Dialect::Csv(csv);
         Ok(Sniffed { lines_skipped, warnings, ..Sniffed::new(Format::Csv, dialect, names) })
     }
 
@@ -231,8 +230,7 @@ impl Sniffer<'_> {
             return Ok(self.plain_json(format, fields));
         }
         if self.wanted.time.is_some() && self.wanted.id.is_none() {
-            let message = "Debezium's changes need --id with the table's primary key, to apply updates and deletes";
-            return Err(Error::new("usage", message).at(self.name));
+            return Err(debezium::needs_id().at(self.name));
         }
         if debezium::is_notice(line.as_bytes()) {
             fields.clear();

@@ -2,6 +2,7 @@
 
 mod page;
 pub(crate) mod reads;
+pub(crate) mod rebuild;
 
 use std::time::Instant;
 
@@ -37,13 +38,18 @@ pub(crate) async fn list_tables(State(app): Shared) -> Result<Response> {
 }
 
 /// Creates a table. Again with the same job it does nothing, and with another it is a conflict.
+///
+/// With `from_table`, it answers once the table has read all the records of that one.
 #[utoipa::path(put, path = "/v1/tables/{name}", tag = "tables", request_body = json::Job, responses((status = 200, body = json::Status)))]
 pub(crate) async fn create_table(
     State(app): Shared,
     Path(name): Path<String>,
     Given(job): Given<Job>,
 ) -> Result<Response> {
-    Table::create(&app.store, &name, &job).await?;
+    let (store, own_name) = (app.store.clone(), name.clone());
+    // In a task of its own, so that a backfill goes on if the client leaves.
+    let create = tokio::spawn(async move { Table::create(&store, &own_name, &job).await });
+    create.await.map_err(|_| Problem::new("internal", "creating the table failed"))??;
     Ok(serialized(&app.on_table(&name, status).await?))
 }
 

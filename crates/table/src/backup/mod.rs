@@ -10,13 +10,14 @@ use retide_store::Record;
 use retide_store::log::Topic;
 
 use crate::block_store::{BlockStore, KeyRange};
+use crate::catalog::Catalog;
 use crate::format::envelope::{self, Fault};
 use crate::format::v1::Frame;
 use crate::format::v1::keys::{BY_END, BY_KEY, DEFINITION, Image, METADATA, REJECTS, RESTORING};
 use crate::format::v2::snapshots::SnapshotCopy;
 use crate::snapshot::{MAX_STARTS, Snapshot};
 use crate::spill::{DAMAGED_RUN, as_damage};
-use crate::table::{end_restoring, topic_name};
+use crate::table::end_restoring;
 use crate::writer::{Rewrite, State};
 use crate::{Error, Keep, Result, Store, Table, busy};
 
@@ -63,9 +64,14 @@ impl Table {
             }
             self.back_up_snapshot(snapshot, &mut file).await?;
         }
-        let last = self.version().await?;
+        let mut last = self.version().await?;
         let mut commits = self.commits(floor, last);
         while let Some((entry, opened)) = commits.next_entry().await? {
+            // A seal speaks of this store's names. Without it, the restored table can be written to again.
+            if opened.commit.is_seal() {
+                last -= 1;
+                break;
+            }
             self.back_up_overflow(&opened, &mut file).await?;
             file.write(Frame::Entry(entry.payload.into()))?;
         }
@@ -123,7 +129,7 @@ impl Table {
             return Err(file.error(Fault::Damaged));
         };
         let name = name.unwrap_or(&old_name);
-        let topic = store.topic(&topic_name(name)?);
+        let topic = Catalog::load(store).await?.topic_for_new_table(name)?;
         let records = store.records(topic.name());
         // The marker tells an unfinished restore of this very backup from any other table of the name.
         let marker = envelope::encode(&(definition.uid, floor, last));
@@ -141,10 +147,13 @@ impl Table {
         restore_log(&topic, file, floor, restored_through).await?;
 
         let topic_id = topic.info().await?.unwrap_or_default().id;
-        let table = Self::new(store, BlockStore { records, topic_id, table: name.into() }, definition)?;
+        let table = Self::new(store, &topic, BlockStore { records, topic_id, table: name.into() }, definition)?;
         table.restore_blocks(FrameReader::open(path)?).await?;
         table.restore_overflows(FrameReader::open(path)?).await?;
         table.rewrite_blocks(Rewrite::All).await?;
+        if let Some(parent) = &table.job().from_table {
+            crate::children::list(store, parent, name).await?;
+        }
         end_restoring(&table.0.block_store.records).await?;
         Ok(table)
     }

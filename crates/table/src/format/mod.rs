@@ -5,6 +5,7 @@
 
 mod entry;
 pub(crate) mod envelope;
+mod origin;
 pub(crate) mod v1;
 pub(crate) mod v2;
 

@@ -104,7 +104,7 @@ impl<'a> Ingest<'a> {
 }
 
 impl Table {
-    /// Reads sources into the table. Their end makes nothing final.
+    /// Reads sources into the table. Their end makes nothing final. It returns once the table's children have them.
     ///
     /// After a crash or an error, the same call goes on where the last commit left off, except in a pipe.
     /// [`Summary::written`] is the number of commits.
@@ -136,6 +136,9 @@ impl Table {
         }
         futures_util::future::try_join_all(followed).await?;
         self.finish_cleanup().await;
+        if !run.is_interrupted() {
+            self.update_children().await?;
+        }
         Ok(run.finish())
     }
 }

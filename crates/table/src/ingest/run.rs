@@ -11,7 +11,7 @@ use crate::commit::MetadataKey;
 use crate::decimal_marks::DecimalCommas;
 use crate::source::{Context, Next, POLL, ReadBatch, Source, Start};
 use crate::writer::{PositionUpdate, Request, Submission};
-use crate::{Error, Notice, Receipt, Reject, Result, Summary};
+use crate::{Error, Notice, Receipt, Reject, Result, Summary, Table};
 
 /// How many refusals are shown to the user.
 const SHOWN: u64 = 5;
@@ -209,8 +209,13 @@ impl<'a> Run<'a> {
     }
 
     async fn try_commit(&self, submission: &Submission, has_backlog: bool) -> Result<(u64, Option<Receipt>)> {
-        let request = Request { submissions: std::slice::from_ref(submission), has_backlog, ..Request::default() };
-        let mut committed = self.context.table.commit(&request).await?;
+        let original = &self.context.table;
+        let commit = |table: Table| async move {
+            let carried_over = table.carry_over(original, submission)?;
+            let submissions = std::slice::from_ref(carried_over.as_ref().unwrap_or(submission));
+            table.commit(&Request { submissions, has_backlog, ..Request::default() }).await
+        };
+        let mut committed = original.through_rebuilds(commit).await?;
         self.is_in_outage.store(false, Ordering::SeqCst);
         let receipt = committed.receipts.pop().transpose()?;
         if let Some(receipt) = &receipt {

@@ -11,7 +11,7 @@ mod write;
 use retide_formats::internal::{Encoder, OutputFormat, TimeFormatter};
 
 pub use self::encoded::{Job, Outcome, Row, Time};
-pub use self::types::{Archive, Counts, Explanation, Member, Receipt, Reject, Status, Step};
+pub use self::types::{Archive, Counts, Difference, Explanation, Member, Receipt, Reject, Status, Step};
 pub use self::write::{raw, to_string, write};
 use crate::definition::job_json;
 use crate::{Summary, Table};
@@ -144,6 +144,8 @@ impl Json {
             snapshot: status.snapshot,
             archive: status.archive.clone().map(|(location, through)| Archive { location, through }),
             trimmed_through: status.trimmed_through,
+            lag: status.lag,
+            rebuilding: status.rebuilding,
             columns: self.table.schema().names(),
             job: Job(raw(job_json(self.table.job()).to_string())),
         }

@@ -46,6 +46,12 @@ pub struct Status {
     pub snapshot: Option<u64>,
     pub archive: Option<Archive>,
     pub trimmed_through: u64,
+    /// How many of its parent's versions a child has yet to read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag: Option<u64>,
+    /// The last version that an unfinished rebuild has replayed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rebuilding: Option<u64>,
     pub columns: Vec<String>,
     pub job: Job,
 }
@@ -73,6 +79,14 @@ pub struct Receipt {
     /// The first 100.
     pub rejects: Vec<Reject>,
     pub warnings: Vec<String>,
+}
+
+/// A row as it is, and as a rebuild would make it. Each side has the columns of its own flags.
+#[derive(Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Difference {
+    pub before: Option<Row>,
+    pub after: Option<Row>,
 }
 
 #[derive(Serialize)]

@@ -81,7 +81,7 @@ impl Table {
         }
         let is_lost = bookmark.version > self.version().await?
             || bookmark.contradicts(self.bookmark(bookmark.version).await?.digest);
-        if is_lost { Err(self.rolled_back(bookmark.version)) } else { Ok(()) }
+        if is_lost { Err(self.lost_history(bookmark.version).await?) } else { Ok(()) }
     }
 
     /// Checks that a commit comes right after a bookmark. An entry of format 1 names no digest, and so passes.

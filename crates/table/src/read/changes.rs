@@ -27,11 +27,12 @@ impl Table {
     /// The changelog after a bookmark. It fails with `rolled-back` if the table no longer has the bookmark's history.
     #[doc(hidden)]
     pub async fn changes_after(&self, after: Bookmark) -> Result<Changes> {
+        self.check_not_rebuilt().await?;
         let info = self.info().await?;
         let (version, last) = (after.version, info.last_seq);
         if version > last {
             return Err(if after.digest.is_some() {
-                self.rolled_back(version)
+                self.lost_history(version).await?
             } else {
                 self.no_version(version, last)
             });
@@ -45,7 +46,7 @@ impl Table {
             found => found?,
         };
         if after.contradicts(found.digest) {
-            return Err(self.rolled_back(version));
+            return Err(self.lost_history(version).await?);
         }
         Ok(Changes {
             table: self.clone(),

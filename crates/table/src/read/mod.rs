@@ -46,6 +46,10 @@ pub struct Status {
     pub archive: Option<(String, u64)>,
     /// The history through this version is gone.
     pub trimmed_through: u64,
+    /// How many of its parent's versions a child has yet to read. `None` unless it follows a parent that exists.
+    pub lag: Option<u64>,
+    /// The last version that an unfinished rebuild has replayed.
+    pub rebuilding: Option<u64>,
 }
 
 impl Table {
@@ -65,6 +69,8 @@ impl Table {
             final_rows: header.final_rows,
             log_bytes: info.appended_bytes,
             snapshot,
+            lag: self.lag().await?,
+            rebuilding: self.version_read_by_rebuild().await?.map(|(_, version)| version),
             trimmed_through: info.earliest_cursor(),
             archive: info.archive.map(|archive| (archive.location, archive.through)),
         })

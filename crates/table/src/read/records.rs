@@ -5,7 +5,7 @@
 //! parsed records. The records that could not be read are numbered after those.
 
 use retide_core::internal::{Batch, Op};
-use retide_formats::internal::{ColumnFormats, NumberStyle};
+use retide_formats::internal::ColumnFormats;
 use retide_pipeline::InputFormat;
 
 use crate::format::v2::{Origin, RecordGroup, Syntax, TextReader};
@@ -46,6 +46,7 @@ impl StoredGroup {
         options.encoding = Some("utf-8".into());
         options.records = Some(String::new());
         options.sheet = None;
+        let formats = origin.formats();
         let mut names = Vec::new();
         let is_retraction = matches!(origin.syntax, Syntax::Retractions);
         options.input_format = Some(match origin.syntax {
@@ -59,12 +60,6 @@ impl StoredGroup {
             Syntax::Debezium => InputFormat::Debezium,
             Syntax::AccessLog => InputFormat::AccessLog,
         });
-        let style = |has_comma| if has_comma { NumberStyle::Comma } else { NumberStyle::Point };
-        let formats = ColumnFormats {
-            time: origin.time.map(Into::into),
-            revision: origin.revision.map(Into::into),
-            numbers: origin.decimal_commas.into_iter().map(|has_comma| has_comma.map(style)).collect(),
-        };
         Some(Self { input: origin.input, is_retraction, options, header: names, formats, records })
     }
 }

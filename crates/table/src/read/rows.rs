@@ -142,6 +142,10 @@ impl Table {
         if base.version > last {
             return Err(self.rolled_back(base.version));
         }
+        // A read of the last version meets the seal of a rebuild by itself.
+        if version < last {
+            self.check_not_rebuilt().await?;
+        }
         let store = &self.0.block_store;
         let first_end = keys::sortable(query.from.unwrap_or(Time::MIN));
         let blocks = match query.key.as_ref().map(keys::bucket) {

@@ -58,6 +58,8 @@ pub(crate) async fn sync(table: &Table, sink: &impl Sink) -> Result<u64> {
 
 async fn catch_up(table: &Table, sink: &impl Sink) -> Result<u64> {
     loop {
+        // The sink may hold the new table by now, and must not be emptied for the old one.
+        table.check_not_rebuilt().await?;
         let held = sink.version().await?;
         let last_version = table.version().await?;
         if let Some(held) = held {

@@ -33,6 +33,7 @@ use retide_core::internal::{Batch, IdDigest, TableEngine};
 use retide_store::log::TopicInfo;
 use run_writer::RunWriter;
 use runs::Runs;
+pub(crate) use scratch::temporary_store;
 use settle::Retention;
 pub(crate) use store::{DAMAGED_RUN, RunStore, as_damage};
 use tempfile::TempDir;

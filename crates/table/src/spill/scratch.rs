@@ -1,6 +1,7 @@
 //! A temporary store, for the runs of a replay that must not write to the table's own.
 
 use retide_core::internal::Tuning;
+use retide_store::Options;
 use tempfile::TempDir;
 
 use super::store::RunStore;
@@ -8,7 +9,7 @@ use crate::block_store::BlockStore;
 use crate::{Error, Result, Store};
 
 /// Opens one. Its file is deleted with the directory.
-pub(super) async fn open(table: &str, tuning: Tuning) -> Result<(RunStore, Option<TempDir>)> {
+pub(crate) async fn temporary_store(tuning: Tuning) -> Result<(Store, Option<TempDir>)> {
     let mut url = String::from("memory:");
     let mut directory = None;
     if cfg!(feature = "sqlite") && !tuning.scratch_in_memory {
@@ -18,7 +19,12 @@ pub(super) async fn open(table: &str, tuning: Tuning) -> Result<(RunStore, Optio
         url = made.path().join("scratch.db").display().to_string();
         directory = Some(made);
     }
-    let records = Store::open(&url).await?.records("runs");
+    Ok((Options::new().tuning(tuning).open(&url).await?, directory))
+}
+
+pub(super) async fn open(table: &str, tuning: Tuning) -> Result<(RunStore, Option<TempDir>)> {
+    let (store, directory) = temporary_store(tuning).await?;
+    let records = store.records("runs");
     let blocks = BlockStore { records, topic_id: 0, table: format!("{table} (its temporary copy)") };
     Ok((RunStore::new(blocks, tuning), directory))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use retide_core::internal::{Batch, Op};
-use retide_core::{Row, Time};
+use retide_core::{Reason, Row, Time};
 use retide_pipeline::internal::Cause;
 
 use super::admit::{Admitted, answer_retry};
@@ -67,7 +67,7 @@ impl State {
         let mut commit = Commit {
             header: CommitHeader { version, committed_at: now, digest: None, ..self.header.clone() },
             previous: self.header.digest,
-            latest: table.0.compiled.plan.latest_time(now),
+            latest: request.latest.unwrap_or_else(|| table.0.compiled.plan.latest_time(now)),
             advance: admitted.advance,
             ..Commit::default()
         };
@@ -115,7 +115,11 @@ impl State {
             self.apply_transaction(&submission.slices, commit.latest, &mut verdicts)
         } else {
             for EncodedSlice { slice, .. } in &submission.slices {
-                let refusals = self.process(&slice.chunk.parsed.batch, slice.records.clone(), commit.latest);
+                let mut refusals = self.process(&slice.chunk.parsed.batch, slice.records.clone(), commit.latest);
+                if submission.ignores_unknown_ids {
+                    let unknown = refusals.extract_if(.., |(_, refusal)| refusal.reason() == Reason::UnknownId);
+                    verdicts.summary.unchanged += unknown.count() as u64;
+                }
                 verdicts.reject(slice, refusals.iter().map(|(index, refusal)| (*index, Cause::Refused(refusal))));
             }
             true

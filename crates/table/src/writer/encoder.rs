@@ -1,10 +1,9 @@
 //! Encodes and compresses records for the log. Whoever reads the records does this, to spare the writer.
 
 use retide_core::internal::Op;
-use retide_formats::internal::{Format, Input, NumberStyle};
 
 use super::submission::{EncodedSlice, RecordSlice};
-use crate::format::v2::{Origin, Packed, RecordGroup, Syntax, TextWriter};
+use crate::format::v2::{Origin, Packed, RecordGroup, TextWriter};
 use crate::{InputOptions, Table};
 
 /// Encodes the slices of one input.
@@ -14,28 +13,12 @@ pub(crate) struct GroupEncoder {
     min_packed_bytes: usize,
 }
 
-fn syntax_of(input: &Input) -> Syntax {
-    match input.format {
-        Format::Csv => Syntax::Csv { separator: input.separator().unwrap_or(b','), header: input.fields.clone() },
-        Format::Ndjson => Syntax::Ndjson,
-        Format::Json => Syntax::Json,
-        Format::Debezium => Syntax::Debezium,
-        Format::AccessLog => Syntax::AccessLog,
-        Format::Parquet | Format::Xlsx => Syntax::Columns,
-    }
-}
-
-fn encode_texts(slice: &RecordSlice, options: &str) -> Vec<u8> {
+fn encode_texts(slice: &RecordSlice, mut origin: Origin) -> Vec<u8> {
     let chunk = &slice.chunk;
-    let formats = &chunk.parsed.formats;
-    let origin = Origin {
-        input: chunk.input_name().into(),
-        syntax: syntax_of(&chunk.raw.input),
-        options: options.into(),
-        time: formats.time.map(Into::into),
-        revision: formats.revision.map(Into::into),
-        decimal_commas: formats.numbers.iter().map(|style| style.map(|style| style == NumberStyle::Comma)).collect(),
-    };
+    origin.set_formats(&chunk.parsed.formats);
+    let unreadable = chunk.parsed.rejected[slice.unreadable.clone()].iter().filter(|record| record.is_refusal());
+    let parsed_before = |after: usize| after.saturating_sub(slice.records.start).min(slice.records.len());
+    origin.details.unreadable_after = unreadable.map(|record| parsed_before(record.after)).collect();
     let mut writer = TextWriter::new(&origin, chunk.raw.text_bytes() + 64);
     let mut whole = chunk.raw.whole_records();
     for index in slice.records.clone() {
@@ -61,9 +44,16 @@ impl GroupEncoder {
     }
 
     pub fn encode(&self, slice: RecordSlice) -> EncodedSlice {
+        let chunk = &slice.chunk;
+        let origin = self.options.as_ref().map(|options| Origin::new(chunk.input_name(), chunk.raw.shape(), options));
+        self.encode_from(slice, origin)
+    }
+
+    /// Encodes a slice, and also its texts if they have an `origin` and the table keeps them.
+    pub fn encode_from(&self, slice: RecordSlice, origin: Option<Origin>) -> EncodedSlice {
         let mut group = RecordGroup::of(&slice.chunk.parsed.batch, slice.records.clone(), self.min_packed_bytes);
-        if let Some(options) = &self.options {
-            group.texts = Some(Packed::new(encode_texts(&slice, options), self.min_packed_bytes));
+        if let Some(origin) = origin.filter(|_| self.options.is_some()) {
+            group.texts = Some(Packed::new(encode_texts(&slice, origin), self.min_packed_bytes));
         }
         EncodedSlice { slice, group }
     }

@@ -12,28 +12,33 @@ mod apply;
 mod encoder;
 mod recover;
 mod request;
+mod series;
 mod state;
 mod steps;
 mod submission;
 
 use std::time::{Duration, Instant};
 
+use admit::Admitted;
 pub(crate) use apply::COMMIT_WORK;
 pub(crate) use encoder::GroupEncoder;
 pub(crate) use recover::{MAX_DAMAGED_RUNS, Rewrite};
 use request::Advance;
 pub(crate) use request::Request;
-use retide_core::Time;
+use retide_core::{Row, Time};
+pub(crate) use series::{Replayed, Series};
 pub(crate) use state::State;
 pub(crate) use submission::{EncodedSlice, Idempotency, PositionUpdate, RecordSlice, Submission};
 
-use crate::commit::{Metadata, MetadataKey, sorted_by_end};
+use crate::commit::{Commit, Metadata, MetadataKey, sorted_by_end};
+use crate::format::SealedEntry;
 use crate::log::LogEnd;
+use crate::rebuild::READ_ONLY;
 use crate::spill::{DAMAGED_RUN, as_damage};
 use crate::{Error, Receipt, Result, Table, busy, format};
 
 /// A writer that dies while it holds the lease holds the others up this long.
-const LEASE: Duration = Duration::from_secs(2);
+pub(crate) const LEASE: Duration = Duration::from_secs(2);
 const LEASE_POLL: Duration = Duration::from_millis(2);
 /// After a writer has seen another commit, it takes the lease for each of its own commits for this long.
 const CONTENTION: Duration = Duration::from_secs(10);
@@ -61,17 +66,25 @@ pub(crate) struct Committed {
 
 impl Table {
     /// Moves the watermark, and gives the version. Rows that end `lateness` or more before `to` become final.
-    /// [`Time::MAX`] makes all rows final, for good.
+    /// [`Time::MAX`] makes all rows final, for good. It returns once the table's children have moved too.
     pub async fn advance(&self, to: Time) -> Result<u64> {
-        Ok(self.commit(&Request { advance: Some(Advance::To(to)), ..Request::default() }).await?.version)
+        let committed = self.commit(&Request { advance: Some(Advance::To(to)), ..Request::default() }).await?;
+        self.update_children().await?;
+        Ok(committed.version)
     }
 
     /// Moves the watermark with the wall clock if the job has `quiet_after`, and no record has come for that long.
     pub async fn advance_if_quiet(&self) -> Result<()> {
-        if self.0.compiled.plan.quiet_after.is_some() {
-            self.commit(&Request { advance: Some(Advance::IfQuiet), ..Request::default() }).await?;
+        let advance = |table: Table| async move {
+            if table.0.compiled.plan.quiet_after.is_some() {
+                table.commit(&Request { advance: Some(Advance::IfQuiet), ..Request::default() }).await?;
+            }
+            Ok(())
+        };
+        match self.through_rebuilds(advance).await {
+            Err(error) if error.code() == READ_ONLY => Ok(()),
+            result => result,
         }
-        Ok(())
     }
 
     pub(crate) async fn commit(&self, request: &Request<'_>) -> Result<Committed> {
@@ -81,9 +94,12 @@ impl Table {
 
     /// The newest metadata under any of these keys.
     pub(crate) async fn metadata(&self, keys: &[MetadataKey]) -> Result<Option<Metadata>> {
-        let mut writer = self.0.writer.lock().await;
-        let state = Box::pin(writer.take_current_state(self)).await?;
-        writer.state.insert(state).metadata(self, keys).await
+        self.through_rebuilds(|table| async move {
+            let mut writer = table.0.writer.lock().await;
+            let state = Box::pin(writer.take_current_state(&table)).await?;
+            writer.state.insert(state).metadata(&table, keys).await
+        })
+        .await
     }
 
     /// For the server: frees the engine if nothing has been written for this long. The next write loads it again.
@@ -93,6 +109,9 @@ impl Table {
             && writer.last_used.is_none_or(|used| used.elapsed() >= idle)
         {
             writer.state = None;
+        }
+        for child in self.open_children() {
+            child.unload_if_idle(idle);
         }
     }
 
@@ -119,7 +138,7 @@ impl Table {
         None
     }
 
-    async fn release_lease(&self, token: u64) {
+    pub(crate) async fn release_lease(&self, token: u64) {
         if let Err(error) = self.0.store.leases().evict(self.0.topic.name(), Some(token)).await {
             tracing::debug!(table = self.name(), %error, "the lease could not be released, and is left to expire");
         }
@@ -175,6 +194,13 @@ impl Writer {
 
     async fn try_commit(&mut self, table: &Table, request: &Request<'_>) -> Result<Committed> {
         let mut state = self.take_current_state(table).await?;
+        if state.is_sealed {
+            self.state = Some(state);
+            return Err(table.read_only());
+        }
+        if let Some(series) = request.series {
+            return self.commit_series(table, state, series).await;
+        }
         let now = table.time_of_next_commit(&state.header).await?;
         let mut admitted = match state.admit(table, request, now).await {
             Ok(admitted) => admitted,
@@ -187,23 +213,8 @@ impl Writer {
         let mends_date = request.advance.is_some() && now < state.header.committed_at;
         if admitted.needs_commit() || mends_date || (request.needs_snapshot && !state.is_at_snapshot()) {
             state.prepare(table, request, &admitted).await?;
-            let is_long = request.records() > 1000 || admitted.advance.is_some();
-            let (commit, final_rows, entry) = busy(is_long, || {
-                let (mut commit, final_rows) = state.apply(table, request, &mut admitted, now);
-                let entry = format::seal_entry(&mut commit, None, table.0.compiled.tuning.max_entry_bytes);
-                (commit, final_rows, entry)
-            });
-            if let Some(random) = commit.snapshot {
-                state.check_base(table).await?;
-                state.put_snapshot(table, &commit.header, random, commit.header.version).await?;
-            }
-            let may_have_orphans = entry.overflow.is_some() || commit.is_checkpoint;
-            table.append(entry).await?;
-            self.log_end = LogEnd::after(table, &commit.header).await;
-            if may_have_orphans && let Err(error) = table.settle_overflows(commit.header.version).await {
-                tracing::debug!(table = table.name(), %error, "orphaned blocks are left for the next checkpoint");
-            }
-            state.record_commit(commit, &sorted_by_end(&final_rows));
+            let applied = state.apply_and_seal(table, request, &mut admitted, now);
+            self.append(table, &mut state, applied).await?;
         }
         let version = state.header.version;
         match state.flush_checkpoint(table).await {
@@ -213,5 +224,42 @@ impl Writer {
             Err(error) => tracing::warn!(table = table.name(), version, %error, "a checkpoint could not be stored"),
         }
         Ok(Committed { version, receipts: admitted.receipts.into_iter().flatten().collect() })
+    }
+
+    /// Appends a commit that the engine has had, after the snapshot that it names.
+    async fn append(&mut self, table: &Table, state: &mut State, applied: Applied) -> Result<()> {
+        let Applied { commit, final_rows, entry } = applied;
+        if let Some(random) = commit.snapshot {
+            state.check_base(table).await?;
+            state.put_snapshot(table, &commit.header, random, commit.header.version).await?;
+        }
+        let may_have_orphans = entry.overflow.is_some() || commit.is_checkpoint;
+        table.append(entry).await?;
+        table.wake_children();
+        self.log_end = LogEnd::after(table, &commit.header).await;
+        if may_have_orphans && let Err(error) = table.settle_overflows(commit.header.version).await {
+            tracing::debug!(table = table.name(), %error, "orphaned blocks are left for the next checkpoint");
+        }
+        state.record_commit(commit, &sorted_by_end(&final_rows));
+        Ok(())
+    }
+}
+
+/// A commit that the engine has had, and the log has not.
+struct Applied {
+    commit: Commit,
+    /// The rows that it made final, by identity.
+    final_rows: Vec<Row>,
+    entry: SealedEntry,
+}
+
+impl State {
+    fn apply_and_seal(&mut self, table: &Table, request: &Request<'_>, admitted: &mut Admitted, now: Time) -> Applied {
+        let is_long = request.records() > 1000 || admitted.advance.is_some();
+        busy(is_long, || {
+            let (mut commit, final_rows) = self.apply(table, request, admitted, now);
+            let entry = format::seal_entry(&mut commit, None, table.0.compiled.tuning.max_entry_bytes);
+            Applied { commit, final_rows, entry }
+        })
     }
 }

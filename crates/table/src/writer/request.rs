@@ -2,6 +2,7 @@
 
 use retide_core::Time;
 
+use super::series::Series;
 use super::submission::Submission;
 
 #[derive(Default)]
@@ -13,6 +14,10 @@ pub(crate) struct Request<'a> {
     pub has_backlog: bool,
     /// Whether it must end in a snapshot, even if that takes an empty commit.
     pub needs_snapshot: bool,
+    /// The latest time that a record may have, if that does not go by the clock.
+    pub latest: Option<Time>,
+    /// Commits of another table, which take the place of all the above.
+    pub series: Option<&'a Series>,
 }
 
 #[derive(Clone, Copy)]

@@ -37,6 +37,8 @@ pub(crate) struct State {
     pub(super) is_snapshot_overdue: bool,
     /// Whether every checkpoint is stored again, as it is during a repair.
     pub(super) rewrites_checkpoints: bool,
+    /// Whether the log has ended for good, because the table was rebuilt. No snapshot is taken at a seal.
+    pub(super) is_sealed: bool,
     /// The deletion of old snapshots and runs.
     cleanup: Option<Background<()>>,
 }
@@ -96,6 +98,7 @@ impl State {
             previous_base: None,
             is_snapshot_overdue: is_format_1,
             rewrites_checkpoints: false,
+            is_sealed: false,
             cleanup: None,
             header,
         }
@@ -157,6 +160,7 @@ impl State {
     pub(super) fn record_commit(&mut self, commit: Commit, final_rows: &[&Row]) {
         debug_assert_eq!(commit.header.version, self.header.version + 1);
         self.header = commit.header.clone();
+        self.is_sealed = commit.is_seal();
         if commit.is_checkpoint {
             self.last_checkpoint = Milestone::of(&commit.header);
         }

@@ -35,6 +35,8 @@ pub(crate) struct Submission {
     pub lost: Vec<Reject>,
     /// Whether its records are one transaction.
     pub is_atomic: bool,
+    /// Whether its records are another table's retractions, which may name events that this one never counted.
+    pub ignores_unknown_ids: bool,
     pub idempotency: Option<Idempotency>,
     pub position: Option<PositionUpdate>,
     /// Other metadata to store in the same commit.
@@ -57,6 +59,7 @@ pub(crate) struct Idempotency {
 }
 
 /// A source's position after a submission.
+#[derive(Clone)]
 pub(crate) struct PositionUpdate {
     pub keys: Vec<MetadataKey>,
     /// The version that stored the position before it. If there is a newer one, another process has read on.

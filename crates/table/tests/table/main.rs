@@ -1,5 +1,6 @@
 //! Durable tables, as a library.
 
+mod children;
 mod clocks;
 mod copies;
 mod damage;
@@ -15,8 +16,10 @@ mod moving;
 mod neighbours;
 mod posts;
 mod pressure;
+mod rebuilds;
 mod records;
 mod redis;
+mod replays;
 mod rollback;
 mod rotation;
 mod simulation;

@@ -19,7 +19,7 @@ pub fn seeds(count: u64) -> Vec<u64> {
     std::env::var("SEED").map_or_else(|_| (0..count).collect(), |seed| vec![seed.parse().unwrap()])
 }
 
-async fn persist<T>(attempt: impl AsyncFn() -> Result<T>) -> T {
+pub async fn persist<T>(attempt: impl AsyncFn() -> Result<T>) -> T {
     loop {
         match attempt().await {
             Ok(value) => return value,

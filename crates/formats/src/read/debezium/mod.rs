@@ -16,6 +16,7 @@ use types::{ColumnType, Schemas};
 
 use super::json_full::{Found, OUTER_SCHEMA, Paths, field_names};
 use super::{Cell, ChangedTable, Fault, Hint, Place, Unit, Visitor, Wanted};
+use crate::Error;
 use crate::text::quoted;
 
 /// The field by which a flattened record says whether it deletes its row.
@@ -28,6 +29,10 @@ pub(super) fn is_unavailable(text: &str) -> bool {
     text == UNAVAILABLE
         || text == UNAVAILABLE_IN_BASE64
         || text.strip_prefix("{\"").is_some_and(|key| key.starts_with(UNAVAILABLE))
+}
+
+pub(super) fn needs_id() -> Error {
+    Error::new("usage", "Debezium's changes need --id with the table's primary key, to apply updates and deletes")
 }
 
 /// Whether a field says which table an event is from. Each table has ids of its own.

@@ -37,14 +37,31 @@ pub(super) struct Sheet {
     /// For each wanted field, its position among `paths`.
     slots: Vec<Option<usize>>,
     time: Option<usize>,
+    /// The cells that identify a row, if they are not the wanted ones.
+    identifying: Option<Paths>,
 }
 
 impl Sheet {
+    /// For a workbook's only sheet, which has these columns.
+    pub fn new(wanted: &Wanted, columns: &[String]) -> Result<Self, Error> {
+        let keys = keys_of(columns);
+        let mut read = Wanted::default();
+        let found = find_columns(wanted, columns)?;
+        let slots = found.iter().map(|column| column.map(|column| read.slot(&keys[column]))).collect();
+        let identifying = match wanted.identifying_among(columns) {
+            Some(identifying) => Some(Self::new(&identifying, columns)?.paths),
+            None => None,
+        };
+        let paths = Paths::new(read.names);
+        Ok(Self { name: String::new(), has_siblings: false, paths, slots, time: wanted.time, identifying })
+    }
+
     /// The sheet's name, and the wanted cells of a line. A row is the same record whatever its other columns hold.
     pub fn identify(&self, line: &[u8]) -> Vec<u8> {
         let mut identity = Vec::new();
         write_json_string(&self.name, &mut identity);
-        let Some(found) = str::from_utf8(line).ok().and_then(|line| self.paths.read(line).ok()) else {
+        let paths = self.identifying.as_ref().unwrap_or(&self.paths);
+        let Some(found) = str::from_utf8(line).ok().and_then(|line| paths.read(line).ok()) else {
             // It is too long to be a record.
             return identity;
         };
@@ -95,14 +112,12 @@ pub(super) fn open(
     let Some(header) = guarded(|| header::find(&mut workbook, sheet, wanted)).map_err(unreadable)? else {
         return Ok(None);
     };
-    let columns = find_columns(wanted, &header.names).map_err(|error| error.at(name))?;
+    let unnamed = Sheet::new(wanted, &header.names).map_err(|error| error.at(name))?;
     let keys = keys_of(&header.names);
     let rows = guarded(|| write_rows(&mut workbook, &header, &keys)).map_err(unreadable)?;
 
-    let mut read = Wanted::default();
-    let slots = columns.iter().map(|column| column.map(|column| read.slot(&keys[column]))).collect();
     let has_siblings = workbook.sheets_metadata().len() > 1;
-    let sheet = Sheet { name: header.sheet, has_siblings, paths: Paths::new(read.names), slots, time: wanted.time };
+    let sheet = Sheet { name: header.sheet, has_siblings, ..unnamed };
     let mut sniffed = Sniffed::new(Format::Xlsx, Dialect::Sheet(sheet), header.names);
     sniffed.lines_skipped = u64::from(header.row) + 1;
     Ok(Some((sniffed, rows)))

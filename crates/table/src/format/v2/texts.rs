@@ -12,7 +12,7 @@ use crate::format::v1::{append, take};
 const MIN_CUT_BYTES: usize = 4;
 
 /// What is needed to parse a group's texts again.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Origin {
     /// The name of the file, stream or post.
     pub input: String,
@@ -24,9 +24,31 @@ pub(crate) struct Origin {
     pub time: Option<StoredTimeFormat>,
     pub revision: Option<StoredTimeFormat>,
     pub decimal_commas: Vec<Option<bool>>,
+    pub details: OriginDetails,
 }
 
-#[derive(Serialize, Deserialize)]
+/// What only another job needs, which may read other fields, or records that this one could not.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct OriginDetails {
+    /// For each unreadable record, how many parsed records come before it. Lines cannot tell, since JSON may have one.
+    pub unreadable_after: Vec<usize>,
+    /// Whether CSV has spaces around its separators.
+    pub is_padded: bool,
+    /// Whether the input's name is a path through folders whose names are fields.
+    pub has_partitions: bool,
+    /// For [`Syntax::Columns`], whether the rows are those of a sheet, and their columns.
+    pub is_sheet: bool,
+    pub columns: Vec<(String, StoredColumnKind)>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum StoredColumnKind {
+    Plain,
+    Time,
+    Map,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum StoredTimeFormat {
     Ticks,
     /// Numbers since the epoch, of this many nanoseconds each.
@@ -39,7 +61,7 @@ pub(crate) enum StoredTimeFormat {
     Pattern,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Syntax {
     Csv {
         separator: u8,
@@ -110,6 +132,7 @@ impl TextWriter {
 }
 
 /// Reads what a [`TextWriter`] wrote. Its methods give `None` if that is malformed.
+#[derive(Clone)]
 pub(crate) struct TextReader<'a> {
     bytes: &'a [u8],
     line: u64,
@@ -127,15 +150,25 @@ impl<'a> TextReader<'a> {
 
     /// The next record's line and text. `known` must be what it was written with.
     pub fn next(&mut self, known: [&str; 2]) -> Option<(u64, Vec<u8>)> {
+        let mut text = Vec::new();
+        Some((self.append_next(known, &mut text)?, text))
+    }
+
+    /// Appends the next record's text to `out`, and returns its line.
+    pub fn append_next(&mut self, known: [&str; 2], out: &mut Vec<u8>) -> Option<u64> {
         let TextHead { length, line_step, cuts } = take(&mut self.bytes)?;
-        let mut text = self.bytes.split_off(..length)?.to_vec();
+        let start = out.len();
+        out.extend_from_slice(self.bytes.split_off(..length)?);
         for (cut, piece) in cuts.into_iter().zip(known).rev() {
-            if let Some(at) = cut {
-                let (start, end) = text.split_at_checked(at)?;
-                text = [start, piece.as_bytes(), end].concat();
+            if let Some(cut) = cut {
+                let end = out.len();
+                let at = start.checked_add(cut).filter(|at| *at <= end)?;
+                out.resize(end + piece.len(), 0);
+                out.copy_within(at..end, at + piece.len());
+                out[at..at + piece.len()].copy_from_slice(piece.as_bytes());
             }
         }
         self.line = self.line.wrapping_add_signed(line_step);
-        Some((self.line, text))
+        Some(self.line)
     }
 }

@@ -109,6 +109,7 @@ impl Mirror {
         let source = Source {
             name: self.table.name().to_owned(),
             table_id: self.table.0.compiled.definition.uid as i64,
+            is_rebuilt: self.table.0.compiled.first_fields.is_some(),
             log_id: self.table.0.block_store.topic_id as i64,
         };
         let work = move |tx: Transaction| async move {

@@ -69,8 +69,10 @@ pub(super) struct Source {
     pub name: String,
     /// Stays the same when the table is restored from a backup.
     pub table_id: i64,
-    /// Changes when the table is restored from a backup.
+    /// Changes when the table is restored from a backup, or rebuilt.
     pub log_id: i64,
+    /// Whether it has ever been rebuilt, and so may have had other columns.
+    pub is_rebuilt: bool,
 }
 
 /// A mirror's row of `retide_sync`.
@@ -111,6 +113,13 @@ pub(super) async fn load_or_create(
     let saved = load(tx, target).await?.filter(|saved| existed && saved.table_id == source.table_id);
     let position = match saved {
         Some(saved) if saved.log_id == source.log_id => return Ok(saved.position),
+        Some(_) if source.is_rebuilt && !statements.fit(tx, &target.table).await? => {
+            let table = target.table.quoted();
+            tracing::warn!("{table} is created anew, since the rebuilt table has other columns");
+            tx.script(&format!("DROP TABLE {table}")).await?;
+            target.table.create_if_missing(tx, &statements.columns).await?;
+            Position::NEEDS_REFILL
+        }
         // The source has been restored from a backup since, so the same version number may now stand for other rows.
         Some(_) => Position::NEEDS_REFILL,
         None => {

@@ -16,11 +16,16 @@ pub(super) struct Statements {
     pub dialect: Dialect,
     /// What `CREATE TABLE` has in its parentheses.
     pub columns: String,
+    /// The name and the type of each column, and how many of the first identify a row.
+    described: Vec<Column>,
+    identity_count: usize,
     insert: String,
     delete: String,
 }
 
+#[derive(Clone)]
 struct Column {
+    name: String,
     quoted_name: String,
     sql_type: &'static str,
 }
@@ -90,7 +95,15 @@ fn columns(schema: &Schema, dialect: Dialect) -> Vec<Column> {
     let names = column_names(schema, dialect);
     // The members and the phase are text.
     types.resize(names.len(), "TEXT");
-    names.iter().zip(types).map(|(name, sql_type)| Column { quoted_name: quote(name), sql_type }).collect()
+    names
+        .iter()
+        .zip(types)
+        .map(|(name, sql_type)| Column { name: name.clone(), quoted_name: quote(name), sql_type })
+        .collect()
+}
+
+async fn number(tx: &Transaction, select: &str, params: &[Param<'_>]) -> Result<Option<i64>> {
+    tx.row(select, params).await?.map(|mut row| row.integer()).transpose()
 }
 
 impl Statements {
@@ -117,6 +130,7 @@ impl Statements {
             conditions.push(format!("mirror.{name} {equals} {value}"));
             values.push(value);
         }
+        let described = columns.clone();
         let columns = format!("{}, PRIMARY KEY ({})", definitions.join(", "), names[..identity_count].join(", "));
         let values = values.join(", ");
 
@@ -129,9 +143,36 @@ impl Statements {
         Self {
             dialect,
             columns,
+            described,
+            identity_count,
             insert: format!("INSERT INTO {table} ({}) {new_rows} ON CONFLICT DO NOTHING", names.join(", ")),
             delete: format!("DELETE FROM {table} AS mirror {using} WHERE {}", conditions.join(" AND ")),
         }
+    }
+
+    /// Whether an existing table has each column with its type, and just the right ones in its primary key.
+    pub async fn fit(&self, tx: &Transaction, table: &TableName) -> Result<bool> {
+        let (name, key_size, has_column) = match self.dialect {
+            Dialect::Sqlite => (
+                table.bare().to_owned(),
+                "SELECT count(*) FROM pragma_table_info($1) WHERE pk > 0",
+                "SELECT CAST(pk > 0 AS INTEGER) FROM pragma_table_info($1) WHERE name = $2 AND type = $3",
+            ),
+            Dialect::Postgres => (
+                table.quoted(),
+                "SELECT count(*) FROM pg_index, unnest(indkey) WHERE indrelid = to_regclass($1) AND indisprimary",
+                "SELECT (SELECT count(*) FROM pg_index WHERE indrelid = attrelid AND indisprimary AND attnum = ANY(indkey))
+                FROM pg_attribute
+                WHERE attrelid = to_regclass($1) AND CAST(attname AS TEXT) = $2 AND atttypid = to_regtype($3)",
+            ),
+        };
+        for (index, column) in self.described.iter().enumerate() {
+            let params = [Param::Text(&name), Param::Text(&column.name), Param::Text(column.sql_type)];
+            if number(tx, has_column, &params).await? != Some(i64::from(index < self.identity_count)) {
+                return Ok(false);
+            }
+        }
+        Ok(number(tx, key_size, &[Param::Text(&name)]).await? == Some(self.identity_count as i64))
     }
 
     /// Inserts each of the rows unless one with its identity exists, and says whether it inserted them all.

@@ -22,6 +22,11 @@ impl TableName {
         Self { schema: Some(schema.into()), name: name.into() }
     }
 
+    /// Without its schema.
+    pub fn bare(&self) -> &str {
+        &self.name
+    }
+
     pub fn quoted(&self) -> String {
         match &self.schema {
             Some(schema) => format!("{}.{}", quote(schema), quote(&self.name)),

@@ -1,0 +1,90 @@
+//! `retide table create --from-table`, `catch-up` and `rebuild`.
+
+use retide_table::internal::{json, with_changed_flags};
+use retide_table::{Job, Store, Table};
+
+use super::{Name, done};
+use crate::Ending;
+use crate::console::say;
+use crate::progress::Display;
+use crate::store::{Failure, print};
+
+#[derive(clap::Args)]
+#[command(mut_arg("time", |time| time.required(false).default_value("").hide_default_value(true)))]
+pub struct Rebuild {
+    #[command(flatten)]
+    pub table: Name,
+    /// The name under which the old table stays.
+    #[arg(long, value_name = "OLD", required_unless_present = "dry_run")]
+    keep_as: Option<String>,
+    /// Leave out the advance that made this version. May be repeated.
+    #[arg(long, value_name = "VERSION")]
+    skip_advance: Vec<u64>,
+    /// Remove these flags from the table, as in --unset where,max-delay.
+    #[arg(long, value_name = "FLAG,..", value_delimiter = ',')]
+    unset: Vec<String>,
+    /// Print the rows that would differ, as NDJSON, and change nothing.
+    #[arg(long)]
+    dry_run: bool,
+    /// Each flag that is given takes the place of the table's own.
+    #[command(flatten)]
+    flags: Box<Job>,
+}
+
+/// Says what became of all of a table's records.
+async fn summarize(table: &Table) -> Result<Ending, Failure> {
+    let status = table.status().await?;
+    if let Some(warning) = status.summary.filter_warning().filter(|_| !table.job().filter.is_empty()) {
+        say(&format!("warning: {warning}"));
+    }
+    done(format!("{}; version {}", status.summary, status.version))
+}
+
+pub async fn create(store: &Store, name: &str, job: &Job) -> Result<Ending, Failure> {
+    let mut display = Display::new(true);
+    let result = Table::create_with_notices(store, name, job, &mut |notice| display.show(notice)).await;
+    display.finish();
+    let table = result?;
+    if job.from_table.is_some() { summarize(&table).await } else { Ok(Ending::Clean) }
+}
+
+pub async fn catch_up(table: Table) -> Result<Ending, Failure> {
+    let mut display = Display::new(true);
+    let result = table.catch_up_with_notices(&mut |notice| display.show(notice)).await;
+    display.finish();
+    result?;
+    summarize(&table.newest()).await
+}
+
+/// Passes a table on, with a warning if its rows lack some of its parent's records.
+pub async fn warn_of_lag(table: Table) -> Result<Table, Failure> {
+    if let Some(lag) = table.lag().await?.filter(|lag| *lag > 0) {
+        let name = table.name();
+        say(&format!("warning: versions of its parent that {name} has not read: {lag}; see retide table catch-up"));
+    }
+    Ok(table)
+}
+
+pub async fn rebuild(table: Table, args: Rebuild) -> Result<Ending, Failure> {
+    let job = with_changed_flags(table.job(), &args.flags, &args.unset)?;
+    for warning in retide_pipeline::internal::table_warnings(&args.flags) {
+        say(&format!("warning: {warning}"));
+    }
+    let mut display = Display::new(true);
+    let rebuild = retide_table::Rebuild::new().job(job).on_notice(|notice| display.show(notice));
+    let rebuild = args.skip_advance.into_iter().fold(rebuild, retide_table::Rebuild::skip_advance);
+    let Some(keep_as) = args.keep_as.filter(|_| !args.dry_run) else {
+        let result = table.preview_rebuild(rebuild).await;
+        display.finish();
+        let (mut differences, mut count) = (result?, 0_u64);
+        while let Some(difference) = differences.next_value().await? {
+            print(json::to_string(&difference))?;
+            count += 1;
+        }
+        return done(format!("rows that would differ at version {}: {count}", differences.version()));
+    };
+    let result = table.rebuild(rebuild, &keep_as).await;
+    display.finish();
+    summarize(&result?).await?;
+    done(format!("{} is rebuilt, and the old table is {keep_as}", table.name()))
+}

@@ -1,0 +1,268 @@
+//! Replaces a table with a [replay](crate::replay) of itself, under other flags or without some advances.
+//!
+//! The new table is built in a topic that has no name, while the old one is still written to. Then `swap` appends a
+//! **seal** to the old log, right after the last version that the new table has. That one append is the swap: no write
+//! can follow it, and the [`Catalog`] takes it to mean that the names have moved. `handles` is about those who had the
+//! old table open.
+//!
+//! The catalog lists a rebuild from its start, so that the same call goes on after a crash.
+
+mod differences;
+mod flags;
+mod handles;
+mod swap;
+
+pub use differences::Differences;
+pub use flags::with_changed_flags;
+pub(crate) use handles::READ_ONLY;
+use retide_store::log::Topic;
+
+use crate::catalog::{Catalog, unnamed_topic};
+use crate::definition::without_output_flags;
+use crate::format::v1::Definition;
+use crate::format::v2::lineage::{PARENT_POSITION, PendingRebuild, Stage};
+use crate::replay::{Notify, Translator};
+use crate::table::{delete_storage, start_log};
+use crate::{Error, Job, Notice, Result, Store, Table};
+
+const PASSES: usize = 3;
+
+/// What a rebuild changes. By default it changes nothing.
+#[derive(Default)]
+#[must_use]
+pub struct Rebuild<'a> {
+    job: Option<Job>,
+    skipped: Vec<u64>,
+    notify: Option<crate::source::Notify<'a>>,
+}
+
+impl<'a> Rebuild<'a> {
+    /// With the table's own job, and all its advances.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The whole job of the new table. Start from a clone of [`Table::job`].
+    pub fn job(self, job: Job) -> Self {
+        Self { job: Some(job), ..self }
+    }
+
+    /// Leaves out the move of the watermark that this version made. It may be called several times.
+    pub fn skip_advance(mut self, version: u64) -> Self {
+        self.skipped.push(version);
+        self
+    }
+
+    /// Calls `notify` with progress and warnings.
+    pub fn on_notice(self, notify: impl FnMut(Notice<'_>) + Send + 'a) -> Self {
+        Self { notify: Some(Box::new(notify)), ..self }
+    }
+
+    fn into_parts(mut self, table: &Table) -> (Job, Vec<u64>, crate::source::Notify<'a>) {
+        let mut job = without_output_flags(self.job.as_ref().unwrap_or(table.job()));
+        job.store_fields = job.store_fields.or(table.job().store_fields);
+        self.skipped.sort_unstable();
+        self.skipped.dedup();
+        (job, self.skipped, self.notify.unwrap_or_else(|| Box::new(|_| {})))
+    }
+}
+
+impl Table {
+    /// Replays the table's records into a new table, which then takes its name, and returns that. The old table stays as
+    /// `keep_as`, and can only be read. Others may go on writing meanwhile.
+    ///
+    /// The new table has the same versions, source positions and idempotency keys. If the call is refused, nothing has
+    /// changed. After a crash or an outage, the same call goes on.
+    pub async fn rebuild(&self, rebuild: Rebuild<'_>, keep_as: &str) -> Result<Table> {
+        let (job, skipped, mut notify) = rebuild.into_parts(self);
+        // This handle may be of the table that an earlier try has replaced already.
+        let old = Self::open(&self.0.store, self.name()).await?;
+        if !old.is_result_of(&job, &skipped, keep_as).await? {
+            self.check_not_rebuilt().await?;
+            Box::pin(self.replace(&job, skipped.clone(), keep_as, &mut notify)).await?;
+        }
+        Catalog::load(&self.0.store).await?.save_swaps().await?;
+        self.find_successor().await?;
+        let new = self.newest();
+        new.update_children().await?;
+        let children: Vec<String> = new.open_children().iter().map(|child| child.name().into()).collect();
+        if !skipped.is_empty() && !children.is_empty() {
+            let cause = format!("its children have taken that advance too: {}", children.join(", "));
+            notify(Notice::Warning(&format!("{cause}; rebuild each of them with --skip-advance")));
+        }
+        Ok(new)
+    }
+
+    /// Whether this table is what such a rebuild has made.
+    async fn is_result_of(&self, job: &Job, skipped: &[u64], keep_as: &str) -> Result<bool> {
+        let kept = match Self::open(&self.0.store, keep_as).await {
+            Err(error) if error.code() == "not-found" => return Ok(false),
+            opened => opened?,
+        };
+        let seal = kept.seal().await?.filter(|seal| seal.successor == self.0.topic.name() && seal.skipped == skipped);
+        if seal.is_some() && self.0.compiled.is_defined_by(job) {
+            return Ok(true);
+        }
+        Err(Error::new(
+            "exists",
+            format!("table {keep_as:?} exists; drop it, or keep the old table under another name"),
+        ))
+    }
+
+    async fn replace(&self, job: &Job, skipped: Vec<u64>, keep_as: &str, notify: Notify<'_>) -> Result<()> {
+        let store = &self.0.store;
+        let definition = self.check_rebuild(job, &skipped).await?;
+        let wanted = PendingRebuild {
+            source_id: self.0.block_store.topic_id,
+            topic: unnamed_topic(),
+            job: definition.job.clone(),
+            skipped,
+            keep_as: keep_as.into(),
+            stage: Stage::Replaying,
+        };
+        let pending = self.announce(wanted).await?;
+        let topic = store.topic(&pending.topic);
+        let build = async {
+            let new = self.start_successor(store, &topic, definition).await?;
+            if pending.stage == Stage::Replaying {
+                let translator = Translator::for_successor(self, &new, &pending.skipped, true);
+                // Each pass takes what was written during the last, so that little is left for the swap.
+                for _ in 0..PASSES {
+                    translator.replay_through(self.version().await?, notify).await?;
+                }
+                self.begin_swap(&pending).await?;
+            }
+            Ok::<_, Error>(new)
+        };
+        match build.await {
+            Ok(new) => self.swap(&new, &pending).await,
+            // Another process has finished the same rebuild.
+            Err(error) if error.code() == "rebuilt" => Ok(()),
+            Err(error) if error.is_transient() => Err(error),
+            Err(error) => {
+                give_up(store, self.name(), &pending.topic).await?;
+                Err(error)
+            }
+        }
+    }
+
+    /// Refuses what can be seen to fail before any record is read, and returns the new table's definition.
+    async fn check_rebuild(&self, job: &Job, skipped: &[u64]) -> Result<Definition> {
+        if self.seal().await?.is_some() {
+            return Err(self.read_only());
+        }
+        let definition = self.0.compiled.redefined(job)?;
+        flags::check_change(self, &definition)?;
+        let info = self.info().await?;
+        if info.earliest_cursor() > 0 {
+            let trimmed = self.trimmed(info.earliest_cursor());
+            return Err(Error::new("trimmed", format!("{trimmed}, and a rebuild needs all of it; archive keeps it")));
+        }
+        for &version in skipped {
+            if version == 0 || version > info.last_seq {
+                return Err(self.no_version(version, info.last_seq));
+            }
+            if self.entry_at(version).await?.commit.advance.is_none() {
+                let cause = format!("version {version} of table {:?} is no advance", self.name());
+                return Err(Error::new("invalid", format!("{cause}; give the version that advance printed")));
+            }
+        }
+        Ok(definition)
+    }
+
+    /// Lists a rebuild in the catalog, or finds the same one there. Any other rebuild of the table is given up.
+    async fn announce(&self, wanted: PendingRebuild) -> Result<PendingRebuild> {
+        let store = &self.0.store;
+        loop {
+            let mut catalog = Catalog::load(store).await?;
+            if catalog.topic_of(self.name())?.name() != self.0.topic.name() {
+                return Err(self.rebuilt());
+            }
+            let Some(found) = catalog.names.rebuilds.get(self.name()).cloned() else {
+                catalog.topic_for_new_table(&wanted.keep_as)?;
+                catalog.names.rebuilds.insert(self.name().into(), wanted.clone());
+                if catalog.save().await? {
+                    return Ok(wanted);
+                }
+                continue;
+            };
+            let is_same = found == PendingRebuild { topic: found.topic.clone(), stage: found.stage, ..wanted.clone() };
+            if is_same && found.stage != Stage::GivenUp {
+                return Ok(found);
+            }
+            if found.stage == Stage::Swapping && found.source_id == wanted.source_id {
+                let new = self.open_successor(store, &store.topic(&found.topic)).await?;
+                self.swap(&new, &found).await?;
+                let cause = format!("another rebuild of table {:?} was swapping its names", self.name());
+                let effect = format!("has now finished, with the old table as {:?}", found.keep_as);
+                return Err(Error::new("rebuilt", format!("{cause}, and {effect}; check the table, and try again")));
+            }
+            give_up(store, self.name(), &found.topic).await?;
+        }
+    }
+
+    /// Opens the new table in `topic`, and first gives it this one's first version if it lacks that.
+    async fn start_successor(&self, store: &Store, topic: &Topic, definition: Definition) -> Result<Table> {
+        if topic.info().await?.is_none() {
+            let mut first = self.entry_at(1).await?.commit;
+            first.metadata.retain(|(key, _)| *key == PARENT_POSITION);
+            start_log(store, topic, definition, first.header.committed_at, first.metadata).await?;
+        }
+        self.open_successor(store, topic).await
+    }
+
+    /// It must not have this table's name yet, or its commits would wake this table's children.
+    async fn open_successor(&self, store: &Store, topic: &Topic) -> Result<Table> {
+        Self::open_topic(store, &format!("{} (rebuilding)", self.name()), topic.clone()).await
+    }
+
+    /// An unfinished rebuild, for a message, with the last version that it has read.
+    pub(crate) async fn version_read_by_rebuild(&self) -> Result<Option<(String, u64)>> {
+        let mut catalog = Catalog::load(&self.0.store).await?;
+        let pending = catalog.names.rebuilds.remove(self.name());
+        let is_live = |pending: &PendingRebuild| {
+            pending.source_id == self.0.block_store.topic_id && pending.stage != Stage::GivenUp
+        };
+        let Some(PendingRebuild { topic, keep_as, .. }) = pending.filter(is_live) else { return Ok(None) };
+        let version = self.0.store.topic(&topic).info().await?.map_or(0, |info| info.last_seq);
+        Ok(Some((format!("its unfinished rebuild; run that again, or drop {keep_as:?} to give it up"), version)))
+    }
+}
+
+/// Deletes the new table in `topic` of an unfinished rebuild of the table `name`, unless the old one may be sealed for it.
+async fn give_up(store: &Store, name: &str, topic: &str) -> Result<()> {
+    loop {
+        let mut catalog = Catalog::load(store).await?;
+        if catalog.names.homes.values().any(|home| home.topic == topic) {
+            return Ok(());
+        }
+        let old_id = catalog.topic_of(name)?.info().await?.map(|info| info.id);
+        let Some(pending) = catalog.names.rebuilds.get_mut(name).filter(|pending| pending.topic == topic) else {
+            // Another process has given it up, and this one may have written to it since.
+            return delete_storage(store, &store.topic(topic)).await.map(drop);
+        };
+        match pending.stage {
+            Stage::Swapping if old_id == Some(pending.source_id) => {
+                let cause = format!("the rebuild of table {name:?} has begun to swap its names");
+                return Err(Error::new("conflict", format!("{cause}; run it again to finish it")));
+            }
+            Stage::Replaying | Stage::Swapping => pending.stage = Stage::GivenUp,
+            Stage::GivenUp => {
+                delete_storage(store, &store.topic(topic)).await?;
+                catalog.names.rebuilds.remove(name);
+            }
+        }
+        // Whether or not another process was first, the next round goes on from what is stored.
+        catalog.save().await?;
+    }
+}
+
+/// Gives up any unfinished rebuild of the table `name`, or that is to keep an old table under it. It says if there was one.
+pub(crate) async fn give_up_any_naming(store: &Store, name: &str) -> Result<bool> {
+    let mut rebuilds = Catalog::load(store).await?.names.rebuilds;
+    rebuilds.retain(|table, pending| table == name || pending.keep_as == name);
+    for (table, pending) in &rebuilds {
+        give_up(store, table, &pending.topic).await?;
+    }
+    Ok(!rebuilds.is_empty())
+}

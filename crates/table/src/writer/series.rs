@@ -1,0 +1,97 @@
+//! Commits what a [replay](crate::replay) has made of another table's commits. Each becomes a version of its own, but
+//! small ones are appended together, so that they share a trip to the store.
+
+use retide_core::Time;
+
+use super::admit::Admitted;
+use super::{Applied, Committed, Request, State, Submission, Writer};
+use crate::commit::sorted_by_end;
+use crate::format::v2::lineage::{PARENT_POSITION, ParentPosition};
+use crate::replay::Role;
+use crate::{Error, Result, Table};
+
+/// The entries that wait to be appended together have at most about this many bytes.
+const APPEND_BYTES: usize = 4 << 20;
+
+/// One commit of the source, for the table that replays it.
+pub(crate) struct Replayed {
+    pub committed_at: Time,
+    pub latest: Time,
+    pub submissions: Vec<Submission>,
+    /// It is logged even if the watermark is further already, since a replay of this table may need it.
+    pub advance: Option<Time>,
+}
+
+/// Consecutive commits of the source.
+pub(crate) struct Series {
+    pub role: Role,
+    /// The version of the source that they follow.
+    pub after: u64,
+    pub commits: Vec<Replayed>,
+    pub has_backlog: bool,
+}
+
+impl State {
+    /// The last version of the source that the table has had.
+    async fn replayed_through(&self, table: &Table, role: Role) -> Result<u64> {
+        if role == Role::Successor {
+            return Ok(self.header.version);
+        }
+        let stored = self.metadata(table, &[PARENT_POSITION]).await?;
+        let ((), position) = table.decode_metadata::<(), ParentPosition>(stored.as_ref())?;
+        Ok(position.map_or(0, |position| position.version))
+    }
+}
+
+impl Writer {
+    /// It fails with `overtaken` if the table has had some of the commits. It gives no receipts.
+    pub(super) async fn commit_series(
+        &mut self,
+        table: &Table,
+        mut state: State,
+        series: &Series,
+    ) -> Result<Committed> {
+        if state.replayed_through(table, series.role).await? != series.after {
+            self.state = Some(state);
+            return Err(Error::new("overtaken", "another has read on in the source"));
+        }
+        let mut waiting: Vec<Vec<u8>> = Vec::new();
+        let mut waiting_bytes = 0;
+        for (nth, replayed) in series.commits.iter().enumerate() {
+            let is_last = nth + 1 == series.commits.len();
+            let request = Request {
+                submissions: &replayed.submissions,
+                latest: Some(replayed.latest),
+                has_backlog: series.has_backlog || !is_last,
+                ..Request::default()
+            };
+            let mut admitted = Admitted { receipts: vec![None; request.submissions.len()], advance: replayed.advance };
+            let date = match series.role {
+                // A child has commits of its own too, and dates never decrease.
+                Role::Child => replayed.committed_at.max(state.header.committed_at),
+                Role::Successor => replayed.committed_at,
+            };
+            state.prepare(table, &request, &admitted).await?;
+            let applied = state.apply_and_seal(table, &request, &mut admitted, date);
+            waiting_bytes += applied.entry.bytes.len();
+            let has_blocks = applied.commit.is_checkpoint || applied.entry.overflow.is_some();
+            if !is_last && !has_blocks && waiting_bytes < APPEND_BYTES {
+                let Applied { commit, final_rows, entry } = applied;
+                waiting.push(entry.bytes);
+                state.record_commit(commit, &sorted_by_end(&final_rows));
+                continue;
+            }
+            if !waiting.is_empty() {
+                let after = state.header.version - waiting.len() as u64;
+                table.0.topic.append_after(after, &waiting).await.map_err(|error| table.log_error(error))?;
+            }
+            waiting.clear();
+            waiting_bytes = 0;
+            self.append(table, &mut state, applied).await?;
+            state.flush_checkpoint(table).await?;
+            state.start_cleanup(table).await;
+        }
+        let version = self.state.insert(state).header.version;
+        Ok(Committed { version, receipts: Vec::new() })
+    }
+}
