@@ -132,6 +132,17 @@ def close_many_keys(store: Store, keys: int, folder: str) -> None:
     store.run("drop keys")
 
 
+def backfill(store: Store, job: str) -> None:
+    """Creates two children: one with the parent's own job, to compare with its ingest, and one with another key."""
+    for name, flags in [("backfill", job), ("backfill by model", job.replace("--key customer", "--key model"))]:
+        ran = store.run(f"create child --from-table usage {flags}")
+        report(f"{name} s", ran.seconds)
+        report(f"{name} MB", ran.megabytes)
+        if flags == job:
+            assert store.run("rows child").output == store.run("rows usage").output
+        store.run("drop child")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("retide")
@@ -142,6 +153,7 @@ def main() -> None:
     parser.add_argument("--peer", action="store_true", help="time ClickHouse too")
     parser.add_argument("--posts", type=int, help="post this many single records to a server")
     parser.add_argument("--keys", type=int, help="also close a window of this many keys")
+    parser.add_argument("--backfill", action="store_true", help="also create tables with --from-table")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         store = Store(args.retide, args.store or f"{folder}/usage.db")
@@ -152,6 +164,8 @@ def main() -> None:
         report("ingest MB", ingest.megabytes)
         if not args.store:
             report("disk MB", sum(path.stat().st_size for path in Path(folder).iterdir()) / 1e6)
+        if args.backfill:
+            backfill(store, job)
         if args.peer:
             report("ClickHouse s", clickhouse_seconds(args.file))
         if args.check:

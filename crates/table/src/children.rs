@@ -194,6 +194,19 @@ impl Table {
         Error::new(error.code(), format!("{cause}: {error}; run `retide table catch-up {child}`, or drop it"))
     }
 
+    /// How many records each child has refused so far. It is for a warning, so one that cannot be read is left out.
+    pub(crate) async fn refusals_of_children(&self) -> BTreeMap<String, u64> {
+        let mut refusals = BTreeMap::new();
+        for (name, child) in self.newest().children().await.unwrap_or_default() {
+            let header = async {
+                let child = child?;
+                Ok::<_, Error>(child.entry_at(child.version().await?).await?.commit.header)
+            };
+            refusals.extend(header.await.ok().map(|header| (name, header.summary.refused())));
+        }
+        refusals
+    }
+
     /// Each child, for a message, with the last version that it has read.
     pub(crate) async fn versions_read_by_children(&self) -> Result<Vec<(String, u64)>> {
         let mut versions = Vec::new();

@@ -104,6 +104,7 @@ impl Table {
     /// Moves the commits that `keep` lets go to a directory or an `s3://` URL, and gives the last version there.
     /// They can still be read.
     pub async fn archive(&self, location: &str, keep: Keep) -> Result<u64> {
+        self.check_not_rebuilt().await?;
         let info = self.info().await?;
         let wanted = self.last_unwanted(keep, info.last_seq).await?;
         if wanted <= info.floor {
@@ -125,6 +126,7 @@ impl Table {
     /// Unless they are archived, their changelog, their rows as of then and all explanations are lost.
     /// It keeps what a child or an unfinished rebuild has yet to read.
     pub async fn trim(&self, keep: Keep) -> Result<u64> {
+        self.check_not_rebuilt().await?;
         let info = self.info().await?;
         let wanted = self.spare_unread(self.last_unwanted(keep, info.last_seq).await?, info.last_seq).await?;
         if wanted <= info.floor {

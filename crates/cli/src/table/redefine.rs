@@ -31,29 +31,46 @@ pub struct Rebuild {
     flags: Box<Job>,
 }
 
-/// Says what became of all of a table's records.
-async fn summarize(table: &Table) -> Result<Ending, Failure> {
+async fn refusals(table: &Table) -> Result<u64, Failure> {
+    Ok(table.status().await?.summary.refused())
+}
+
+/// Says what became of all of a table's records. The ending is clean unless it has refused more than `refused_before`.
+async fn summarize(table: &Table, refused_before: u64) -> Result<Ending, Failure> {
     let status = table.status().await?;
     if let Some(warning) = status.summary.filter_warning().filter(|_| !table.job().filter.is_empty()) {
         say(&format!("warning: {warning}"));
     }
-    done(format!("{}; version {}", status.summary, status.version))
+    let refused = status.summary.refused().saturating_sub(refused_before);
+    if refused > 0 {
+        say(&format!("warning: records that are newly refused: {refused}; see retide table rejects"));
+    }
+    say(&format!("{}; version {}", status.summary, status.version));
+    Ok(Ending::clean_if(refused == 0))
 }
 
 pub async fn create(store: &Store, name: &str, job: &Job) -> Result<Ending, Failure> {
+    if job.from_table.is_none() {
+        Table::create(store, name, job).await?;
+        return Ok(Ending::Clean);
+    }
+    let refused_before = match Table::open(store, name).await {
+        Err(error) if error.code() == "not-found" => 0,
+        existing => refusals(&existing?).await?,
+    };
     let mut display = Display::new(true);
     let result = Table::create_with_notices(store, name, job, &mut |notice| display.show(notice)).await;
     display.finish();
-    let table = result?;
-    if job.from_table.is_some() { summarize(&table).await } else { Ok(Ending::Clean) }
+    summarize(&result?, refused_before).await
 }
 
 pub async fn catch_up(table: Table) -> Result<Ending, Failure> {
+    let refused_before = refusals(&table).await?;
     let mut display = Display::new(true);
     let result = table.catch_up_with_notices(&mut |notice| display.show(notice)).await;
     display.finish();
     result?;
-    summarize(&table.newest()).await
+    summarize(&table.newest(), refused_before).await
 }
 
 /// Passes a table on, with a warning if its rows lack some of its parent's records.
@@ -83,8 +100,10 @@ pub async fn rebuild(table: Table, args: Rebuild) -> Result<Ending, Failure> {
         }
         return done(format!("rows that would differ at version {}: {count}", differences.version()));
     };
+    let refused_before = refusals(&table).await?;
     let result = table.rebuild(rebuild, &keep_as).await;
     display.finish();
-    summarize(&result?).await?;
-    done(format!("{} is rebuilt, and the old table is {keep_as}", table.name()))
+    let ending = summarize(&result?, refused_before).await?;
+    say(&format!("{} is rebuilt, and the old table is {keep_as}", table.name()));
+    Ok(ending)
 }

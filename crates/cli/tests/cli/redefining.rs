@@ -123,3 +123,16 @@ fn a_sync_that_follows_refills_its_mirror_after_a_rebuild() {
     sync.kill().unwrap();
     sync.wait().unwrap();
 }
+
+#[test]
+fn records_that_only_a_child_refuses_are_reported() {
+    let desk = Desk::new();
+    desk.run("table create t --time t --tumbling 10", "").exits(0);
+    desk.run("table ingest t", "t,v\n1,x\n").exits(0);
+    let create = "table create child --from-table t --time t --tumbling 10 --agg sum:v";
+    desk.run(create, "").exits(1).says("newly refused: 1");
+    desk.run(create, "").exits(0);
+    desk.run("table ingest t", "t\n2\n3\n").exits(0).says("the child child refused: 2");
+    desk.run("table catch-up child", "").exits(0).says("invalid 3");
+    desk.run("table rebuild t --agg sum:v --keep-as old", "").exits(2).says("cannot read the records from stdin:2 on");
+}

@@ -85,6 +85,16 @@ fn a_sheet_is_read_like_csv_but_keeps_its_types() {
 }
 
 #[test]
+fn a_rebuild_reads_other_columns_of_a_sheet_and_still_knows_the_file() {
+    let desk = Desk::new().with("in.xlsx", workbook(&[("Usage", USAGE)]));
+    desk.run("table create t --time day --tumbling 1mo", "").exits(0);
+    desk.run("table ingest t in.xlsx", "").exits(0);
+    desk.run(&format!("table rebuild t {FLAGS} --keep-as old"), "").exits(0).says("applied 3");
+    desk.run("table ingest t in.xlsx", "").exits(0).says("read 0");
+    assert_eq!(json_lines(&desk.run("table rows t", "").out)[0]["sum_kwh"], 3.734);
+}
+
+#[test]
 fn sheets_that_start_alike_have_positions_of_their_own() {
     let (short, long) = ("Site|Day|kWh\nLyon|@46085|1", "Site|Day|kWh\nLyon|@46085|1\nLyon|@46086|20");
     let desk = Desk::new().with("in.xlsx", workbook(&[("North", short), ("South", long)]));

@@ -5,6 +5,7 @@ mod jumps;
 mod rotation;
 mod run;
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -126,6 +127,7 @@ impl Table {
             catching_up: CatchingUp::default(),
         };
         let run = Run::new(context, inputs.len(), interrupt);
+        let refused_before = if follows { BTreeMap::new() } else { self.refusals_of_children().await };
         let mut followed = Vec::new();
         for input in inputs {
             if follows {
@@ -139,7 +141,21 @@ impl Table {
         if !run.is_interrupted() {
             self.update_children().await?;
         }
+        if !refused_before.is_empty() {
+            self.warn_of_refusals_in_children(&refused_before, &run).await;
+        }
         Ok(run.finish())
+    }
+
+    /// Whoever feeds the parent would not otherwise learn that a child has left records out.
+    async fn warn_of_refusals_in_children(&self, before: &BTreeMap<String, u64>, run: &Run<'_>) {
+        for (child, total) in self.refusals_of_children().await {
+            let refused = total.saturating_sub(before.get(&child).copied().unwrap_or(total));
+            if refused > run.refused() {
+                let warning = format!("records that the child {child} refused: {refused}; see retide table rejects");
+                run.context.notify(Notice::Warning(&warning));
+            }
+        }
     }
 }
 

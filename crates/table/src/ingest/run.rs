@@ -54,6 +54,10 @@ impl<'a> Run<'a> {
         summary
     }
 
+    pub fn refused(&self) -> u64 {
+        self.summary.lock().refused()
+    }
+
     pub fn is_interrupted(&self) -> bool {
         self.interrupt.load(Ordering::SeqCst)
     }

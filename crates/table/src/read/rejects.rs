@@ -19,6 +19,10 @@ impl Table {
         let store = &self.0.block_store;
         let checkpoint = store.last_checkpoint().await?;
         let last = self.version().await?;
+        // Any other read meets the seal of a rebuild by itself.
+        if after >= last {
+            self.check_not_rebuilt().await?;
+        }
         let blocks =
             KeyRange { from: store.key_after(REJECTS, &[after]), until: store.key_after(REJECTS, &[checkpoint]) };
         Ok(Rejects { table: self.clone(), after, blocks, tail: self.commits(checkpoint.max(after), last) })

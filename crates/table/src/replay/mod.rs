@@ -121,18 +121,19 @@ impl Translator {
         }
         // The size of a part of the log is not known.
         let total_bytes = if position.version == 1 { Some(self.source.info().await?.appended_bytes) } else { None };
-        let mut progress = Progress { version: position.version, ..Progress::default() };
+        let progress = Progress { version: position.version, ..Progress::default() };
+        let reader = Reader { translator: Arc::clone(self), commits, progress, goal };
+        let mut reading = Some(Background::start(reader.next_series()).await);
         let mut ahead = VecDeque::new();
         loop {
-            while ahead.len() <= READ_AHEAD && progress.version < goal {
-                let after = progress.version;
-                let read = self.read_series(&mut commits, &mut progress, goal).await?;
-                let (translator, has_backlog) = (Arc::clone(self), progress.version < goal);
-                let translate = async move {
-                    let commits = busy(true, || read.iter().map(|commit| translator.translate(commit)).collect());
-                    Result::map(commits, |commits| Series { role: translator.role, after, commits, has_backlog })
-                };
-                ahead.push_back((Background::start(translate).await, progress));
+            while ahead.len() < READ_AHEAD
+                && let Some(step) = reading.take()
+            {
+                let (reader, series) = step.result().await?;
+                ahead.push_back((series, reader.progress));
+                if reader.progress.version < goal {
+                    reading = Some(Background::start(reader.next_series()).await);
+                }
             }
             let Some((series, reached)) = ahead.pop_front() else { break };
             let series = series.result().await?;
@@ -148,26 +149,47 @@ impl Translator {
         Ok(())
     }
 
-    async fn read_series(&self, commits: &mut Commits, progress: &mut Progress, goal: u64) -> Result<Vec<Commit>> {
-        let mut read = Vec::new();
-        let mut bytes = 0;
-        while bytes < SERIES_BYTES && read.len() < SERIES_COMMITS && progress.version < goal {
-            let Some(commit) = commits.next().await? else { return Err(self.source.rolled_back(progress.version)) };
-            for group in commit.all_groups() {
-                bytes += group.parsed_bytes() + group.texts.as_ref().map_or(0, |texts| texts.unpacked_length());
-            }
-            bytes += commit.deltas.stored_length();
-            progress.version = commit.header.version;
-            progress.records = commit.header.summary.read();
-            progress.bytes += commit.header.entry_bytes as u64;
-            read.push(commit);
-        }
-        Ok(read)
-    }
-
     fn other_history(&self, position: Position) -> Error {
         let (source, version) = (self.source.name(), position.version);
         let cause = format!("table {source:?} no longer has the version {version} that was read of it");
         Error::new("rolled-back", format!("{cause}, as after a restore from an older backup"))
+    }
+}
+
+/// Reads the source's commits through the version `goal`.
+struct Reader {
+    translator: Arc<Translator>,
+    commits: Commits,
+    progress: Progress,
+    goal: u64,
+}
+
+impl Reader {
+    /// Reads the next series, and starts to translate it.
+    async fn next_series(mut self) -> Result<(Self, Background<Series>)> {
+        let translator = Arc::clone(&self.translator);
+        let after = self.progress.version;
+        let mut read: Vec<Commit> = Vec::new();
+        let mut bytes = 0;
+        while bytes < SERIES_BYTES && read.len() < SERIES_COMMITS && self.progress.version < self.goal {
+            let commit = self.commits.next().await?;
+            let commit = commit.ok_or_else(|| translator.source.rolled_back(self.progress.version))?;
+            for group in commit.all_groups() {
+                bytes += group.parsed_bytes() + group.texts.as_ref().map_or(0, |texts| texts.unpacked_length());
+            }
+            bytes += commit.deltas.stored_length();
+            self.progress.version = commit.header.version;
+            self.progress.records = commit.header.summary.read();
+            self.progress.bytes += commit.header.entry_bytes as u64;
+            read.push(commit);
+        }
+        let has_backlog = self.progress.version < self.goal;
+        let translate = async move {
+            let is_long = bytes > 1 << 16;
+            let commits =
+                busy(is_long, || read.iter().map(|commit| translator.translate(commit)).collect::<Result<_>>());
+            Ok(Series { role: translator.role, after, commits: commits?, has_backlog })
+        };
+        Ok((self, Background::start(translate).await))
     }
 }

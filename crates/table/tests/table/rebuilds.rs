@@ -157,13 +157,16 @@ async fn readers_of_the_old_table_are_told_and_its_writers_go_on() -> Result<()>
         code(rows(&stale, Query::new()).await),
         code(rows(&stale, Query::new().as_of(2)).await),
         code(stale.status().await),
+        code(stale.rejects(9).await),
+        code(stale.explain("", 1).await),
+        code(stale.trim(Keep::Last(0)).await),
         code(stale.changes(0).await),
         code(stale.advance(200).await),
         code(new.changes_after(bookmark).await),
         code(new.check_bookmark(bookmark).await),
         code(stale.rebuild(Rebuild::new(), "older").await),
     ];
-    assert_eq!(errors, ["rebuilt"; 9]);
+    assert_eq!(errors, ["rebuilt"; 12]);
     assert_eq!(stale.post(Post::new("id,t,v\ne,13,1\n")).await?.summary.applied, 1);
     assert_eq!(new.status().await?.summary.applied, 4);
     assert_eq!(code(new.rebuild(Rebuild::new(), "old").await), "exists");
