@@ -42,8 +42,12 @@ fn a_child_and_a_rebuild_are_right_through_kills_while_a_server_takes_posts() {
         let client = server.client();
         let posted = std::thread::scope(|scope| {
             let poster = scope.spawn(|| {
-                let numbers = (INGESTED..).take_while(|_| !is_done.load(Ordering::SeqCst));
-                numbers.map(|nth| client.ok("POST /v1/tables/t/events", &record(nth))).count() as u64
+                let mut posted = 0;
+                while !is_done.load(Ordering::SeqCst) {
+                    client.ok("POST /v1/tables/t/events", &record(INGESTED + posted));
+                    posted += 1;
+                }
+                posted
             });
             let commands = scope.spawn(|| {
                 run_through_kills(&desk, &format!("{table} create child --from-table t {SECOND}"));

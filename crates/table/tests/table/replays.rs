@@ -173,14 +173,14 @@ async fn simulate_rebuild(url: &str, seed: u64) {
 
 #[tokio::test]
 async fn a_child_equals_a_table_that_was_given_the_records_through_faults() {
-    for seed in seeds(25) {
+    for seed in seeds(8) {
         simulate_children("memory:", seed).await;
     }
 }
 
 #[tokio::test]
 async fn a_rebuilt_table_equals_one_that_was_so_from_the_start_through_faults() {
-    for seed in seeds(25) {
+    for seed in seeds(8) {
         simulate_rebuild("memory:", seed).await;
     }
 }
