@@ -10,9 +10,21 @@ from decimal import Decimal
 from typing import Any, Literal, Self, Unpack
 
 from retide import _native
+from retide._audit import (
+    AdvancePreview,
+    IdRecord,
+    Retraction,
+    Selectors,
+    StoredEvent,
+    Verdict,
+    bounds_of,
+    event_of,
+    exact_json,
+    native_selection,
+)
 from retide._data import Data, Path, native_data
 from retide._errors import Error, Refusal
-from retide._job import JobOptions, job_of, whole
+from retide._job import Duration, JobOptions, job_of, whole
 from retide._results import Frame, Reject, Summary, refusals_told, reject_of, warn
 from retide._rows import Decoder, GivenKey, Outcome, key_parts
 from retide._times import Clock, GivenTime
@@ -44,6 +56,11 @@ def _changes(
     unset = [name for name in options if given.get(name) in (None, []) or given[name] is False]
     versions = skip_advance if isinstance(skip_advance, Sequence) else [skip_advance]
     return json.dumps(given), unset, [whole("skip_advance", version) for version in versions]
+
+
+def _wall_time(name: str, time: date | str) -> int:
+    # With no zone a datetime is local, as `datetime.now()` is.
+    return Clock().read(name, time.astimezone() if isinstance(time, datetime) else time)
 
 
 class Table:
@@ -157,9 +174,61 @@ class Table:
         warn(warnings)
         return summary
 
-    def advance(self, to: GivenTime) -> int:
-        """Raises the watermark, for good, and gives the new version. "end" makes every row final."""
-        return self._native.advance(self._clock.read_watermark(to))
+    def advance(self, to: GivenTime, *, force: bool = False) -> int:
+        """Raises the watermark, for good, and gives the new version. "end" makes every row final.
+
+        A time past the wall clock gives a warning, unless `force` says that it is meant.
+        """
+        version, warning = self._native.advance(self._clock.read_watermark(to), force)
+        warn([warning] if warning else [])
+        return version
+
+    def preview_advance(self, to: GivenTime) -> AdvancePreview:
+        """What `advance` would do. It changes nothing."""
+        version, rows, bounds, past_clock = self._native.preview_advance(self._clock.read_watermark(to))
+        return AdvancePreview(version, rows, *bounds_of(self._clock, bounds), past_clock)
+
+    def events(self, **selectors: Unpack[Selectors]) -> Iterator[StoredEvent]:
+        """The events that count in the rows, in time order, by `key`, `from_`, `to`, `filter` and `id`."""
+        events = self._native.events(native_selection(self._clock, **selectors))
+        return (event_of(self._clock, plain) for page in iter(events.next_page, None) for plain in page)
+
+    def id_history(self, id: GivenKey) -> builtins.list[IdRecord]:
+        """Every record that named an id, refused ones too, and what became of each. It replays the log."""
+        return [IdRecord(**exact_json(line)) for line in self._native.id_history(key_parts(id)).splitlines()]
+
+    def retract(self, *, dry_run: bool = False, **selectors: Unpack[Selectors]) -> Retraction:
+        """Retracts all that `events` would list, as one version, or raises and retracts none. It needs a selector."""
+        selection = native_selection(self._clock, **selectors)
+        if not dry_run:
+            return Retraction(*self._native.retract(selection))
+        events, plain = self._native.preview_retraction(selection)
+        outcome = self._decoder.outcome(plain)
+        return Retraction(outcome.version, events, outcome.deltas)
+
+    def explain(
+        self, *, key: GivenKey = (), at: GivenTime | None = None, start: GivenTime | None = None
+    ) -> dict[str, Any]:
+        """What `retide table explain --all --json` prints, of the rows that hold `at` or the row with that `start`."""
+        times = [self._clock.read("a time", time) for time in (at, start) if time is not None]
+        if len(times) != 1:
+            raise Error("usage", "name the row with either at or start")
+        return dict(exact_json(self._native.explain(key_parts(key), times[0], start is not None)))
+
+    def verify(self, *, repair: bool = False) -> Verdict:
+        """Recomputes the table from its log, and compares. With `repair`, it first rebuilds the rows and snapshots."""
+        return Verdict(*self._native.verify(repair))
+
+    def update_schedule(self, lines: Data) -> int:
+        """Adds or replaces lines of the schedule, by key and `from`, and gives the version.
+
+        Live events move to their new windows. If a final row would be altered, it raises and changes nothing.
+        """
+        return self._native.update_schedule(native_data(lines))
+
+    def schedule(self) -> builtins.list[dict[str, str]]:
+        """The lines of the schedule, by key and then by `from`."""
+        return [json.loads(line) for line in self._native.schedule()]
 
     def catch_up(self) -> None:
         """Has the table read all that its parent has, and its children all that it has, as after a crash."""
@@ -196,22 +265,32 @@ class Table:
         from_: GivenTime | None = None,
         to: GivenTime | None = None,
         as_of: int | date | str | None = None,
+        fill: bool = False,
+        running: Duration | None = None,
     ) -> Frame:
-        """The rows that end after `from_` and start before `to`, as of a version or a time by the wall clock."""
+        """The rows that end after `from_` and start before `to`, as of a version or a time by the wall clock.
+
+        `fill` adds a row for each empty window, and `running` appends running totals, as in `window`.
+        """
+        options = job_of("", {"fill": fill, "running": running})
+        shaping = (options["fill"], options.get("running"))
         if isinstance(as_of, str) and as_of.isdecimal():
             as_of = int(as_of)
-        if isinstance(as_of, datetime):
-            # With no zone it is local, as `datetime.now()` is.
-            as_of = as_of.astimezone()
         if isinstance(as_of, date | str):
-            as_of = self._native.version_at(Clock().read("as_of", as_of))
+            as_of = self._native.version_at(_wall_time("as_of", as_of))
         start, end = [None if time is None else self._clock.read("a bound", time) for time in (from_, to)]
-        return Frame(
-            self._native.rows(None if key is None else key_parts(key), start, end, as_of and whole("as_of", as_of))
-        )
+        parts = None if key is None else key_parts(key)
+        return Frame(self._native.rows(parts, start, end, as_of and whole("as_of", as_of), shaping))
 
-    def changes(self, *, after: int = 0, follow: bool = False) -> Iterator[Outcome]:
-        """An outcome for every version after one, fit for a `View`. With `follow`, it waits for more."""
+    def changes(self, *, after: int = 0, since: date | str | None = None, follow: bool = False) -> Iterator[Outcome]:
+        """An outcome for every version after one, fit for a `View`. With `follow`, it waits for more.
+
+        With `since` instead of `after`, it starts with what was committed at that time by the wall clock.
+        """
+        if since is not None:
+            if after:
+                raise Error("usage", "give either after or since")
+            after = self._native.version_at(_wall_time("since", since) - 1)
         changes = self._native.changes(whole("after", after))
         return map(self._decoder.outcome, iter(lambda: changes.next(follow), None))
 

@@ -9,6 +9,7 @@ mod job;
 mod spark;
 mod store;
 mod table;
+mod table_events;
 mod table_frame;
 mod values;
 mod window;
@@ -33,10 +34,11 @@ mod _native {
         command,
         engine::{Engine, View},
         frame::Frame,
-        job::Clock,
-        spark::{Operator, survivors},
+        job::{Clock, schedule_of_job},
+        spark::{Operator, computed_texts, event_times, job_fields, survivors},
         store::{Follower, Store, Subscription},
         table::{Changes, Table, create_table, drop_table, list_tables, open_table, table_warnings},
+        table_events::{Events, Selection},
         window::window,
     };
 

@@ -29,7 +29,7 @@ pub(crate) struct Problem {
 /// The status for a code, or `None` if the code is not known here.
 fn status(code: &str) -> Option<u16> {
     Some(match code {
-        "invalid" | "usage" | "config" | "not-kept" | "capacity" => 400,
+        "invalid" | "usage" | "config" | "not-kept" | "capacity" | "bad-schedule" | "too-many-windows" => 400,
         // A body that cannot be read.
         "malformed" | "ambiguous" | "missing-field" | "missing-id" | "bad-number" | "read" => 400,
         "unauthorized" => 401,
@@ -38,10 +38,13 @@ fn status(code: &str) -> Option<u16> {
         "method-not-allowed" => 405,
         "slow-client" => 408,
         "conflict" | "exists" | "idempotency-conflict" | "operation-conflict" => 409,
+        "needs-force" => 409,
         "backwards" | "overflow" | "restoring" | "beyond-end" | "dropped" | "rolled-back" | "codec" => 409,
         "rebuilt" | "read-only" => 409,
+        "final" | "events-not-kept" => 409,
         "trimmed" => 410,
         "too-large" => 413,
+        "unsupported-media-type" => 415,
         "refused" => 422,
         "overloaded" => 429,
         "backend" | "denied" | "damaged" | "damaged-segment" | "corrupt-state" | "newer-format" | "internal" => 500,

@@ -7,6 +7,7 @@
 //! What swaps the names is the seal in the old table's log, and the catalog only follows. So a rebuild that has reached
 //! its swap is looked up in that log each time, until the catalog has been told.
 
+use futures_util::future::BoxFuture;
 use retide_store::log::Topic;
 
 use crate::format::envelope::{self, Kind};
@@ -46,7 +47,12 @@ async fn last_entry(topic: &Topic) -> Result<Option<(u64, u64, Vec<u8>)>> {
 }
 
 impl Catalog {
-    pub async fn load(store: &Store) -> Result<Self> {
+    /// The future is boxed, since calls at every depth make this one, and its type would be part of each of theirs.
+    pub fn load(store: &Store) -> BoxFuture<'_, Result<Self>> {
+        Box::pin(Self::read(store))
+    }
+
+    async fn read(store: &Store) -> Result<Self> {
         let mut catalog = Self { store: store.clone(), seq: 0, names: Names::default(), is_ahead: false };
         let Some((_, seq, payload)) = last_entry(&own_topic(store)).await? else { return Ok(catalog) };
         catalog.seq = seq;

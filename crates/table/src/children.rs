@@ -7,12 +7,13 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use retide_store::Records;
 use retide_store::log::Topic;
 
 use crate::commit::Metadata;
-use crate::definition::{Compiled, define};
+use crate::definition::{Compiled, define, stored_job};
 use crate::format::v2::lineage::{PARENT_POSITION, ParentPosition};
 use crate::format::v2::positions;
 use crate::replay::{Notify, Translator};
@@ -61,16 +62,11 @@ fn inherit_input_flags(job: &mut Job, parent: &Job) {
 
 /// As a parent.
 impl Table {
-    pub(crate) async fn create_child(
-        &self,
-        name: &str,
-        topic: Topic,
-        mut job: Job,
-        notify: Notify<'_>,
-    ) -> Result<Self> {
+    pub(crate) async fn create_child(&self, name: &str, topic: Topic, job: &Job, notify: Notify<'_>) -> Result<Self> {
         let store = &self.0.store;
+        let (mut job, schedule) = (stored_job(job)?, job.schedule.as_ref());
         inherit_input_flags(&mut job, self.job());
-        let definition = define(&job)?;
+        let (definition, schedule) = define(&job, schedule)?;
         if topic.info().await?.is_none() {
             if !self.0.compiled.keeps_whole_records() {
                 let cause = format!("table {:?} stores only the fields that it uses", self.name());
@@ -84,12 +80,14 @@ impl Table {
             }
             let committed_at = self.entry_at(1).await?.commit.header.committed_at;
             let position = ParentPosition { uid: self.0.compiled.definition.uid, version: 1, committed_at };
-            // It is listed first, so that no commit of the parent can miss it.
-            list(store, self.name(), name).await?;
+            // It is listed at once, to hold back trims, unless others must not feed it before it has its schedule.
+            if schedule.is_none() {
+                list(store, self.name(), name).await?;
+            }
             let metadata = vec![(PARENT_POSITION, positions::encode(&(), &position))];
             start_log(store, &topic, definition, committed_at, metadata).await?;
         }
-        let child = Self::open_as_defined(store, name, &job).await?;
+        let child = Self::open_as_defined(store, name, &job, schedule).await?;
         let parent = self.job();
         if parent.id.is_some() && (&parent.id, &parent.op, &parent.revision) != (&job.id, &job.op, &job.revision) {
             let cause = format!("table {:?} has another --id, --op or --revision", self.name());
@@ -167,8 +165,14 @@ impl Table {
     }
 
     /// Brings its children up to date, and theirs. One that fails does not hold up the others.
+    ///
+    /// The future is boxed, since its type holds a whole replay and would be too deep for its callers' types.
     #[doc(hidden)]
-    pub async fn update_children(&self) -> Result<()> {
+    pub fn update_children(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self.update_descendants())
+    }
+
+    async fn update_descendants(&self) -> Result<()> {
         let mut first_error = None;
         let mut parents = vec![self.newest()];
         while let Some(parent) = parents.pop() {
@@ -239,7 +243,7 @@ impl Table {
             if table.seal().await?.is_some() {
                 return Err(table.read_only());
             }
-            // Its name is missing from the list if a namesake was dropped just as it was created.
+            // It is listed before the parent's version is read, so that no later commit can miss it.
             list(&table.0.store, name, table.name()).await?;
             let _turn = table.0.family.turn.lock().await;
             Box::pin(table.read_parent(&parent, notify)).await?;

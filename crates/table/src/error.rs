@@ -28,6 +28,13 @@ impl Error {
     /// | `restoring` | A restore of the table has not finished. |
     /// | `idempotency-conflict` | An idempotency key came again with other content. |
     /// | `backwards` | The watermark is already further. |
+    /// | `bad-schedule` | A line of a schedule cannot be read. |
+    /// | `final` | A change of the schedule would alter a final row. |
+    /// | `events-not-kept` | A change of the schedule would move events of which only totals are kept. |
+    /// | `too-many-windows` | A key has too many empty windows in a row to be filled. |
+    /// | `needs-force` | The table moves its watermark past the wall clock only if it is forced to. |
+    /// | `refused` | A retraction would touch a final row. |
+    /// | `not-kept` | The table stores only the fields that it uses, and others are needed. |
     /// | `damaged` | A log entry, a block of rows or a backup fails its checksum. |
     /// | `rolled-back` | The store no longer has the history that a reader was following. |
     /// | `rebuilt` | The table was rebuilt since the handle was opened, or the cursor was made. |

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use retide_core::internal::Schedule;
 use retide_core::{Outcome, Time};
 use retide_formats::internal::{Schema, TimeReader};
 use retide_store::log::{Entry, Topic, TopicInfo};
@@ -11,11 +12,12 @@ use crate::catalog::Catalog;
 use crate::children::Family;
 use crate::clock::StoreClock;
 use crate::commit::{Commit, CommitHeader, MetadataKey};
-use crate::definition::{Compiled, define, job_json, without_output_flags};
+use crate::definition::{Compiled, define, job_json, stored_job};
 use crate::format::OpenedEntry;
 use crate::format::envelope::Fault;
 use crate::format::v1::Definition;
 use crate::format::v1::keys::{DEFINITION, RESTORING};
+use crate::format::v2::Packed;
 use crate::post::WaitingPost;
 use crate::replay::Notify;
 use crate::spill::RunStore;
@@ -107,6 +109,7 @@ fn entry_fault(name: &str, version: u64, fault: Fault) -> Error {
 
 impl Table {
     /// Creates a table, or opens it if it has the same job. The job's `emit` and `output_format` are left out.
+    /// Its `schedule` is not part of [`Table::job`], since it can change: see [`Table::schedule`].
     ///
     /// With `from_table`, the table is a child of that one, and has read all its records when this returns.
     pub async fn create(store: &Store, name: &str, job: &Job) -> Result<Self> {
@@ -117,19 +120,24 @@ impl Table {
     #[doc(hidden)]
     pub async fn create_with_notices(store: &Store, name: &str, job: &Job, notify: Notify<'_>) -> Result<Self> {
         let topic = Catalog::load(store).await?.topic_for_new_table(name)?;
-        let job = without_output_flags(job);
         if let Some(parent) = &job.from_table {
-            return Box::pin(Self::open(store, parent).await?.create_child(name, topic, job.clone(), notify)).await;
+            return Box::pin(Self::open(store, parent).await?.create_child(name, topic, job, notify)).await;
         }
-        let definition = define(&job)?;
+        let (job, schedule) = (stored_job(job)?, job.schedule.as_ref());
+        let (definition, schedule) = define(&job, schedule)?;
         if topic.info().await?.is_none() {
             let committed_at = StoreClock::default().now(&topic).await?;
             start_log(store, &topic, definition, committed_at, Vec::new()).await?;
         }
-        Self::open_as_defined(store, name, &job).await
+        Self::open_as_defined(store, name, &job, schedule).await
     }
 
-    pub(crate) async fn open_as_defined(store: &Store, name: &str, job: &Job) -> Result<Self> {
+    pub(crate) async fn open_as_defined(
+        store: &Store,
+        name: &str,
+        job: &Job,
+        schedule: Option<Schedule>,
+    ) -> Result<Self> {
         let table = Self::open(store, name).await?;
         if !table.0.compiled.is_defined_by(job) {
             let held = job_json(table.job());
@@ -137,6 +145,9 @@ impl Table {
                 "exists",
                 format!("table {name:?} exists with other flags, {held}; drop it, or use another name"),
             ));
+        }
+        if let Some(lines) = schedule {
+            table.ensure_schedule(&lines).await?;
         }
         Ok(table)
     }
@@ -279,6 +290,17 @@ impl Table {
         entry_fault(self.name(), version, Fault::Damaged)
     }
 
+    /// The lines that a commit added to the schedule, if it added any.
+    pub(crate) fn schedule_changes(&self, commit: &Commit) -> Result<Option<Schedule>> {
+        let decode = |packed: &Packed| postcard::from_bytes(&packed.unpack()?).ok();
+        commit
+            .schedule
+            .as_ref()
+            .map(|packed| decode(packed).ok_or_else(|| self.malformed(commit.header.version)))
+            .transpose()
+    }
+
+    /// A commit's version of the changelog, in which rows still have their hidden values.
     pub(crate) fn outcome(&self, commit: &Commit) -> Result<Outcome> {
         commit.outcome().ok_or_else(|| self.malformed(commit.header.version))
     }

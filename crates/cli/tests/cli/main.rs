@@ -1,8 +1,11 @@
 //! The `retide` binary, as a user runs it.
 
+mod auditing;
+mod cloudevents;
 mod columns;
 mod databases;
 mod debezium;
+mod expressions;
 mod failover;
 mod formats;
 mod inputs;
@@ -10,6 +13,7 @@ mod kills;
 mod live;
 mod logging;
 mod messy;
+mod meters;
 mod protocol;
 mod redefining;
 mod serve;

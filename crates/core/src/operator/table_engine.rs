@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::{Accepted, AppliedRecord, Emit, Operator, OperatorOptions, Output, RefusedTransaction};
-use crate::batch::{Batch, Layout};
+use crate::batch::{Batch, Layout, Op};
 use crate::spilled::{IdDigest, Obsolete, SliceId, SpillSink, SpilledEvent, SpilledId};
 use crate::state::State;
+use crate::window::Schedule;
 use crate::{Config, Delta, Error, Key, Refusal, Row, Time, outcome};
 
 /// How a commit finds its deltas.
@@ -34,7 +35,8 @@ pub enum Neighbourhood {
 ///
 /// A table also bounds its memory. Now and then it calls [`Self::spill`], and stores what it gets.
 /// From then on, it prepares each commit in two steps. It looks up the ids that the engine does not hold, and gives it
-/// those that it finds with [`Self::load_ids`]. Then it rebuilds the slices that [`Self::find_slices_to_rebuild`] names.
+/// those that it finds with [`Self::load_ids`]. Then it rebuilds the slices that [`Self::find_slices_to_rebuild`] names,
+/// and loads the samples that [`Self::find_samples_to_load`] names.
 pub struct TableEngine {
     operator: Operator,
     /// What the operator has emitted in this commit.
@@ -44,6 +46,8 @@ pub struct TableEngine {
     baseline: Option<Vec<Row>>,
     /// The memory of the baseline before that, for the next one.
     spare_rows: Vec<Row>,
+    /// The adjustments of the commit that ended last.
+    adjustments: Vec<Delta>,
 }
 
 impl TableEngine {
@@ -52,7 +56,13 @@ impl TableEngine {
         // A table keeps records that are too far ahead as rejects, however many there are.
         let options = OperatorOptions { max_ahead_in_a_row: None, emit: Emit::Final, ..options };
         let operator = Operator::durable(config, options, snapshot)?;
-        Ok(Self { operator, output: Output::default(), baseline: None, spare_rows: Vec::new() })
+        Ok(Self {
+            operator,
+            output: Output::default(),
+            baseline: None,
+            spare_rows: Vec::new(),
+            adjustments: Vec::new(),
+        })
     }
 
     /// Its state between two commits, if it has never spilled. Equal states give equal bytes.
@@ -108,8 +118,8 @@ impl TableEngine {
     }
 
     /// Which of a key's events have a bearing on its rows that hold `time`.
-    pub fn neighbourhood(&self, time: Time) -> Neighbourhood {
-        self.operator.only_shard().state().neighbourhood(time)
+    pub fn neighbourhood(&self, key: &Key, time: Time) -> Neighbourhood {
+        self.operator.only_shard().state().neighbourhood(key, time)
     }
 
     /// The watermark that makes a row with this end final.
@@ -136,6 +146,7 @@ impl TableEngine {
     /// Ends a commit, and calls `each` with the before-image and the after-image of each net delta. The deletes come in
     /// order, and so do the upserts, but the two may be mixed.
     pub fn end_with(&mut self, each: &mut EachDelta<'_>) {
+        self.adjustments = self.operator.state_mut().take_adjustments();
         let mut final_rows = std::mem::take(&mut self.output.rows);
         let Some(mut before) = self.baseline.take() else {
             let mut deltas = self.operator.end_commit();
@@ -163,6 +174,12 @@ impl TableEngine {
         comparison.finish();
         before.clear();
         self.spare_rows = before;
+    }
+
+    /// What the commit that ended last did to the events of final rows: each such row before and after it, as those
+    /// events give it. They are sorted by end, key and start.
+    pub fn take_adjustments(&mut self) -> Vec<Delta> {
+        std::mem::take(&mut self.adjustments)
     }
 
     /// Calls `each` with every row that is not final, by identity.
@@ -228,6 +245,28 @@ impl TableEngine {
         !settings.append_only && !settings.members
     }
 
+    /// Whether a spill takes the samples that aggregates look back on.
+    pub fn spills_samples(&self) -> bool {
+        self.operator.only_shard().state().spills_samples()
+    }
+
+    /// Adds to `needed` the times of the spilled samples that must be loaded before these records are processed. Their
+    /// ids must be loaded.
+    pub fn find_samples_to_load(&self, batch: &Batch, records: Range<usize>, needed: &mut BTreeSet<SliceId>) {
+        self.operator.only_shard().state().find_samples_to_load(batch, records, needed);
+    }
+
+    /// The times of the spilled samples that must be loaded after [`Self::reschedule`] has had these `changes`.
+    pub fn divided_samples(&self, changes: &Schedule) -> BTreeSet<SliceId> {
+        self.operator.only_shard().state().divided_samples(changes)
+    }
+
+    /// Takes back spilled samples, given all the events that their key had over their times at the last spill. Those
+    /// must be sorted by time, then id, then arrival. After an error, the engine is of no more use.
+    pub fn load_samples(&mut self, times: &SliceId, events: &[SpilledEvent]) -> Result<(), Error> {
+        self.operator.state_mut().load_samples(times, events)
+    }
+
     /// Whether its events have their ids as text. Otherwise the id of each [`SpilledEvent`] is empty.
     pub fn keeps_id_text(&self) -> bool {
         self.operator.only_shard().state().keeps_id_text()
@@ -246,6 +285,22 @@ impl TableEngine {
     /// Whether it holds an event or a tombstone for this id, which is then newer than anything that was spilled.
     pub fn holds_id(&self, digest: IdDigest) -> bool {
         self.operator.only_shard().state().holds_id(digest.into())
+    }
+
+    /// The key and the time of a loaded id's event. `None` if it has none, or that is sealed.
+    pub fn live_event(&self, digest: IdDigest) -> Option<(&Key, Time)> {
+        self.operator.only_shard().state().live_event(digest.into())
+    }
+
+    /// The count to which a record with a loaded id would add, if it came next and were accepted.
+    pub fn predict(&self, batch: &Batch, index: usize) -> Accepted {
+        let mut counts = Accepted::default();
+        if matches!(batch.draft(index).op, Op::Filtered { .. }) {
+            counts.filtered = 1;
+        } else if let Some(effect) = self.operator.only_shard().state().effect_of(&batch.edit(index)) {
+            counts.count(effect);
+        }
+        counts
     }
 
     /// Takes back ids that it does not hold, each at most once between two spills.
@@ -270,6 +325,34 @@ impl TableEngine {
     /// After an error, the engine is of no more use.
     pub fn add_to_slice(&mut self, slice: &SliceId, events: &[SpilledEvent]) -> Result<(), Error> {
         self.operator.state_mut().add_to_slice(slice, events)
+    }
+}
+
+/// The schedule.
+impl TableEngine {
+    /// Its schedule.
+    pub fn schedule(&self) -> &Schedule {
+        self.operator.only_shard().state().schedule()
+    }
+
+    /// Whether `schedule` gives the key of a row a window with the bounds of that row.
+    pub fn keeps_bounds(&self, schedule: &Schedule, row: &Row) -> bool {
+        self.operator.only_shard().state().keeps_bounds(schedule, row)
+    }
+
+    /// Adds or replaces lines of the schedule, in a commit that does not go [by record](DeltaMode::ByRecord). It has
+    /// forgotten its final rows, so the caller must see that those [keep their bounds](Self::keeps_bounds).
+    ///
+    /// It returns the slices whose stored events must be given to [`Self::move_spilled`], each with their number.
+    /// After an error, the engine is of no more use.
+    pub fn reschedule(&mut self, changes: &Schedule) -> Result<Vec<(SliceId, u64)>, Error> {
+        debug_assert!(!self.operator.state_mut().defers_after_images());
+        self.operator.state_mut().reschedule(changes)
+    }
+
+    /// Takes some stored events of a slice that [`Self::reschedule`] named. After an error, the engine is of no more use.
+    pub fn move_spilled(&mut self, key: &Key, events: &[SpilledEvent]) -> Result<(), Error> {
+        self.operator.state_mut().move_spilled(key, events)
     }
 }
 

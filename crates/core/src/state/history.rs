@@ -2,6 +2,7 @@
 
 use super::State;
 use super::timeline::Holds;
+use crate::digest::Digest;
 use crate::edit::{Edit, Effect};
 use crate::operator::{AppliedRecord, Neighbourhood};
 use crate::spilled::SpilledEvent;
@@ -21,6 +22,17 @@ impl State {
         Some(AppliedRecord { index, watermark, is_spilled: false, displaced: plan.displaced().map(with_key) })
     }
 
+    /// What an edit would do to its id. `None` if the id alone gets it refused.
+    pub fn effect_of(&self, edit: &Edit<'_>) -> Option<Effect> {
+        self.plan(edit).ok().map(|plan| plan.effect)
+    }
+
+    /// The key and the time of an id's event, if it holds one.
+    pub fn live_event(&self, digest: Digest) -> Option<(&Key, Time)> {
+        let event = self.events[self.live_slot(digest)?];
+        Some((&self.keys[event.key].key, event.time))
+    }
+
     /// Calls `each` with every event that it holds, in no particular order.
     pub fn each_event(&self, mut each: impl FnMut(&Key, SpilledEvent)) {
         if self.mode.holds == Holds::Events {
@@ -32,14 +44,17 @@ impl State {
         self.progress.counters().highest
     }
 
-    pub fn neighbourhood(&self, time: Time) -> Neighbourhood {
+    pub fn neighbourhood(&self, key: &Key, time: Time) -> Neighbourhood {
         match self.windows.shape() {
             Shape::Session(session) => Neighbourhood::Chain(session.gap),
-            Shape::Grid(grid) => {
+            Shape::Grid(default) => {
+                let grid = self.grid_by_name(key, default);
                 // A window may reach a little beyond the times that an event can have.
                 let valid = self.windows.valid_times();
                 let (first, last) = grid.covering(time.clamp(*valid.start(), *valid.end())).into_inner();
-                Neighbourhood::Times(grid.start(first)..grid.end(last))
+                // Any earlier sample may have been the key's last for a while.
+                let start = if self.samples.are_kept() { Time::MIN } else { grid.start(first) };
+                Neighbourhood::Times(start..grid.end(last))
             }
         }
     }

@@ -25,12 +25,15 @@ impl State {
 
     /// Rebuilds the state without its tombstones.
     pub(super) fn drop_tombstones(&mut self) -> Result<(), Error> {
-        self.replace_by(Image { tombstones: Vec::new(), ..self.image()? })
+        let mut image = self.image()?;
+        image.base.tombstones.clear();
+        self.replace_by(image)
     }
 
     fn replace_by(&mut self, image: Image) -> Result<(), Error> {
         let mut state = Self::from_image(self.config.clone(), self.mode.tracks_deltas, image)?;
         state.pending_rows = self.pending_rows_for(&state);
+        self.move_adjustments_to(&mut state);
         state.slices = std::mem::take(&mut self.slices);
         *self = state;
         Ok(())

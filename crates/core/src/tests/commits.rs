@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::{collection, sample};
 
+use super::meters::adjustable_scenarios;
 use super::scenario::{Command, Scenario, Step, scenarios, seeded, tick_settings};
 use crate::internal::{Batch, DeltaMode, Draft, Op, OperatorOptions, TableEngine, Tuning};
 use crate::*;
@@ -104,6 +105,8 @@ fn check(scenario: &Scenario, commits: &Commits) {
         } else {
             assert_eq!(found, expected);
         }
+        let adjustments = reference.take_adjustments();
+        assert_eq!([by_record.take_adjustments(), varying.take_adjustments()], [adjustments.clone(), adjustments]);
         assert_eq!(by_record.snapshot().unwrap(), reference.snapshot().unwrap());
         remaining = later;
         if remaining.is_empty() {
@@ -127,7 +130,10 @@ proptest! {
     #![proptest_config(seeded(2000))]
 
     #[test]
-    fn every_mode_gives_the_same_deltas(scenario in scenarios(tick_settings()), commits in commits()) {
+    fn every_mode_gives_the_same_deltas(
+        scenario in prop_oneof![3 => scenarios(tick_settings()), 1 => adjustable_scenarios()],
+        commits in commits(),
+    ) {
         check(&scenario, &commits);
     }
 }

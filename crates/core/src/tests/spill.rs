@@ -6,15 +6,18 @@ use proptest::collection;
 use proptest::prelude::*;
 
 use super::commits::{batch_of, commit};
+use super::meters::adjustable_scenarios;
 use super::scenario::{Command, Scenario, scenarios, seeded, tick_settings};
 use crate::internal::*;
 use crate::*;
 
 /// Stands in for a table's runs.
 #[derive(Default)]
-struct Stored {
+pub(super) struct Stored {
     ids: BTreeMap<IdDigest, SpilledId>,
     events: Vec<(Key, SpilledEvent)>,
+    /// The events that the applied records have left, in the order of their arrival.
+    history: Vec<(Key, SpilledEvent)>,
 }
 
 impl SpillSink for Stored {
@@ -38,7 +41,43 @@ impl SpillSink for Stored {
 }
 
 impl Stored {
-    fn prepare(&mut self, engine: &mut TableEngine, batches: &[Batch]) {
+    /// The events of a slice, in time order.
+    pub fn events_in(&self, slice: &SliceId) -> Vec<SpilledEvent> {
+        let is_within = |key: &Key, time: Time| *key == slice.key && (slice.start..slice.end).contains(&time);
+        let within = self.events.iter().filter(|(key, event)| is_within(key, event.time));
+        let mut events: Vec<_> = within.map(|(_, event)| event.clone()).collect();
+        events.sort_by_key(|event| event.time);
+        events
+    }
+
+    /// Adds the records that a commit has applied to the history. They were those of `batch`.
+    pub fn follow(&mut self, engine: &mut TableEngine, batch: &Batch) {
+        let keeps_ids = engine.keeps_id_text();
+        for AppliedRecord { index, displaced, .. } in engine.take_applied() {
+            if let Some(displaced) = displaced {
+                self.history.remove(self.history.iter().rposition(|event| *event == *displaced).unwrap());
+            }
+            if let Some((key, values)) = batch.content(index) {
+                let id = if keeps_ids { batch.id(index) } else { "" };
+                self.history
+                    .push((key, SpilledEvent { time: batch.draft(index).time, values: values.into(), id: id.into() }));
+            }
+        }
+    }
+
+    pub fn load_samples(&self, engine: &mut TableEngine, needed: BTreeSet<SliceId>) {
+        for times in needed {
+            let within = self
+                .history
+                .iter()
+                .filter(|(key, event)| *key == times.key && (times.start..times.end).contains(&event.time));
+            let mut events: Vec<_> = within.map(|(_, event)| event.clone()).collect();
+            events.sort_by(|a, b| (a.time, &a.id).cmp(&(b.time, &b.id)));
+            engine.load_samples(&times, &events).unwrap();
+        }
+    }
+
+    pub fn prepare(&mut self, engine: &mut TableEngine, batches: &[Batch]) {
         let mut found = Vec::new();
         for batch in batches.iter().filter(|batch| batch.has_ids()) {
             let digests = (0..batch.len()).map(|index| batch.id_digest(index));
@@ -59,17 +98,17 @@ impl Stored {
             if expected == 0 {
                 continue;
             }
-            let within = self
-                .events
-                .iter()
-                .filter(|(key, event)| *key == slice.key && (slice.start..slice.end).contains(&event.time));
-            let mut events: Vec<_> = within.map(|(_, event)| event.clone()).collect();
+            let events = self.events_in(&slice);
             assert_eq!(events.len() as u64, expected);
-            events.sort_by_key(|event| event.time);
             for some in events.chunks(2) {
                 engine.add_to_slice(&slice, some).unwrap();
             }
         }
+        let mut needed = BTreeSet::new();
+        for batch in batches {
+            engine.find_samples_to_load(batch, 0..batch.len(), &mut needed);
+        }
+        self.load_samples(engine, needed);
     }
 }
 
@@ -91,16 +130,17 @@ fn check(scenario: &Scenario, plan: &Plan, max_delay: Option<u64>, always_compac
                 spilling = open(Some(&spilling.spilled_snapshot().unwrap()));
             }
         }
-        if let Command::Transaction(steps) = command {
-            let now = spilling.watermark().unwrap_or(scenario.setting.origin);
-            let batch = batch_of(scenario, &spilling, steps, now);
-            stored.prepare(&mut spilling, &[batch]);
-        }
+        let steps = if let Command::Transaction(steps) = command { &steps[..] } else { &[] };
+        let batch = batch_of(scenario, &spilling, steps, spilling.watermark().unwrap_or(scenario.setting.origin));
+        stored.prepare(&mut spilling, std::slice::from_ref(&batch));
+        spilling.list_applied_records();
         let mode = if compares { DeltaMode::ByComparison } else { DeltaMode::ByRecord };
         // The second command of a commit is applied as a transaction.
         let commands = [Command::Transaction(Vec::new()), command.clone()];
         let commands = &commands[usize::from(restores)..];
         assert_eq!(commit(scenario, &mut spilling, mode, commands), commit(scenario, &mut reference, mode, commands));
+        stored.follow(&mut spilling, &batch);
+        assert_eq!(spilling.take_adjustments(), reference.take_adjustments());
         assert_eq!(spilling.take_counts(), reference.take_counts());
         assert_eq!(spilling.live_events(), reference.live_events());
     }
@@ -111,7 +151,7 @@ proptest! {
 
     #[test]
     fn spilling_changes_no_result(
-        scenario in scenarios(tick_settings()),
+        scenario in prop_oneof![3 => scenarios(tick_settings()), 1 => adjustable_scenarios()],
         plan in collection::vec(any::<(bool, bool, bool)>(), 1..12),
         max_delay in prop::option::of(15..60_u64),
         always_compacts in prop::bool::weighted(0.2),

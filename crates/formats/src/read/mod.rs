@@ -4,6 +4,7 @@
 //! chunk into the [`Cell`]s of the wanted fields, which a [`Visitor`] such as `record`'s turns into a batch.
 
 mod access_log;
+mod as_json;
 mod block;
 mod chunker;
 #[cfg(feature = "parquet")]
@@ -16,6 +17,7 @@ mod date_text;
 mod debezium;
 #[cfg(feature = "parquet")]
 mod durations;
+mod expression;
 mod folder;
 #[cfg(feature = "parquet")]
 mod frame;
@@ -49,6 +51,7 @@ use std::borrow::Cow;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
+pub use as_json::{TextLayout, record_as_json};
 pub use block::{Block, Claim};
 #[cfg(feature = "parquet")]
 pub use columns::column_type;
@@ -56,6 +59,9 @@ pub use columns::column_type;
 pub use data::Batches;
 pub use data::{Data, unpacks_past};
 pub use debezium::DELETED_FIELD;
+pub use expression::Program;
+#[cfg(feature = "expressions")]
+pub use expression::RecordFilter;
 pub use folder::files_in;
 #[cfg(feature = "parquet")]
 pub use frame::Frame;
@@ -64,10 +70,13 @@ pub use guard::is_decoding;
 pub use number::{NumberStyle, is_missing, read_number};
 pub use reader::{ReadOptions, Reader, encoding_named};
 pub use record::{Ambiguity, ColumnFormats, Filter, MissingWords, Operation, Parsed, RecordSpec, Rejected};
+use retide_core::Decimal;
 pub use run::Run;
 pub use stored::{ColumnKind, Shape, StoredPlaces, StoredTexts};
 pub use time::{TimeFault, TimeFormat, TimeReader, Unit, wall_time};
 pub use whole::WholeRecords;
+
+use crate::text::quoted;
 
 /// The longest line, or record of several lines, that is read.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -108,6 +117,8 @@ pub enum Cell<'a> {
     Number(&'a str),
     /// An integer from a typed column.
     Integer(i64),
+    /// A number that was computed.
+    Decimal(Decimal),
     /// Microseconds since the epoch.
     Instant(i64),
     /// Microseconds since the epoch, on the local clock.
@@ -135,6 +146,7 @@ impl<'a> Cell<'a> {
         match *self {
             Self::Number(text) | Self::Loose(text) | Self::Text(text) => number::read_integer(text.as_bytes()),
             Self::Integer(integer) | Self::Counted(integer, _) => Some(integer),
+            Self::Decimal(number) => number.to_i64(),
             _ => None,
         }
     }
@@ -146,14 +158,27 @@ impl<'a> Cell<'a> {
 
     /// [`Self::text`] for an id, a key or a source. A count stays as it was written, as existing tables hold it.
     #[inline(always)]
-    fn identifying_text(&self) -> Option<Cow<'a, str>> {
+    pub fn identifying_text(&self) -> Option<Cow<'a, str>> {
         if let Self::Counted(count, _) = *self { Self::Integer(count).text() } else { self.text() }
+    }
+
+    /// `"ts" is "soon", ` and then the cause.
+    #[cold]
+    fn complaint(&self, name: &str, cause: &str) -> String {
+        let name = quoted(name);
+        match self.text() {
+            None => format!("{name} is not text, a number or a time; for a field inside an object, write a.b"),
+            Some(_) if *self == Cell::Missing => format!("{name} is missing"),
+            Some(text) if text.trim().is_empty() => format!("{name} is empty"),
+            Some(text) => format!("{name} is {}, {cause}", quoted(&text)),
+        }
     }
 
     fn typed_text(&self) -> Option<String> {
         let timestamp = |micros| crate::write::TimeFormatter::utc().format(micros);
         match *self {
             Self::Integer(integer) => Some(integer.to_string()),
+            Self::Decimal(number) => Some(number.to_string()),
             Self::Instant(micros) => Some(timestamp(micros)),
             Self::Local(micros) => Some(timestamp(micros).trim_end_matches('Z').trim_end_matches("T00:00:00").into()),
             Self::Counted(count, unit) => unit.to_micros(count).map_or(Self::Integer(count), Self::Local).typed_text(),
@@ -167,30 +192,52 @@ impl<'a> Cell<'a> {
 pub struct Wanted {
     /// Their names, which may be dotted paths.
     pub names: Vec<String>,
-    /// Which is the time. A line that names it is the header.
+    /// Which is the time, or the first that it is computed from. A line that names it is the header.
     pub time: Option<usize>,
-    /// Which is the id.
+    /// Which is the id, or one that it is computed from.
     pub id: Option<usize>,
+    /// Which the id is computed from, if it is computed.
+    pub id_fields: Vec<usize>,
+    /// The two ways to find an id that is named like a list of fields.
+    pub tuple: Option<TupleFields>,
     /// Which is the operation. A file may lack it.
     pub op: Option<usize>,
-    /// Which are aggregated as numbers.
+    /// Which are read as numbers.
     pub numbers: Vec<usize>,
+    /// Which an input may simply lack.
+    pub optional: Vec<usize>,
     /// Which an input may lack, because the name of its folder has them.
     pub in_folder_names: Vec<usize>,
+    /// Whether a field that no column has is just missing from each record, and no error.
+    pub may_lack_columns: bool,
     /// Whether Parquet's other columns are decoded too, for [`Chunk::whole_records`].
     pub keeps_all_columns: bool,
-    /// The fields by which a table knows the rows of Parquet and of sheets, if those are not `names`. The time is first.
+    /// The fields by which a table knows the rows of Parquet and of sheets, if those are not `names`.
     pub identifying: Option<Vec<String>>,
 }
 
+/// The slots of `--id A,B`.
+#[derive(Clone, Debug)]
+pub struct TupleFields {
+    /// The field `A,B`, which is the id if there is one.
+    whole: usize,
+    /// Those of `A` and `B` that are wanted for nothing else.
+    only_parts: Range<usize>,
+}
+
 impl Wanted {
-    /// What to read for [`Self::identifying`]. `None` if the table cannot have had these columns under those fields.
+    /// What to read for [`Self::identifying`]. `None` if these columns have none of those fields.
     #[cfg(any(feature = "parquet", feature = "xlsx"))]
     fn identifying_among(&self, columns: &[String]) -> Option<Self> {
-        let names = self.identifying.clone().filter(|names| !names.is_empty())?;
-        let in_folder_names = (1..names.len()).collect();
-        let wanted = Self { names, time: Some(0), in_folder_names, ..Self::default() };
-        header::find_columns(&wanted, columns).is_ok().then_some(wanted)
+        let wanted = Self { names: self.identifying.clone()?, may_lack_columns: true, ..Self::default() };
+        header::find_columns(&wanted, columns).is_ok_and(|found| found.iter().any(Option::is_some)).then_some(wanted)
+    }
+
+    /// Whether an input needs the field in `slot`, given which fields it `has`. An id needs only one of its forms.
+    pub fn needs(&self, slot: usize, has: impl Fn(usize) -> bool) -> bool {
+        self.tuple
+            .as_ref()
+            .is_none_or(|tuple| slot != tuple.whole && !(tuple.only_parts.contains(&slot) && has(tuple.whole)))
     }
 
     /// The position of the field `name`, which is added if it is new.
@@ -264,6 +311,8 @@ pub struct ChangedTable<'a> {
     pub name: &'a str,
     /// The wanted fields that are named like a part of the envelope's `source`, but are in a column of this table.
     pub own_fields: &'a [usize],
+    /// The wanted fields as they were before the change, if the id is computed and the event has any of its fields.
+    pub before: Option<&'a [Cell<'a>]>,
 }
 
 /// Takes the records of a chunk, in order.

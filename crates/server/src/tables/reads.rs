@@ -11,17 +11,17 @@ use retide_table::{Changes, Table};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::page::{Page, Position, read_cursor, write_cursor};
+use super::page::{Page, Position, fingerprint, read_cursor, read_cursor_for, write_cursor};
 use crate::app::Shared;
 use crate::events::{self, Feed};
 use crate::problem::Result;
-use crate::wire::{Query, json_response, serialized};
+use crate::wire::{Query, serialized};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct RowQuery {
-    /// Only this key. Repeat it for each of the key's parts.
+    /// Only this key, or the keys that start with these parts. Repeat it for each part.
     #[serde(default)]
     #[param(required = false)]
     key: Vec<String>,
@@ -31,6 +31,10 @@ pub(crate) struct RowQuery {
     to: Option<String>,
     /// What was known at this version, or at this time by the wall clock.
     as_of: Option<String>,
+    /// Adds a row for each empty window of a key.
+    fill: Option<bool>,
+    /// Appends running totals, which start again at the boundaries of tumbling windows of this size.
+    running: Option<String>,
     /// From 1 to 10,000. The default is 1,000.
     limit: Option<usize>,
     /// The `next` of the page before. Keep the other parameters as they were.
@@ -48,19 +52,30 @@ pub(crate) struct RowPage {
 async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
     let mut query = retide_table::Query::new();
     let mut position = Position { last: i64::MIN, count: 0 };
+    let scope = fingerprint(&given.key);
     if let Some(cursor) = &given.cursor {
-        let [version, last, count] = read_cursor(&table, cursor).await?;
+        // The cursors of older releases have three numbers, and do not say which key they are for.
+        let [version, last, count] = if cursor.split('_').count() == 3 {
+            read_cursor(&table, cursor).await?
+        } else {
+            read_cursor_for(&table, cursor, scope).await?
+        };
         query = query.as_of(version as u64);
         position = Position { last, count };
     } else if let Some(as_of) = &given.as_of {
         query = query.as_of(table.version_named("as_of", as_of).await?);
     }
-    // `from` selects the rows that end after it, and the rows that end at the cursor are needed too.
-    let mut from = position.last.saturating_sub(1);
-    if let Some(text) = &given.from {
-        from = from.max(table.parse_time("from", text)?);
+    query = query.fill(given.fill.unwrap_or(false));
+    if let Some(size) = &given.running {
+        query = query.running(size);
     }
-    query = query.from(from);
+    // A shaped row depends on those before it, so each page is read from the first, and a position is just a count.
+    let is_shaped = query.is_shaped();
+    let from = given.from.as_ref().map(|text| table.parse_time("from", text)).transpose()?;
+    // `from` selects the rows that end after it, and the rows that end at the cursor are needed too.
+    if let Some(from) = from.max(position.last.checked_sub(1)) {
+        query = query.from(from);
+    }
     if let Some(text) = &given.to {
         query = query.to(table.parse_time("to", text)?);
     }
@@ -69,15 +84,15 @@ async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
     }
 
     let mut page = Page::new(given.limit)?;
+    let json = Json::with_schema(&table, table.schema_of(&query)?);
     // One row more shows whether there is another page.
     let (version, rows) = table.page_of_rows(query, position.count.max(0) as u64, page.limit() + 1).await?;
-    let json = Json::new(&table);
     for row in rows {
         if page.is_full() {
-            let next = write_cursor(&table, version, &[version as i64, position.last, position.count]).await?;
+            let next = write_cursor(&table, version, &[version as i64, position.last, position.count, scope]).await?;
             return Ok(RowPage { version, rows: page.into_items(), next: Some(next) });
         }
-        position.advance(row.end);
+        position.advance(if is_shaped { i64::MIN } else { row.end });
         page.push(json.row_value(&row));
     }
     Ok(RowPage { version, rows: page.into_items(), next: None })
@@ -150,34 +165,6 @@ pub(crate) async fn get_rejects(
     Query(query): Query<RejectQuery>,
 ) -> Result<Response> {
     Ok(serialized(&app.on_table(&name, |table| rejects(table, &query)).await?))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub(crate) struct Subject {
-    /// The row's key. Repeat it for each of the key's parts.
-    #[serde(default)]
-    #[param(required = false)]
-    key: Vec<String>,
-    /// A time inside the row.
-    at: String,
-}
-
-/// A row's members, and each change that made, merged, split or closed it.
-#[utoipa::path(get, path = "/v1/tables/{name}/explain", tag = "tables", params(Subject), responses((status = 200, body = json::Explanation)))]
-pub(crate) async fn explain(
-    State(app): Shared,
-    Path(name): Path<String>,
-    Query(subject): Query<Subject>,
-) -> Result<Response> {
-    let _permit = app.replays.take(1)?;
-    let Subject { key, at } = &subject;
-    let explain = |table: Table| async move {
-        let explanation = table.explain(Key::tuple(key), table.parse_time("at", at)?).await?;
-        Ok(Json::new(&table).explanation(&explanation))
-    };
-    app.on_table(&name, explain).await.map(json_response)
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -4,15 +4,17 @@
 //! same types, so a field that is added to one of them appears in both. [`Json`] builds them from the crate's public
 //! types, and [`to_string`] writes them.
 
+mod audit;
 mod encoded;
 mod types;
 mod write;
 
-use retide_formats::internal::{Encoder, OutputFormat, TimeFormatter};
+use retide_formats::internal::{Encoder, OutputFormat, Schema, TimeFormatter};
 
+pub use self::audit::{AdvancePreview, Event, IdRecord, Retraction};
 pub use self::encoded::{Job, Outcome, Row, Time};
 pub use self::types::{Archive, Counts, Difference, Explanation, Member, Receipt, Reject, Status, Step};
-pub use self::write::{raw, to_string, write};
+pub use self::write::{lines, raw, to_string, write};
 use crate::definition::job_json;
 use crate::{Summary, Table};
 
@@ -34,6 +36,15 @@ fn encoded(encode: impl FnOnce(&mut Vec<u8>)) -> String {
     String::from_utf8(out).unwrap_or_default()
 }
 
+/// A value as JSON.
+pub(crate) fn value_json(value: &retide_core::Value) -> String {
+    match value.as_text() {
+        Some(text) => to_string(&text),
+        // A number or null is displayed as JSON already, with all its digits.
+        None => value.to_string(),
+    }
+}
+
 fn counts(summary: &Summary) -> Counts {
     Counts {
         read: summary.read(),
@@ -50,7 +61,16 @@ fn counts(summary: &Summary) -> Counts {
 #[allow(missing_docs, reason = "each converts the type of its name")]
 impl Json {
     pub fn new(table: &Table) -> Self {
-        Self { table: table.clone(), encoder: Encoder::new(table.schema().clone(), OutputFormat::Ndjson, false) }
+        Self::with_schema(table, table.schema().clone())
+    }
+
+    /// One for rows that have other columns than the table's, such as running totals.
+    pub fn with_schema(table: &Table, schema: Schema) -> Self {
+        Self { table: table.clone(), encoder: Encoder::new(schema, OutputFormat::Ndjson, false) }
+    }
+
+    pub fn schedule_line_value(&self, line: &crate::ScheduleLine) -> Row {
+        Row(raw(line.to_json(&self.table.schema().keys)))
     }
 
     pub fn time(&self, time: retide_core::Time) -> String {
@@ -72,7 +92,7 @@ impl Json {
         to_string(&self.row_value(&row))
     }
 
-    fn row_values(&self, rows: &[retide_core::Row]) -> Vec<Row> {
+    pub fn row_values(&self, rows: &[retide_core::Row]) -> Vec<Row> {
         rows.iter().map(|row| self.row_value(row)).collect()
     }
 
@@ -155,16 +175,8 @@ impl Json {
         to_string(&self.status_value(status))
     }
 
-    fn member_value(&self, member: &crate::Member) -> Member {
-        let mut fields = Vec::new();
-        for (name, value) in &member.fields {
-            let json = match value.as_text() {
-                Some(text) => to_string(&text),
-                // A number or null is displayed as JSON already, with all its digits.
-                None => value.to_string(),
-            };
-            fields.push((name.clone(), raw(json)));
-        }
+    pub fn member_value(&self, member: &crate::Member) -> Member {
+        let fields = member.fields.iter().map(|(name, value)| (name.clone(), raw(value_json(value)))).collect();
         Member {
             version: member.version,
             id: if member.id.is_empty() { None } else { Some(member.id.clone()) },
@@ -173,7 +185,7 @@ impl Json {
         }
     }
 
-    fn step_value(&self, step: &crate::Step) -> Step {
+    pub fn step_value(&self, step: &crate::Step) -> Step {
         Step {
             version: step.version,
             effect: step.effect,
@@ -190,6 +202,7 @@ impl Json {
             members: explanation.members.iter().map(|member| self.member_value(member)).collect(),
             steps: explanation.steps.iter().map(|step| self.step_value(step)).collect(),
             abridged: explanation.is_abridged,
+            next: None,
         })
     }
 }

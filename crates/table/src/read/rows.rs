@@ -1,4 +1,4 @@
-//! Rows as of any version.
+//! Rows as of any version, as they are stored.
 //!
 //! A read starts from a checkpoint. It returns the final rows that were flushed by then, then those that the later
 //! commits made final, and last the live rows, which are the checkpoint's with those commits' deltas applied.
@@ -22,6 +22,8 @@ pub struct Query {
     pub(crate) from: Option<Time>,
     pub(crate) to: Option<Time>,
     as_of: Option<u64>,
+    pub(super) fill: bool,
+    pub(super) running: Option<String>,
 }
 
 impl Query {
@@ -30,7 +32,7 @@ impl Query {
         Self::default()
     }
 
-    /// Only those of one key.
+    /// Only those of one key, or of the keys that start with these parts.
     pub fn key(self, key: impl Into<Key>) -> Self {
         Self { key: Some(key.into()), ..self }
     }
@@ -50,14 +52,42 @@ impl Query {
         Self { as_of: Some(version), ..self }
     }
 
+    /// With a row for each empty window of a key: from its first row, or else from [`Self::from`], through the window
+    /// of the latest event of any key, or else until [`Self::to`].
+    pub fn fill(self, fill: bool) -> Self {
+        Self { fill, ..self }
+    }
+
+    /// With running totals after the other values: one for each `count`, `sum`, `integral` and `increase`. They start
+    /// again at the boundaries of tumbling windows of this size, such as `1mo`.
+    pub fn running(self, size: impl Into<String>) -> Self {
+        Self { running: Some(size.into()), ..self }
+    }
+
+    /// Whether it fills or has running totals. Its rows then depend on earlier ones.
+    #[doc(hidden)]
+    pub fn is_shaped(&self) -> bool {
+        self.fill || self.running.is_some()
+    }
+
+    pub(super) fn without_start(self) -> Self {
+        Self { from: None, ..self }
+    }
+
     pub(crate) fn wants(&self, row: &Row) -> bool {
         let overlaps = self.from.is_none_or(|from| row.end > from) && self.to.is_none_or(|to| row.start < to);
-        overlaps && self.key.as_ref().is_none_or(|key| row.key == *key)
+        overlaps && self.key.as_ref().is_none_or(|start| key_starts_with(row.key.encoded_bytes(), start))
     }
 }
 
-/// Rows by end, then key, then start, a page at a time. That is the order of `retide window`.
-pub struct Rows {
+/// Whether an encoded key has the parts of `start` as its first parts, or as all of them.
+pub(crate) fn key_starts_with(encoded: &[u8], start: &Key) -> bool {
+    // Two NULs separate the parts, and a NUL within a part is never followed by another.
+    encoded.strip_prefix(start.encoded_bytes()).is_some_and(|rest| matches!(rest, [] | [0, 0, ..]))
+}
+
+/// Rows by end, then key, then start, with the hidden values that they have for the filling of empty windows.
+pub(crate) struct StoredRows {
     table: Table,
     query: Query,
     version: u64,
@@ -65,6 +95,8 @@ pub struct Rows {
     base: CommitHeader,
     /// The blocks of final rows that are left to read. `None` once there are no more.
     blocks: Option<KeyRange>,
+    /// Whether those are the blocks that are arranged by key.
+    are_blocks_by_key: bool,
     reader: RowBlockReader,
     /// The commits after the checkpoint.
     tail: Commits,
@@ -79,6 +111,14 @@ impl Table {
         }
         let message = format!("the key of table {:?} has the parts {names:?}; give one value for each", self.name());
         Err(Error::new("invalid", message))
+    }
+
+    /// Whether a key has all its parts, and not just the first. It fails if it has too many.
+    pub(crate) fn is_whole_key(&self, key: &Key) -> Result<bool> {
+        if key.parts().count() < self.schema().keys.len() {
+            return Ok(false);
+        }
+        self.check_key(key).map(|()| true)
     }
 
     /// The newest checkpoint that is no later than `version` and whose directory is intact, with its live rows.
@@ -101,8 +141,8 @@ impl Table {
         Ok((state.header, LiveRows::new(store, rows, query.clone())))
     }
 
-    /// The rows that a query asks for.
-    pub async fn rows(&self, query: Query) -> Result<Rows> {
+    /// The rows that a query asks for, without shaping them.
+    pub(crate) async fn stored_rows(&self, query: Query) -> Result<StoredRows> {
         let mut newest = u64::MAX;
         loop {
             let mut rows = self.rows_from_checkpoint(query.clone(), newest).await?;
@@ -114,10 +154,14 @@ impl Table {
         }
     }
 
-    /// For the server: at most `limit` of the rows that a query asks for, after the first `skipped`, and their version.
-    /// It reads only the blocks of live rows that it needs.
-    #[doc(hidden)]
-    pub async fn page_of_rows(&self, query: Query, skipped: u64, limit: usize) -> Result<(u64, Vec<Row>)> {
+    /// At most `limit` of those, after the first `skipped`, and their version. It reads only the blocks of live rows
+    /// that it needs.
+    pub(super) async fn page_of_stored_rows(
+        &self,
+        query: Query,
+        skipped: u64,
+        limit: usize,
+    ) -> Result<(u64, Vec<Row>)> {
         let mut newest = u64::MAX;
         loop {
             let mut rows = self.rows_from_checkpoint(query.clone(), newest).await?;
@@ -129,10 +173,8 @@ impl Table {
     }
 
     /// Starts a read from a checkpoint that is no later than the version `newest`.
-    async fn rows_from_checkpoint(&self, query: Query, newest: u64) -> Result<Rows> {
-        if let Some(key) = &query.key {
-            self.check_key(key)?;
-        }
+    async fn rows_from_checkpoint(&self, query: Query, newest: u64) -> Result<StoredRows> {
+        let is_whole_key = query.key.as_ref().map_or(Ok(false), |key| self.is_whole_key(key))?;
         let (base, live) = self.checkpoint(newest.min(query.as_of.unwrap_or(u64::MAX)), &query).await?;
         let last = self.version().await?;
         let version = query.as_of.unwrap_or(last);
@@ -148,16 +190,17 @@ impl Table {
         }
         let store = &self.0.block_store;
         let first_end = keys::sortable(query.from.unwrap_or(Time::MIN));
-        let blocks = match query.key.as_ref().map(keys::bucket) {
+        let blocks = match query.key.as_ref().filter(|_| is_whole_key).map(keys::bucket) {
             Some(bucket) => {
                 KeyRange { from: store.key(BY_KEY, &[bucket, first_end]), until: store.key_after(BY_KEY, &[bucket]) }
             }
             None => KeyRange { from: store.key(BY_END, &[first_end]), until: store.key_after(BY_END, &[]) },
         };
-        Ok(Rows {
+        Ok(StoredRows {
             table: self.clone(),
             version,
             blocks: Some(blocks),
+            are_blocks_by_key: is_whole_key,
             reader: RowBlockReader::default(),
             tail: self.commits_after(&base, version),
             live,
@@ -167,7 +210,7 @@ impl Table {
     }
 }
 
-impl Rows {
+impl StoredRows {
     /// The version that the rows are of.
     pub fn version(&self) -> u64 {
         self.version
@@ -178,7 +221,7 @@ impl Rows {
         let Some(range) = &mut self.blocks else { return Ok(None) };
         let store = &self.table.0.block_store;
         // Blocks by key are small, and their keys start with a bucket before the end and the version.
-        let (limit, end_at) = if self.query.key.is_some() { (256, 1) } else { (16, 0) };
+        let (limit, end_at) = if self.are_blocks_by_key { (256, 1) } else { (16, 0) };
         let blocks = store.next_page(range, limit).await?;
         if blocks.is_empty() {
             // The blocks also run out if the table is dropped meanwhile, and that must be an error.
@@ -213,7 +256,7 @@ impl Rows {
     }
 
     /// Some final rows, or `None` after the last.
-    async fn next_final(&mut self) -> Result<Option<Vec<Row>>> {
+    pub async fn next_final(&mut self) -> Result<Option<Vec<Row>>> {
         while let Some(rows) = self.next_flushed().await? {
             if !rows.is_empty() {
                 return Ok(Some(rows));
@@ -247,19 +290,15 @@ impl Rows {
                     rows
                 }
             };
-            let skipped_here = skipped.min(rows.len() as u64);
-            skipped -= skipped_here;
-            taken.extend(rows.into_iter().skip(skipped_here as usize).take(limit - taken.len()));
+            take_rows(rows, &mut skipped, limit, &mut taken);
         }
         Ok(taken)
     }
+}
 
-    /// All that are left.
-    pub async fn collect(mut self) -> Result<Vec<Row>> {
-        let mut rows = Vec::new();
-        while let Some(page) = self.next_page().await? {
-            rows.extend(page);
-        }
-        Ok(rows)
-    }
+/// Passes over the first `skipped` of some rows, and adds the others to `taken` until that has `limit`.
+pub(super) fn take_rows(rows: Vec<Row>, skipped: &mut u64, limit: usize, taken: &mut Vec<Row>) {
+    let skipped_here = (*skipped).min(rows.len() as u64);
+    *skipped -= skipped_here;
+    taken.extend(rows.into_iter().skip(skipped_here as usize).take(limit - taken.len()));
 }

@@ -7,10 +7,11 @@ use crate::format::v1::Definition;
 use crate::{Error, Job, Result, Table};
 
 /// The flags that play no part in reading a record. Only these can change in a table that has kept no texts.
-const ENGINE_FLAGS: [&str; 17] = [
+const ENGINE_FLAGS: [&str; 19] = [
     "agg",
     "anchor",
     "cut",
+    "hold",
     "idle",
     "lateness",
     "max_delay",
@@ -18,6 +19,7 @@ const ENGINE_FLAGS: [&str; 17] = [
     "max_jump",
     "members",
     "offset",
+    "per",
     "quiet_after",
     "remember",
     "session",
@@ -31,8 +33,15 @@ fn flags_of(job: &Job) -> Map<String, Value> {
     job_json(job).as_object().cloned().unwrap_or_default()
 }
 
+pub(super) fn schedule_is_kept() -> Error {
+    Error::new("usage", "a rebuild keeps the table's schedule; change it afterwards with retide table schedule")
+}
+
 /// `job` with the flags that `given` has, in place of its own, and without those named in `unset`.
 pub fn with_changed_flags(job: &Job, given: &Job, unset: &[String]) -> Result<Job> {
+    if given.schedule.is_some() || unset.iter().any(|name| name.trim_start_matches('-') == "schedule") {
+        return Err(schedule_is_kept());
+    }
     let known = serde_json::to_value(Job::default()).unwrap_or_default();
     let (mut flags, given) = (flags_of(job), flags_of(given));
     for name in unset {

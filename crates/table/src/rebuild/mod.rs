@@ -18,7 +18,7 @@ pub(crate) use handles::READ_ONLY;
 use retide_store::log::Topic;
 
 use crate::catalog::{Catalog, unnamed_topic};
-use crate::definition::without_output_flags;
+use crate::definition::stored_job;
 use crate::format::v1::Definition;
 use crate::format::v2::lineage::{PARENT_POSITION, PendingRebuild, Stage};
 use crate::replay::{Notify, Translator};
@@ -58,12 +58,16 @@ impl<'a> Rebuild<'a> {
         Self { notify: Some(Box::new(notify)), ..self }
     }
 
-    fn into_parts(mut self, table: &Table) -> (Job, Vec<u64>, crate::source::Notify<'a>) {
-        let mut job = without_output_flags(self.job.as_ref().unwrap_or(table.job()));
+    fn into_parts(mut self, table: &Table) -> Result<(Job, Vec<u64>, crate::source::Notify<'a>)> {
+        let job = self.job.as_ref().unwrap_or(table.job());
+        if job.schedule.is_some() {
+            return Err(flags::schedule_is_kept());
+        }
+        let mut job = stored_job(job)?;
         job.store_fields = job.store_fields.or(table.job().store_fields);
         self.skipped.sort_unstable();
         self.skipped.dedup();
-        (job, self.skipped, self.notify.unwrap_or_else(|| Box::new(|_| {})))
+        Ok((job, self.skipped, self.notify.unwrap_or_else(|| Box::new(|_| {}))))
     }
 }
 
@@ -74,7 +78,7 @@ impl Table {
     /// The new table has the same versions, source positions and idempotency keys. If the call is refused, nothing has
     /// changed. After a crash or an outage, the same call goes on.
     pub async fn rebuild(&self, rebuild: Rebuild<'_>, keep_as: &str) -> Result<Table> {
-        let (job, skipped, mut notify) = rebuild.into_parts(self);
+        let (job, skipped, mut notify) = rebuild.into_parts(self)?;
         // This handle may be of the table that an earlier try has replaced already.
         let old = Self::open(&self.0.store, self.name()).await?;
         if !old.is_result_of(&job, &skipped, keep_as).await? {

@@ -89,6 +89,10 @@ impl Translator {
             match self.replay_from(position, goal, notify).await {
                 Err(error) if error.code() == "overtaken" && was_overtaken => self.wait_for_other(goal).await?,
                 Err(error) if error.code() == "overtaken" => was_overtaken = true,
+                // Only a change of the schedule gives these, and all the commits before it have been appended.
+                Err(error) if matches!(error.code(), "final" | "events-not-kept") => {
+                    self.refuse_schedule(self.position().await?.version + 1, &error)?;
+                }
                 result => return result,
             }
         }

@@ -169,7 +169,7 @@ impl Translator {
 
     fn retractions(&self, source: &Unpacked) -> Result<Batch> {
         // The source itself may have been given the ids of another field.
-        if self.source.job().id != self.target.job().id || !source.origin.details.unreadable_after.is_empty() {
+        if !self.is_same_field(|job| job.id.as_ref()) || !source.origin.details.unreadable_after.is_empty() {
             let cause = "this retraction names its event by another field than this table's --id";
             return Err(Error::new("missing-id", format!("{cause}; use the same --id as the table that made it")));
         }
@@ -195,13 +195,16 @@ impl Translator {
     /// The formats that the flags give, and else those that the source found in the same fields. What a flag of the
     /// source's job dictated was not found, and the target may have been given other flags for that very reason.
     fn known_formats(&self, plan: &Plan, origin: &Origin) -> ColumnFormats {
-        let (old, new) = (self.source.job(), self.target.job());
+        let old = self.source.job();
         let found = origin.formats();
-        let has_found_time = old.time == new.time && old.time_unit.is_none() && old.time_format.is_none();
+        let has_found_time =
+            self.is_same_field(|job| Some(&job.time)) && old.time_unit.is_none() && old.time_format.is_none();
         let mut formats = plan.formats.clone();
         let inherited = ColumnFormats {
             time: found.time.filter(|format| has_found_time && *format != TimeFormat::Ticks),
-            revision: found.revision.filter(|format| old.revision == new.revision && *format != TimeFormat::Pattern),
+            revision: found
+                .revision
+                .filter(|format| self.is_same_field(|job| job.revision.as_ref()) && *format != TimeFormat::Pattern),
             numbers: self.by_target_input(if old.decimal.is_none() { &found.numbers } else { &[] }),
         };
         fill_gaps(&mut formats, &inherited);

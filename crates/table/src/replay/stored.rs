@@ -35,9 +35,7 @@ impl Unpacked {
         // The unreadable records are stored after the others.
         let mut unreadable = parsed.clone();
         if !origin.details.unreadable_after.is_empty() {
-            for index in 0..batch.len() {
-                unreadable.next(known(index))?;
-            }
+            unreadable.skip(batch.len())?;
         }
         let mut positions = origin.details.unreadable_after.iter().peekable();
         let mut pieces = Vec::new();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use retide_core::internal::Schedule;
 use retide_core::{Reason, Time};
 use retide_formats::internal::{Parsed, missing_field};
 use retide_pipeline::internal::Plan;
@@ -15,7 +16,7 @@ use crate::decimal_marks::{DecimalCommas, marks_key};
 use crate::format::v2::lineage::{PARENT_POSITION, ParentPosition};
 use crate::format::v2::{RecordGroup, positions};
 use crate::writer::{GroupEncoder, Replayed, Submission};
-use crate::{Error, InputOptions, Reject, Result, Table};
+use crate::{Error, InputOptions, Job, Reject, Result, Table};
 
 /// The reasons of the rejects that say what a source has lost. They stand for no stored record.
 const LOSSES: [&str; 4] = ["cut-short", "rotated", "trimmed", "truncated"];
@@ -46,6 +47,8 @@ pub(crate) struct Translator {
     /// For each field of the target, whether a record has had it. It is empty until there is a put.
     seen_fields: Mutex<Vec<bool>>,
     has_lost_transactions: AtomicBool,
+    /// The versions whose lines of the schedule are left out.
+    refused_schedules: Mutex<Vec<u64>>,
 }
 
 impl Translator {
@@ -68,6 +71,7 @@ impl Translator {
             plans: Mutex::default(),
             seen_fields: Mutex::default(),
             has_lost_transactions: AtomicBool::new(false),
+            refused_schedules: Mutex::default(),
         }
     }
 
@@ -84,8 +88,13 @@ impl Translator {
             submissions.push(Submission::default());
         }
         submissions[0].lost = self.rejects_without_records(commit);
-        let mut replayed =
-            Replayed { committed_at, latest: self.latest(commit), submissions, advance: self.advance(commit)? };
+        let mut replayed = Replayed {
+            committed_at,
+            latest: self.latest(commit),
+            submissions,
+            advance: self.advance(commit)?,
+            schedule: None,
+        };
 
         match self.role {
             Role::Child => {
@@ -95,6 +104,7 @@ impl Translator {
             // What belongs to the table itself, and not to its stream of records, goes to a successor alone.
             Role::Successor => {
                 replayed.submissions[0].metadata = self.carried_metadata(&commit.metadata, version)?;
+                replayed.schedule = self.schedule(commit)?;
             }
         }
         Ok(replayed)
@@ -120,6 +130,29 @@ impl Translator {
         }
         let cause = format!("version {version} moved the watermark, and ticks cannot be compared with timestamps");
         Err(Error::new("invalid", format!("{cause}; leave it out with --skip-advance {version}")))
+    }
+
+    fn schedule(&self, commit: &Commit) -> Result<Option<Schedule>> {
+        let version = commit.header.version;
+        let Some(lines) = self.source.schedule_changes(commit)? else { return Ok(None) };
+        let (old, new) = (self.source.job(), self.target.job());
+        let has_same_unit = self.source.0.compiled.has_timestamps() == self.target.0.compiled.has_timestamps();
+        if !has_same_unit || new.tumbling.is_none() || (&old.key, &old.timezone) != (&new.key, &new.timezone) {
+            let cause = "a table with a schedule must keep its --key, its --timezone and tumbling windows";
+            self.refuse_schedule(version, &Error::new("bad-schedule", cause))?;
+        }
+        Ok(Some(lines).filter(|_| !self.refused_schedules.lock().contains(&version)))
+    }
+
+    /// Fails, or else leaves out the lines that a version added to the schedule, since the target cannot take them.
+    pub(super) fn refuse_schedule(&self, version: u64, cause: &Error) -> Result<()> {
+        let message = format!("version {version} changed the schedule, which the new flags do not allow: {cause}");
+        if self.is_strict {
+            return Err(Error::new(cause.code(), message));
+        }
+        tracing::warn!(table = self.source.name(), "{message}");
+        self.refused_schedules.lock().push(version);
+        Ok(())
     }
 
     /// The rejects that no replay of the stored records would make again.
@@ -155,12 +188,25 @@ impl Translator {
         Ok(carried)
     }
 
-    /// Takes a value for each of the source's inputs, and gives each of the target's that of the same field.
+    /// Takes a value for each field that the source reads as a number, and gives the target's fields those of their names.
     pub(super) fn by_target_input<T: Copy>(&self, values: &[Option<T>]) -> Vec<Option<T>> {
-        let (old, new) = (&self.source.0.compiled.plan.layout.inputs, &self.target.0.compiled.plan.layout.inputs);
-        let value_of =
-            |field: &str| old.iter().zip(values).find_map(|(old, value)| value.filter(|_| old.field == field));
-        new.iter().map(|input| value_of(&input.field)).collect()
+        let (old, new) = (&self.source.0.compiled.plan.spec, &self.target.0.compiled.plan.spec);
+        let value_of = |name: &str| {
+            old.number_slots().zip(values).find_map(|(slot, value)| value.filter(|_| old.name(slot) == name))
+        };
+        new.number_slots().map(|slot| value_of(new.name(slot))).collect()
+    }
+
+    /// Whether the two jobs name the same field, or fields, by a flag. A computed one may differ under one name.
+    pub(super) fn is_same_field(&self, flag: impl Fn(&Job) -> Option<&String>) -> bool {
+        let (old, new) = (self.source.job(), self.target.job());
+        let is_computed = |job: &Job| {
+            let mut computed = job.computed_fields.iter().filter_map(|field| field.split_once('='));
+            computed
+                .any(|(name, _)| flag(job).is_some_and(|names| names.split(',').any(|own| own.trim() == name.trim())))
+        };
+        flag(old) == flag(new)
+            && (old.computed_fields == new.computed_fields || !(is_computed(old) || is_computed(new)))
     }
 
     pub(super) fn note_fields(&self, parsed: &Parsed) {
@@ -177,9 +223,10 @@ impl Translator {
     pub(super) fn warnings(&self) -> Vec<String> {
         let wanted = &self.target.0.compiled.plan.spec.wanted;
         let mut warnings = Vec::new();
-        for (slot, is_seen) in self.seen_fields.lock().iter().enumerate() {
+        let seen = self.seen_fields.lock();
+        for (slot, is_seen) in seen.iter().enumerate() {
             // A record with no op is a put, so no record need have that field.
-            if !is_seen && wanted.op != Some(slot) {
+            if !is_seen && wanted.op != Some(slot) && wanted.needs(slot, |slot| seen[slot]) {
                 warnings.push(missing_field(&wanted.names[slot], &[]));
             }
         }
@@ -227,66 +274,5 @@ impl Table {
         submission.metadata = translator.carried_metadata(&read.metadata, 0)?;
         submission.position.clone_from(&read.position);
         Ok(Some(submission))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use retide_core::internal::{Draft, Op};
-    use retide_formats::internal::{Input, Parsed, StoredTexts};
-    use retide_pipeline::internal::ParsedChunk;
-
-    use crate::format::v2::{Origin, Syntax};
-    use crate::writer::{GroupEncoder, RecordSlice, Request, Submission};
-    use crate::{InputOptions, Job, Post, Rebuild, Result, Store, Table};
-
-    /// Logs a retraction of some events.
-    async fn retract(table: &Table, ids: &[&str]) -> Result<()> {
-        let mut parsed = Parsed::new(&table.0.compiled.plan.layout);
-        let mut texts = StoredTexts::default();
-        for (line, id) in (1..).zip(ids) {
-            parsed.batch.push(Draft { op: Op::Remove, time: 0, key: "", id, revision: None, source: "" });
-            texts.push_with(|out| {
-                out.extend(id.as_bytes());
-                Some(line)
-            });
-        }
-        let (raw, places) = texts.into_chunk(Input::unparsed("retract"));
-        parsed.places = places.places;
-        let origin = Origin { syntax: Syntax::Retractions, ..Origin::new("retract", raw.shape(), "") };
-        let slice = RecordSlice::new(ParsedChunk { raw, parsed, lines_before: 0 });
-        let mut submission = Submission::default();
-        submission.is_atomic = true;
-        submission.slices.push(GroupEncoder::new(table, &InputOptions::default()).encode_from(slice, Some(origin)));
-        table.commit(&Request { submissions: &[submission], ..Request::default() }).await.map(drop)
-    }
-
-    #[tokio::test]
-    async fn retractions_reach_children_and_rebuilds_that_have_the_same_ids() -> Result<()> {
-        let job = |id: &str, filter: &[&str], parent: Option<&str>| -> Job {
-            let flags = serde_json::json!({
-                "time": "t", "tumbling": "10", "id": id, "revision": "t", "where": filter, "from_table": parent,
-            });
-            serde_json::from_value(flags).unwrap()
-        };
-        let counts = async |table: Table| -> Result<_> {
-            assert_eq!(table.verify().await?.fault, None);
-            let status = table.status().await?;
-            Ok((status.live_events, status.summary.refused()))
-        };
-        let store = Store::open("memory:").await?;
-        let parent = Table::create(&store, "t", &job("id", &[], None)).await?;
-        parent.post(Post::new("id,t,k\nfirst,1,a\nsecond,2,b\nthird,3,a\n")).await?;
-        retract(&parent, &["first", "second"]).await?;
-
-        let child = Table::create(&store, "child", &job("id", &["k=a"], Some("t"))).await?;
-        assert_eq!(counts(child).await?, (1, 0));
-        let grandchild = Table::create(&store, "grandchild", &job("id", &[], Some("child"))).await?;
-        assert_eq!(counts(grandchild).await?, (1, 0));
-        assert_eq!(counts(Table::create(&store, "other", &job("k", &[], Some("t"))).await?).await?, (2, 2));
-        let refused = parent.rebuild(Rebuild::new().job(job("k", &[], None)), "old").await;
-        assert_eq!(refused.err().map(|error| error.code()), Some("missing-id"));
-        assert_eq!(counts(parent.rebuild(Rebuild::new().job(job("id", &["k=a"], None)), "old").await?).await?, (1, 0));
-        Ok(())
     }
 }

@@ -12,10 +12,13 @@ mod apply;
 mod encoder;
 mod recover;
 mod request;
+mod reschedule;
+mod retractions;
 mod series;
 mod state;
 mod steps;
 mod submission;
+mod verdicts;
 
 use std::time::{Duration, Instant};
 
@@ -23,9 +26,9 @@ use admit::Admitted;
 pub(crate) use apply::COMMIT_WORK;
 pub(crate) use encoder::GroupEncoder;
 pub(crate) use recover::{MAX_DAMAGED_RUNS, Rewrite};
-use request::Advance;
-pub(crate) use request::Request;
+pub(crate) use request::{Advance, Request};
 use retide_core::{Row, Time};
+pub(crate) use retractions::{Retractions, Target};
 pub(crate) use series::{Replayed, Series};
 pub(crate) use state::State;
 pub(crate) use submission::{EncodedSlice, Idempotency, PositionUpdate, RecordSlice, Submission};
@@ -65,14 +68,6 @@ pub(crate) struct Committed {
 }
 
 impl Table {
-    /// Moves the watermark, and gives the version. Rows that end `lateness` or more before `to` become final.
-    /// [`Time::MAX`] makes all rows final, for good. It returns once the table's children have moved too.
-    pub async fn advance(&self, to: Time) -> Result<u64> {
-        let committed = self.commit(&Request { advance: Some(Advance::To(to)), ..Request::default() }).await?;
-        self.update_children().await?;
-        Ok(committed.version)
-    }
-
     /// Moves the watermark with the wall clock if the job has `quiet_after`, and no record has come for that long.
     pub async fn advance_if_quiet(&self) -> Result<()> {
         let advance = |table: Table| async move {
@@ -209,11 +204,14 @@ impl Writer {
                 return Err(error);
             }
         };
+        if let Some(matches) = request.matches {
+            admitted.retractions = Box::pin(matches.lock().await.retractions_at(&state)).await?;
+        }
         // A quiet table must mend a date from the future, or its silence would not be measured until then.
         let mends_date = request.advance.is_some() && now < state.header.committed_at;
         if admitted.needs_commit() || mends_date || (request.needs_snapshot && !state.is_at_snapshot()) {
             state.prepare(table, request, &admitted).await?;
-            let applied = state.apply_and_seal(table, request, &mut admitted, now);
+            let applied = state.apply_and_seal(table, request, &mut admitted, now)?;
             self.append(table, &mut state, applied).await?;
         }
         let version = state.header.version;
@@ -254,12 +252,18 @@ struct Applied {
 }
 
 impl State {
-    fn apply_and_seal(&mut self, table: &Table, request: &Request<'_>, admitted: &mut Admitted, now: Time) -> Applied {
-        let is_long = request.records() > 1000 || admitted.advance.is_some();
+    fn apply_and_seal(
+        &mut self,
+        table: &Table,
+        request: &Request<'_>,
+        admitted: &mut Admitted,
+        now: Time,
+    ) -> Result<Applied> {
+        let is_long = request.records() > 1000 || admitted.is_bulk();
         busy(is_long, || {
-            let (mut commit, final_rows) = self.apply(table, request, admitted, now);
+            let (mut commit, final_rows) = self.apply(table, request, admitted, now)?;
             let entry = format::seal_entry(&mut commit, None, table.0.compiled.tuning.max_entry_bytes);
-            Applied { commit, final_rows, entry }
+            Ok(Applied { commit, final_rows, entry })
         })
     }
 }

@@ -1,13 +1,19 @@
 //! What a caller asks of the writer.
 
 use retide_core::Time;
+use retide_core::internal::Schedule;
 
 use super::series::Series;
 use super::submission::Submission;
+use crate::retract::Matches;
 
 #[derive(Default)]
 pub(crate) struct Request<'a> {
     pub submissions: &'a [Submission],
+    /// Lines for the schedule. A request that has some has no submissions.
+    pub schedule: Option<&'a Schedule>,
+    /// Events to retract, in a request with no submissions. The writer brings them up to date.
+    pub matches: Option<&'a tokio::sync::Mutex<Matches>>,
     /// A move of the watermark, after the submissions.
     pub advance: Option<Advance>,
     /// Whether more input is waiting, so that checkpoints can be rarer.

@@ -2,6 +2,7 @@
 //! small ones are appended together, so that they share a trip to the store.
 
 use retide_core::Time;
+use retide_core::internal::Schedule;
 
 use super::admit::Admitted;
 use super::{Applied, Committed, Request, State, Submission, Writer};
@@ -20,6 +21,8 @@ pub(crate) struct Replayed {
     pub submissions: Vec<Submission>,
     /// It is logged even if the watermark is further already, since a replay of this table may need it.
     pub advance: Option<Time>,
+    /// Lines for the schedule.
+    pub schedule: Option<Schedule>,
 }
 
 /// Consecutive commits of the source.
@@ -65,17 +68,24 @@ impl Writer {
                 has_backlog: series.has_backlog || !is_last,
                 ..Request::default()
             };
-            let mut admitted = Admitted { receipts: vec![None; request.submissions.len()], advance: replayed.advance };
+            let schedule = match &replayed.schedule {
+                Some(lines) => state.admit_schedule(table, lines).await?,
+                None => None,
+            };
+            let receipts = vec![None; request.submissions.len()];
+            let mut admitted = Admitted { receipts, advance: replayed.advance, schedule, retractions: None };
             let date = match series.role {
                 // A child has commits of its own too, and dates never decrease.
                 Role::Child => replayed.committed_at.max(state.header.committed_at),
                 Role::Successor => replayed.committed_at,
             };
             state.prepare(table, &request, &admitted).await?;
-            let applied = state.apply_and_seal(table, &request, &mut admitted, date);
+            let applied = state.apply_and_seal(table, &request, &mut admitted, date)?;
             waiting_bytes += applied.entry.bytes.len();
             let has_blocks = applied.commit.is_checkpoint || applied.entry.overflow.is_some();
-            if !is_last && !has_blocks && waiting_bytes < APPEND_BYTES {
+            // A change of the schedule is checked against the stored rows, so nothing may be waiting then.
+            let can_wait = series.commits.get(nth + 1).is_some_and(|next| next.schedule.is_none());
+            if can_wait && !has_blocks && waiting_bytes < APPEND_BYTES {
                 let Applied { commit, final_rows, entry } = applied;
                 waiting.push(entry.bytes);
                 state.record_commit(commit, &sorted_by_end(&final_rows));

@@ -7,6 +7,7 @@ use retide_core::{Delta, Row};
 
 use super::admit::Admitted;
 use super::request::Request;
+use super::retractions::Retractions;
 use super::submission::EncodedSlice;
 use crate::background::Background;
 use crate::checkpoint::Unflushed;
@@ -126,6 +127,9 @@ impl State {
     /// Gives the engine all that it needs to apply the submissions that were admitted.
     pub(super) async fn prepare(&mut self, table: &Table, request: &Request<'_>, admitted: &Admitted) -> Result<()> {
         self.keep_to_budget(table).await?;
+        if let Some(changes) = &admitted.schedule {
+            self.reschedule(table, changes, DeltaMode::ByComparison).await?;
+        }
         let mut records = Vec::new();
         for (submission, receipt) in request.submissions.iter().zip(&admitted.receipts) {
             for EncodedSlice { slice, group } in submission.slices.iter().filter(|_| receipt.is_none()) {
@@ -133,11 +137,18 @@ impl State {
                 records.push(Records { batch, indexes: slice.records.clone(), bytes: group.parsed_bytes() });
             }
         }
+        records.extend(admitted.retractions.as_ref().map(Retractions::records));
         self.spill.load(&mut self.engine, &records).await
     }
 
     /// Runs a commit's records through the engine again, and returns its deltas. It writes nothing to the store.
-    pub async fn replay(&mut self, table: &Table, commit: &Commit, mode: DeltaMode) -> Result<Vec<Delta>> {
+    pub async fn replay(&mut self, table: &Table, commit: &Commit, mut mode: DeltaMode) -> Result<Vec<Delta>> {
+        if let Some(changes) = table.schedule_changes(commit)? {
+            if mode == DeltaMode::ByRecord {
+                mode = DeltaMode::ByComparison;
+            }
+            self.reschedule(table, &changes, mode).await?;
+        }
         let batches = self.spill.load_commit(&mut self.engine, table, commit).await?;
         let is_long = batches.iter().map(Batch::len).sum::<usize>() > 1000;
         busy(is_long, || {

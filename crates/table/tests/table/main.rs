@@ -1,16 +1,19 @@
 //! Durable tables, as a library.
 
+mod auditing;
 mod children;
 mod clocks;
 mod copies;
 mod damage;
 mod decimal_marks;
+mod events;
 mod explaining;
 mod files;
 mod following;
 mod golden;
 mod history;
 mod large;
+mod meters;
 mod mirrors;
 mod moving;
 mod neighbours;

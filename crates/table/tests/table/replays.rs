@@ -3,12 +3,12 @@
 use std::cell::Cell;
 
 use fastrand::Rng;
-use retide_table::{Ingest, InputOptions, Job, Keep, Post, Query, Rebuild, Result, Store, Table};
+use retide_table::{Ingest, InputOptions, Job, Keep, Post, Query, Rebuild, Result, Schedule, Selection, Store, Table};
 use retide_testbed::{self as testbed, faulty, fresh_url};
 
 use crate::history::{History, Step};
 use crate::simulation::{persist, seeds};
-use crate::{job, open, rejects, rows};
+use crate::{code, job, open, rejects, rows};
 
 pub fn child_of(parent: &str, mut job: Job) -> Job {
     job.from_table = Some(parent.into());
@@ -330,5 +330,72 @@ async fn a_record_that_was_in_the_future_when_it_came_stays_refused() -> Result<
         // A replay goes by the date of the commit, which it keeps.
         assert_eq!((status.summary.future, status.committed_at), (future, parent.status().await?.committed_at));
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn retractions_reach_children_and_rebuilds_that_have_the_same_ids() -> Result<()> {
+    let flags = |more: &str| job(&format!("tumbling=10 revision=t {more}"));
+    let counts = async |table: &Table| -> Result<_> {
+        assert_eq!(table.verify().await?.fault, None);
+        let status = table.status().await?;
+        Ok((status.live_events, status.summary.refused()))
+    };
+    let store = open("memory:").await;
+    let parent = Table::create(&store, "t", &flags("id=id")).await?;
+    let child = Table::create(&store, "child", &child_of("t", flags("id=id where=k=a"))).await?;
+    let grandchild = Table::create(&store, "grandchild", &child_of("child", flags("id=id"))).await?;
+    let other = Table::create(&store, "other", &child_of("t", flags("id=k"))).await?;
+    parent.post(Post::new("id,t,k\nfirst,1,a\nsecond,2,b\nthird,3,a\n")).await?;
+    assert_eq!(parent.retract(Selection::new().to(3)).await?.events, 2);
+    assert_eq!([counts(&child).await?, counts(&grandchild).await?, counts(&other).await?], [(1, 0), (1, 0), (2, 2)]);
+    assert_eq!(child.events(Selection::new()).await?.next_page().await?.unwrap()[0].id, "third");
+
+    assert_eq!(code(parent.rebuild(Rebuild::new().job(flags("id=k")), "old").await), "missing-id");
+    assert_eq!(counts(&parent.rebuild(Rebuild::new().job(flags("id=id where=k=a")), "old").await?).await?, (1, 0));
+    assert_eq!(code(parent.events(Selection::new()).await), "rebuilt");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rebuild_replays_the_schedule_and_a_child_has_its_own() -> Result<()> {
+    let flags = |more: &str| job(&format!("tumbling=10 key=k id=id {more}"));
+    let lines = |text: &str| Schedule::bytes(format!("k,from,every\n{text}\n"));
+    let fill = async |job: Job| -> Result<(Store, Table)> {
+        let store = open("memory:").await;
+        let table = Table::create(&store, "t", &job).await?;
+        table.post(Post::new("id,k,t,v\na,x,1,1\nb,x,7,2\nc,x,35,4\n")).await?;
+        table.update_schedule(&lines("x,0,5")).await?;
+        table.post(Post::new("id,k,t,v\nd,x,12,8\n")).await?;
+        Ok((store, table))
+    };
+    let (store, parent) = fill(flags("")).await?;
+    let mut scheduled = child_of("t", flags(""));
+    scheduled.schedule = Some(lines("x,0,20"));
+    for (name, job, count) in [("plain", child_of("t", flags("")), 3), ("scheduled", scheduled.clone(), 2)] {
+        assert_eq!(rows(&Table::create(&store, name, &job).await?, Query::new()).await?.len(), count);
+    }
+    for (job, error) in
+        [(flags("max_delay=0"), "final"), (job("tumbling=10 id=id"), "bad-schedule"), (scheduled, "usage")]
+    {
+        assert_eq!(code(parent.rebuild(Rebuild::new().job(job), "old").await), error);
+    }
+    let rebuilt = parent.rebuild(Rebuild::new().job(flags("agg=sum:v")), "old").await?;
+    assert_eq!(outcome(&rebuilt).await, outcome(&fill(flags("agg=sum:v")).await?.1).await);
+    assert_eq!(rows(&rebuilt, Query::new()).await?.len(), 4);
+    Ok(())
+}
+
+#[tokio::test]
+async fn computed_fields_and_filters_read_the_stored_records() -> Result<()> {
+    let store = open("memory:").await;
+    let parent = Table::create(&store, "t", &job("tumbling=10 agg=sum:a")).await?;
+    parent.post(Post::new("t;a;b\n1;1,5;2\n2;1.234;3\n3;9;0\n")).await?;
+    let mut meter = job("tumbling=10 agg=sum:cost");
+    meter.computed_fields = vec!["cost=a * b".into()];
+    meter.filter_expressions = vec!["b > 0".into()];
+    let child = Table::create(&store, "child", &child_of("t", meter.clone())).await?;
+    assert!(rows(&child, Query::new()).await?[0].contains("3705"));
+    assert_eq!(outcome(&parent.rebuild(Rebuild::new().job(meter), "old").await?).await, outcome(&child).await);
     Ok(())
 }

@@ -1,12 +1,13 @@
 //! Reads the fields that are aggregated, and decides the format of their numbers.
 
 use retide_core::internal::{NumberFault, read_decimal};
-use retide_core::{Decimal, Value};
+use retide_core::{Decimal, Time, Value};
 
 use super::Column;
 use super::builder::{Attempt, Builder, Problem};
 use super::filter::is_plain_number;
 use crate::read::{Cell, NumberStyle, is_missing, read_number};
+use crate::write::TimeFormatter;
 
 /// The words that `--missing` adds for no value.
 #[derive(Clone, Debug, Default)]
@@ -28,8 +29,12 @@ impl MissingWords {
     }
 
     #[inline(always)]
-    pub(super) fn has_numbers(&self) -> bool {
+    pub(in crate::read) fn has_numbers(&self) -> bool {
         !self.numbers.is_empty()
+    }
+
+    pub(in crate::read) fn contains_number(&self, number: Decimal) -> bool {
+        self.numbers.contains(&number)
     }
 
     /// Whether a cell is one of them.
@@ -51,6 +56,7 @@ impl Builder<'_> {
             Cell::Missing | Cell::Null => Value::Null,
             _ if self.spec.missing.contains(cell) => Value::Null,
             Cell::Integer(integer) | Cell::Counted(integer, _) => integer.into(),
+            Cell::Decimal(number) => number.into(),
             _ if !numeric => self.any_value(slot, cell)?,
             Cell::Number(text) | Cell::Loose(text) | Cell::Text(text) => self.number(input, slot, cell, text.trim())?,
             _ => return Err(self.invalid("bad-number", slot, cell, "which is not a number")),
@@ -59,14 +65,14 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn number(&mut self, input: usize, slot: usize, cell: &Cell<'_>, text: &str) -> Attempt<Value> {
+    /// Reads a number in the style of `formats.numbers[input]`, and decides that if it is open.
+    pub fn number(&mut self, input: usize, slot: usize, cell: &Cell<'_>, text: &str) -> Attempt<Value> {
         use NumberStyle::{Comma, Point};
         let held = self.out.formats.numbers[input];
         let result = match (*cell, held) {
             (Cell::Number(_), _) => read_decimal(text.as_bytes()),
             _ if is_missing(text) || text == "-" => return Ok(Value::Null),
-            (_, Some(Point)) => read_decimal(text.as_bytes()).or_else(|_| read_number(text, Point)),
-            (_, Some(Comma)) => read_number(text, Comma),
+            (_, Some(style)) => style.read(text),
             (_, None) => {
                 let (style, result) = match (read_number(text, Point), read_number(text, Comma)) {
                     (point, comma) if point == comma => (None, point),
@@ -88,7 +94,7 @@ impl Builder<'_> {
             }
         };
         match result {
-            Ok((number, _)) if self.spec.missing.numbers.contains(&number) => Ok(Value::Null),
+            Ok((number, _)) if self.spec.missing.contains_number(number) => Ok(Value::Null),
             Ok((number, rounded)) => {
                 if rounded {
                     let message = self.complaint(slot, cell, "and digits past the 18th are rounded");
@@ -118,6 +124,18 @@ impl Builder<'_> {
                 },
             )),
         }
+    }
+
+    /// Sets the value whose `min` and `max` are those of the time field. An epoch number stays that number. Any other
+    /// time is written as a row's bounds are.
+    #[inline(never)]
+    pub fn set_time_value(&mut self, input: usize, cell: &Cell<'_>, time: Time, formatter: &TimeFormatter) {
+        let number = match *cell {
+            Cell::Counted(..) => None,
+            _ => cell.text().and_then(|text| read_decimal(text.trim().as_bytes()).ok()),
+        };
+        let value = number.map_or_else(|| formatter.format(time).into(), |(number, _)| number.into());
+        self.out.batch.set_value(input, value);
     }
 
     /// A value for an aggregate that takes text too. Only what is plainly a number becomes one: `007` stays text.
