@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use futures_util::FutureExt;
 use retide_core::Delta;
 
 use crate::events::{Events, Fetcher};
@@ -82,7 +83,7 @@ impl Matches {
     /// The retractions of the events that match at the version of a state. `None` if there are none.
     pub async fn retractions_at(&mut self, state: &State) -> Result<Option<Retractions>> {
         if state.header.bookmark() != self.as_of {
-            self.catch_up(state).await?;
+            self.catch_up(state).boxed().await?;
         }
         let targets: Vec<_> = self.targets.values().cloned().collect();
         Ok((!targets.is_empty()).then(|| Retractions::new(&self.fetcher.table, targets)))
@@ -124,8 +125,8 @@ impl Table {
         let mut matches = Matches::find(self, selection).await?;
         let mut damaged_runs = 0;
         loop {
-            // This future is large, and would otherwise be part of every caller's, on its stack.
-            match Box::pin(self.try_preview(&mut matches)).await {
+            // This future is large and deeply nested, and would otherwise be part of every caller's type.
+            match self.try_preview(&mut matches).boxed().await {
                 // The run is damaged, or a writer has merged and deleted it. The next try does without it.
                 Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
                 result => return result.map_err(as_damage),

@@ -3,6 +3,7 @@
 //! The runs know only of the records that changed an event. So this searches the whole log for the id, and then replays
 //! the log as far as the id is named, to have the engine judge each of its records again.
 
+use futures_util::FutureExt;
 use retide_core::internal::{Accepted, Op};
 use retide_core::{Key, Refusal};
 
@@ -118,8 +119,8 @@ impl IdHistory {
     pub async fn next_page(&mut self) -> Result<Option<Vec<IdRecord>>> {
         let mut damaged_runs = 0;
         while self.given_through < self.last {
-            // This future is large, and would otherwise be part of every caller's, on its stack.
-            match Box::pin(self.replay_next()).await {
+            // This future is large and deeply nested, and would otherwise be part of every caller's type.
+            match self.replay_next().boxed().await {
                 Ok(records) if records.is_empty() => {}
                 // The run is damaged, or a writer has merged and deleted it. The next replay does without it.
                 Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,

@@ -17,6 +17,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use fetch::Fetcher;
+use futures_util::FutureExt;
 pub use id_history::{IdHistory, IdRecord};
 use index::EventIndex;
 use retide_core::{Key, Time};
@@ -114,8 +115,8 @@ impl Table {
 async fn open_index(fetcher: &Fetcher, as_of: Option<u64>) -> Result<EventIndex> {
     let mut damaged_runs = 0;
     loop {
-        // This future is large, and would otherwise be part of every caller's, on its stack.
-        match Box::pin(EventIndex::open(&fetcher.table, &fetcher.conditions, as_of)).await {
+        // This future is large and deeply nested, and would otherwise be part of every caller's type.
+        match EventIndex::open(&fetcher.table, &fetcher.conditions, as_of).boxed().await {
             Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
             result => return result.map_err(as_damage),
         }
@@ -144,9 +145,9 @@ impl Events {
     pub async fn next_page(&mut self) -> Result<Option<Vec<StoredEvent>>> {
         while self.ready.is_empty() {
             if !self.places.is_empty() {
-                self.read_records().await?;
+                self.read_records().boxed().await?;
             } else if self.has_more_places {
-                self.find_places().await?;
+                self.find_places().boxed().await?;
             } else {
                 return Ok(None);
             }

@@ -205,7 +205,7 @@ impl Writer {
             }
         };
         if let Some(matches) = request.matches {
-            admitted.retractions = Box::pin(matches.lock().await.retractions_at(&state)).await?;
+            admitted.retractions = matches.lock().await.retractions_at(&state).await?;
         }
         // A quiet table must mend a date from the future, or its silence would not be measured until then.
         let mends_date = request.advance.is_some() && now < state.header.committed_at;
