@@ -38,7 +38,7 @@ async fn refusals(table: &Table) -> Result<u64, Failure> {
 /// Says what became of all of a table's records. The ending is clean unless it has refused more than `refused_before`.
 async fn summarize(table: &Table, refused_before: u64) -> Result<Ending, Failure> {
     let status = table.status().await?;
-    if let Some(warning) = status.summary.filter_warning().filter(|_| !table.job().filter.is_empty()) {
+    if let Some(warning) = status.summary.filter_warning(table.job()) {
         say(&format!("warning: {warning}"));
     }
     let refused = status.summary.refused().saturating_sub(refused_before);

@@ -27,13 +27,13 @@ pub async fn outcome(table: &Table) -> Vec<String> {
 }
 
 enum Action {
-    Post(Post),
+    Post(Box<Post>),
     Advance(i64),
 }
 
 async fn act(table: &Table, action: &Action) -> Result<()> {
     match action {
-        Action::Post(post) => table.post(post.clone()).await.map(drop),
+        Action::Post(post) => table.post(Post::clone(post)).await.map(drop),
         Action::Advance(to) => match table.advance(*to).await {
             Err(error) if error.code() == "backwards" => Ok(()),
             result => result.map(drop),
@@ -59,7 +59,7 @@ async fn scenario(rng: &mut Rng) -> (Job, Job, Vec<Action>) {
                     if rng.u8(..5) == 0 { lines.replacen("\"v\":", "\"v\":\"x\",\"w\":", 1) } else { lines.clone() };
                 let is_list = rng.bool() && !lines.contains("oops");
                 let body = if is_list { format!("[{}]", lines.trim().replace('\n', ",")) } else { lines };
-                Action::Post(Post::new(body).atomic(rng.u8(..4) == 0).idempotency_key(nth.to_string()))
+                Action::Post(Box::new(Post::new(body).atomic(rng.u8(..4) == 0).idempotency_key(nth.to_string())))
             }
         };
         let before = first.version().await.unwrap();
@@ -159,7 +159,7 @@ async fn simulate_rebuild(url: &str, seed: u64) {
     assert_eq!(outcome(&child).await, directly(&old_job, &actions).await, "the child of seed {seed} in {url}");
     for action in &actions {
         if let Action::Post(post) = action {
-            assert!(table.post(post.clone()).await.unwrap().duplicate);
+            assert!(table.post(Post::clone(post)).await.unwrap().duplicate);
         }
     }
     let old = outcome(&Table::open(&store, "old").await.unwrap()).await;
