@@ -193,7 +193,7 @@ def test_an_unfit_frame_is_refused_with_its_place():
         table.ingest(pa.table({"t": [1], "k": ["x" * (17 << 20)]}))
 
 
-def test_a_child_is_backfilled_and_current_after_a_post(url: str) -> None:
+def test_a_child_is_backfilled_and_reads_later_posts(url: str) -> None:
     store = Store(url)
     parent = Table.create("usage", store=store, **JOB)
     parent.post(pl.DataFrame([usage("u1", 15, 100)]))
@@ -211,7 +211,7 @@ def test_a_rebuild_undoes_a_close_and_changes_options(url: str) -> None:
     store = Store(url)
     table = Table.create("usage", store=store, where="amount!=50", members=True, **JOB)
     table.post([usage("u1", 15, 100), usage("u2", 20, 50)])
-    close = table.advance("2062-01-01")
+    close = table.advance("2062-01-01", force=True)
     other = Table.open("usage", store=store)
     [difference] = table.preview_rebuild(skip_advance=close, where=None)
     assert (difference["before"]["sum_amount"], difference["after"]["sum_amount"]) == (100, 150)

@@ -1,4 +1,5 @@
-//! What the server does unasked: children that lag, retention, archiving, the watermarks of quiet tables, and unloading idle ones.
+//! What the server does unasked: children that lag, retention, archiving, the watermarks of quiet tables, and unloading
+//! idle ones.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,8 +1,8 @@
 //! Says which topic holds the table of a name.
 //!
-//! That is `table:NAME`, unless a rebuild has moved the name: a store cannot rename a topic. The moved names are the last
-//! entry of a topic of their own, so that an append changes them atomically. A store in which no table was ever rebuilt
-//! has no such topic.
+//! That is `table:NAME`, unless a rebuild has moved the name: a store cannot rename a topic. The moved names are the
+//! last entry of a topic of their own, so that an append changes them atomically. A store in which no table was ever
+//! rebuilt has no such topic.
 //!
 //! What swaps the names is the seal in the old table's log, and the catalog only follows. So a rebuild that has reached
 //! its swap is looked up in that log each time, until the catalog has been told.

@@ -1,8 +1,8 @@
 //! Tables that read the records of another. A **child** is a [replay](crate::replay) of its **parent** that never ends.
 //!
-//! A child's job names its parent, and each of its commits stores how far it has read. The store also lists the children
-//! of each name, so that whoever commits to a parent can bring them up to date. That list is only a hint: a name in it
-//! counts if its table says that it is a child of this very parent.
+//! A child's job names its parent, and each of its commits stores how far it has read. The store also lists the
+//! children of each name, so that whoever commits to a parent can bring them up to date. That list is only a hint: a
+//! name in it counts if its table says that it is a child of this very parent.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -27,8 +27,8 @@ impl Table {
         }
     }
 
-    /// How far the log may be trimmed, if it is `wanted` through a version. A reader checks the last version that it has
-    /// read before it goes on, so that one stays too.
+    /// How far the log may be trimmed, if it is `wanted` through a version. A reader checks the last version that it
+    /// has read before it goes on, so that one stays too.
     async fn spare_unread(&self, mut wanted: u64, last: u64) -> Result<u64> {
         if wanted == 0 {
             return Ok(0);

@@ -214,8 +214,8 @@ impl Table {
 
     /// Deletes a table, however damaged, and says whether it existed. Its archived segments stay where they are.
     ///
-    /// Its children keep their rows. A rebuild of the table that has not finished is given up, and so is one that was to
-    /// keep the old table under this name.
+    /// Its children keep their rows. A rebuild of the table that has not finished is given up, and so is one that was
+    /// to keep the old table under this name.
     pub async fn drop(store: &Store, name: &str) -> Result<bool> {
         let mut catalog = Catalog::load(store).await?;
         // The seal of an old table may be all that says where its name has gone.

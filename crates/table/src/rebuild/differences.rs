@@ -45,8 +45,8 @@ impl Side {
 }
 
 impl Table {
-    /// The rows that [`Table::rebuild`] would change. It writes only to a temporary file, in the directory that `TMPDIR`
-    /// names, and is refused whenever the rebuild would be.
+    /// The rows that [`Table::rebuild`] would change. It writes only to a temporary file, in the directory that
+    /// `TMPDIR` names, and is refused whenever the rebuild would be.
     pub async fn preview_rebuild(&self, rebuild: Rebuild<'_>) -> Result<Differences> {
         let (job, skipped, mut notify) = rebuild.into_parts(self)?;
         let definition = self.check_rebuild(&job, &skipped).await?;

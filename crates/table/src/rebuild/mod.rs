@@ -72,8 +72,8 @@ impl<'a> Rebuild<'a> {
 }
 
 impl Table {
-    /// Replays the table's records into a new table, which then takes its name, and returns that. The old table stays as
-    /// `keep_as`, and can only be read. Others may go on writing meanwhile.
+    /// Replays the table's records into a new table, which then takes its name, and returns that. The old table stays
+    /// as `keep_as`, and can only be read. Others may go on writing meanwhile.
     ///
     /// The new table has the same versions, source positions and idempotency keys. If the call is refused, nothing has
     /// changed. After a crash or an outage, the same call goes on.
@@ -233,7 +233,8 @@ impl Table {
     }
 }
 
-/// Deletes the new table in `topic` of an unfinished rebuild of the table `name`, unless the old one may be sealed for it.
+/// Deletes the new table in `topic` of an unfinished rebuild of the table `name`, unless the old one may be sealed for
+/// it.
 async fn give_up(store: &Store, name: &str, topic: &str) -> Result<()> {
     loop {
         let mut catalog = Catalog::load(store).await?;
@@ -261,7 +262,8 @@ async fn give_up(store: &Store, name: &str, topic: &str) -> Result<()> {
     }
 }
 
-/// Gives up any unfinished rebuild of the table `name`, or that is to keep an old table under it. It says if there was one.
+/// Gives up any unfinished rebuild of the table `name`, or that is to keep an old table under it. It says if there was
+/// one.
 pub(crate) async fn give_up_any_naming(store: &Store, name: &str) -> Result<bool> {
     let mut rebuilds = Catalog::load(store).await?.names.rebuilds;
     rebuilds.retain(|table, pending| table == name || pending.keep_as == name);

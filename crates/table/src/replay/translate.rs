@@ -188,7 +188,8 @@ impl Translator {
         Ok(carried)
     }
 
-    /// Takes a value for each field that the source reads as a number, and gives the target's fields those of their names.
+    /// Takes a value for each field that the source reads as a number, and gives the target's fields those of their
+    /// names.
     pub(super) fn by_target_input<T: Copy>(&self, values: &[Option<T>]) -> Vec<Option<T>> {
         let (old, new) = (&self.source.0.compiled.plan.spec, &self.target.0.compiled.plan.spec);
         let value_of = |name: &str| {

@@ -161,7 +161,8 @@ impl Statements {
             Dialect::Postgres => (
                 table.quoted(),
                 "SELECT count(*) FROM pg_index, unnest(indkey) WHERE indrelid = to_regclass($1) AND indisprimary",
-                "SELECT (SELECT count(*) FROM pg_index WHERE indrelid = attrelid AND indisprimary AND attnum = ANY(indkey))
+                "SELECT (SELECT count(*) FROM pg_index
+                    WHERE indrelid = attrelid AND indisprimary AND attnum = ANY(indkey))
                 FROM pg_attribute
                 WHERE attrelid = to_regclass($1) AND CAST(attname AS TEXT) = $2 AND atttypid = to_regtype($3)",
             ),
