@@ -71,7 +71,9 @@ def race_duckdb(retide: str, source: Path, folder: Path, name: str, rounds: int)
         mine, other, ratio = in_turn(window(retide, source, ours, *BASE, *flags), peer, rounds)
         columns = "{k: 'VARCHAR', s: 'TIMESTAMP', e: 'TIMESTAMP', total: 'DECIMAL(38, 3)'}"
         a, b = (f"FROM read_csv('{path}', header = true, columns = {columns})" for path in (ours, theirs))
-        wrong = int(db.sql(f"SELECT count(*) FROM (({a} EXCEPT ALL {b}) UNION ALL ({b} EXCEPT ALL {a}))").fetchall()[0][0])
+        wrong = int(
+            db.sql(f"SELECT count(*) FROM (({a} EXCEPT ALL {b}) UNION ALL ({b} EXCEPT ALL {a}))").fetchall()[0][0]
+        )
     print(f"{name}: retide {mine:.2f} s, DuckDB {other:.2f} s, {ratio:.1f}x, {wrong} rows differ", flush=True)
     return wrong
 

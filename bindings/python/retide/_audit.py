@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any, Literal, TypedDict
 
 from retide import _native
+from retide._results import Frame
 from retide._rows import Delta, GivenKey, Key, key_of, key_parts
 from retide._times import Clock, GivenTime, Time
 
@@ -67,6 +68,8 @@ class Retraction:
     events: int
     deltas: tuple[Delta, ...] | None = None
     """After a dry run, what it would do to the rows."""
+    adjustments: Frame | None = None
+    """After a dry run in a table that takes adjustments, those that it would book."""
 
 
 @dataclass(frozen=True)

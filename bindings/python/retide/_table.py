@@ -3,9 +3,10 @@
 import builtins
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
+from decimal import Decimal
 from typing import Any, Literal, Self, Unpack
 
 from retide import _native
@@ -46,6 +47,27 @@ def _native_store(store: Store | Path | None) -> _native.Store:
     return (store if isinstance(store, Store) else Store(store or os.environ.get("RETIDE_STORE", "retide.db")))._link()
 
 
+class _RebuildOptions(JobOptions, total=False):
+    adjust: Duration | None
+
+
+def _adjust(duration: object) -> dict[str, object]:
+    """The option that only tables have. It is spelt as any other duration is."""
+    return {"adjust": job_of("", {"lateness": duration}).get("lateness")}
+
+
+def _changes(
+    skip_advance: int | Sequence[int], time: str | None, options: Mapping[str, object]
+) -> tuple[str, list[str], list[int]]:
+    """The options that a rebuild sets as JSON, those that it unsets, and the versions that it skips."""
+    given = job_of(time or "", {name: value for name, value in options.items() if name != "adjust"})
+    given |= _adjust(options.get("adjust"))
+    # The native side cannot tell a default that was given from an option that was left out.
+    unset = [name for name in options if given.get(name) in (None, []) or given[name] is False]
+    versions = skip_advance if isinstance(skip_advance, Sequence) else [skip_advance]
+    return json.dumps(given), unset, [whole("skip_advance", version) for version in versions]
+
+
 def _wall_time(name: str, time: date | str) -> int:
     # With no zone a datetime is local, as `datetime.now()` is.
     return Clock().read(name, time.astimezone() if isinstance(time, datetime) else time)
@@ -61,6 +83,9 @@ class Table:
     def __init__(self, name: str, native: _native.Table) -> None:
         """Use `create` or `open`."""
         self.name = name
+        self._attach(native)
+
+    def _attach(self, native: _native.Table) -> None:
         self._handle: _native.Table | None = native
         self._clock = Clock(native.clock())
         self._decoder = Decoder(self._clock, native.columns())
@@ -73,19 +98,27 @@ class Table:
         time: str,
         store: Store | Path | None = None,
         store_fields: Literal["used", "all"] | None = None,
+        from_table: str | None = None,
+        adjust: Duration | None = None,
         **options: Unpack[JobOptions],
     ) -> Self:
         """Creates a table, or opens it if it has the same job. The options are those of `window`.
 
         A table keeps its records whole. With `store_fields="used"` it keeps only the fields that it computes with.
+        With `from_table`, it reads the records of that table: all so far before this returns, and then each new one.
+        With `adjust`, a duration or "forever", it takes changes to the events of final rows as `adjustments`.
         """
         if store_fields not in (None, "used", "all"):
             raise Error("usage", f"store_fields is {store_fields!r}; it must be one of used, all")
         if options.get("emit"):
             raise Error("usage", "a table takes no emit; it has both rows() and changes()")
-        job = json.dumps(job_of(time, options) | {"store_fields": store_fields})
+        job = json.dumps(
+            job_of(time, options) | _adjust(adjust) | {"store_fields": store_fields, "from_table": from_table}
+        )
         warn(_native.table_warnings(job))
-        return cls(name, _native.create_table(_native_store(store), name, job))
+        native, warnings = _native.create_table(_native_store(store), name, job)
+        warn(warnings)
+        return cls(name, native)
 
     @classmethod
     def open(cls, name: str, *, store: Store | Path | None = None) -> Self:
@@ -183,9 +216,9 @@ class Table:
         selection = native_selection(self._clock, **selectors)
         if not dry_run:
             return Retraction(*self._native.retract(selection))
-        events, plain = self._native.preview_retraction(selection)
+        events, plain, adjustments = self._native.preview_retraction(selection)
         outcome = self._decoder.outcome(plain)
-        return Retraction(outcome.version, events, outcome.deltas)
+        return Retraction(outcome.version, events, outcome.deltas, None if adjustments is None else Frame(adjustments))
 
     def explain(
         self, *, key: GivenKey = (), at: GivenTime | None = None, start: GivenTime | None = None
@@ -211,6 +244,34 @@ class Table:
         """The lines of the schedule, by key and then by `from`."""
         return [json.loads(line) for line in self._native.schedule()]
 
+    def catch_up(self) -> None:
+        """Has the table read all that its parent has, and its children all that it has, as after a crash."""
+        self._native.catch_up()
+
+    def rebuild(
+        self,
+        *,
+        keep_as: str,
+        skip_advance: int | Sequence[int] = (),
+        time: str | None = None,
+        **options: Unpack[_RebuildOptions],
+    ) -> None:
+        """Replays the records under changed options, or without the advance of a version, and takes the table's place.
+
+        An option that is given as None is unset. The old table stays as `keep_as`, and this object is now the new one.
+        """
+        native, warnings = self._native.rebuild(*_changes(skip_advance, time, options), keep_as)
+        self._attach(native)
+        warn(warnings)
+
+    def preview_rebuild(
+        self, *, skip_advance: int | Sequence[int] = (), time: str | None = None, **options: Unpack[_RebuildOptions]
+    ) -> builtins.list[dict[str, Any]]:
+        """The rows that `rebuild` would change, as `retide table rebuild --dry-run` prints them. It changes nothing."""
+        lines, warnings = self._native.preview_rebuild(*_changes(skip_advance, time, options))
+        warn(warnings)
+        return [json.loads(line, parse_float=Decimal) for line in lines]
+
     def rows(
         self,
         *,
@@ -220,13 +281,15 @@ class Table:
         as_of: int | date | str | None = None,
         fill: bool = False,
         running: Duration | None = None,
+        restated: bool = False,
     ) -> Frame:
         """The rows that end after `from_` and start before `to`, as of a version or a time by the wall clock.
 
         `fill` adds a row for each empty window, and `running` appends running totals, as in `window`.
+        `restated` shows each final row with its adjustments applied.
         """
         options = job_of("", {"fill": fill, "running": running})
-        shaping = (options["fill"], options.get("running"))
+        shaping = (options["fill"], options.get("running"), restated)
         if isinstance(as_of, str) and as_of.isdecimal():
             as_of = int(as_of)
         if isinstance(as_of, date | str):
@@ -234,6 +297,26 @@ class Table:
         start, end = [None if time is None else self._clock.read("a bound", time) for time in (from_, to)]
         parts = None if key is None else key_parts(key)
         return Frame(self._native.rows(parts, start, end, as_of and whole("as_of", as_of), shaping))
+
+    def adjustments(
+        self,
+        *,
+        key: GivenKey | None = None,
+        from_: GivenTime | None = None,
+        to: GivenTime | None = None,
+        after: int = 0,
+        through: int | None = None,
+        net: bool = False,
+        fill: bool = False,
+    ) -> Frame:
+        """What the versions after `after` have changed in the events of final rows, as `retide table adjustments`.
+
+        `net` gives one line for each row over all those versions, which is the credit note.
+        """
+        start, end = [None if time is None else self._clock.read("a bound", time) for time in (from_, to)]
+        versions = (whole("after", after), None if through is None else whole("through", through))
+        parts = None if key is None else key_parts(key)
+        return Frame(self._native.adjustments(parts, (start, end), versions, (net, fill)))
 
     def changes(self, *, after: int = 0, since: date | str | None = None, follow: bool = False) -> Iterator[Outcome]:
         """An outcome for every version after one, fit for a `View`. With `follow`, it waits for more.

@@ -3,11 +3,12 @@
 use std::io::Cursor;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use retide_core::{Key, Outcome, Time};
-use retide_table::internal::{Json, json};
-use retide_table::{Explain, Ingest, Notice, Post, Query, Schedule};
+use retide_table::internal::{Json, json, with_changed_flags};
+use retide_table::{Adjustment, AdjustmentQuery, Explain, Ingest, Notice, Post, Query, Rebuild, Schedule};
 use tokio::sync::watch;
 
 use crate::call::{Local, block_on};
@@ -19,6 +20,9 @@ use crate::table_events::{Events, Selection};
 use crate::table_frame;
 use crate::values::{PlainOutcome, plain_outcome};
 use crate::window::{Counts, counts};
+
+/// How long a post waits for the table's children.
+const CHILDREN_WAIT: Duration = Duration::from_secs(1);
 
 /// The version, the number of rows, their range, and whether the time is past the wall clock.
 type PlainPreview = (u64, u64, Option<(Time, Time)>, bool);
@@ -32,10 +36,34 @@ impl Table {
     }
 }
 
+fn keep_warnings(warnings: &mut Vec<String>) -> impl FnMut(Notice<'_>) + Send {
+    |notice| {
+        if let Notice::Warning(warning) = notice {
+            warnings.push(warning.to_owned());
+        }
+    }
+}
+
+fn adjustment_frame(table: &retide_table::Table, adjustments: &[Adjustment]) -> Result<Frame> {
+    let rows: Vec<_> = adjustments.iter().map(|adjustment| table.adjustment_row(adjustment)).collect();
+    Ok(Frame(vec![Shaper::new(table.adjustment_schema(), "", None).rows(&rows)?]))
+}
+
+/// `flags` is a job with only those that change.
+fn rebuild_of<'a>(table: &retide_table::Table, flags: &str, unset: &[String], skipped: &[u64]) -> Result<Rebuild<'a>> {
+    let job = with_changed_flags(table.job(), &job::parse(flags)?, unset)?;
+    Ok(skipped.iter().copied().fold(Rebuild::new().job(job), Rebuild::skip_advance))
+}
+
+/// The table, and the warnings.
 #[pyfunction]
-pub fn create_table(py: Python<'_>, store: &Store, name: &str, job: &str) -> Result<Table> {
-    let (store, job) = (store.lazy()?, job::parse(job)?);
-    Table::new(block_on(py, async { Ok(retide_table::Table::create(&store.open().await?, name, &job).await?) })?)
+pub fn create_table(py: Python<'_>, store: &Store, name: &str, job: &str) -> Result<(Table, Vec<String>)> {
+    let (store, job, mut warnings) = (store.lazy()?, job::parse(job)?, Vec::new());
+    let table = block_on(py, async {
+        let mut notify = keep_warnings(&mut warnings);
+        Ok(retide_table::Table::create_with_notices(&store.open().await?, name, &job, &mut notify).await?)
+    })?;
+    Ok((Table::new(table)?, warnings))
 }
 
 #[pyfunction]
@@ -96,7 +124,12 @@ impl Table {
             if let Some(key) = key {
                 post = post.idempotency_key(key);
             }
-            Ok(Json::new(table).receipt(&table.post(post.atomic(is_atomic)).await?))
+            let mut receipt = table.post(post.atomic(is_atomic)).await?;
+            // A script may end right after its post. A child that takes longer is left to the background.
+            if let Ok(Err(error)) = tokio::time::timeout(CHILDREN_WAIT, table.update_children()).await {
+                receipt.warnings.push(error.to_string());
+            }
+            Ok(Json::new(table).receipt(&receipt))
         })
     }
 
@@ -104,11 +137,7 @@ impl Table {
     fn ingest(&self, py: Python<'_>, data: &Bound<'_, PyAny>) -> Result<(Counts, Vec<String>)> {
         let (table, data, mut warnings) = (self.0.get()?, Data::of(data)?, Vec::new());
         let interrupt = Arc::new(AtomicBool::new(false));
-        let ingest = Ingest::new().interrupt_on(Arc::clone(&interrupt)).on_notice(|notice| {
-            if let Notice::Warning(warning) = notice {
-                warnings.push(warning.to_owned());
-            }
-        });
+        let ingest = Ingest::new().interrupt_on(Arc::clone(&interrupt)).on_notice(keep_warnings(&mut warnings));
         let summary = block_on(py, async {
             let ingest = match data {
                 Data::Files(paths) => paths.iter().fold(ingest, Ingest::file),
@@ -134,6 +163,45 @@ impl Table {
         })
     }
 
+    fn catch_up(&self, py: Python<'_>) -> Result<()> {
+        block_on(py, async { Ok(self.0.get()?.catch_up().await?) })
+    }
+
+    /// The new table, and the warnings.
+    fn rebuild(
+        &self,
+        py: Python<'_>,
+        flags: &str,
+        unset: Vec<String>,
+        skipped: Vec<u64>,
+        keep_as: &str,
+    ) -> Result<(Self, Vec<String>)> {
+        let (table, mut warnings) = (self.0.get()?, Vec::new());
+        let rebuild = rebuild_of(table, flags, &unset, &skipped)?.on_notice(keep_warnings(&mut warnings));
+        let new = block_on(py, async { Ok(table.rebuild(rebuild, keep_as).await?) })?;
+        Ok((Self::new(new)?, warnings))
+    }
+
+    /// Each difference as JSON, and the warnings.
+    fn preview_rebuild(
+        &self,
+        py: Python<'_>,
+        flags: &str,
+        unset: Vec<String>,
+        skipped: Vec<u64>,
+    ) -> Result<(Vec<String>, Vec<String>)> {
+        let (table, mut warnings) = (self.0.get()?, Vec::new());
+        let rebuild = rebuild_of(table, flags, &unset, &skipped)?.on_notice(keep_warnings(&mut warnings));
+        let lines = block_on(py, async {
+            let (mut differences, mut lines) = (table.preview_rebuild(rebuild).await?, Vec::new());
+            while let Some(difference) = differences.next_value().await? {
+                lines.push(json::to_string(&difference));
+            }
+            Ok(lines)
+        })?;
+        Ok((lines, warnings))
+    }
+
     fn preview_advance(&self, py: Python<'_>, to: Time) -> Result<PlainPreview> {
         let preview = block_on(py, async { Ok(self.0.get()?.preview_advance(to).await?) })?;
         Ok((preview.version, preview.rows, preview.times.map(|times| (times.start, times.end)), preview.is_past_clock))
@@ -156,10 +224,13 @@ impl Table {
         Ok((retracted.version, retracted.events))
     }
 
-    /// The number of events, and the version with the deltas.
-    fn preview_retraction(&self, py: Python<'_>, selection: &Selection) -> Result<(u64, PlainOutcome)> {
-        let preview = block_on(py, async { Ok(self.0.get()?.preview_retraction(selection.0.clone()).await?) })?;
-        Ok((preview.events, plain_outcome(&Outcome::new(preview.version, None, preview.deltas))))
+    /// The number of events, the version with the deltas, and the adjustments of a table that takes them.
+    fn preview_retraction(&self, py: Python<'_>, selection: &Selection) -> Result<(u64, PlainOutcome, Option<Frame>)> {
+        let table = self.0.get()?;
+        let preview = block_on(py, async { Ok(table.preview_retraction(selection.0.clone()).await?) })?;
+        let adjustments = table.job().adjust.as_ref().map(|_| adjustment_frame(table, &preview.adjustments));
+        let outcome = plain_outcome(&Outcome::new(preview.version, None, preview.deltas));
+        Ok((preview.events, outcome, adjustments.transpose()?))
     }
 
     /// As JSON.
@@ -195,7 +266,7 @@ impl Table {
         })
     }
 
-    /// `shaping` is whether to fill, and the size for running totals.
+    /// `shaping` is whether to fill, the size for running totals, and whether to restate.
     fn rows(
         &self,
         py: Python<'_>,
@@ -203,10 +274,10 @@ impl Table {
         from: Option<Time>,
         to: Option<Time>,
         as_of: Option<u64>,
-        shaping: (bool, Option<String>),
+        shaping: (bool, Option<String>, bool),
     ) -> Result<Frame> {
-        let (fill, running) = shaping;
-        let mut query = Query::new().fill(fill);
+        let (fill, running, is_restated) = shaping;
+        let mut query = Query::new().fill(fill).restated(is_restated);
         if let Some(size) = running {
             query = query.running(size);
         }
@@ -235,6 +306,25 @@ impl Table {
             }
             Ok(Frame(batches))
         })
+    }
+
+    /// `form` is whether they are net, and whether the rows are filled.
+    fn adjustments(
+        &self,
+        py: Python<'_>,
+        key: Option<Vec<String>>,
+        times: (Option<Time>, Option<Time>),
+        versions: (u64, Option<u64>),
+        form: (bool, bool),
+    ) -> Result<Frame> {
+        let ((from, to), (after, through), (is_net, fill)) = (times, versions, form);
+        let mut query = AdjustmentQuery::new().after(after).net(is_net).fill(fill);
+        query = key.map(Key::tuple).into_iter().fold(query, AdjustmentQuery::key);
+        query = from.into_iter().fold(query, AdjustmentQuery::from);
+        query = to.into_iter().fold(query, AdjustmentQuery::to);
+        query = through.into_iter().fold(query, AdjustmentQuery::through);
+        let table = self.0.get()?;
+        block_on(py, async { adjustment_frame(table, &table.adjustments(query).await?.collect().await?) })
     }
 
     fn changes(&self, py: Python<'_>, after: u64) -> Result<Changes> {

@@ -70,3 +70,16 @@ def test_the_records_of_a_frame_are_listed_and_filtered():
     for times in ([JANUARY, FEBRUARY], [datetime(2020, 1, 1, 5), datetime(2020, 2, 1, 5)], [date(2020, 3, 1)] * 2):
         table.post(pl.DataFrame(columns | {"ts": times}))
         assert [event.record["cost"] for event in table.events(filter="cost > 2")] == [Decimal("2.25")]
+
+
+def test_a_refund_after_the_close_is_an_adjustment(url):
+    table = filled(url)
+    with pytest.raises(retide.Error, match="takes no adjustments"):
+        table.adjustments()
+    table.rebuild(keep_as="before", adjust="forever")
+    closed = table.advance(FEBRUARY)
+    assert pl.DataFrame(table.retract(id="b", dry_run=True).adjustments)["change_sum_v"].to_list() == [-2]
+    table.retract(id="b")
+    note = pl.DataFrame(table.adjustments(key="acme", after=closed, net=True))
+    assert note.select("model", "before_sum_v", "after_sum_v", "change_sum_v").rows() == [("large", 2, None, -2)]
+    assert (len(table.rows()), len(table.rows(restated=True)), len(table.adjustments(through=closed))) == (3, 2, 0)

@@ -78,10 +78,13 @@ struct KeyProgress {
     running_totals: Vec<BigInt>,
 }
 
-/// The hidden values that each row of one key has had, by the row's end. Each is paired with the horizon from which on
-/// it held, and is `None` while the row did not exist.
+/// The hidden values that a row has had. Each is paired with the horizon from which on it held, and is `None` while the
+/// row did not exist.
+type LevelHistory = Vec<(Time, Option<Vec<Value>>)>;
+
+/// The history of each row of one key, by the row's end.
 #[derive(Default)]
-struct CarriedLevels(BTreeMap<Time, Vec<(Time, Option<Vec<Value>>)>>);
+struct CarriedLevels(BTreeMap<Time, LevelHistory>);
 
 impl CarriedLevels {
     /// The values that were carried into an empty window when it became final, or are now if it is live.

@@ -176,6 +176,9 @@ pub struct Job {
     /// have this flag.
     #[cfg_attr(feature = "clap", arg(skip))]
     pub adjust: Option<String>,
+    /// The table whose records a table reads. Only tables have this flag.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub from_table: Option<String>,
 }
 
 #[cfg(feature = "clap")]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use retide_core::internal::Tuning;
 
 use crate::backend::Backend;
@@ -93,6 +94,11 @@ impl Options {
 
     /// Opens `memory:`, a SQLite file, `postgres://`, `redis://` or `rediss://`, and creates what is missing in it.
     pub async fn open(self, url: &str) -> Result<Store> {
+        // The clients' futures are deeply nested, and would otherwise be part of every caller's type.
+        self.connect(url).boxed().await
+    }
+
+    async fn connect(self, url: &str) -> Result<Store> {
         let name = without_secrets(url);
         let (options, url) = self.with_parameters(url)?;
         match &*url.scheme {

@@ -24,7 +24,7 @@ pub struct AdvancePreview {
 
 impl Table {
     /// Moves the watermark, and gives the version. Rows that end `lateness` or more before `to` become final.
-    /// [`Time::MAX`] makes all rows final, for good.
+    /// [`Time::MAX`] makes all rows final, for good. It returns once the table's children have moved too.
     pub async fn advance(&self, to: Time) -> Result<u64> {
         self.check_advance(to).await?;
         self.force_advance(to).await
@@ -32,7 +32,9 @@ impl Table {
 
     /// [`Self::advance`], even past the wall clock in a table that would refuse that.
     pub async fn force_advance(&self, to: Time) -> Result<u64> {
-        Ok(self.commit(&Request { advance: Some(Advance::To(to)), ..Request::default() }).await?.version)
+        let committed = self.commit(&Request { advance: Some(Advance::To(to)), ..Request::default() }).await?;
+        self.update_children().await?;
+        Ok(committed.version)
     }
 
     /// Fails with `needs-force` if the table refuses to advance to this time unless it is forced to.

@@ -19,10 +19,15 @@ pub(crate) struct Compiled {
     /// A count of no windows yet, from which to count those of a commit.
     pub fan_out: FanOut,
     pub tuning: Tuning,
+    /// If it was rebuilt, the fields that it read when it was first created.
+    pub first_fields: Option<Vec<String>>,
     plan_options: PlanOptions,
     /// The plan for the input options that were last asked for, so that each post need not compile its expressions.
     last_plan: Mutex<Option<(InputOptions, Arc<Plan>)>>,
 }
+
+/// The member of a stored job that has [`Compiled::first_fields`]. It is no flag.
+const FIRST_FIELDS: &str = "first_fields";
 
 /// The job as a table stores it: without the flags that only say how `retide window` writes its output, and without
 /// the schedule, which is in the log.
@@ -58,6 +63,11 @@ pub(crate) fn define(job: &Job, schedule: Option<&Schedule>) -> Result<(Definiti
         return Err(Error::new("usage", "--schedule needs --tumbling"));
     }
     let schedule = schedule.map(|lines| busy(true, || read_schedule(lines.data(), &plan.schema))).transpose()?;
+    // While a child lags, its parent's records would look like silence.
+    if job.from_table.is_some() && job.quiet_after.is_some() {
+        let cause = "a table with --from-table moves its watermark when its parent does";
+        return Err(Error::new("usage", format!("{cause}; give --quiet-after to the parent")));
+    }
     let empty_engine = TableEngine::new(plan.config, plan.options, None)?.snapshot()?;
     // A stored job always has this flag, since its absence marks a table from before records were kept whole.
     let mut job = job.clone();
@@ -66,9 +76,30 @@ pub(crate) fn define(job: &Job, schedule: Option<&Schedule>) -> Result<(Definiti
 }
 
 impl Compiled {
+    /// The definition of this table under another job.
+    ///
+    /// It keeps the id, by which children and mirrors know the table. A file's position is a digest of the columns that
+    /// were read of Parquet or a sheet, so it also keeps the names of those.
+    pub fn redefined(&self, job: &Job) -> Result<Definition> {
+        let (mut definition, _) = define(job, None)?;
+        let mut flags: serde_json::Value = serde_json::from_str(&definition.job).unwrap_or_default();
+        flags[FIRST_FIELDS] = self.first_fields.as_ref().unwrap_or(&self.plan.spec.wanted.names).clone().into();
+        definition.job = flags.to_string();
+        definition.uid = self.definition.uid;
+        Ok(definition)
+    }
+
+    /// Whether its times are timestamps, and not ticks.
+    pub fn has_timestamps(&self) -> bool {
+        self.plan.schema.time_formatter.zone().is_some()
+    }
+
     pub fn new(definition: Definition, name: &str, tuning: Tuning) -> Result<Self> {
         let newer = |error| Error::new("newer-format", format!("table {name:?} needs a later retide: {error}"));
-        let mut job: Job = serde_json::from_str(&definition.job).map_err(newer)?;
+        let mut flags: serde_json::Map<_, _> = serde_json::from_str(&definition.job).map_err(newer)?;
+        let first_fields: Option<Vec<String>> =
+            serde_json::from_value(flags.remove(FIRST_FIELDS).unwrap_or_default()).map_err(newer)?;
+        let mut job: Job = serde_json::from_value(flags.into()).map_err(newer)?;
         let is_format_1 = job.store_fields.is_none();
         let plan_options = PlanOptions { tuning, has_numeric_time_extremes: is_format_1, ..PLAN_OPTIONS };
         // The live job leaves the default out, as it does for every other flag.
@@ -78,12 +109,14 @@ impl Compiled {
         };
         let mut plan = table_plan(&job, plan_options)?;
         plan.layout = TableEngine::new(plan.config.clone(), plan.options.clone(), None)?.layout();
+        plan.spec.wanted.identifying.clone_from(&first_fields);
         Ok(Self {
             definition,
             job,
             fan_out: FanOut::new(&plan.config),
             plan: Arc::new(plan),
             tuning,
+            first_fields,
             plan_options,
             last_plan: Mutex::default(),
         })
@@ -140,6 +173,7 @@ impl Compiled {
         let mut plan = table_plan(job, self.plan_options)?;
         // Each plan has a hash seed of its own, and batches must be hashed with that of the table's engine.
         plan.layout = self.plan.layout.clone();
+        plan.spec.wanted.identifying.clone_from(&self.first_fields);
         Ok(Arc::new(plan))
     }
 

@@ -19,7 +19,9 @@
 mod background;
 mod backup;
 mod block_store;
+mod catalog;
 mod checkpoint;
+mod children;
 mod clock;
 mod closing;
 mod commit;
@@ -36,7 +38,9 @@ mod live_rows;
 mod log;
 mod post;
 mod read;
+mod rebuild;
 mod reject;
+mod replay;
 mod retention;
 mod retract;
 mod schedule;
@@ -59,6 +63,7 @@ pub use read::{
     Adjustment, AdjustmentQuery, Adjustments, Changes, Explain, Explanation, Member, Query, Rejects, Rows, Status,
     Step, Verdict,
 };
+pub use rebuild::{Differences, Rebuild};
 pub use reject::Reject;
 pub use retide_pipeline::{Job, Notice, Schedule, ScheduleLine, StoreFields, Summary};
 pub use retide_store::Store;
@@ -80,6 +85,7 @@ pub mod internal {
     pub use crate::json::Json;
     pub use crate::log::Bookmark;
     pub use crate::read::{StoredGroup, StoredRecord};
+    pub use crate::rebuild::with_changed_flags;
     pub use crate::topics::{users_topic, users_topics};
 
     /// The types that [`Json`] serializes, and the functions that write them.

@@ -119,6 +119,7 @@ impl Table {
     pub async fn retract(&self, selection: Selection) -> Result<Retracted> {
         let matches = tokio::sync::Mutex::new(Matches::find(self, selection).await?);
         let version = self.commit(&Request { matches: Some(&matches), ..Request::default() }).await?.version;
+        self.update_children().await?;
         Ok(Retracted { version, events: matches.into_inner().targets.len() as u64 })
     }
 

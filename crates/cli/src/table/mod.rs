@@ -6,6 +6,7 @@ mod events;
 mod explain;
 mod ingest;
 mod read;
+mod redefine;
 mod schedule;
 mod sync;
 
@@ -49,7 +50,14 @@ pub enum Command {
         /// Take changes to a final row's events for this long after it becomes final, and book them as adjustments.
         #[arg(long, value_name = "DURATION|forever", help_heading = "Corrections")]
         adjust: Option<String>,
+        /// Read the records of this table, from the first, and whatever it is given later.
+        #[arg(long, value_name = "PARENT", help_heading = "Storage")]
+        from_table: Option<String>,
     },
+    /// Have a table read all that its parent has, and its children all that it has, as after a crash.
+    CatchUp(Name),
+    /// Replay a table's records under changed flags, or without an advance, and put the result in its place.
+    Rebuild(redefine::Rebuild),
     /// Read files, standard input or Redis streams into a table. Run again, it goes on where it was.
     Ingest(ingest::Args),
     /// Move the watermark, to close a period.
@@ -166,19 +174,24 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
         _ => None,
     })?;
     match command {
-        Command::Create { table, mut job, store_fields, adjust } => {
+        Command::Create { table, mut job, store_fields, adjust, from_table } => {
             job.store_fields = store_fields;
             job.adjust = adjust;
+            job.from_table = from_table;
             for warning in retide_pipeline::internal::table_warnings(&job) {
                 say(&format!("warning: {warning}"));
             }
-            Ok(Table::create(&place.open_to_write().await?, &table.name, &job).await.map(|_| Ending::Clean)?)
+            redefine::create(&place.open_to_write().await?, &table.name, &job).await
         }
+        Command::CatchUp(table) => redefine::catch_up(table.open(place).await?).await,
+        Command::Rebuild(args) => redefine::rebuild(args.table.open(place).await?, args).await,
         Command::Ingest(args) => ingest::execute(args.table.open(place).await?, args).await,
         Command::Advance(args) => advance::execute(args.table.open(place).await?, args).await,
         Command::Schedule(args) => schedule::execute(args.table.open(place).await?, args).await,
-        Command::Rows(args) => read::rows(args.table.open(place).await?, args).await,
-        Command::Adjustments(args) => adjustments::execute(args.table.open(place).await?, args).await,
+        Command::Rows(args) => read::rows(redefine::warn_of_lag(args.table.open(place).await?).await?, args).await,
+        Command::Adjustments(args) => {
+            adjustments::execute(redefine::warn_of_lag(args.table.open(place).await?).await?, args).await
+        }
         Command::Changes(args) => read::changes(args.table.open(place).await?, args).await,
         Command::Rejects { table, after } => read::rejects(table.open(place).await?, after).await,
         Command::Events(args) => events::events(args.table.open(place).await?, args).await,
@@ -205,7 +218,7 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
             if existed { Ok(Ending::Clean) } else { done(format!("warning: there is no table {name:?}")) }
         }
         Command::Verify { table, repair } => verify(table.open(place).await?, repair).await,
-        Command::Sync(args) => sync::execute(args.table.open(place).await?, args).await,
+        Command::Sync(args) => sync::execute(place, args).await,
         Command::Archive { table, to, retention } => {
             let keep = retention.keep()?.unwrap_or(Keep::Last(1));
             done(format!("archived through version {}", table.open(place).await?.archive(&to, keep).await?))

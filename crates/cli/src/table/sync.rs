@@ -7,7 +7,7 @@ use retide_table::{Mirror, Table};
 use super::Name;
 use crate::Ending;
 use crate::console::say;
-use crate::store::{Failure, Outage};
+use crate::store::{Failure, Outage, Place};
 
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -59,7 +59,18 @@ async fn follow(table: &Table, mirror: &Mirror, into: &str) -> Result<Ending, Fa
     }
 }
 
-pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
+pub async fn execute(place: &Place, args: Args) -> Result<Ending, Failure> {
+    loop {
+        let table = args.table.open(place).await?;
+        match sync(&table, &args).await {
+            // The new table refills the mirror.
+            Err(Failure(error)) if matches!(error.code(), "rebuilt" | "dropped") && table.find_successor().await? => {}
+            result => return result,
+        }
+    }
+}
+
+async fn sync(table: &Table, args: &Args) -> Result<Ending, Failure> {
     let mut mirrors = Vec::new();
     if let Some(into) = &args.into {
         mirrors.push((into, table.mirror(&args.to, into).await?.skip_bad_rows(args.skip_bad_rows)));
@@ -68,12 +79,12 @@ pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
         mirrors.push((into, table.mirror_adjustments(&args.to, into).await?.skip_bad_rows(args.skip_bad_rows)));
     }
     match &mirrors[..] {
-        [(into, mirror)] if args.follow => return follow(&table, mirror, into).await,
+        [(into, mirror)] if args.follow => return follow(table, mirror, into).await,
         [(into, rows), (adjustments_into, adjustments)] if args.follow => {
             // Each goes on until it fails.
             return tokio::select! {
-                ending = follow(&table, rows, into) => ending,
-                ending = follow(&table, adjustments, adjustments_into) => ending,
+                ending = follow(table, rows, into) => ending,
+                ending = follow(table, adjustments, adjustments_into) => ending,
             };
         }
         _ => {}

@@ -1,5 +1,6 @@
 //! The `retide` binary, as a user runs it.
 
+mod adjustments;
 mod auditing;
 mod cloudevents;
 mod columns;
@@ -15,6 +16,7 @@ mod logging;
 mod messy;
 mod meters;
 mod protocol;
+mod redefining;
 mod serve;
 mod stores;
 mod table;

@@ -41,6 +41,7 @@ mod reader;
 mod record;
 mod run;
 mod sniff;
+mod stored;
 mod time;
 mod whole;
 #[cfg(feature = "xlsx")]
@@ -71,6 +72,7 @@ pub use reader::{ReadOptions, Reader, encoding_named};
 pub use record::{Ambiguity, ColumnFormats, Filter, MissingWords, Operation, Parsed, RecordSpec, Rejected};
 use retide_core::Decimal;
 pub use run::Run;
+pub use stored::{ColumnKind, Shape, StoredPlaces, StoredTexts};
 pub use time::{TimeFault, TimeFormat, TimeReader, Unit, wall_time};
 pub use whole::WholeRecords;
 
@@ -210,6 +212,8 @@ pub struct Wanted {
     pub may_lack_columns: bool,
     /// Whether Parquet's other columns are decoded too, for [`Chunk::whole_records`].
     pub keeps_all_columns: bool,
+    /// The fields by which a table knows the rows of Parquet and of sheets, if those are not `names`.
+    pub identifying: Option<Vec<String>>,
 }
 
 /// The slots of `--id A,B`.
@@ -222,6 +226,13 @@ pub struct TupleFields {
 }
 
 impl Wanted {
+    /// What to read for [`Self::identifying`]. `None` if these columns have none of those fields.
+    #[cfg(any(feature = "parquet", feature = "xlsx"))]
+    fn identifying_among(&self, columns: &[String]) -> Option<Self> {
+        let wanted = Self { names: self.identifying.clone()?, may_lack_columns: true, ..Self::default() };
+        header::find_columns(&wanted, columns).is_ok_and(|found| found.iter().any(Option::is_some)).then_some(wanted)
+    }
+
     /// Whether an input needs the field in `slot`, given which fields it `has`. An id needs only one of its forms.
     pub fn needs(&self, slot: usize, has: impl Fn(usize) -> bool) -> bool {
         self.tuple
@@ -272,7 +283,8 @@ impl Fault {
         Self::malformed("this is not a JSON document with a list where --records says")
     }
 
-    fn too_long() -> Self {
+    /// The fault of a record that is over [`MAX_RECORD_BYTES`].
+    pub fn too_long() -> Self {
         Self { reason: "too-long", message: "the record is longer than 16 MiB; is a line break missing?".into() }
     }
 }
@@ -361,7 +373,8 @@ impl Input {
     pub fn folder_fields<'a>(&'a self, wanted: &'a Wanted) -> impl Iterator<Item = (&'a str, &'a str)> {
         self.partitions.iter().filter_map(|partition| {
             let is_in = |names: &[String]| names.iter().any(|name| partition.is_named(name));
-            (is_in(&wanted.names) && !is_in(&self.fields)).then_some((&*partition.name, &*partition.value))
+            let names = wanted.identifying.as_ref().unwrap_or(&wanted.names);
+            (is_in(names) && !is_in(&self.fields)).then_some((&*partition.name, &*partition.value))
         })
     }
 
@@ -391,6 +404,7 @@ enum Dialect {
     Columns(columns::Columns),
     #[cfg(feature = "xlsx")]
     Sheet(workbook::Sheet),
+    JsonColumns(stored::JsonColumns),
 }
 
 /// A run of whole records from one input.
@@ -568,6 +582,7 @@ fn visit(dialect: &Dialect, bytes: &[u8], place: Place, visitor: &mut impl Visit
     match (dialect, checked_text(bytes, place, visitor)) {
         (Dialect::Json(paths), Some(text)) => paths.visit(text, place, visitor),
         (Dialect::Debezium(debezium), Some(text)) => debezium.visit(text, place, visitor),
+        (Dialect::JsonColumns(columns), Some(text)) => columns.visit(text, place, visitor),
         (Dialect::AccessLog(columns), Some(text)) => access_log::visit(columns, text, place, visitor),
         #[cfg(feature = "xlsx")]
         (Dialect::Sheet(sheet), Some(text)) => sheet.visit(text, place, visitor),

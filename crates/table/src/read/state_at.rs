@@ -9,6 +9,8 @@ use crate::{Result, Table};
 impl Table {
     /// The state at a version, which must exist. It writes nothing to the table's store.
     pub(crate) async fn state_at(&self, version: u64) -> Result<State> {
+        // A read of an earlier version than the last does not meet the seal of a rebuild.
+        self.check_not_rebuilt().await?;
         let mut damaged_runs = 0;
         loop {
             let state = State::at_snapshot_through(self, version).await?;

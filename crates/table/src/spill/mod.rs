@@ -35,6 +35,7 @@ use retide_core::internal::{Batch, IdDigest, TableEngine};
 use retide_store::log::TopicInfo;
 use run_writer::RunWriter;
 use runs::Runs;
+pub(crate) use scratch::temporary_store;
 use settle::Retention;
 pub(crate) use store::{DAMAGED_RUN, RunStore, as_damage};
 pub(crate) use survivors::{EventPlace, KeyHash, Search};

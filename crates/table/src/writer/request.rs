@@ -3,6 +3,7 @@
 use retide_core::Time;
 use retide_core::internal::Schedule;
 
+use super::series::Series;
 use super::submission::Submission;
 use crate::retract::Matches;
 
@@ -19,6 +20,10 @@ pub(crate) struct Request<'a> {
     pub has_backlog: bool,
     /// Whether it must end in a snapshot, even if that takes an empty commit.
     pub needs_snapshot: bool,
+    /// The latest time that a record may have, if that does not go by the clock.
+    pub latest: Option<Time>,
+    /// Commits of another table, which take the place of all the above.
+    pub series: Option<&'a Series>,
 }
 
 #[derive(Clone, Copy)]

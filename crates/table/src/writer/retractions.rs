@@ -5,7 +5,7 @@ use retide_core::{Delta, Key, Refusal, Time};
 
 use super::state::State;
 use crate::commit::{Commit, Part};
-use crate::format::v2::{Origin, Packed, RecordGroup, Syntax, TextWriter};
+use crate::format::v2::{Origin, OriginDetails, Packed, RecordGroup, Syntax, TextWriter};
 use crate::spill::Records;
 use crate::{Error, Result, Table, busy};
 
@@ -41,6 +41,7 @@ impl Retractions {
             time: None,
             revision: None,
             decimal_commas: Vec::new(),
+            details: OriginDetails::default(),
         };
         let mut groups = Vec::new();
         for start in (0..batch.len()).step_by(GROUP_RECORDS) {

@@ -1,6 +1,7 @@
 //! Durable tables, as a library.
 
 mod auditing;
+mod children;
 mod clocks;
 mod copies;
 mod damage;
@@ -18,8 +19,10 @@ mod moving;
 mod neighbours;
 mod posts;
 mod pressure;
+mod rebuilds;
 mod records;
 mod redis;
+mod replays;
 mod rollback;
 mod rotation;
 mod simulation;

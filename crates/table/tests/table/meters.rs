@@ -1,15 +1,19 @@
-//! Schedules, filling and running totals of a table, against the oracle.
+//! Schedules, filling, running totals and adjustments of a table, against the oracle.
+
+use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use retide_core::{Key, View};
 use retide_oracle::{self as oracle, Change, Event, Line, METERS, Model, Shaping, Windows};
-use retide_table::{Keep, Post, Query, Result, Schedule, Table};
+use retide_table::{AdjustmentQuery, Keep, Post, Query, Result, Schedule, Table};
 use retide_testbed::{self as testbed, faulty, fresh_url};
 
 use crate::history::{as_oracle, by_end};
 use crate::simulation::{persist, seeds};
 use crate::{code, job, new_table, open, post, rows};
 
+/// Longer than any simulation lasts.
+const FOREVER: i64 = 1_000_000;
 const KEYS: [[&str; 2]; 3] = [["acme", "api"], ["acme", "disk"], ["globex", "api"]];
 
 /// A few records, which the model has had.
@@ -54,7 +58,7 @@ async fn check_shaping(rng: &mut Rng, table: &Table, version: u64, model: &Model
     let to = (is_scheduled || rng.bool()).then(|| now + rng.i64(0..30));
     let running = size.map(|size| Windows::Fixed { size, slide: size, offset: 0 });
     let mut expected = model.shaped_rows(&Shaping { fill: true, running, from, to });
-    let mut query = Query::new().as_of(version).fill(true);
+    let mut query = Query::new().as_of(version).fill(true).restated(model.adjust > 0);
     query = from.into_iter().fold(query, Query::from);
     query = to.into_iter().fold(query, Query::to);
     query = size.into_iter().fold(query, |query, size| query.running(size.to_string()));
@@ -67,7 +71,26 @@ async fn check_shaping(rng: &mut Rng, table: &Table, version: u64, model: &Model
     assert_eq!(read(table, query.key(Key::tuple(KEYS[0]))).await, expected);
 }
 
-async fn simulate(seed: u64, url: &str) {
+/// Applies the adjustments to the rows, each of which must start from where the one before it ended.
+async fn adjusted_rows(table: &Table, query: AdjustmentQuery) -> Vec<oracle::Row> {
+    let rows = table.rows(Query::new()).await.unwrap().collect().await.unwrap();
+    let mut rows: BTreeMap<_, _> = rows.into_iter().map(|row| (row.id(), row)).collect();
+    for adjustment in table.adjustments(query).await.unwrap().collect().await.unwrap() {
+        assert_ne!(adjustment.before, adjustment.after);
+        assert_eq!(rows.remove(&adjustment.id), adjustment.before);
+        rows.extend(adjustment.after.map(|row| (adjustment.id, row)));
+    }
+    by_end(rows.values().map(as_oracle).collect())
+}
+
+async fn check_adjustments(table: &Table, model: &Model) {
+    let expected = by_end(model.rows());
+    assert_eq!(read(table, Query::new().restated(true)).await, expected);
+    assert_eq!(adjusted_rows(table, AdjustmentQuery::new()).await, expected);
+    assert_eq!(adjusted_rows(table, AdjustmentQuery::new().net(true)).await, expected);
+}
+
+async fn simulate(seed: u64, url: &str, adjust: i64) {
     let (mut rng, store) = (Rng::with_seed(seed), open(url).await);
     let (size, has_ids, lateness, hold) =
         (rng.i64(5..25), rng.u8(..4) > 0, rng.i64(0..10), rng.bool().then(|| rng.i64(1..20)));
@@ -77,7 +100,8 @@ async fn simulate(seed: u64, url: &str) {
     job.hold = hold.map(|hold| hold.to_string());
     let default = Windows::Fixed { size, slide: size, offset: 0 }.into();
     let mut model = Model::new(Windows::Scheduled { default, lines: Vec::new() }, aggregates);
-    (model.lateness, model.per, model.hold) = (lateness, 4, hold);
+    (model.lateness, model.per, model.hold, model.adjust) = (lateness, 4, hold, adjust);
+    job.adjust = (adjust > 0).then(|| if adjust == FOREVER { "forever".into() } else { adjust.to_string() });
 
     let table = Table::create(&store, "t", &job).await.unwrap();
     let mut faults = rng.fork();
@@ -111,7 +135,10 @@ async fn simulate(seed: u64, url: &str) {
                 persist(async || writer.post(Post::new(&body).idempotency_key(now.to_string())).await).await;
             }
         }
-        assert_eq!(read(&table, Query::new()).await, by_end(model.rows()), "at {now}");
+        assert_eq!(read(&table, Query::new()).await, by_end(model.rows_as_closed()), "at {now}");
+        if adjust > 0 {
+            check_adjustments(&table, &model).await;
+        }
         models.push((table.version().await.unwrap(), model.clone(), now));
     }
 
@@ -120,7 +147,7 @@ async fn simulate(seed: u64, url: &str) {
         assert!(outcome.deltas.iter().all(|delta| delta.before != delta.after));
         view.apply(&outcome).unwrap();
     }
-    assert_eq!(view.rows().map(as_oracle).collect::<Vec<_>>(), model.rows());
+    assert_eq!(view.rows().map(as_oracle).collect::<Vec<_>>(), model.rows_as_closed());
     for row in view.rows() {
         assert_eq!(table.explain(row.key.clone(), row.start).await.unwrap().rows, std::slice::from_ref(row));
     }
@@ -130,18 +157,36 @@ async fn simulate(seed: u64, url: &str) {
     assert_eq!(table.verify().await.unwrap().fault, None);
     table.trim(Keep::Last(0)).await.unwrap();
     check_shaping(&mut rng, &table, table.version().await.unwrap(), &model, 130).await;
+    if adjust > 0 {
+        check_adjustments(&table, &model).await;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        table.backup(&file).await.unwrap();
+        let copy = Table::restore(&open("memory:").await, &file, None).await.unwrap();
+        check_adjustments(&copy, &model).await;
+        assert_eq!(copy.verify().await.unwrap().fault, None);
+    }
+}
+
+fn url_for(seed: u64) -> String {
+    println!("SEED={seed}");
+    match seed {
+        0 | 1 => fresh_url(testbed::postgres()),
+        2 | 3 => fresh_url(testbed::redis()),
+        _ => "memory:".into(),
+    }
 }
 
 #[tokio::test]
 async fn rows_deltas_and_refusals_are_the_oracles_as_the_schedule_changes() {
     for seed in seeds(60) {
-        println!("SEED={seed}");
-        let url = match seed {
-            0 | 1 => fresh_url(testbed::postgres()),
-            2 | 3 => fresh_url(testbed::redis()),
-            _ => "memory:".into(),
-        };
-        simulate(seed, &url).await;
+        simulate(seed, &url_for(seed), 0).await;
+    }
+}
+
+#[tokio::test]
+async fn final_rows_never_change_and_adjustments_account_for_the_whole_difference() {
+    for seed in seeds(40) {
+        simulate(seed, &url_for(seed), [FOREVER, 6, 20][seed as usize % 3]).await;
     }
 }
 

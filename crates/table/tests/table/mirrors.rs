@@ -161,3 +161,22 @@ async fn a_sqlite_file_keeps_its_journal_mode() -> Result<()> {
     assert_eq!(std::fs::read(&file).unwrap()[18..20], [1, 1]);
     Ok(())
 }
+
+#[tokio::test]
+async fn adjustments_are_mirrored_once_each() -> Result<()> {
+    let directory = tempfile::tempdir().unwrap();
+    for url in [directory.path().join("report.db").display().to_string(), new_database()] {
+        let table = new_table("tumbling=10 key=k id=id adjust=forever").await;
+        post(&table, "id,k,t\n1,a,1\n").await;
+        table.advance(10).await?;
+        for (id, expected) in [(2, &["2"][..]), (3, &["2", "3"])] {
+            post(&table, &format!("id,k,t\n{id},a,1\n")).await;
+            table.mirror_adjustments(&url, "a").await?.sync().await?;
+            assert_eq!(sql(&url, "SELECT CAST(after_count AS TEXT) FROM a ORDER BY version").await, expected);
+        }
+        assert!(sync(&table, &url, "a").await.is_err());
+        sync(&table, &url, "m").await?;
+        assert_eq!(sql(&url, "SELECT CAST(count AS TEXT) FROM m").await, ["1"]);
+    }
+    Ok(())
+}

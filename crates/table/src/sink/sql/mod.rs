@@ -126,6 +126,7 @@ impl Mirror {
             name: self.table.name().to_owned(),
             // The bit keeps the adjustments from being synced into the mirror of the rows, or the other way round.
             table_id: self.table.0.compiled.definition.uid as i64 ^ i64::from(self.content == Content::Adjustments),
+            is_rebuilt: self.table.0.compiled.first_fields.is_some(),
             log_id: self.table.0.block_store.topic_id as i64,
         };
         let work = move |tx: Transaction| async move {
