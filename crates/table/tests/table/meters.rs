@@ -148,8 +148,8 @@ async fn simulate(seed: u64, url: &str, adjust: i64) {
         view.apply(&outcome).unwrap();
     }
     assert_eq!(view.rows().map(as_oracle).collect::<Vec<_>>(), model.rows_as_closed());
-    for row in view.rows() {
-        assert_eq!(table.explain(row.key.clone(), row.start).await.unwrap().rows, std::slice::from_ref(row));
+    for row in table.rows(Query::new().restated(adjust > 0)).await.unwrap().collect().await.unwrap() {
+        assert_eq!(table.explain(row.key.clone(), row.start).await.unwrap().rows, [row]);
     }
     for (version, model, now) in rng.choose_multiple(&models, 3) {
         check_shaping(&mut rng, &table, *version, model, *now).await;
