@@ -6,15 +6,27 @@
 /// Hints that `item` is about to be used. Unlike reading it, this never waits.
 #[inline(always)]
 pub(crate) fn prefetch<T>(item: &T) {
+    prefetch_address(item);
+}
+
+/// Prefetches the memory that the last of `count` more items would take, if they were pushed after `items`.
+#[inline(always)]
+pub(crate) fn prefetch_after<T>(items: &[T], count: usize) {
+    prefetch_address(items.as_ptr_range().end.wrapping_add(count).wrapping_byte_sub(1));
+}
+
+#[inline(always)]
+fn prefetch_address<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     #[allow(unsafe_code, reason = "measured in docs/performance.md")]
-    // SAFETY: every x86-64 processor has SSE, and a prefetch neither reads nor writes for the program.
+    // SAFETY: every x86-64 processor has SSE, and a prefetch neither reads nor writes for the program, so any address
+    // will do.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(item).cast());
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = item;
+    let _ = address;
 }
 
 /// Prefetches `items[index]`, if there is such an item.

@@ -134,9 +134,7 @@ impl Summaries {
             inputs,
             holistic_columns,
             empty_tally,
-            reads_ids: any(|f| {
-                matches!(f, Function::First | Function::Last | Function::LookBack(_) | Function::Custom { .. })
-            }),
+            reads_ids: any(|f| matches!(f, Function::First | Function::Last | Function::Custom { .. })),
             outputs,
             stat_inputs,
             extents: Vec::new(),
@@ -171,7 +169,7 @@ impl Summaries {
         }
     }
 
-    /// Whether some aggregate looks at the ids of events.
+    /// Whether the summary of some aggregate looks at the ids of events.
     pub fn reads_ids(&self) -> bool {
         self.reads_ids
     }

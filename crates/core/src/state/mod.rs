@@ -194,7 +194,11 @@ impl State {
             keys.set_schedule(config.schedule.clone(), grid);
         }
         let summaries = Summaries::new(&config.aggregates, settings.per());
-        let keeps_details = !settings.lean || settings.members || summaries.reads_ids();
+        let samples = Samples::new(&config, summaries.inputs());
+        // Samples have their ids, and a correction names its own. Only spilling needs the id of an event beside that,
+        // and a state whose ids are numbered never spills.
+        let may_spill_samples = samples.are_kept() && !config.numbered_ids;
+        let keeps_details = !settings.lean || settings.members || summaries.reads_ids() || may_spill_samples;
         Ok(Self {
             mode: Mode::new(&config, &shape, &summaries, tracks_deltas),
             large_rows: LargeRows::new(empty_tally(&config, &shape, &summaries), &config.tuning),
@@ -202,7 +206,7 @@ impl State {
             windows: Windows::new(shape),
             progress: Progress::new(settings, config.initial_watermark.unwrap_or(Time::MIN)),
             keys,
-            samples: Samples::new(&config, summaries.inputs()),
+            samples,
             pane_cache: PaneCache::new(config.tuning.pane_cache_slots),
             ids: Ids::new(&config),
             events: EventSlots::new(summaries.inputs().len(), keeps_details),
@@ -237,7 +241,7 @@ impl State {
     }
 
     pub fn keeps_id_text(&self) -> bool {
-        self.events.has_details()
+        self.events.has_details() || self.samples.are_kept()
     }
 
     /// How many commands an [`Engine`](crate::Engine) has accepted.

@@ -154,7 +154,7 @@ impl State {
     #[inline(always)]
     fn replace_event(&mut self, edit: &Edit<'_>, plan: &Plan) -> u32 {
         if let Some(slot) = plan.displaced() {
-            self.remove_event(slot);
+            self.remove_event(slot, edit.id);
         }
         let state = if edit.put.is_some() { IdState::Live(self.events.next_slot()) } else { IdState::Removed };
         let id_record = self.ids.set(edit.digest, plan.known, state, self.progress.tombstone_date());
@@ -201,13 +201,13 @@ impl State {
         self.arm_timers(key, earliest_end);
     }
 
-    fn remove_event(&mut self, slot: u32) {
+    fn remove_event(&mut self, slot: u32, id: &str) {
         let StoredEvent { time, key, .. } = self.events[slot];
         if !self.large_rows.is_empty() {
             self.large_rows.remove_event(key, time, self.events.values(slot));
         }
         if self.samples.are_kept() {
-            self.samples.remove_event(&mut self.keys, key, time, self.events.id(slot));
+            self.samples.remove_event(&mut self.keys, key, time, id);
         }
         self.events.remove(slot);
         self.keys[key].timeline.remove(Entry { time, slot }, &self.mode.tree, &mut self.summaries);

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 
 use super::{Point, Totals};
-use crate::prefetch::prefetch;
+use crate::prefetch::{prefetch, prefetch_after};
 use crate::{Decimal, Time};
 
 /// A chunk whose ids take more than this is split, so that their offsets always fit 32 bits.
@@ -158,9 +158,10 @@ impl Chunk {
     #[inline]
     pub fn prefetch_end(&self) {
         prefetch(self.last());
-        if let Some(byte) = self.ids.as_bytes().last() {
-            prefetch(byte);
-        }
+        prefetch_after(&self.entries, 1);
+        // The next id is likely to be as long as the last.
+        prefetch_after(self.ids.as_bytes(), 1);
+        prefetch_after(self.ids.as_bytes(), self.last().id.len());
     }
 
     #[inline]
