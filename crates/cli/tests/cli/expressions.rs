@@ -245,3 +245,15 @@ fn the_fast_path_agrees_with_the_general_one() {
         desk.run(&format!("{job} {ids} --where t!=never"), "").prints(&fast.out).says(&fast.err);
     }
 }
+
+#[test]
+fn a_result_is_never_taken_for_a_missing_value() {
+    window("--missing=-1 --field d=a-b --field v=coalesce(d,9)", "t,a,b\n1,4,5\n2,7,2\n").prints(&total(2, "4"));
+    window("--missing=-1 --field v=a-b", "t,a,b\n1,4,5\n2,7,2\n3,-1,2\n").prints(&total(3, "4"));
+}
+
+#[test]
+fn a_field_that_is_passed_on_keeps_its_decimal_mark() {
+    let flags = format!("--filter a>0 --field {}", spaced("v=case when c = 2 then a end"));
+    window(&flags, "t,a,c\n1,\"1,5\",1\n2,1.234,2\n").prints(&total(2, "1234"));
+}

@@ -54,7 +54,10 @@ impl Builder<'_> {
     pub fn set_value(&mut self, input: usize, slot: usize, cell: &Cell<'_>, numeric: bool) -> Attempt<()> {
         let value = match *cell {
             Cell::Missing | Cell::Null => Value::Null,
-            _ if self.spec.missing.contains(cell) => Value::Null,
+            // A result that happens to equal a logger's -999 is a value.
+            _ if self.spec.missing.contains(cell) && !self.spec.program.is_number(slot, &self.spec.wanted) => {
+                Value::Null
+            }
             Cell::Integer(integer) | Cell::Counted(integer, _) => integer.into(),
             Cell::Decimal(number) => number.into(),
             _ if !numeric => self.any_value(slot, cell)?,
@@ -76,6 +79,7 @@ impl Builder<'_> {
             (_, None) => {
                 let (style, result) = match (read_number(text, Point), read_number(text, Comma)) {
                     (point, comma) if point == comma => (None, point),
+                    _ if let Some(style) = self.style_behind(slot) => (Some(style), style.read(text)),
                     (Ok((point, _)), Ok((comma, _)))
                         if self.commas_possible || text.contains(',') || self.settling.is_some() =>
                     {
@@ -124,6 +128,15 @@ impl Builder<'_> {
                 },
             )),
         }
+    }
+
+    /// The style that is decided for the fields which a slot is computed from, if they agree on one.
+    fn style_behind(&self, slot: usize) -> Option<NumberStyle> {
+        slot.checked_sub(self.spec.wanted.names.len())?;
+        let fields = self.spec.program.fields_behind([slot], &self.spec.wanted);
+        let all = self.spec.number_slots().zip(&self.out.formats.numbers);
+        let mut styles = all.filter(|(slot, _)| fields.contains(slot)).filter_map(|(_, style)| *style);
+        styles.next().filter(|first| styles.all(|style| style == *first))
     }
 
     /// Sets the value whose `min` and `max` are those of the time field. An epoch number stays that number. Any other
