@@ -45,7 +45,7 @@ impl Windows {
         }
     }
 
-    pub(crate) fn containing(&self, key: &[String], time: i64) -> Vec<(i64, i64)> {
+    pub fn containing(&self, key: &[String], time: i64) -> Vec<(i64, i64)> {
         match self {
             Self::Fixed { size, slide, offset } => {
                 let starts = (time - size + 1..=time).filter(|start| (start - offset) % slide == 0);

@@ -286,7 +286,7 @@ impl Plan {
         if aggregates.is_empty() {
             aggregates.push(Agg::count());
         }
-        let warnings = check_pairs(job, &aggregates)?;
+        let mut warnings = check_pairs(job, &aggregates)?;
         let zone = job.timezone.as_deref().map_or_else(|| Ok(Zone::utc()), Zone::named)?;
         let mut durations = Durations::default();
         let window = window(job, &zone, &mut durations)?;
@@ -353,7 +353,14 @@ impl Plan {
         let shaping = shaping_of(job, &schema)?;
         schema.aggregates = shaping.unwrap_or_default().aggregates(&schema.aggregates);
         if let Some(schedule) = &job.schedule {
-            config = config.schedule(read_schedule(schedule.data(), &schema)?);
+            let schedule = read_schedule(schedule.data(), &schema)?;
+            if schedule.is_empty() {
+                warnings.push("the schedule has no lines, so every key has the job's own windows".into());
+            }
+            config = config.schedule(schedule);
+        }
+        if job.running.is_some() && !job.fill && schema.aggregates.iter().any(Agg::needs_level) {
+            warnings.push("running totals leave out the level of a gauge in empty windows; add --fill".into());
         }
         if job.fill || plan_options.is_for_table {
             config = config.with_carried_levels();

@@ -64,3 +64,13 @@ fn routes_give_what_the_command_does() {
     assert_eq!(preview["adjustments"][0]["change_sum_v"], -7);
     assert_eq!(client.call("POST /v1/tables/t/watermark", r#"{"to": "9020-01-01"}"#).0, 409);
 }
+
+#[test]
+fn a_credit_note_covers_every_closed_window_into_which_a_level_was_carried() {
+    let desk = Desk::new();
+    desk.run("table create t --time t --tumbling 10 --agg integral:v --adjust forever", "").exits(0);
+    desk.run("table ingest t", "t,v\n0,10\n").exits(0);
+    desk.run("table advance t --to 25", "").exits(0);
+    desk.run("table ingest t", "t,v\n5,4\n").exits(0);
+    assert_eq!(column(&desk, "adjustments t --net --fill", "change_integral_v"), json!([-30, -60]));
+}

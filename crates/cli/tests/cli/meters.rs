@@ -51,7 +51,8 @@ fn a_bad_schedule_stops_the_job_with_its_place() {
     let header = "c,p,from,every,timezone\n";
     for (schedule, complaint) in [
         (format!("{header}a,,2026-01-01,1mo,\nb,,soon,1mo,\n"), "s.csv:3: from \"soon\" is not a time"),
-        (format!("{header}a,,01/02/2026,1mo,\n"), "s.csv:2: from \"01/02/2026\" is not a time"),
+        (format!("{header}a,,01/02/2026,1mo,\n"), "s.csv:2: from \"01/02/2026\" could have the day or the month first"),
+        (format!("{header}a,,01.31.2026,1mo,\n"), "could have the day or the month first"),
         (format!("{header}a,,2026-01-01,monthly,\n"), "s.csv:2: every \"monthly\" is not a duration"),
         (format!("{header}a,,2026-01-01,30,\n"), "s.csv:2: every needs a unit"),
         (format!("{header}a,,2026-01-01,0mo,\n"), "s.csv:2: a size or slide must be above zero"),
@@ -156,4 +157,27 @@ fn the_server_takes_schedules_and_pages_shaped_rows() {
     };
     assert_eq!(pages("schedule?limit=1", "lines", "every"), json!(["20", "30"]));
     assert_eq!(pages("rows?fill=true&running=100&limit=1", "rows", "running_integral_v"), json!([20, 60, 100, 20]));
+}
+
+#[test]
+fn a_schedule_that_would_silently_miss_its_keys_says_so() {
+    let window = |schedule: &[u8], key: &str| {
+        let flags = format!("--time t {key} --tumbling 10 --schedule s.csv");
+        Desk::new().with("s.csv", schedule).run(&format!("window {flags}"), "t,c\n1,a\n")
+    };
+    window(b"c,from,every\n\xc8\xe2,0,5\n", "--key c").exits(2).says("save it as UTF-8");
+    window(b"c,from,every\na,0,5\n", "").exits(2).says("no --key");
+    window(b"c,from,every\n", "--key c").exits(0).says("no lines");
+}
+
+#[test]
+fn a_schedule_spares_the_final_windows_into_which_a_level_is_carried() {
+    let desk =
+        Desk::new().with("s.csv", "k,from,every\na,15,10\n").with("later.csv", "k,from,every\na,20,7\nb,15,10\n");
+    desk.run("table create t --time t --key k --id id --tumbling 10 --agg integral:v", "").exits(0);
+    desk.run("table ingest t", "id,k,t,v\n1,a,0,10\n").exits(0);
+    desk.run("table advance t --to 20", "").exits(0);
+    desk.run("table schedule t s.csv", "").exits(2).says("[10, 20)");
+    desk.run("table schedule t later.csv", "").exits(0);
+    desk.run("table rebuild t --field k=upper(k) --keep-as old", "").exits(2).says("must keep its --key");
 }

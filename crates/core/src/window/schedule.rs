@@ -153,7 +153,17 @@ impl Schedule {
             return Ok(changes.clone());
         }
         let kept = self.lines().iter().filter(|line| changes.line_like(line).is_none());
-        Self::new(kept.chain(changes.lines()).cloned().collect()).map_err(|(_, error)| error)
+        let mut sorted: Vec<ScheduleLine> = kept.chain(changes.lines()).cloned().collect();
+        let mut clocks = self.0.clocks.clone();
+        clocks.extend(changes.0.clocks.clone());
+        if clocks.len() > MAX_CLOCKS {
+            // Some of them may be those of lines that were replaced.
+            return Self::new(sorted).map_err(|(_, error)| error);
+        }
+        // Every line has been checked, and this sort only merges the two runs.
+        sorted.sort_by(|a, b| a.identity().cmp(&b.identity()));
+        let key_lengths = &self.0.key_lengths | &changes.0.key_lengths;
+        Ok(Self(Arc::new(Lines { sorted, key_lengths, clocks })))
     }
 
     /// The lines that apply to a key, in the order of their starts.

@@ -133,6 +133,7 @@ impl Chunker {
         if let Some((decoded, line)) = self.encoding.decode(chunk.bytes()) {
             chunk.text = 0..decoded.len();
             chunk.buffer = decoded;
+            chunk.is_legacy = true;
             chunk.encoding_doubt = (!was_legacy).then_some((line, LEGACY_WARNING));
         }
         chunk

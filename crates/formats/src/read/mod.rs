@@ -414,6 +414,8 @@ pub struct Chunk {
     pub input: Arc<Input>,
     /// A line in the chunk at which the input's encoding was first in doubt, with the warning.
     encoding_doubt: Option<(u32, &'static str)>,
+    /// Whether it was not UTF-8, and was read as Windows-1252.
+    pub is_legacy: bool,
     /// Only the bytes in `text` count. The rest is kept so that the buffer can be filled again without clearing.
     buffer: Vec<u8>,
     text: Range<usize>,
@@ -434,7 +436,7 @@ enum Body {
 impl Chunk {
     /// One with no text.
     fn of(input: &Arc<Input>, body: Body) -> Self {
-        Self { input: Arc::clone(input), encoding_doubt: None, buffer: Vec::new(), text: 0..0, body }
+        Self { input: Arc::clone(input), encoding_doubt: None, is_legacy: false, buffer: Vec::new(), text: 0..0, body }
     }
 
     #[inline]

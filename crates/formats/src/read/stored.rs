@@ -216,7 +216,14 @@ impl StoredTexts {
         } else {
             Body::Lines
         };
-        let chunk = Chunk { input: Arc::new(input), encoding_doubt: None, text: 0..text.len(), buffer: text, body };
+        let chunk = Chunk {
+            input: Arc::new(input),
+            encoding_doubt: None,
+            is_legacy: false,
+            text: 0..text.len(),
+            buffer: text,
+            body,
+        };
         (chunk, StoredPlaces { lines_before, places })
     }
 }

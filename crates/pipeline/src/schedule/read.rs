@@ -27,6 +27,17 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new("bad-schedule", message)
 }
 
+/// Whether a date is like 03/04/2026. Each line is read alone, so no other can say which way round that is. With dots,
+/// the day comes first wherever it can.
+fn may_start_with_month(date: &str) -> bool {
+    let mut parts = date.splitn(3, ['/', '-', '.']).map(|part| part.parse::<u8>().ok());
+    let (Some(Some(1..=12)), Some(Some(second)), Some(_)) = (parts.next(), parts.next(), parts.next()) else {
+        return false;
+    };
+    let has_dots = date.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('.');
+    if has_dots { second > 12 } else { second <= 12 }
+}
+
 struct LineReader<'a> {
     wanted: &'a Wanted,
     /// The job's zone. `None` for ticks.
@@ -111,6 +122,10 @@ impl LineReader<'_> {
         }
         let (key, every, zone) = (self.key(cells)?, self.every(cells)?, self.zone(cells)?);
         let from = self.required_text(cells, FROM)?;
+        if may_start_with_month(from.trim()) {
+            let cause = "could have the day or the month first; write the year first, as in 2026-03-04";
+            return Err(invalid(format!("from {} {cause}", quoted(&from))));
+        }
         let read = |zone: Option<&Zone>| TimeReader::argument("from", from.trim(), zone);
         let Some(zone) = zone else { return Ok(ScheduleLine::at_instant(key, read(None)?, every, Zone::utc())) };
         match (read(Some(&Zone::utc())), read(Some(&self.other_zone))) {
@@ -131,6 +146,11 @@ impl LineReader<'_> {
     /// Refuses a field that seems to be a slip for one that is optional, since that would silently give other periods.
     fn check_other_fields(&self, names: &[String]) -> Result<(), Error> {
         let others: Vec<String> = names.iter().filter(|name| !self.wanted.names.contains(name)).cloned().collect();
+        if let Some(other) = others.first().filter(|_| self.wanted.names.len() == FIELDS.len()) {
+            let cause =
+                "the job has no --key, so every line would apply to all records; give --key, or leave that field out";
+            return Err(invalid(format!("it has {}, but {cause}", quoted(other))));
+        }
         for &slot in self.wanted.optional.iter().filter(|slot| !self.seen[**slot]) {
             let name = &self.wanted.names[slot];
             let is_zone = |other: &&String| other.eq_ignore_ascii_case("tz") || other.to_lowercase().contains("zone");
@@ -144,6 +164,12 @@ impl LineReader<'_> {
     }
 
     fn read_chunk(&mut self, chunk: &Chunk) -> Result<(), Error> {
+        if chunk.is_legacy {
+            // With a wrong guess, its keys would silently match no record's.
+            return Err(
+                invalid("it is not UTF-8, so its keys could be misread; save it as UTF-8").at(&chunk.input.name)
+            );
+        }
         self.lines_before = self.lines_before.max(chunk.input.lines_skipped);
         let lines = scan(chunk, self.wanted, self);
         self.lines_before += u64::from(lines);

@@ -7,6 +7,7 @@ use retide_core::internal::adjustment_row;
 use retide_core::{Delta, Key, Phase, Row, RowId, Time};
 use retide_formats::internal::Schema;
 
+use super::is_blank;
 use super::stored_adjustments::Bookings;
 use crate::commit::by_end;
 use crate::{Changes, Error, Query, Result, Rows, Table};
@@ -162,7 +163,15 @@ impl Table {
 
     /// The differences between the filled final rows that show the adjustments through one version, and through another.
     async fn filled_adjustments(&self, rows: &Query, after: u64, through: u64) -> Result<VecDeque<Adjustment>> {
-        let mut found = VecDeque::new();
+        let (mut found, mut rows) = (VecDeque::new(), rows.clone());
+        if rows.to.is_none() && through > 0 {
+            // A level is carried past the latest event too, into every window that has closed since.
+            match self.entry_at(through).await?.commit.header.watermark {
+                Some(Time::MAX) => {}
+                Some(watermark) if rows.from < Some(watermark) => rows = rows.to(watermark),
+                _ => return Ok(found),
+            }
+        }
         let read =
             async |shown_through| self.rows(rows.clone().as_of(through).showing_adjustments(shown_through)).await;
         let (mut earlier, mut later) = (FinalRows::new(read(after).await?), FinalRows::new(read(through).await?));
@@ -176,7 +185,6 @@ impl Table {
             let before = earlier.page.pop_front_if(|_| order.is_le());
             let after = later.page.pop_front_if(|_| order.is_ge());
             // A key that has only late events has empty windows on one side alone, and nothing to bill for them.
-            let is_blank = |row: &Row| row.values().iter().all(|value| value.is_null() || *value == 0.into());
             let [before_counts, after_counts] = [&before, &after].map(|row| row.as_ref().filter(|row| !is_blank(row)));
             if before_counts != after_counts {
                 found.extend(Adjustment::of(through, Delta { before, after }));

@@ -48,7 +48,8 @@ impl Explain {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// Sliding windows give several. There is none if no event is near.
+    /// Sliding windows give several. There is none if no event is near. A final row is given as it is
+    /// [restated](crate::Query::restated), so that it agrees with its events.
     pub rows: Vec<Row>,
     /// Their events by time: the first 10,000, unless they were asked for [in full](Explain::in_full).
     pub members: Vec<Member>,

@@ -22,6 +22,7 @@ use retide_core::Time;
 pub use rows::Query;
 pub(crate) use rows::key_starts_with;
 pub use shaped_rows::Rows;
+pub(crate) use shaped_rows::is_blank;
 pub use verify::Verdict;
 
 use crate::{Error, Result, Summary, Table};

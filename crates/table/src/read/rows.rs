@@ -22,7 +22,7 @@ pub struct Query {
     pub(crate) from: Option<Time>,
     pub(crate) to: Option<Time>,
     as_of: Option<u64>,
-    pub(super) fill: bool,
+    pub(crate) fill: bool,
     pub(super) running: Option<String>,
     /// The final rows show the adjustments of this version and earlier ones.
     pub(super) shows_adjustments_through: u64,

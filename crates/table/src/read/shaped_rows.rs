@@ -14,6 +14,11 @@ use crate::{Error, Query, Result, Table};
 /// One stored row may be followed by any number of empty ones, which are given this many at a time.
 const SHAPED_PAGE_ROWS: usize = 4096;
 
+/// Whether a row has nothing to bill, as that of an empty window has unless a level is carried into it.
+pub(crate) fn is_blank(row: &Row) -> bool {
+    row.values().iter().all(|value| value.is_null() || *value == 0.into())
+}
+
 /// Rows by end, then key, then start, a page at a time. That is the order of `retide window`.
 pub struct Rows {
     table: Table,

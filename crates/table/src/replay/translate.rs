@@ -137,8 +137,11 @@ impl Translator {
         let Some(lines) = self.source.schedule_changes(commit)? else { return Ok(None) };
         let (old, new) = (self.source.job(), self.target.job());
         let has_same_unit = self.source.0.compiled.has_timestamps() == self.target.0.compiled.has_timestamps();
-        if !has_same_unit || new.tumbling.is_none() || (&old.key, &old.timezone) != (&new.key, &new.timezone) {
-            let cause = "a table with a schedule must keep its --key, its --timezone and tumbling windows";
+        let has_same_key =
+            old.key == new.key && (0..old.key.len()).all(|nth| self.is_same_field(|job| job.key.get(nth)));
+        if !has_same_unit || !has_same_key || new.tumbling.is_none() || old.timezone != new.timezone {
+            let cause = "a table with a schedule must keep its --key, any --field that computes it, its --timezone \
+                         and tumbling windows";
             self.refuse_schedule(version, &Error::new("bad-schedule", cause))?;
         }
         Ok(Some(lines).filter(|_| !self.refused_schedules.lock().contains(&version)))

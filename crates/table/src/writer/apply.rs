@@ -79,7 +79,8 @@ impl State {
             // The engine has had the changes, and has kept its rows from before them to compare with.
             mode = DeltaMode::ByComparison;
             commit.schedule = Some(Packed::new(envelope::encode(changes), table.0.compiled.tuning.min_packed_bytes));
-            commit.header.work += changes.lines().len() as u64;
+            // A replay of the change copies the whole schedule, at several lines for the cost of a record.
+            commit.header.work += (changes.lines().len() + self.engine.schedule().lines().len() / 8) as u64;
         }
         self.begin(version, mode);
         for (submission, receipt) in request.submissions.iter().zip(&mut admitted.receipts) {

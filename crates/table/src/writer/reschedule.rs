@@ -1,9 +1,10 @@
 //! Changes the schedule of a table's engine.
 
 use retide_core::internal::{DeltaMode, Schedule};
-use retide_core::{Key, Phase, Row, RowId};
+use retide_core::{Agg, Key, Phase, Row, RowId};
 
 use super::state::State;
+use crate::read::is_blank;
 use crate::{Error, Query, Result, Table, busy};
 
 impl Table {
@@ -32,22 +33,30 @@ impl State {
         let current = self.engine.schedule();
         let changes = busy(true, || lines.without(current))?;
         let Some(earliest) = changes.lines().iter().map(|line| line.from).min() else { return Ok(None) };
-        if self.header.watermark <= Some(earliest) {
+        let Some(watermark) = self.header.watermark.filter(|watermark| *watermark > earliest) else {
             return Ok(Some(changes));
-        }
-        let schedule = busy(true, || current.with(&changes))?;
-        let check = |rows: &[Row]| {
-            let mut covered = rows.iter().filter(|row| row.phase == Phase::Final && changes.covers(&row.key));
-            let altered = covered.find(|row| !self.engine.keeps_bounds(&schedule, row));
-            altered.map_or(Ok(()), |row| Err(table.schedule_refusal("final", "it would alter a final row", &row.id())))
         };
-        // An adjustment may have made a row that was never emitted, or emptied one that was.
-        for is_restated in [false, true].into_iter().filter(|is_restated| !is_restated || table.job().adjust.is_some())
-        {
-            let mut rows =
-                table.rows(Query::new().from(earliest).as_of(self.header.version).restated(is_restated)).await?;
+        let schedule = busy(true, || current.with(&changes))?;
+        let mut queries = vec![Query::new().from(earliest).as_of(self.header.version)];
+        if table.schema().aggregates.iter().any(Agg::needs_level) {
+            // An empty window into which a level is carried is billed too.
+            queries.push(queries[0].clone().fill(true).to(watermark));
+        }
+        if table.job().adjust.is_some() {
+            // An adjustment may have made a row that was never emitted, or emptied one that was.
+            queries.extend(queries.clone().into_iter().map(|query| query.restated(true)));
+        }
+        for query in queries {
+            let is_filled = query.fill;
+            let is_altered = |row: &&Row| {
+                let is_billed = row.phase == Phase::Final && !(is_filled && is_blank(row));
+                is_billed && changes.covers(&row.key) && !self.engine.keeps_bounds(&schedule, row)
+            };
+            let mut rows = table.rows(query).await?;
             while let Some(page) = rows.next_page().await? {
-                check(&page)?;
+                if let Some(row) = page.iter().find(is_altered) {
+                    return Err(table.schedule_refusal("final", "it would alter a final row", &row.id()));
+                }
             }
         }
         Ok(Some(changes))

@@ -1,6 +1,6 @@
 //! What each format stored still opens. Once a format is released, its files in `golden/` are never written again.
 
-use retide_table::{Ingest, Keep, Post, Query, Result, Schedule, Store, StoreFields, Table};
+use retide_table::{AdjustmentQuery, Ingest, Keep, Post, Query, Result, Schedule, Store, StoreFields, Table};
 
 use retide_testbed::{self as testbed, faulty, fresh_url};
 
@@ -164,6 +164,14 @@ async fn the_files_hold_what_is_written_today() -> Result<()> {
     meters.advance(10).await?;
     meters.backup(format!("{folder}/meters-v2.backup")).await?;
     check_meters(&meters).await?;
+    let adjusted = Table::create(&open("memory:").await, "adjusted", &job(ADJUST_FLAGS)).await?;
+    post(&adjusted, &usage(0..4, 1)).await;
+    adjusted.advance(10).await?;
+    post(&adjusted, &usage(0..1, 100)).await;
+    adjusted.trim(Keep::Last(0)).await?;
+    post(&adjusted, &usage(1..2, 100)).await;
+    adjusted.backup(format!("{folder}/adjustments-v2.backup")).await?;
+    check_adjustments(&adjusted).await?;
     if std::env::var_os("WRITE_GOLDEN").is_some() {
         drop((spilled, meters, store));
         // The database is one file only once its last connection has closed.
@@ -174,6 +182,7 @@ async fn the_files_hold_what_is_written_today() -> Result<()> {
             "tables-v2.db",
             "usage-v2.backup",
             "meters-v2.backup",
+            "adjustments-v2.backup",
             "whole-v2.backup",
             "whole-v2.txt",
             "trimmed-v2.backup",
@@ -205,6 +214,26 @@ async fn check_meters(table: &Table) -> Result<()> {
 #[tokio::test]
 async fn a_schedule_and_levels_of_format_2_open() -> Result<()> {
     check_meters(&Table::restore(&open("memory:").await, format!("{GOLDEN}/meters-v2.backup"), None).await?).await
+}
+
+/// The job of `adjustments-v2.backup`, which has an adjustment in a block, and one in an entry.
+const ADJUST_FLAGS: &str = "tumbling=10 id=id key=k agg=sum:v,increase:v adjust=forever";
+
+async fn check_adjustments(table: &Table) -> Result<()> {
+    let adjustments = table.adjustments(AdjustmentQuery::new()).await?.collect().await?;
+    assert_eq!(adjustments.iter().map(|adjustment| adjustment.version).collect::<Vec<_>>(), [4, 6]);
+    assert_eq!(rows(table, Query::new()).await?, ["\"k0\" [0, 10) final: 4, 2", "\"k1\" [0, 10) final: 6, 2"]);
+    post(table, &usage(2..3, 200)).await;
+    let restated = ["\"k0\" [0, 10) final: 302, 102", "\"k1\" [0, 10) final: 105, 4"];
+    assert_eq!(rows(table, Query::new().restated(true)).await?, restated);
+    assert_eq!(table.verify().await?.fault, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn adjustments_of_format_2_open() -> Result<()> {
+    let path = format!("{GOLDEN}/adjustments-v2.backup");
+    check_adjustments(&Table::restore(&open("memory:").await, path, None).await?).await
 }
 
 async fn check(table: &Table) -> Result<()> {

@@ -71,6 +71,21 @@ async fn check_shaping(rng: &mut Rng, table: &Table, version: u64, model: &Model
     assert_eq!(read(table, query.key(Key::tuple(KEYS[0]))).await, expected);
 }
 
+/// The final rows that have something to bill, filled, as they closed and as they are restated.
+async fn billed_rows(table: &Table, model: &Model, now: i64) -> Vec<oracle::Row> {
+    let query = Query::new().fill(true).to(now);
+    let mut rows = table.rows(query.clone()).await.unwrap().collect().await.unwrap();
+    rows.extend(table.rows(query.restated(model.adjust > 0)).await.unwrap().collect().await.unwrap());
+    rows.retain(|row| {
+        model.is_final(row.end) && row.values().iter().any(|value| !value.is_null() && *value != 0.into())
+    });
+    rows.iter().map(as_oracle).collect()
+}
+
+fn keeps_bounds(model: &Model, row: &oracle::Row) -> bool {
+    model.windows.containing(&row.key, row.start) == [(row.start, row.end)]
+}
+
 /// Applies the adjustments to the rows, each of which must start from where the one before it ended.
 async fn adjusted_rows(table: &Table, query: AdjustmentQuery) -> Vec<oracle::Row> {
     let rows = table.rows(Query::new()).await.unwrap().collect().await.unwrap();
@@ -123,9 +138,17 @@ async fn simulate(seed: u64, url: &str, adjust: i64) {
                     Err(error) if !error.is_transient() => Ok(Some(error.code())),
                     result => result.map(|_| None),
                 };
+                let billed = billed_rows(&table, &model, now).await;
                 match (persist(update).await, next.reschedule(&lines)) {
-                    (None, true) => model = next,
+                    (None, true) => {
+                        // There may be more, since a line can cut a live empty window short.
+                        let after = billed_rows(&table, &model, now).await;
+                        assert_eq!(billed.iter().find(|row| !after.contains(row)), None);
+                        model = next;
+                    }
                     (Some("final"), false) => {}
+                    // The model guards the rows that have events, and not those into which a level is carried.
+                    (Some("final"), true) if billed.iter().any(|row| !keeps_bounds(&next, row)) => {}
                     (Some("events-not-kept"), _) if !has_ids => {}
                     other => panic!("{other:?}"),
                 }
