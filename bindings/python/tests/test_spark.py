@@ -109,7 +109,10 @@ def test_batch_rows_equal_those_of_one_process(spark):
         "timezone": "Europe/Paris",
         "agg": "p90:amount",
     }
-    for job in (JOB, JOB | {"where": f"user.id!={ANA}"}, plain, COMPUTED | {"id": ["n", "id"], "session": "1m"}):
+    meters = {role: JOB[role] for role in ("time", "key", "id", "op", "revision")}
+    meters |= {"tumbling": "1h", "per": "1h", "hold": "20m", "agg": ["integral:amount", "increase:units"]}
+    computed = COMPUTED | {"id": ["n", "id"], "session": "1m"}
+    for job in (JOB, JOB | {"where": f"user.id!={ANA}"}, plain, computed, meters):
         expected = retide.window(changes, **job).to_arrow().to_pylist()
         assert len(expected) > 100
         assert ordered(retide.spark.window(df, **job).toArrow().to_pylist()) == ordered(expected)

@@ -9,6 +9,14 @@ pub(crate) fn prefetch<T>(item: &T) {
     prefetch_address(item);
 }
 
+/// [`prefetch`] for an item that may lie in several cache lines.
+#[inline(always)]
+pub(crate) fn prefetch_whole<T>(item: &T) {
+    for offset in (0..size_of::<T>()).step_by(64).chain([size_of::<T>() - 1]) {
+        prefetch_address(std::ptr::from_ref(item).wrapping_byte_add(offset));
+    }
+}
+
 /// Prefetches the memory that the last of `count` more items would take, if they were pushed after `items`.
 #[inline(always)]
 pub(crate) fn prefetch_after<T>(items: &[T], count: usize) {

@@ -261,6 +261,9 @@ impl State {
         if self.samples.are_kept() {
             self.samples.prefetch_ends(lookups.0.iter().flatten().copied());
         }
+        for &key in lookups.0.iter().flatten() {
+            self.keys[key].timeline.prefetch_last_child();
+        }
     }
 
     /// Whether an edit can be made before the rows that `watermark` makes final are emitted. It can if both its new

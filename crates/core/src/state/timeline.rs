@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::Time;
 use crate::aggregate::{Parts, Summaries};
 use crate::event_slots::EventSlots;
-use crate::prefetch::prefetch;
+use crate::prefetch::{prefetch, prefetch_after, prefetch_whole};
 use crate::tuning::Tuning;
 
 const NO_CACHE: u32 = u32::MAX;
@@ -289,8 +289,21 @@ impl Timeline {
     pub fn prefetch_last(&self) {
         match self {
             Self::Leaf(entries) if let Some(last) = entries.last() => prefetch(last),
-            Self::Inner(children) if let Some(child) = children.last() => prefetch(&child.last),
+            Self::Inner(children) if let Some(child) = children.last() => prefetch_whole(child),
             _ => {}
+        }
+    }
+
+    /// Goes one level further down than [`Self::prefetch_last`], and reads what that asked for.
+    #[inline(always)]
+    pub fn prefetch_last_child(&self) {
+        if let Self::Inner(children) = self
+            && let Some(child) = children.last()
+        {
+            child.node.prefetch_last();
+            if let Self::Leaf(entries) = &child.node {
+                prefetch_after(entries, 1);
+            }
         }
     }
 

@@ -12,6 +12,9 @@ use crate::{Decimal, Time};
 /// A chunk whose ids take more than this is split, so that their offsets always fit 32 bits.
 const MAX_ID_BYTES: usize = 1 << 20;
 
+/// The length of a typical id.
+const UUID_BYTES: usize = 36;
+
 /// A sample, as the caller sees it. Samples are ordered by time, then id, then arrival.
 #[derive(Clone, Copy)]
 pub(crate) struct Reading<'a> {
@@ -159,9 +162,8 @@ impl Chunk {
     pub fn prefetch_end(&self) {
         prefetch(self.last());
         prefetch_after(&self.entries, 1);
-        // The next id is likely to be as long as the last.
         prefetch_after(self.ids.as_bytes(), 1);
-        prefetch_after(self.ids.as_bytes(), self.last().id.len());
+        prefetch_after(self.ids.as_bytes(), UUID_BYTES);
     }
 
     #[inline]

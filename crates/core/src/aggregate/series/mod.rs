@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 pub(crate) use totals::{Level, Point, Totals};
 
 use crate::Time;
-use crate::prefetch::prefetch;
+use crate::prefetch::prefetch_whole;
 
 /// A sample that is held, or some that were spilled.
 pub(crate) enum Piece<'a> {
@@ -54,7 +54,7 @@ impl Series {
 
     #[inline]
     pub fn prefetch(&self) {
-        prefetch(&self.chunks);
+        prefetch_whole(self);
     }
 
     /// Prefetches the memory that a new last sample is written to.

@@ -269,6 +269,15 @@ impl<'a> Evaluator<'a, '_> {
                 *integer = result;
                 continue;
             }
+            // A quantity times a price needs no rounding, and so no division.
+            if let (Value::Cell(Cell::Integer(integer)), Value::Cell(Cell::Decimal(number)))
+            | (Value::Cell(Cell::Decimal(number)), Value::Cell(Cell::Integer(integer))) = (*left, *right)
+                && matches!(operation, Arithmetic::Multiply)
+            {
+                let product = number.scaled().checked_mul(integer.into()).and_then(Decimal::from_scaled);
+                *left = self.number_or_overflow(product);
+                continue;
+            }
             *left = match (decimal(&left.cell()), decimal(&right.cell())) {
                 (Some(left), Some(right)) => {
                     operation.of_decimals(left, right).map_or_else(|| self.fail_here(Cause::Overflow), Value::Cell)
