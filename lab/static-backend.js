@@ -1,16 +1,9 @@
-// The engine, in wasm. `scripts/build-web` puts this in the place of `page/backend.js`.
-import { call } from "./bridge.js";
+// The engine, in WebAssembly. `scripts/build-web` puts this in the place of `page/backend.js`.
+import { callForText } from "./bridge.js";
+import { parseExactly } from "./common/exact.js";
 
 export const isServed = false;
 
-export const request = () => Promise.reject(new Error("This page has no server."));
-
-/** @param {string} json */
-export const replay = async (json) => call({ call: "replay" }, json);
-
-/** @param {string} steps */
-export const check = async (steps) => call({ call: "check" }, steps);
-
-/** @param {Blob} file @param {Record<string, string>} columns */
-export const readFile = async (file, columns) =>
-  call({ call: "import", columns }, new Uint8Array(await file.arrayBuffer()));
+/** @param {string} name @param {Blob} body @returns {Promise<any>} */
+export const compute = async (name, body) =>
+  parseExactly(callForText({ call: name }, new Uint8Array(await body.arrayBuffer())));

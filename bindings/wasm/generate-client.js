@@ -89,7 +89,8 @@ ${Object.entries(spec.components.schemas)
 export class Client {
   #transport;
 
-  /** @param {string} [url] @param {{token?: string, fetch?: typeof globalThis.fetch}} [options] */
+  /** With \`exactNumbers\`, each number in a row or a record comes as a string of all its digits.
+   * @param {string} [url] @param {{token?: string, fetch?: typeof globalThis.fetch, exactNumbers?: boolean}} [options] */
   constructor(url = "http://127.0.0.1:7878", options = {}) {
     this.#transport = new Transport(url, options);
   }

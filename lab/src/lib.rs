@@ -1,10 +1,13 @@
-//! The lab's page, and the three things that it asks of the engine, whether that is on a server or in wasm.
+//! The web page, and what its playground asks of the engine, whether that is on a server or in wasm.
 //! None of this crate is public API.
 
-mod import;
+mod trace;
+mod upload;
+mod window;
 
-pub use import::{Columns, import};
 use retide_formats::{Error, changelog};
+pub use upload::inspect;
+pub use window::window;
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 const MAX_REPORT_BYTES: usize = 64 << 20;
@@ -18,10 +21,18 @@ macro_rules! files {
 
 /// Each file's path, media type and content.
 pub const FILES: &[(&str, &str, &str)] = files! {
-    "text/css; charset=utf-8": "lab.css";
+    "text/css; charset=utf-8": "common/style.css", "console/style.css", "playground/style.css";
     "image/svg+xml": "icon.svg";
     "application/json": "scenarios.json";
-    "text/javascript; charset=utf-8": "main.js", "backend.js", "dom.js", "files.js", "live.js", "panels.js", "timeline.js";
+    "text/javascript; charset=utf-8":
+        "backend.js", "common/api.js", "common/axis.js", "common/exact.js", "common/resource.js", "common/route.js",
+        "common/sign-in.js", "common/widgets.js", "console/adjustments.js", "console/chart.js", "console/close.js",
+        "console/event.js", "console/export.js", "console/health.js", "console/lists.js", "console/model.js",
+        "console/refusals.js", "console/row.js", "console/rows.js", "console/table.js", "console/tables.js",
+        "console/time-travel.js", "main.js", "playground/editor.js", "playground/file-card.js", "playground/file.js",
+        "playground/handle.js", "playground/panels.js", "playground/playground.js", "playground/scenario.js",
+        "playground/settings.js", "playground/storage.js", "playground/timeline.js", "playground/workbench.js",
+        "vendor/hooks.js", "vendor/preact.js";
 };
 
 /// Runs a request of the command protocol, or resumes a checkpoint, within limits on its size and its report's.

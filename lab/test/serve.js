@@ -18,5 +18,5 @@ export async function serve({ cwd = scratch(), listen = "127.0.0.1:0", args = []
   const child = spawn("retide", ["serve", "--listen", listen, "--store", "retide.db", ...args], { cwd });
   process.on("exit", () => child.kill());
   const [line] = await once(createInterface(child.stderr), "line");
-  return { url: JSON.parse(line).url, cwd, stop: () => child.kill() && once(child, "exit") };
+  return { url: JSON.parse(line).url, cwd, child, stop: () => child.kill() && once(child, "exit") };
 }

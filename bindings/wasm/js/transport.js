@@ -1,5 +1,6 @@
 // What the generated client stands on.
 import { RetideError } from "./bridge.js";
+import { parseExactly } from "./exact.js";
 
 /** @typedef {{signal?: AbortSignal}} CallOptions */
 /** @typedef {{method: string, path: string, query?: object, headers?: object, body?: unknown} & CallOptions} Call */
@@ -37,8 +38,10 @@ async function* events(response) {
 }
 
 export class Transport {
-  /** @param {string} url @param {{token?: string, fetch?: typeof globalThis.fetch}} options */
-  constructor(url, { token, fetch = globalThis.fetch }) {
+  /** @param {string} url @param {{token?: string, fetch?: typeof globalThis.fetch, exactNumbers?: boolean}} options */
+  constructor(url, { token, fetch = globalThis.fetch, exactNumbers = false }) {
+    /** @type {(json: string) => any} */
+    this.parse = exactNumbers ? parseExactly : JSON.parse;
     /** @param {Call} call */
     this.send = async ({ method, path, query, headers, body, signal }) => {
       const isRaw = body === undefined || typeof body === "string" || body instanceof Uint8Array;
@@ -62,7 +65,8 @@ export class Transport {
   async request(call) {
     const response = await this.send(call);
     if (response.status === 204) return undefined;
-    return response.headers.get("content-type") === "application/json" ? response.json() : response.text();
+    const text = await response.text();
+    return response.headers.get("content-type") === "application/json" ? this.parse(text) : text;
   }
 
   /** Reconnects after its last event until it is aborted or refused.
@@ -79,7 +83,7 @@ export class Transport {
           if (event === "problem")
             throw ((problem) => new RetideError(problem.code, problem.detail, problem))(JSON.parse(data));
           headers["Last-Event-ID"] = id ?? headers["Last-Event-ID"];
-          if (data) yield event === "missed" ? missed : JSON.parse(data);
+          if (data) yield event === "missed" ? missed : this.parse(data);
         }
       } catch (error) {
         if (error instanceof RetideError && ![429, 502, 503].includes(error.status ?? 0)) throw error;

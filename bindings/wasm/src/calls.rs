@@ -17,7 +17,8 @@ enum Call {
     Resume,
     Replay,
     Check,
-    Import { columns: retide_lab::Columns },
+    Inspect,
+    Window,
     Decide { stored: Option<(String, f64)>, incoming: (String, f64) },
     NewEngine { settings: Box<Settings>, seed: u32, restores: bool },
     NewView,
@@ -68,7 +69,8 @@ impl Objects {
             Call::Resume => return Ok(protocol::resume(data)?.json().into()),
             Call::Replay => return Ok(retide_lab::replay(data)?.into()),
             Call::Check => return Ok(retide_lab::check(data)?.into()),
-            Call::Import { columns } => return Ok(retide_lab::import(data, &columns)?.into()),
+            Call::Inspect => return Ok(retide_lab::inspect(data)?.into()),
+            Call::Window => return Ok(retide_lab::window(data)?.into()),
             Call::Decide { stored, incoming } => {
                 json!(match decide(stored.as_ref().map(mark).transpose()?, mark(&incoming)?) {
                     Status::Refreshed => "refreshed",

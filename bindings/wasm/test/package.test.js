@@ -116,6 +116,36 @@ test("the client reaches tables and stores, and follows through a restart", asyn
   await assert.rejects(async () => client.getValue(".."), { code: "invalid" });
 });
 
+test("with exactNumbers, the client gives every digit", async (t) => {
+  const server = await serve({ args: ["--token", "open-sesame", "--read-token", "only-looking"] });
+  t.after(server.stop);
+  const { Client } = builds.import;
+  const writer = new Client(server.url, { token: "open-sesame" });
+  const exact = new Client(server.url, { token: "only-looking", exactNumbers: true });
+  await writer.createTable("t", { time: "t", key: ["k"], id: "id", tumbling: "10", agg: ["sum:v"] });
+  const values = ["9007199254740993", "12345678.123456789", "-0.000000000000000001"];
+  const key = JSON.stringify('"1\\');
+  await writer.postEvents("t", values.map((v, id) => `{"id":${id},"k":${key},"t":${id * 10},"v":${v}}\n`).join(""));
+
+  const { version, rows } = await exact.getRows("t");
+  assert.deepEqual([version, rows.map((row) => row.sum_v), rows[0].k], [2, values, '"1\\']);
+  assert.deepEqual(
+    (await exact.getEvents("t")).events.map((event) => event.record.v),
+    values,
+  );
+  assert.equal((await exact.explain("t", { key: [rows[1].k], start: rows[1].start })).members[0].fields.v, values[1]);
+  for await (const { deltas } of exact.followChanges("t", { after: 1 })) {
+    assert.deepEqual(
+      deltas.map((delta) => delta.after.sum_v),
+      values,
+    );
+    break;
+  }
+  assert.equal((await writer.getRows("t", { search: "1", offset: 0 })).rows[0].sum_v, 2 ** 53);
+  assert.deepEqual([await writer.getAccess(), await exact.getAccess()], [{ can_write: true }, { can_write: false }]);
+  await assert.rejects(exact.dropTable("t"), { code: "forbidden", status: 403 });
+});
+
 test("the examples in the manual run, and their types check", async (t) => {
   const server = await serve();
   t.after(server.stop);

@@ -29,6 +29,12 @@ pub struct Args {
     /// A file that has the token.
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// A second token, which can read everything and change nothing.
+    #[arg(long, value_name = "TOKEN", env = "RETIDE_READ_TOKEN", hide_env_values = true)]
+    read_token: Option<String>,
+    /// A file that has the read-only token.
+    #[arg(long, value_name = "FILE")]
+    read_token_file: Option<PathBuf>,
     /// How long a client may take to send a request, or to read on.
     #[arg(long, value_name = "D", default_value = "30s")]
     client_timeout: String,
@@ -48,10 +54,9 @@ pub struct Args {
     every: String,
 }
 
-fn token(args: &Args) -> Result<Option<String>, Error> {
-    let filed = args.token_file.as_deref().map(console::read_document).transpose()?;
-    let token =
-        filed.map(|(_, bytes)| String::from_utf8_lossy(&bytes).trim().to_owned()).or_else(|| args.token.clone());
+fn token(file: &Option<PathBuf>, given: &Option<String>) -> Result<Option<String>, Error> {
+    let filed = file.as_deref().map(console::read_document).transpose()?;
+    let token = filed.map(|(_, bytes)| String::from_utf8_lossy(&bytes).trim().to_owned()).or_else(|| given.clone());
     match token
         .as_ref()
         .is_none_or(|token| token.len() >= MIN_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic()))
@@ -73,13 +78,17 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
         wall_duration(flag, text).map(|span| span.clamp(Duration::from_millis(10), Duration::from_secs(1 << 30)))
     };
     let settings = Settings {
-        token: token(&args)?,
+        token: token(&args.token_file, &args.token)?,
+        read_token: token(&args.read_token_file, &args.read_token)?,
         logs_requests: args.log_requests,
         client_timeout: span("--client-timeout", &args.client_timeout)?,
         keep: if args.archive_to.is_some() { Some(args.retention.required()?) } else { args.retention.keep()? },
         archive_to: args.archive_to,
         every: span("--every", &args.every)?,
     };
+    if settings.token.is_some() && settings.token == settings.read_token {
+        return Err(Error::new("usage", "the read-only token is the same as the token; give it another value").into());
+    }
     let listener = retide_server::bind(&args.listen, &settings).await?;
     let (store, is_interrupted) = (args.store.open_to_write().await?, interrupt::flag());
     let stop = async {

@@ -45,6 +45,7 @@ pub mod internal {
     pub use retide_formats::internal::RecordFilter;
 
     pub use crate::duration::wall_duration;
+    pub use crate::inspect::{FieldSummary, Findings, inspect_bytes};
     pub use crate::output::open_rows;
     pub use crate::plan::{Plan, PlanOptions, table_warnings};
     pub use crate::reader::{Cause, ParsedChunk, RecordReader, Rejection};

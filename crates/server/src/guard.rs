@@ -1,50 +1,20 @@
 //! What every request passes: who may ask, how much, and the record of it.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::{HeaderMap, HeaderValue, header};
+use axum::http::{HeaderValue, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
-use subtle::ConstantTimeEq;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::app::{App, Shared};
 use crate::problem::{Problem, Result};
 
 pub(crate) const MAX_BODY_BYTES: usize = 16 << 20;
-
-fn is_loopback(host: &str) -> bool {
-    let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
-    name.eq_ignore_ascii_case("localhost")
-        || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-}
-
-fn admit(app: &App, headers: &HeaderMap, route: &str) -> Result<()> {
-    let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
-    let Some(token) = &app.settings.token else {
-        // A page elsewhere can make a browser send requests here, even under its own name.
-        let host = text(header::HOST).filter(|host| is_loopback(host));
-        let is_same_origin = text(header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == host);
-        if host.is_some() && is_same_origin {
-            return Ok(());
-        }
-        let detail = "the Host or Origin is foreign; start the server with a token to serve others";
-        return Err(Problem::new("forbidden", detail));
-    };
-    let given = text(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-    let is_right = |(scheme, given): (&str, &str)| {
-        scheme.eq_ignore_ascii_case("bearer") && given.trim().as_bytes().ct_eq(token.as_bytes()).into()
-    };
-    if crate::site::is_public(route) || given.is_some_and(is_right) {
-        return Ok(());
-    }
-    Err(Problem::new("unauthorized", "send the server's token, as Authorization: Bearer TOKEN"))
-}
 
 /// Bytes count against the quota as they arrive, so a length that lies holds none of it.
 async fn receive(app: &App, body: Body) -> Result<(Vec<u8>, OwnedSemaphorePermit)> {
@@ -67,8 +37,9 @@ async fn receive(app: &App, body: Body) -> Result<(Vec<u8>, OwnedSemaphorePermit
     Ok((bytes, held))
 }
 
-async fn answer(app: &Arc<App>, request: Request, next: Next, route: &str) -> Result<Response> {
-    admit(app, request.headers(), route)?;
+async fn answer(app: &Arc<App>, mut request: Request, next: Next, route: &str) -> Result<Response> {
+    let access = crate::access::admit(&app.settings, request.method(), route, request.headers())?;
+    request.extensions_mut().insert(access);
     let (_turn, (parts, body)) = (app.requests.take(usize::from(route != "/healthz"))?, request.into_parts());
     let received = tokio::time::timeout(app.settings.client_timeout, receive(app, body)).await;
     let (bytes, _held) = received.map_err(|_| Problem::new("slow-client", "the body did not arrive in time"))??;

@@ -1,5 +1,6 @@
 //! `retide serve`: tables and stores over HTTP. The routes are what is stable, and `/openapi.json` describes them.
 
+mod access;
 mod app;
 mod events;
 mod guard;

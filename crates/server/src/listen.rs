@@ -32,7 +32,10 @@ const BUSY: &[u8] =
 pub async fn bind(address: &str, settings: &Settings) -> Result<TcpListener, Error> {
     let fault = |error| Error::new("listen", format!("cannot listen at {address}: {error}; give --listen HOST:PORT"));
     let addresses: Vec<_> = tokio::net::lookup_host(address).await.map_err(fault)?.collect();
-    if settings.token.is_none() && !addresses.iter().all(|address| address.ip().is_loopback()) {
+    if settings.token.is_none()
+        && settings.read_token.is_none()
+        && !addresses.iter().all(|address| address.ip().is_loopback())
+    {
         return Err(Error::new(
             "usage",
             format!("{address} is beyond loopback, so it needs a token; set RETIDE_TOKEN"),

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 /// The flags of `retide serve`.
 pub struct Settings {
-    /// Without one, only this machine's own programs and pages are served.
+    /// Without this or a `read_token`, only this machine's own programs and pages are served.
     pub token: Option<String>,
+    /// A token that can read everything, and change nothing.
+    pub read_token: Option<String>,
     /// Whether every request is logged, and not only failures.
     pub logs_requests: bool,
     /// How long a client may take to send a request, or to read on.

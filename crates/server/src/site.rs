@@ -1,4 +1,4 @@
-//! The routes that keep no state: health, the command protocol, and the lab.
+//! The routes that keep no state: health, the command protocol, and the web page.
 
 use std::sync::Arc;
 
@@ -12,13 +12,18 @@ use retide_formats::Error;
 
 use crate::app::{App, Shared};
 use crate::problem::{Problem, Result};
-use crate::wire::{Query, json_response};
+use crate::wire::json_response;
 
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 /// What holds no data, and so needs no token.
 pub(crate) fn is_public(route: &str) -> bool {
     matches!(route, "/healthz" | "/openapi.json") || retide_lab::FILES.iter().any(|(path, ..)| *path == route)
+}
+
+/// The routes that take a POST only to compute an answer from its body, and never touch the store.
+pub(crate) fn is_stateless(route: &str) -> bool {
+    matches!(route, "/v1/replay" | "/lab/check" | "/lab/inspect" | "/lab/window")
 }
 
 /// Whether the server is up. It does not ask the store.
@@ -47,10 +52,12 @@ pub(crate) async fn replay(State(app): Shared, request: Bytes) -> Result<Respons
 /// The page, and the routes that only it uses.
 pub(crate) fn lab() -> Router<Arc<App>> {
     let check = async |State(app): Shared, steps: Bytes| compute(&app, move || retide_lab::check(&steps)).await;
-    let import = async |State(app): Shared, Query(columns), file: Bytes| {
-        compute(&app, move || retide_lab::import(&file, &columns)).await
-    };
-    let routes = Router::new().route("/lab/check", post(check)).route("/lab/import", post(import));
+    let inspect = async |State(app): Shared, upload: Bytes| compute(&app, move || retide_lab::inspect(&upload)).await;
+    let window = async |State(app): Shared, upload: Bytes| compute(&app, move || retide_lab::window(&upload)).await;
+    let routes = Router::new()
+        .route("/lab/check", post(check))
+        .route("/lab/inspect", post(inspect))
+        .route("/lab/window", post(window));
     retide_lab::FILES.iter().fold(routes, |routes, &(path, media_type, content)| {
         let headers = [
             (header::CONTENT_TYPE, media_type),

@@ -12,7 +12,7 @@ use crate::app::App;
 use crate::ports::{coordination, topics, values};
 use crate::problem::{MEDIA_TYPE, Problem};
 use crate::tables::{self, audit, explain, reads};
-use crate::{scrape, site, wire};
+use crate::{access, scrape, site, wire};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -34,7 +34,7 @@ pub(crate) fn routes() -> (Router<Arc<App>>, String) {
         .routes(routes!(tables::schedule::update_schedule, tables::schedule::get_schedule))
         .routes(routes!(reads::get_rows))
         .routes(routes!(tables::adjustments::get_adjustments))
-        .routes(routes!(reads::get_rejects))
+        .routes(routes!(tables::rejects::get_rejects))
         .routes(routes!(explain::explain))
         .routes(routes!(reads::get_changes))
         .routes(routes!(topics::list_topics))
@@ -58,6 +58,7 @@ pub(crate) fn routes() -> (Router<Arc<App>>, String) {
             coordination::evict_lease
         ))
         .routes(routes!(coordination::renew_lease))
+        .routes(routes!(access::get_access))
         .routes(routes!(site::replay))
         .routes(routes!(site::health))
         .routes(routes!(scrape::metrics))

@@ -1,5 +1,6 @@
 //! The `retide` binary, as a user runs it.
 
+mod access;
 mod adjustments;
 mod auditing;
 mod cloudevents;
@@ -15,6 +16,7 @@ mod live;
 mod logging;
 mod messy;
 mod meters;
+mod paging;
 mod protocol;
 mod redefining;
 mod serve;
@@ -75,6 +77,7 @@ impl Desk {
             .current_dir(&self.0)
             .env("RETIDE", env!("CARGO_BIN_EXE_retide"))
             .env_remove("RETIDE_LOG")
+            .env_remove("RETIDE_READ_TOKEN")
             .env_remove("RETIDE_STORE")
             .env_remove("RETIDE_TOKEN");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()

@@ -42,13 +42,19 @@ fn round_up(amount: u64) -> u64 {
     [1, 2, 5, 10].map(|step| scale.saturating_mul(step)).into_iter().find(|round| *round >= amount).unwrap_or(amount)
 }
 
-/// `input` has the flags that the file was read with.
-pub(super) fn command(file: &str, input: &Job, format: Format, fields: &[Field], time: &Field) -> String {
+pub(super) fn command(file: &str, flags: &[(&str, String)]) -> String {
     let file = if file.starts_with('-') && file != "-" { format!("./{file}") } else { file.to_owned() };
     let mut words = vec!["retide".to_owned(), "window".into(), shell_word(&file)];
-    let mut flag = |name: &str, value: &str| {
+    for (name, value) in flags {
         words.push(format!("--{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(value)));
-    };
+    }
+    words.join(" ")
+}
+
+/// The name and the value of each flag to start from. `input` has the flags that the file was read with.
+pub(super) fn flags(input: &Job, format: Format, fields: &[Field], time: &Field) -> Vec<(&'static str, String)> {
+    let mut flags = Vec::new();
+    let mut flag = |name: &'static str, value: &str| flags.push((name, value.to_owned()));
     let missing = (!input.missing.is_empty()).then(|| input.missing.join(","));
     let given =
         [("encoding", &input.encoding), ("records", &input.records), ("sheet", &input.sheet), ("missing", &missing)];
@@ -124,5 +130,5 @@ pub(super) fn command(file: &str, input: &Job, format: Format, fields: &[Field],
         let whole_seconds = || disorder.div_ceil(SECOND as u64) * SECOND as u64;
         flag("max-delay", &if is_ticks { disorder.to_string() } else { duration::format(whole_seconds()) });
     }
-    words.join(" ")
+    flags
 }

@@ -5,6 +5,7 @@ mod survey;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use retide_core::Zone;
 use retide_formats::internal::{
@@ -27,6 +28,48 @@ pub struct Inspect {
     /// Only its flags for reading input are set.
     input: Job,
     time: Option<String>,
+}
+
+/// What an inspection reads, as often as it needs to.
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Path(&'a Path),
+    Bytes(&'a str, &'a Arc<[u8]>),
+}
+
+/// What an inspection found.
+#[derive(serde::Serialize)]
+pub struct Findings {
+    /// The format and the number of records, and then anything unusual.
+    pub remarks: Vec<String>,
+    /// The fields, in order.
+    pub fields: Vec<FieldSummary>,
+    /// The span and the disorder of the time field, or what is wrong with it.
+    pub time_remarks: Vec<String>,
+    /// The flags of `retide window` to start from. There are none if no field looks like a time.
+    pub flags: Vec<(&'static str, String)>,
+}
+
+/// What an inspection found of one field.
+#[derive(serde::Serialize)]
+pub struct FieldSummary {
+    /// Its name.
+    pub name: String,
+    /// Its type, in words.
+    pub kind: String,
+    /// How many records have no value for it.
+    pub missing: u64,
+    /// How many different values it has. A `+` follows the number if there are too many to count.
+    pub distinct: String,
+    /// Its first few different values.
+    pub samples: Vec<String>,
+}
+
+/// Inspects a file that is in memory, with a job's flags for reading input and its `time` if it has one.
+/// `None` if the file is empty.
+pub fn inspect_bytes(name: &str, bytes: &Arc<[u8]>, input: &Job) -> Result<Option<Findings>, Error> {
+    let time = Some(input.time.clone()).filter(|time| !time.is_empty());
+    Inspect { path: name.into(), input: input.clone(), time }.find(Source::Bytes(name, bytes), name)
 }
 
 impl Inspect {
@@ -99,15 +142,19 @@ impl Inspect {
         self.describe(spooled.map_err(|error| Error::reading(&name, error))?.path(), &name)
     }
 
-    fn reader(&self, path: &Path, names: &[String]) -> Result<Reader, Error> {
+    fn reader(&self, source: Source<'_>, names: &[String]) -> Result<Reader, Error> {
         let wanted = Wanted { names: names.into(), ..Wanted::default() };
-        Ok(Reader::new(files_in(path)?.into_iter().map(Data::Path).collect(), wanted, read_options(&self.input)?))
+        let inputs = match source {
+            Source::Path(path) => files_in(path)?.into_iter().map(Data::Path).collect(),
+            Source::Bytes(name, bytes) => vec![Data::Bytes(name.into(), Arc::clone(bytes))],
+        };
+        Ok(Reader::new(inputs, wanted, read_options(&self.input)?))
     }
 
     /// The survey, and its first fault with that fault's line.
     fn survey(
         &self,
-        path: &Path,
+        source: Source<'_>,
         names: &[String],
         formats: &[Option<TimeFormat>],
     ) -> Result<(Survey, Option<String>), Error> {
@@ -119,15 +166,16 @@ impl Inspect {
         let fields = names.iter().zip(formats.iter().copied()).map(field).collect();
         let times = time_reader(&self.input, &Zone::utc())?;
         let mut survey = Survey::new(fields, self.time.as_deref(), times, MissingWords::new(&self.input.missing));
-        let (mut reader, wanted) = (self.reader(path, names)?, Wanted { names: names.into(), ..Wanted::default() });
+        let (mut reader, wanted) = (self.reader(source, names)?, Wanted { names: names.into(), ..Wanted::default() });
         let (mut lines, mut first_fault, mut buffer) = (0, None, Vec::new());
         let mut input = 0;
+        let is_folder = matches!(source, Source::Path(path) if path.is_dir());
         while let Some(chunk) = reader.next(buffer)? {
             if chunk.input.index != input {
                 input = chunk.input.index;
                 lines = 0;
             }
-            let file = if path.is_dir() { format!("{} ", chunk.input.name) } else { String::new() };
+            let file = if is_folder { format!("{} ", chunk.input.name) } else { String::new() };
             let before = lines + chunk.input.lines_skipped + 1;
             lines += u64::from(scan(&chunk, &wanted, &mut survey));
             let fault = survey
@@ -140,11 +188,29 @@ impl Inspect {
     }
 
     fn describe(&self, path: &Path, name: &str) -> Result<String, Error> {
-        let Some(first) = self.reader(path, &[])?.next(Vec::new())? else {
+        let Some(Findings { remarks, fields, time_remarks: mut foot, flags }) = self.find(Source::Path(path), name)?
+        else {
             return Ok(format!("{}: empty\n", printable(name)));
         };
+        let mut table = vec![["field", "type", "missing", "distinct", "example"].map(String::from).to_vec()];
+        for field in fields {
+            let example = field.samples.first().map(|value| value.chars().take(40).collect()).unwrap_or_default();
+            table.push(vec![field.name, field.kind, field.missing.to_string(), field.distinct, example]);
+        }
+        if flags.is_empty() {
+            foot.push("No field looks like a time. Name one with --time, or give window a --time-format.".into());
+        } else {
+            foot.extend([String::new(), "Start from:".into(), format!("  {}", advice::command(name, &flags))]);
+        }
+        let text =
+            |lines: Vec<String>| lines.iter().map(|line| printable(line).into_owned() + "\n").collect::<String>();
+        Ok([text(remarks), align(&table, &mut Vec::new(), |column| matches!(column, 2 | 3)), text(foot)].join("\n"))
+    }
+
+    fn find(&self, source: Source<'_>, name: &str) -> Result<Option<Findings>, Error> {
+        let Some(first) = self.reader(source, &[])?.next(Vec::new())? else { return Ok(None) };
         if let Some(sheet) = first.input.sheet().filter(|_| self.input.sheet.is_none()) {
-            return self.clone().sheet(sheet).describe(path, name);
+            return self.clone().sheet(sheet).find(source, name);
         }
         let mut names = Wanted::default();
         first
@@ -153,17 +219,18 @@ impl Inspect {
             .filter(|name| !name.is_empty())
             .for_each(|name| _ = names.slot(name));
         let (all, names) = (names.names.len(), &names.names[..names.names.len().min(MAX_FIELDS)]);
-        let (mut survey, fault) = self.survey(path, names, &vec![None; names.len()])?;
+        let (mut survey, fault) = self.survey(source, names, &vec![None; names.len()])?;
         if survey.fields.iter().any(|field| field.times.ambiguity.is_some() && field.times.format.is_some()) {
-            survey =
-                self.survey(path, names, &survey.fields.iter().map(|field| field.times.format).collect::<Vec<_>>())?.0;
+            survey = self
+                .survey(source, names, &survey.fields.iter().map(|field| field.times.format).collect::<Vec<_>>())?
+                .0;
         }
 
         if let Some(list) = &first.input.likely_records
             && (survey.records <= 1 || advice::time_field(&survey.fields).is_none())
             && self.time.as_ref().is_none_or(|time| !names.contains(time))
         {
-            return self.clone().records(list).describe(path, name);
+            return self.clone().records(list).find(source, name);
         }
 
         let mut head = vec![format!("{name}: {}, {} records", format_name(&first.input), survey.records)];
@@ -178,23 +245,18 @@ impl Inspect {
         }
         head.extend(fault.map(|fault| format!("{} more cannot be read; the first is {fault}", survey.faults)));
         head.extend((all > names.len()).then(|| format!("only the first {MAX_FIELDS} of its {all} fields are shown")));
-        let mut table = vec![["field", "type", "missing", "distinct", "example"].map(String::from).to_vec()];
-        table.extend(survey.fields.iter().map(|field| field_line(field, survey.records)));
+        let fields = survey.fields.iter().map(|field| field_summary(field, survey.records)).collect();
 
         let named = |time: &String| {
             survey.fields.iter().find(|field| field.name == *time).ok_or_else(|| missing_field(time, names))
         };
         let time = self.time.as_ref().map(named).transpose().map_err(|message| Error::new("missing-field", message))?;
-        let foot = match time.or_else(|| advice::time_field(&survey.fields)).filter(|field| field.is_time()) {
-            None => vec!["No field looks like a time. Name one with --time, or give window a --time-format.".into()],
-            Some(time) => {
-                let command = advice::command(name, &self.input, first.input.format, &survey.fields, time);
-                [time_lines(time), vec![String::new(), "Start from:".into(), format!("  {command}")]].concat()
-            }
-        };
-        let text =
-            |lines: Vec<String>| lines.iter().map(|line| printable(line).into_owned() + "\n").collect::<String>();
-        Ok([text(head), align(&table, &mut Vec::new(), |column| matches!(column, 2 | 3)), text(foot)].join("\n"))
+        let (time_remarks, flags) =
+            match time.or_else(|| advice::time_field(&survey.fields)).filter(|field| field.is_time()) {
+                Some(time) => (time_lines(time), advice::flags(&self.input, first.input.format, &survey.fields, time)),
+                None => Default::default(),
+            };
+        Ok(Some(Findings { remarks: head, fields, time_remarks, flags }))
     }
 }
 
@@ -212,7 +274,7 @@ fn format_name(input: &Input) -> String {
     }
 }
 
-fn field_line(field: &Field, records: u64) -> Vec<String> {
+fn field_summary(field: &Field, records: u64) -> FieldSummary {
     let kind = match field.times.format {
         Some(format) if field.is_time() => format!("time ({})", format.describe()),
         _ if field.is_time() => "time".into(),
@@ -223,13 +285,8 @@ fn field_line(field: &Field, records: u64) -> Vec<String> {
         _ => "text".into(),
     };
     let distinct = format!("{}{}", field.distinct.len(), if field.distinct.len() == MAX_DISTINCT { "+" } else { "" });
-    vec![
-        field.name.clone(),
-        kind,
-        (records - field.present - field.nested).to_string(),
-        distinct,
-        field.example.clone(),
-    ]
+    let missing = records - field.present - field.nested;
+    FieldSummary { name: field.name.clone(), kind, missing, distinct, samples: field.samples.clone() }
 }
 
 fn time_lines(field: &Field) -> Vec<String> {

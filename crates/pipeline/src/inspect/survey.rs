@@ -11,6 +11,7 @@ use retide_formats::internal::{
 
 /// Different values are counted up to this many.
 pub(super) const MAX_DISTINCT: usize = 10_000;
+const SAMPLES: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Field {
@@ -21,6 +22,8 @@ pub(super) struct Field {
     pub nested: u64,
     pub distinct: HashSet<String>,
     pub example: String,
+    /// Its first few different values.
+    pub samples: Vec<String>,
     pub times: Times,
 }
 
@@ -148,6 +151,9 @@ impl Visitor for Survey {
             let shortened = &value[..value.floor_char_boundary(200)];
             if field.distinct.len() < MAX_DISTINCT && !field.distinct.contains(shortened) {
                 field.distinct.insert(shortened.to_owned());
+                if field.samples.len() < SAMPLES {
+                    field.samples.push(shortened.to_owned());
+                }
             }
             if field.example.is_empty() {
                 field.example = value.chars().take(40).collect();

@@ -33,6 +33,8 @@ pub(crate) struct Parameters {
     net: Option<bool>,
     /// With `net`: compares filled rows, so that the empty windows into which a level is carried are adjusted too.
     fill: Option<bool>,
+    /// Leaves out this many at the start. A cursor takes its place.
+    offset: Option<u32>,
     /// From 1 to 10,000. The default is 1,000.
     limit: Option<usize>,
     /// The `next` of the page before. Keep the other parameters as they were.
@@ -49,11 +51,11 @@ pub(crate) struct AdjustmentPage {
 }
 
 async fn adjustments(table: Table, given: &Parameters) -> Result<AdjustmentPage> {
-    let Parameters { key, from, to, after, through, net, fill, limit, cursor } = given;
+    let Parameters { key, from, to, after, through, net, fill, offset, limit, cursor } = given;
     let scope = fingerprint(&(key, from, to, after, through, net, fill));
     let is_net = net.unwrap_or(false);
     let mut query = AdjustmentQuery::new().net(is_net).fill(fill.unwrap_or(false));
-    let mut position = Position { last: 0, count: 0 };
+    let mut position = Position { last: 0, count: offset.unwrap_or(0).into() };
     let mut through = *through;
     if let Some(cursor) = cursor {
         let [version, last, count] = read_cursor_for(&table, cursor, scope).await?;
@@ -77,6 +79,9 @@ async fn adjustments(table: Table, given: &Parameters) -> Result<AdjustmentPage>
     let mut adjustments = table.adjustments(query).await?;
     let version = adjustments.version();
     let json = Json::with_schema(&table, table.adjustment_schema());
+    // Net adjustments are not in the order of their versions, and an offset does not say which versions it skips.
+    // In both cases, the position is just a count.
+    let is_counted = is_net || (position.last == 0 && position.count > 0);
     let mut to_skip = position.count.max(0) as usize;
     while let Some(some) = adjustments.next_page().await? {
         let skipped = to_skip.min(some.len());
@@ -87,8 +92,7 @@ async fn adjustments(table: Table, given: &Parameters) -> Result<AdjustmentPage>
                     write_cursor(&table, version, &[version as i64, position.last, position.count, scope]).await?;
                 return Ok(AdjustmentPage { version, adjustments: page.into_items(), next: Some(next) });
             }
-            // Net adjustments are not in the order of their versions, so their position is just a count.
-            position.advance(if is_net { 0 } else { adjustment.version as i64 });
+            position.advance(if is_counted { 0 } else { adjustment.version as i64 });
             page.push(json.row_value(&table.adjustment_row(adjustment)));
         }
     }

@@ -25,6 +25,10 @@ pub(crate) struct Subject {
     at: Option<String>,
     /// The start of the row, which names one row even among sliding windows.
     start: Option<String>,
+    /// What was known at this version, or at this time by the wall clock.
+    as_of: Option<String>,
+    /// Leaves out this many members and this many steps at the start. It asks for pages. A cursor takes its place.
+    offset: Option<u32>,
     /// From 1 to 10,000. It asks for pages, each with up to this many members and this many steps.
     limit: Option<usize>,
     /// The `next` of the page before. Keep the other parameters as they were.
@@ -56,14 +60,22 @@ async fn explanation(table: Table, given: &Subject) -> Result<String> {
         _ => return Err(Problem::invalid("name the row with either `at` or `start`")),
     };
     let json = Json::new(&table);
-    if given.limit.is_none() && given.cursor.is_none() {
+    let as_of = match &given.as_of {
+        Some(text) => Some(table.version_named("as_of", text).await?),
+        None => None,
+    };
+    if given.limit.is_none() && given.cursor.is_none() && given.offset.is_none() {
+        let subject = as_of.into_iter().fold(subject, Explain::as_of);
         return Ok(json.explanation(&table.explain_rows(subject).await?));
     }
 
     let scope = fingerprint(&(&given.key, &given.at, &given.start));
     let [version, members_given, steps_given] = match &given.cursor {
         Some(cursor) => read_cursor_for(&table, cursor, scope).await?,
-        None => [table.version().await? as i64, 0, 0],
+        None => {
+            let offset = given.offset.unwrap_or(0).into();
+            [as_of.unwrap_or(table.version().await?) as i64, offset, offset]
+        }
     };
     let whole = table.explain_rows(subject.in_full().as_of(version as u64)).await?;
     let members = page_of(&whole.members, members_given as usize, given.limit, |member| json.member_value(member))?;
@@ -81,6 +93,8 @@ async fn explanation(table: Table, given: &Subject) -> Result<String> {
         members,
         steps,
         abridged: false,
+        member_count: Some(whole.members.len() as u64),
+        step_count: Some(whole.steps.len() as u64),
         next,
     }))
 }

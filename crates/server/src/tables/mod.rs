@@ -8,6 +8,7 @@ mod headers;
 mod page;
 pub(crate) mod reads;
 pub(crate) mod rebuild;
+pub(crate) mod rejects;
 pub(crate) mod schedule;
 
 use std::time::Instant;

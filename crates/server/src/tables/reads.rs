@@ -1,10 +1,11 @@
-//! The routes that read a table.
+//! The routes that read a table's rows and its changelog.
 
 use axum::extract::{Path, State};
 use axum::http::HeaderMap;
 use axum::response::Response;
 use axum::response::sse::Event;
-use retide_core::Key;
+use futures_util::FutureExt;
+use retide_core::{Key, Row};
 use retide_formats::internal::wall_time;
 use retide_table::internal::{Bookmark, Json, json};
 use retide_table::{Changes, Table};
@@ -25,6 +26,8 @@ pub(crate) struct RowQuery {
     #[serde(default)]
     #[param(required = false)]
     key: Vec<String>,
+    /// Only keys of which some part contains this text, in upper or lower case. It reads all the rows of the period.
+    search: Option<String>,
     /// Only rows that end after this time.
     from: Option<String>,
     /// Only rows that start before this time.
@@ -37,6 +40,8 @@ pub(crate) struct RowQuery {
     fill: Option<bool>,
     /// Appends running totals, which start again at the boundaries of tumbling windows of this size.
     running: Option<String>,
+    /// Leaves out this many rows at the start. A cursor takes its place.
+    offset: Option<u32>,
     /// From 1 to 10,000. The default is 1,000.
     limit: Option<usize>,
     /// The `next` of the page before. Keep the other parameters as they were.
@@ -51,10 +56,41 @@ pub(crate) struct RowPage {
     next: Option<String>,
 }
 
+/// At most `limit` of the rows whose key contains `text`, after the first `skipped`, and their version.
+async fn matching_rows(
+    table: &Table,
+    query: retide_table::Query,
+    text: &str,
+    mut skipped: u64,
+    limit: usize,
+) -> Result<(u64, Vec<Row>)> {
+    let text = text.to_lowercase();
+    let mut rows = table.rows(query).await?;
+    let mut found = Vec::new();
+    while found.len() < limit
+        && let Some(some) = rows.next_page().await?
+    {
+        for row in some.into_iter().filter(|row| row.key.parts().any(|part| part.to_lowercase().contains(&text))) {
+            if skipped > 0 {
+                skipped -= 1;
+            } else if found.len() < limit {
+                found.push(row);
+            }
+        }
+        // Blocks that are already in memory never make the task wait, and a search may go through many.
+        tokio::task::yield_now().await;
+    }
+    Ok((rows.version(), found))
+}
+
 async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
     let mut query = retide_table::Query::new();
-    let mut position = Position { last: i64::MIN, count: 0 };
-    let scope = fingerprint(&given.key);
+    let mut position = Position { last: i64::MIN, count: given.offset.unwrap_or(0).into() };
+    // The cursors that earlier releases gave have the fingerprint of the key alone.
+    let scope = match &given.search {
+        Some(text) => fingerprint(&(&given.key, text)),
+        None => fingerprint(&given.key),
+    };
     if let Some(cursor) = &given.cursor {
         // The cursors of older releases have three numbers, and do not say which key they are for.
         let [version, last, count] = if cursor.split('_').count() == 3 {
@@ -72,7 +108,8 @@ async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
         query = query.running(size);
     }
     // A shaped row depends on those before it, so each page is read from the first, and a position is just a count.
-    let is_shaped = query.is_shaped();
+    // So it is after an offset, which does not say where the rows that it skips end.
+    let is_counted = query.is_shaped() || (position.last == i64::MIN && position.count > 0);
     let from = given.from.as_ref().map(|text| table.parse_time("from", text)).transpose()?;
     // `from` selects the rows that end after it, and the rows that end at the cursor are needed too.
     if let Some(from) = from.max(position.last.checked_sub(1)) {
@@ -88,13 +125,17 @@ async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
     let mut page = Page::new(given.limit)?;
     let json = Json::with_schema(&table, table.schema_of(&query)?);
     // One row more shows whether there is another page.
-    let (version, rows) = table.page_of_rows(query, position.count.max(0) as u64, page.limit() + 1).await?;
+    let (skipped, limit) = (position.count.max(0) as u64, page.limit() + 1);
+    let (version, rows) = match &given.search {
+        Some(text) => matching_rows(&table, query, text, skipped, limit).boxed().await?,
+        None => table.page_of_rows(query, skipped, limit).await?,
+    };
     for row in rows {
         if page.is_full() {
             let next = write_cursor(&table, version, &[version as i64, position.last, position.count, scope]).await?;
             return Ok(RowPage { version, rows: page.into_items(), next: Some(next) });
         }
-        position.advance(if is_shaped { i64::MIN } else { row.end });
+        position.advance(if is_counted { i64::MIN } else { row.end });
         page.push(json.row_value(&row));
     }
     Ok(RowPage { version, rows: page.into_items(), next: None })
@@ -108,65 +149,6 @@ pub(crate) async fn get_rows(
     Query(query): Query<RowQuery>,
 ) -> Result<Response> {
     Ok(serialized(&app.on_table(&name, |table| rows(table, &query)).await?))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub(crate) struct RejectQuery {
-    /// Only those of later versions.
-    after: Option<u64>,
-    /// From 1 to 10,000. The default is 1,000.
-    limit: Option<usize>,
-    /// The `next` of the page before.
-    cursor: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(crate) struct RejectPage {
-    rejects: Vec<json::Reject>,
-    /// The `cursor` of the next page.
-    next: Option<String>,
-}
-
-async fn rejects(table: Table, given: &RejectQuery) -> Result<RejectPage> {
-    let mut position = Position { last: 0, count: 0 };
-    if let Some(cursor) = &given.cursor {
-        let [last, count] = read_cursor(&table, cursor).await?;
-        position = Position { last, count };
-    }
-    // The cursor's own version may have more rejects, so it is read again.
-    let after = given.after.unwrap_or(0).max((position.last as u64).saturating_sub(1));
-
-    let mut rejects = table.rejects(after).await?;
-    let json = Json::new(&table);
-    let mut page = Page::new(given.limit)?;
-    let mut to_skip = position.count;
-    while let Some(batch) = rejects.next_page().await? {
-        for reject in batch {
-            if to_skip > 0 {
-                to_skip -= 1;
-                continue;
-            }
-            if page.is_full() {
-                let next = write_cursor(&table, table.version().await?, &[position.last, position.count]).await?;
-                return Ok(RejectPage { rejects: page.into_items(), next: Some(next) });
-            }
-            position.advance(reject.version as i64);
-            page.push(json.reject_value(&reject));
-        }
-    }
-    Ok(RejectPage { rejects: page.into_items(), next: None })
-}
-
-/// What was refused, and why.
-#[utoipa::path(get, path = "/v1/tables/{name}/rejects", tag = "tables", params(RejectQuery), responses((status = 200, body = RejectPage)))]
-pub(crate) async fn get_rejects(
-    State(app): Shared,
-    Path(name): Path<String>,
-    Query(query): Query<RejectQuery>,
-) -> Result<Response> {
-    Ok(serialized(&app.on_table(&name, |table| rejects(table, &query)).await?))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -202,6 +202,8 @@ impl Json {
             members: explanation.members.iter().map(|member| self.member_value(member)).collect(),
             steps: explanation.steps.iter().map(|step| self.step_value(step)).collect(),
             abridged: explanation.is_abridged,
+            member_count: None,
+            step_count: None,
             next: None,
         })
     }

@@ -127,6 +127,12 @@ pub struct Explanation {
     pub steps: Vec<Step>,
     /// Whether members or steps were left out. Give a `limit` to page through them all.
     pub abridged: bool,
+    /// In a page: how many members there are in all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member_count: Option<u64>,
+    /// In a page: how many steps there are in all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step_count: Option<u64>,
     /// The `cursor` of the next page, if a `limit` was given and there is more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<String>,
