@@ -350,7 +350,8 @@ test("every view fits, in light and dark and on a phone, and markup stays text",
     await sees(page, "caught up");
     await looksRight(page, `tables-${look}`);
     for (const [name, [view, text]] of Object.entries(views)) {
-      await page.goto("about:blank");
+      await page.evaluate(() => (location.hash = "#/tables/none"));
+      await sees(page, /no table "none"/);
       await page.goto(table.url(view));
       await sees(page, text);
       await looksRight(page, `${name}-${look}`);

@@ -157,7 +157,7 @@ for (const [mode, url] of Object.entries(sites)) {
       const page = await open(browser, t, url);
       await openFile(page, "my orders.csv", ORDERS);
       assert.ok(run("retide inspect 'my orders.csv'").includes(await page.textContent("#command")));
-      await sees(page, /placed_at spans/);
+      await sees(page, /"placed_at" spans/);
       assert.ok(
         (await page.locator("option").allTextContents()).includes("amount (25.49, 0.0000001, 9007199254740993)"),
       );

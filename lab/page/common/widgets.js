@@ -49,12 +49,8 @@ export function Time(time) {
   if (time === null || time === undefined) return h("i", { class: "soft" }, "none");
   const [date, clock] = String(time).split("T");
   const isMidnight = /^00:00:00[^.]/.test(clock ?? "");
-  return h(
-    "span",
-    { class: "time" },
-    date,
-    clock && [h("span", { class: "faint" }, "T"), h("span", { class: isMidnight ? "soft" : "" }, clock)],
-  );
+  const ofDay = clock && h("span", { class: isMidnight ? "soft" : "" }, h("span", { class: "faint" }, "T"), clock);
+  return h("span", { class: "time" }, h("span", null, date), ofDay);
 }
 
 /** A resource's data, with a notice while that is loading, out of date or failed.

@@ -30,7 +30,8 @@ export function Pager(route, { length, hasMore, total }) {
       },
       label,
     );
-  const range = length ? `${count(offset + 1)}–${count(offset + length)}${total ? ` of ${count(total)}` : ""}` : "";
+  const known = total ?? (hasMore ? 0 : offset + (length ?? 0));
+  const range = length ? `${count(offset + 1)}–${count(offset + length)}${known ? ` of ${count(known)}` : ""}` : "";
   const last = total ? Math.floor((total - 1) / PAGE_SIZE) * PAGE_SIZE : 0;
   return h(
     "nav",
