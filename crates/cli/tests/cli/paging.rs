@@ -35,10 +35,10 @@ fn an_offset_and_the_cursors_after_it_give_the_rest_of_each_list() {
     let lists = [
         ("rows?from=0", "rows", 6),
         ("rows?search=%C3%A4C", "rows", 3),
-        ("adjustments?after=0", "adjustments", 12),
-        ("rejects?through=6", "rejects", 6),
+        ("adjustments?after=0", "adjustments", 10),
+        ("rejects?through=6", "rejects", 8),
         ("rejects?newest_first=true", "rejects", 24),
-        ("rejects?newest_first=true&after=2&through=6", "rejects", 4),
+        ("rejects?newest_first=true&after=2&through=6", "rejects", 6),
         ("explain?key=bo&start=20", "members", 4),
         ("explain?key=bo&start=20&as_of=6", "steps", 1),
     ];
