@@ -5,7 +5,7 @@
 """
 
 from retide._aggregate import Aggregate, CustomAgg, Sample
-from retide._audit import AdvancePreview, IdRecord, Retraction, StoredEvent, Verdict
+from retide._audit import AdvancePreview, Erased, Erasure, IdRecord, Retraction, StoredEvent, Verdict
 from retide._engine import Engine, Event, Remove
 from retide._errors import Error, Refusal, RetideWarning, StoreError
 from retide._native import VERSION as __version__
@@ -20,6 +20,8 @@ __all__ = [
     "CustomAgg",
     "Delta",
     "Engine",
+    "Erased",
+    "Erasure",
     "Error",
     "Event",
     "Frame",

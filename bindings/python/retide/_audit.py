@@ -73,6 +73,31 @@ class Retraction:
 
 
 @dataclass(frozen=True)
+class Erased:
+    """What one table had of a key when its erasure began."""
+
+    table: str
+    version: int | None
+    """The version that records the erasure. It is None after a dry run, and if there was nothing to erase."""
+    records: int
+    rows: int
+    adjustments: int
+    rejects: int
+    shares_rows: bool
+    """Whether the table has another key, so that the rows which counted those records stay, and change."""
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """What `Table.erase` did, or would do."""
+
+    tables: list[Erased]
+    unreached_tables: list[str]
+    """The tables of the store that may still have the key, each with the cause and the remedy."""
+    unreached_places: list[str]
+
+
+@dataclass(frozen=True)
 class AdvancePreview:
     """What `Table.advance` would do."""
 

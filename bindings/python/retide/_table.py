@@ -12,6 +12,8 @@ from typing import Any, Literal, Self, Unpack
 from retide import _native
 from retide._audit import (
     AdvancePreview,
+    Erased,
+    Erasure,
     IdRecord,
     Retraction,
     Selectors,
@@ -219,6 +221,21 @@ class Table:
         events, plain, adjustments = self._native.preview_retraction(selection)
         outcome = self._decoder.outcome(plain)
         return Retraction(outcome.version, events, outcome.deltas, None if adjustments is None else Frame(adjustments))
+
+    def erase(self, key: GivenKey, *, force: bool = False, dry_run: bool = False) -> Erasure:
+        """Removes every record, row, adjustment and reject of a key, or of the keys that start with these parts.
+
+        It reaches the table, its children and their archives. With `force`, it may change the rows of a child that has
+        another key. Each table is replaced by a copy, and this object is then the new one.
+        """
+        parts = key_parts(key)
+        if not parts:
+            raise Error("usage", "give the parts of the key to erase")
+        native, text = self._native.erase(parts, force, dry_run)
+        self._attach(native)
+        fields = json.loads(text)
+        warn([f"the key may still be in {table}" for table in fields["unreached_tables"]])
+        return Erasure(**fields | {"tables": [Erased(**erased) for erased in fields["tables"]]})
 
     def explain(
         self, *, key: GivenKey = (), at: GivenTime | None = None, start: GivenTime | None = None

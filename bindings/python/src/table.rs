@@ -8,7 +8,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use retide_core::{Key, Outcome, Time};
 use retide_table::internal::{Json, json, with_changed_flags};
-use retide_table::{Adjustment, AdjustmentQuery, Explain, Ingest, Notice, Post, Query, Rebuild, Schedule};
+use retide_table::{Adjustment, AdjustmentQuery, Erase, Explain, Ingest, Notice, Post, Query, Rebuild, Schedule};
 use tokio::sync::watch;
 
 use crate::call::{Local, block_on};
@@ -200,6 +200,15 @@ impl Table {
             Ok(lines)
         })?;
         Ok((lines, warnings))
+    }
+
+    /// What was erased, or would be, as JSON. With it comes the table that has the name now.
+    fn erase(&self, py: Python<'_>, key: Vec<String>, force: bool, dry_run: bool) -> Result<(Self, String)> {
+        let (table, erase) = (self.0.get()?, Erase::key(Key::tuple(key)).force(force));
+        let erasure = block_on(py, async {
+            Ok(if dry_run { table.preview_erasure(erase).await? } else { table.erase(erase).await? })
+        })?;
+        Ok((Self::new(table.newest())?, json::to_string(&Json::erasure_value(erasure))))
     }
 
     fn preview_advance(&self, py: Python<'_>, to: Time) -> Result<PlainPreview> {

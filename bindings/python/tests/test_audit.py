@@ -36,6 +36,16 @@ def test_events_are_listed_and_retracted(url):
     assert table.verify() == retide.Verdict(None, 3, 1, 0)
 
 
+def test_a_key_is_erased(url):
+    table = filled(url)
+    assert table.erase("acme", dry_run=True).tables == [retide.Erased("usage", None, 2, 2, 0, 0, False)]
+    assert table.erase("acme").tables[0].version == 3
+    assert [event.id for event in table.events()] == ["c"]
+    assert table.verify() == retide.Verdict(None, 3, 1, 0)
+    with pytest.raises(retide.Error, match="parts of the key"):
+        table.erase(())
+
+
 def test_a_mistyped_selector_retracts_nothing():
     table = filled()
     with pytest.raises(TypeError, match="fliter"):

@@ -41,6 +41,20 @@ pub enum Op {
     },
     /// Retract the old id of a source row whose id has changed. It is one transaction with the record after it.
     Rename,
+    /// Stands for a put that was applied and has since been erased. It acts as a filtered record with a time does, and
+    /// that time also dates later tombstones, as the put's did.
+    Erased,
+}
+
+impl Op {
+    #[inline(always)]
+    pub(crate) fn has_time(self) -> bool {
+        matches!(self, Self::Put | Self::Filtered { timed: true } | Self::Erased)
+    }
+
+    pub(crate) fn is_filtered(self) -> bool {
+        matches!(self, Self::Filtered { .. } | Self::Erased)
+    }
 }
 
 /// A filtered record retracts its id. So one that must touch no event goes by this id, which no event has.
@@ -166,7 +180,7 @@ impl Batch {
     #[inline]
     pub fn time(&self, index: usize) -> Option<Time> {
         let Record { op, time, .. } = self.records[index];
-        matches!(op, Op::Put | Op::Filtered { timed: true }).then_some(time)
+        op.has_time().then_some(time)
     }
 
     #[inline(always)]

@@ -31,6 +31,7 @@ pub(crate) fn routes() -> (Router<Arc<App>>, String) {
         .routes(routes!(audit::retract_events))
         .routes(routes!(tables::advance_watermark))
         .routes(routes!(tables::rebuild::rebuild_table))
+        .routes(routes!(tables::erase::erase_key))
         .routes(routes!(tables::schedule::update_schedule, tables::schedule::get_schedule))
         .routes(routes!(reads::get_rows))
         .routes(routes!(tables::adjustments::get_adjustments))

@@ -97,6 +97,13 @@ impl Store {
         Ok(())
     }
 
+    /// For tables: leaves nothing that was deleted in a SQLite file or its WAL. Writers wait while it rewrites the file.
+    #[doc(hidden)]
+    pub async fn purge(&self) -> Result<()> {
+        self.reclaim().await?;
+        self.0.backend.purge().await
+    }
+
     /// The backend, for one of your own to wrap.
     pub fn backend(&self) -> &dyn Backend {
         &*self.0.backend

@@ -59,7 +59,7 @@ impl Catalog {
         catalog.names = envelope::open(Kind::Block, &payload)
             .map_err(|fault| fault.of("the list of rebuilt tables", "restore the tables into another store"))?;
         for (name, pending) in catalog.names.rebuilds.clone() {
-            if pending.stage == Stage::Swapping {
+            if matches!(pending.stage, Stage::Swapping | Stage::Fencing) {
                 catalog.swap_if_sealed(name, pending).await?;
             }
         }
@@ -76,7 +76,10 @@ impl Catalog {
         }
         let rebuilt = self.store.topic(&pending.topic).info().await?.map(|info| (info.id, version));
         self.names.rebuilds.remove(&name);
-        self.names.homes.insert(pending.keep_as, Home { topic: old.name().into(), rebuilt: None });
+        match pending.keep_as {
+            Some(kept) => drop(self.names.homes.insert(kept, Home { topic: old.name().into(), rebuilt: None })),
+            None => self.names.replaced.push(old.name().into()),
+        }
         self.names.homes.insert(name, Home { topic: pending.topic, rebuilt });
         self.is_ahead = true;
         Ok(())
@@ -114,7 +117,7 @@ impl Catalog {
 
     /// The same, unless a rebuild has reserved the name.
     pub fn topic_for_new_table(&self, name: &str) -> Result<Topic> {
-        match self.names.rebuilds.iter().find(|(_, pending)| pending.keep_as == name) {
+        match self.names.rebuilds.iter().find(|(_, pending)| pending.keep_as.as_deref() == Some(name)) {
             None => self.topic_of(name),
             Some((rebuilt, _)) => {
                 let cause = format!("an unfinished rebuild of table {rebuilt:?} is to keep the old table as {name:?}");

@@ -49,6 +49,26 @@ fn add_row(blocks: &mut Vec<OpenBlock>, end: Time, encoded: &[u8]) {
     }
 }
 
+/// The blocks for some encoded rows. Their keys have the numbers of `place`, and then one that counts from `first`.
+pub(crate) fn row_blocks(store: &BlockStore, letter: u8, place: &[u64], first: u64, bytes: &[u8]) -> Vec<Record> {
+    let end = first + bytes.len().div_ceil(MAX_BLOCK_BYTES) as u64;
+    let block = |(number, part): (u64, &[u8])| {
+        let value = RowBlock { encoded_rows: part.to_vec().into(), continues: number + 1 < end };
+        store.block(letter, &[place, &[number]].concat(), &value)
+    };
+    (first..).zip(bytes.chunks(MAX_BLOCK_BYTES)).map(block).collect()
+}
+
+/// The blocks for the encoded adjustments of one version.
+pub(crate) fn adjustment_blocks(store: &BlockStore, version: u64, bytes: &[u8]) -> Vec<Record> {
+    let parts = bytes.len().div_ceil(MAX_BLOCK_BYTES) as u64;
+    let block = |(number, part): (u64, &[u8])| {
+        let value = AdjustmentBlock { bytes: part.to_vec().into(), is_last: number + 1 == parts };
+        store.block_v2(ADJUSTMENTS, &[version, number], &value)
+    };
+    (0..).zip(bytes.chunks(MAX_BLOCK_BYTES)).map(block).collect()
+}
+
 impl Unflushed {
     /// Adds a commit, and the rows that it made final in the order of their ends.
     pub fn add(&mut self, commit: Commit, final_rows: &[&Row]) {
@@ -76,13 +96,10 @@ impl Unflushed {
         let mut push_rows = |letter: u8, prefix: &[u64], rows: Vec<OpenBlock>| {
             let mut number = 0;
             for OpenBlock { last_end, bytes } in rows {
-                let mut parts = bytes.chunks(MAX_BLOCK_BYTES).peekable();
-                while let Some(part) = parts.next() {
-                    let numbers = [prefix, &[keys::sortable(last_end), version, number]].concat();
-                    let value = RowBlock { encoded_rows: part.to_vec().into(), continues: parts.peek().is_some() };
-                    blocks.push(store.block(letter, &numbers, &value));
-                    number += 1;
-                }
+                let place = [prefix, &[keys::sortable(last_end), version]].concat();
+                let mut parts = row_blocks(store, letter, &place, number, &bytes);
+                number += parts.len() as u64;
+                blocks.append(&mut parts);
             }
         };
         for (bucket, rows) in self.by_bucket {
@@ -91,11 +108,7 @@ impl Unflushed {
         push_rows(BY_END, &[], self.by_end);
 
         for (version, bytes) in self.adjustments {
-            let parts = bytes.len().div_ceil(MAX_BLOCK_BYTES) as u64;
-            for (number, part) in (0..).zip(bytes.chunks(MAX_BLOCK_BYTES)) {
-                let value = AdjustmentBlock { bytes: part.to_vec().into(), is_last: number + 1 == parts };
-                blocks.push(store.block_v2(ADJUSTMENTS, &[version, number], &value));
-            }
+            blocks.append(&mut adjustment_blocks(store, version, &bytes));
         }
 
         for (key, Metadata { version, value }) in self.metadata {

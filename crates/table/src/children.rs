@@ -102,7 +102,7 @@ impl Table {
     }
 
     /// Its children, each of which may have failed to open.
-    async fn children(&self) -> Result<Vec<(String, Result<Table>)>> {
+    pub(crate) async fn children(&self) -> Result<Vec<(String, Result<Table>)>> {
         let prefix = format!("{}\0", self.name());
         let end = format!("{}\u{1}", self.name());
         let mut from = prefix.clone().into_bytes();
@@ -279,7 +279,7 @@ impl Table {
                 Translator::for_child(&parent, &child).replay_through(parent.version().await?, notify).await
             };
             match replay.await {
-                Err(error) if error.code() == "rebuilt" => {
+                Err(error) if matches!(error.code(), "rebuilt" | "dropped") => {
                     if !parent.find_successor().await? && !child.find_successor().await? {
                         return Err(error);
                     }
@@ -317,7 +317,7 @@ impl Table {
             && self.parent_position().await?.uid == parent.0.compiled.definition.uid)
     }
 
-    async fn parent(&self) -> Result<Option<Table>> {
+    pub(crate) async fn parent(&self) -> Result<Option<Table>> {
         let Some(name) = &self.job().from_table else { return Ok(None) };
         match Self::open(&self.0.store, name).await {
             Ok(parent) => Ok(self.is_child_of(&parent).await?.then_some(parent)),

@@ -206,3 +206,12 @@ pub(crate) fn job_json(job: &Job) -> serde_json::Value {
     }
     given
 }
+
+/// Whether some fields, with commas between, are the same to two jobs. They may differ if either job computes one.
+pub(crate) fn mean_the_same(names: &str, first: &Job, second: &Job) -> bool {
+    let computes_one = |job: &Job| {
+        let mut computed = job.computed_fields.iter().filter_map(|field| field.split_once('='));
+        computed.any(|(name, _)| names.split(',').any(|own| own.trim() == name.trim()))
+    };
+    first.computed_fields == second.computed_fields || !(computes_one(first) || computes_one(second))
+}

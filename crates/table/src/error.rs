@@ -32,14 +32,13 @@ impl Error {
     /// | `final` | A change of the schedule would alter a final row. |
     /// | `events-not-kept` | A change of the schedule would move events of which only totals are kept. |
     /// | `too-many-windows` | A key has too many empty windows in a row to be filled. |
-    /// | `needs-force` | The table moves its watermark past the wall clock only if it is forced to. |
+    /// | `needs-force` | The watermark would pass the wall clock, or an erasure would change rows that keys share. |
     /// | `refused` | A retraction would touch a final row. |
     /// | `not-kept` | The table stores only the fields that it uses, and others are needed. |
     /// | `damaged` | A log entry, a block of rows or a backup fails its checksum. |
     /// | `rolled-back` | The store no longer has the history that a reader was following. |
-    /// | `rebuilt` | The table was rebuilt since the handle was opened, or the cursor was made. |
+    /// | `rebuilt` | The table was rebuilt or had a key erased since the handle was opened, or the cursor was made. |
     /// | `read-only` | The table is the old one that a rebuild kept. |
-    /// | `not-kept` | The table has not stored the fields that are needed. |
     /// | `diverged` | A SQL table that is kept in sync was changed by another. |
     /// | `bad-row` | A SQL table that is kept in sync cannot hold one of the rows. |
     pub fn code(&self) -> &'static str {

@@ -27,6 +27,7 @@ mod closing;
 mod commit;
 mod decimal_marks;
 mod definition;
+mod erase;
 mod error;
 mod events;
 mod eviction;
@@ -54,6 +55,7 @@ mod topics;
 mod writer;
 
 pub use closing::AdvancePreview;
+pub use erase::{Erase, Erased, Erasure};
 pub use error::{Error, Result};
 pub use events::{Events, IdHistory, IdRecord, Selection, StoredEvent};
 pub use ingest::Ingest;

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use retide_core::internal::Schedule;
 use retide_core::{Outcome, Time};
 use retide_formats::internal::{Schema, TimeReader};
-use retide_store::log::{Entry, Topic, TopicInfo};
+use retide_store::log::{ArchiveInfo, Entry, Topic, TopicInfo};
 
 use crate::block_store::BlockStore;
 use crate::catalog::Catalog;
@@ -87,7 +87,7 @@ pub(crate) async fn start_log(
 }
 
 /// Deletes a table's log and blocks, and says whether it had a log.
-pub(crate) async fn delete_storage(store: &Store, topic: &Topic) -> Result<bool> {
+async fn delete_storage(store: &Store, topic: &Topic) -> Result<bool> {
     let records = store.records(topic.name());
     let info = topic.info().await?;
     let existed = topic.drop().await?;
@@ -97,6 +97,15 @@ pub(crate) async fn delete_storage(store: &Store, topic: &Topic) -> Result<bool>
         None => records.delete(&[], None).await?,
     }
     Ok(existed)
+}
+
+/// Deletes a table's log and blocks, and first its archive. If it has none, it may have begun one like `likely`.
+pub(crate) async fn delete_with_archive(store: &Store, topic: &str, likely: Option<&ArchiveInfo>) -> Result<()> {
+    let topic = store.topic(topic);
+    if let Some(archive) = topic.info().await?.and_then(|info| info.archive).as_ref().or(likely) {
+        topic.delete_segments(&archive.location).await?;
+    }
+    delete_storage(store, &topic).await.map(drop)
 }
 
 fn open_entry(name: &str, entry: &Entry) -> Result<OpenedEntry> {
@@ -228,6 +237,9 @@ impl Table {
             crate::children::unlist(store, &parent, name).await?;
         }
         let was_rebuilding = crate::rebuild::give_up_any_naming(store, name).await?;
+        if let Err(error) = crate::erase::delete_replaced(store).await {
+            tracing::warn!(%error, "a table that an erasure has replaced could not be deleted; run the erasure again");
+        }
         store.reclaim().await?;
         Ok(existed || was_rebuilding)
     }
@@ -265,7 +277,8 @@ impl Table {
     pub(crate) fn log_error(&self, error: retide_store::Error) -> Error {
         match (error.code(), error.floor()) {
             ("dropped", _) => {
-                Error::new("dropped", format!("table {:?} was dropped, or its store lost it", self.name()))
+                let cause = "was dropped, or an erasure has replaced it, or its store lost it";
+                Error::new("dropped", format!("table {:?} {cause}", self.name()))
             }
             (_, Some(floor)) => self.trimmed(floor),
             _ => error.into(),

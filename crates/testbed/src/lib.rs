@@ -171,19 +171,26 @@ pub fn postgres() -> &'static Server {
     &SERVER
 }
 
+static S3: LazyLock<Server> = LazyLock::new(|| {
+    let server = Server::new(None);
+    std::fs::create_dir_all(server.directory.join("data/archive")).unwrap();
+    let ((key, secret), port) = (S3_KEY, server.port);
+    let settings = format!("MINIO_ROOT_USER={key} MINIO_ROOT_PASSWORD={secret} MINIO_UPDATE=off MINIO_BROWSER=off");
+    let args = format!("{settings} HOME=. {} server data --address 127.0.0.1:{port}", program("minio").display());
+    let server = server.run("env".into(), &args, "API:");
+    wait_until("S3 listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+    server
+});
+
 /// A new place in a bucket of the process's one S3 server.
 pub fn s3() -> String {
-    static SERVER: LazyLock<Server> = LazyLock::new(|| {
-        let server = Server::new(None);
-        std::fs::create_dir_all(server.directory.join("data/archive")).unwrap();
-        let ((key, secret), port) = (S3_KEY, server.port);
-        let settings = format!("MINIO_ROOT_USER={key} MINIO_ROOT_PASSWORD={secret} MINIO_UPDATE=off MINIO_BROWSER=off");
-        let args = format!("{settings} HOME=. {} server data --address 127.0.0.1:{port}", program("minio").display());
-        let server = server.run("env".into(), &args, "API:");
-        wait_until("S3 listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        server
-    });
-    format!("s3://archive/{}?endpoint=http://127.0.0.1:{}", fresh_name(), SERVER.port)
+    format!("s3://archive/{}?endpoint=http://127.0.0.1:{}", fresh_name(), S3.port)
+}
+
+/// The folders that have objects at such a place, as the server's own directory shows them.
+pub fn s3_folders(location: &str) -> Vec<PathBuf> {
+    let place = location.trim_start_matches("s3://").split('?').next().unwrap();
+    S3.directory.join("data").join(place).read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
 /// A name that no other test has had, fit for a namespace.

@@ -2,6 +2,7 @@
 
 mod adjustments;
 mod advance;
+mod erase;
 mod events;
 mod explain;
 mod ingest;
@@ -82,6 +83,8 @@ pub enum Command {
     Events(events::Events),
     /// Retract all the events that match, as one version.
     Retract(events::Retract),
+    /// Remove all trace of a key from a table, its children and their archives.
+    Erase(erase::Args),
     /// Show a row's members, and each change that made, merged, split or closed it.
     Explain(explain::Args),
     /// Print the version, the watermark and the sizes.
@@ -196,6 +199,7 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
         Command::Rejects { table, after } => read::rejects(table.open(place).await?, after).await,
         Command::Events(args) => events::events(args.table.open(place).await?, args).await,
         Command::Retract(args) => events::retract(args.table.open(place).await?, args).await,
+        Command::Erase(args) => erase::execute(args.table.open(place).await?, args).await,
         Command::Explain(args) => explain::execute(args.table.open(place).await?, args).await,
         Command::Status(table) => status(&table.open(place).await?).await,
         Command::List => {

@@ -6,6 +6,7 @@ mod cloudevents;
 mod columns;
 mod databases;
 mod debezium;
+mod erasing;
 mod expressions;
 mod failover;
 mod formats;

@@ -17,7 +17,7 @@ fn record(nth: u64) -> String {
 }
 
 /// Runs a command again and again, and kills it a little later each time, until it ends by itself.
-fn run_through_kills(desk: &Desk, args: &str) {
+pub fn run_through_kills(desk: &Desk, args: &str) {
     for round in 1.. {
         let mut child = desk.start(&words(args));
         std::thread::sleep(Duration::from_millis(15 * round * round));

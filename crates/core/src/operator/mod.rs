@@ -123,12 +123,7 @@ impl Operator {
 
     /// The state's snapshot as `take` makes it, then the assigner's state, and then the length of the former in 8 bytes.
     fn snapshot(&self, take: fn(&State) -> Result<Vec<u8>, Error>) -> Result<Vec<u8>, Error> {
-        let state = take(self.only_shard().state())?;
-        let state_length = state.len() as u64;
-        let mut bytes = postcard::to_extend(&self.assigner.save(), state)
-            .map_err(|error| Error::new("snapshot-state", format!("the watermark cannot be stored: {error}")))?;
-        bytes.extend(state_length.to_le_bytes());
-        Ok(bytes)
+        join_snapshot(take(self.only_shard().state())?, &self.assigner.save())
     }
 
     /// Starts a commit, which either emits final rows or keeps its deltas for [`Self::end_commit`].
@@ -201,6 +196,14 @@ impl Operator {
     fn size(&self) -> u64 {
         self.shards.iter().map(|shard| shard.state().size() as u64).sum()
     }
+}
+
+fn join_snapshot(state: Vec<u8>, assigner: &AssignerState) -> Result<Vec<u8>, Error> {
+    let state_length = state.len() as u64;
+    let mut bytes = postcard::to_extend(assigner, state)
+        .map_err(|error| Error::new("snapshot-state", format!("the watermark cannot be stored: {error}")))?;
+    bytes.extend(state_length.to_le_bytes());
+    Ok(bytes)
 }
 
 /// Takes [`Operator::snapshot`] apart. `None` if its end is malformed.

@@ -162,11 +162,12 @@ impl Shard {
             // It is applied together with the record after it.
             return;
         }
+        self.observe_if_erased(batch, index);
         let result = match &mut output.applied {
             None => self.apply_record(batch, index),
             Some(applied) => self.apply_and_list(batch, index, watermark, applied),
         };
-        let is_filtered = matches!(batch.records[index].op, Op::Filtered { .. });
+        let is_filtered = batch.records[index].op.is_filtered();
         match result {
             Ok(_) if is_filtered => output.accepted.filtered += 1,
             Ok(effect) => output.accepted.count(effect),
@@ -175,6 +176,12 @@ impl Shard {
                 output.accepted.filtered += 1;
             }
             Err(refusal) => output.refusals.push((index, refusal)),
+        }
+    }
+
+    fn observe_if_erased(&mut self, batch: &Batch, index: usize) {
+        if batch.is(index, Op::Erased) {
+            self.state.observe_erased(batch.records[index].time);
         }
     }
 
@@ -216,6 +223,9 @@ impl Shard {
 
     /// Applies all the records of a batch as one transaction, whose ids must all differ.
     pub(super) fn transact(&mut self, batch: &Batch, output: &mut Output) -> Result<(), RefusedTransaction> {
+        for index in 0..batch.len() {
+            self.observe_if_erased(batch, index);
+        }
         let is_explicit = |index: usize| matches!(batch.records[index].op, Op::Put | Op::Remove);
         // A filtered record or a rename retracts an id only if there is something to retract.
         let retracts = |index: usize| batch.id(index) != ID_OF_NO_EVENT && self.state.can_remove(&batch.edit(index));
@@ -242,7 +252,7 @@ impl Shard {
                 output.accepted.count(effect);
             }
         }
-        let filtered = batch.records.iter().filter(|record| matches!(record.op, Op::Filtered { .. }));
+        let filtered = batch.records.iter().filter(|record| record.op.is_filtered());
         output.accepted.filtered += filtered.count() as u64;
         Ok(())
     }

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Accepted, AppliedRecord, Emit, Operator, OperatorOptions, Output, RefusedTransaction};
-use crate::batch::{Batch, Layout, Op};
+use super::{Accepted, AppliedRecord, Emit, Operator, OperatorOptions, Output, RefusedTransaction, join_snapshot};
+use crate::batch::{Batch, Layout};
 use crate::spilled::{IdDigest, Obsolete, SliceId, SpillSink, SpilledEvent, SpilledId};
 use crate::state::State;
 use crate::window::Schedule;
@@ -234,6 +234,11 @@ impl TableEngine {
         self.operator.only_shard().state().each_event(each);
     }
 
+    /// Calls `each` with every key that it holds anything for.
+    pub fn each_key(&self, each: impl FnMut(&Key)) {
+        self.operator.only_shard().state().each_key(each);
+    }
+
     /// The highest time of any event that it has ever had, or [`Time::MIN`].
     pub fn highest_time(&self) -> Time {
         self.operator.only_shard().state().highest_time()
@@ -277,6 +282,22 @@ impl TableEngine {
         self.operator.snapshot(State::spilled_snapshot)
     }
 
+    /// [`Self::spilled_snapshot`] without some keys, for an engine that has just been restored. `rename` may give a
+    /// source another name.
+    pub fn snapshot_without(
+        &self,
+        is_erased: &dyn Fn(&Key) -> bool,
+        rename: &dyn Fn(&str) -> String,
+    ) -> Result<Vec<u8>, Error> {
+        let mut assigner = self.operator.assigner.save();
+        if let (_, Some((_, sources))) = &mut assigner {
+            for (source, _) in sources {
+                *source = rename(source).into();
+            }
+        }
+        join_snapshot(self.operator.only_shard().state().spilled_snapshot_without(is_erased)?, &assigner)
+    }
+
     /// What it will never again need of all that it has spilled so far.
     pub fn obsolete(&self) -> Obsolete {
         self.operator.only_shard().state().obsolete()
@@ -295,7 +316,7 @@ impl TableEngine {
     /// The count to which a record with a loaded id would add, if it came next and were accepted.
     pub fn predict(&self, batch: &Batch, index: usize) -> Accepted {
         let mut counts = Accepted::default();
-        if matches!(batch.draft(index).op, Op::Filtered { .. }) {
+        if batch.draft(index).op.is_filtered() {
             counts.filtered = 1;
         } else if let Some(effect) = self.operator.only_shard().state().effect_of(&batch.edit(index)) {
             counts.count(effect);

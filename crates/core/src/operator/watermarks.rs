@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::options::OperatorOptions;
-use crate::batch::{Batch, Op};
+use crate::batch::Batch;
 use crate::routing::{Leap, Routing};
 use crate::tracker::TrackerState;
 use crate::{Reason, Time, Tracker};
@@ -80,7 +80,7 @@ impl WatermarkAssigner {
         let mut notable_from = Time::MIN;
         let mut end = records.end;
         for (index, record) in records.clone().zip(&batch.records[records]) {
-            if record.time >= notable_from && matches!(record.op, Op::Put | Op::Filtered { timed: true }) {
+            if record.time >= notable_from && record.op.has_time() {
                 routing.set_watermarks_through(index, self.watermark);
                 let is_admitted = self.admit(batch, index, latest, routing);
                 notable_from = match self.highest {

@@ -40,6 +40,12 @@ impl State {
         }
     }
 
+    pub fn each_key(&self, mut each: impl FnMut(&Key)) {
+        for key in self.keys.slots() {
+            each(&self.keys[key].key);
+        }
+    }
+
     pub fn highest_time(&self) -> Time {
         self.progress.counters().highest
     }

@@ -101,6 +101,13 @@ impl State {
         Ok(plan.effect)
     }
 
+    /// Takes note of the time of an event that was written once, and has since been erased.
+    pub fn observe_erased(&mut self, time: Time) {
+        if self.windows.is_valid_time(time) {
+            self.progress.observe(time);
+        }
+    }
+
     /// For each touch, the latest time whose rows it can change. It is empty unless an aggregate looks back.
     ///
     /// The rows that get after-images must be those that got before-images, so this is found once, before the change.

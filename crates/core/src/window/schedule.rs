@@ -147,6 +147,12 @@ impl Schedule {
         Self::new(self.lines().iter().filter(is_new).cloned().collect()).map_err(|(_, error)| error)
     }
 
+    /// Its lines but for those of some keys.
+    pub fn without_keys(&self, is_dropped: &dyn Fn(&Key) -> bool) -> Result<Self, Error> {
+        let kept = self.lines().iter().filter(|line| !is_dropped(&line.key));
+        Self::new(kept.cloned().collect()).map_err(|(_, error)| error)
+    }
+
     /// This schedule with the lines of `changes`, each of which replaces any line with the same key and start.
     pub fn with(&self, changes: &Self) -> Result<Self, Error> {
         if self.is_empty() {

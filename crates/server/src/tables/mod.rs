@@ -3,6 +3,7 @@
 pub(crate) mod adjustments;
 pub(crate) mod audit;
 mod cloudevents;
+pub(crate) mod erase;
 pub(crate) mod explain;
 mod headers;
 mod page;

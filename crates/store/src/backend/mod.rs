@@ -85,6 +85,10 @@ pub trait Backend: Send + Sync + 'static {
     fn reclaim(&self) -> Reply<'_, bool> {
         Reply::ready(Ok(false))
     }
+    /// Rids its own files of whatever was deleted. It has no timeout, since it may have to rewrite them.
+    fn purge(&self) -> Reply<'_, ()> {
+        Reply::ready(Ok(()))
+    }
 }
 
 /// The accessors of a backend that has every port.

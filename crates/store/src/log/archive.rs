@@ -63,10 +63,21 @@ impl Topic {
         Ok(info.archive)
     }
 
-    /// `<name>-<id>/<first seq>.segment`. The name is only there for people; the id keeps topics apart.
-    fn segment_name(&self, topic_id: u64, first_seq: u64) -> String {
+    /// For tables: deletes whatever the topic has at `location`. It must then be dropped, if it is archived there.
+    #[doc(hidden)]
+    pub async fn delete_segments(&self, location: &str) -> Result<()> {
+        let Some(info) = self.info().await? else { return Ok(()) };
+        SegmentStore::open(location, self.store.options())?.delete_folder(&self.folder_name(info.id)).await
+    }
+
+    /// The name is only there for people; the id keeps topics apart.
+    fn folder_name(&self, topic_id: u64) -> String {
         let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-        format!("{}-{topic_id:016x}/{first_seq:020}.segment", self.name.chars().take(64).map(plain).collect::<String>())
+        format!("{}-{topic_id:016x}", self.name.chars().take(64).map(plain).collect::<String>())
+    }
+
+    fn segment_name(&self, topic_id: u64, first_seq: u64) -> String {
+        format!("{}/{first_seq:020}.segment", self.folder_name(topic_id))
     }
 
     async fn load(&self, segment_store: &SegmentStore, topic_id: u64, first_seq: u64) -> Result<Segment> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
 use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig};
@@ -105,6 +106,12 @@ impl Bucket {
             Err(error) => Err(error),
         }
         .map_err(|error| failure("read", place, &error))
+    }
+
+    pub async fn delete_folder(&self, name: &str, place: &str) -> Result<()> {
+        let paths = self.client.list(Some(&self.path(name))).map_ok(|object| object.location).boxed();
+        let deleted: Result<Vec<Path>, _> = self.client.delete_stream(paths).try_collect().await;
+        deleted.map(drop).map_err(|error| failure("delete", place, &error))
     }
 }
 

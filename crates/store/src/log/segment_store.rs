@@ -73,6 +73,15 @@ impl SegmentStore {
             Kind::Bucket(bucket) => bucket.get(name, &self.place(name)).await,
         }
     }
+
+    /// Deletes a folder with all that is in it, which may include what a crash has left.
+    pub async fn delete_folder(&self, name: &str) -> Result<()> {
+        match &self.kind {
+            Kind::Directory(directory) => on_disk("delete", directory.join(name), delete_folder).await,
+            #[cfg(feature = "s3")]
+            Kind::Bucket(bucket) => bucket.delete_folder(name, &self.place(name)).await,
+        }
+    }
 }
 
 async fn on_disk<T: Send + 'static>(
@@ -94,6 +103,15 @@ fn read_file(path: &Path) -> io::Result<Option<Vec<u8>>> {
         file.take(MAX_SEGMENT_BYTES).read_to_end(&mut bytes)?;
     }
     Ok(Some(bytes))
+}
+
+fn delete_folder(path: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        // A power cut must not bring it back.
+        Ok(()) if cfg!(unix) => fs::File::open(path.parent().unwrap_or(path))?.sync_all(),
+        result => result,
+    }
 }
 
 fn create_file(path: &Path, bytes: &[u8]) -> io::Result<bool> {

@@ -54,6 +54,10 @@ pub(crate) trait Driver: Send + Sync + 'static {
     fn run(&self, access: Access, job: Job) -> BoxFuture<'_, Result<()>>;
     /// A ring can be lost, so whoever listens also polls.
     fn listen(&self, bell: &str) -> Listener;
+    /// Rids its files of whatever was deleted. A server's files are its own to look after.
+    fn purge(&self) -> BoxFuture<'_, Result<()>> {
+        std::future::ready(Ok(())).boxed()
+    }
 }
 
 /// An open database.
@@ -191,6 +195,10 @@ impl Database {
         });
         let lost = |_| Error::new("backend", "a transaction gave no result").in_doubt();
         self.driver.run(access, job).map(move |result| result.and_then(|()| receiver.try_recv().map_err(lost))).boxed()
+    }
+
+    pub(super) fn purge(&self) -> BoxFuture<'_, Result<()>> {
+        self.driver.purge()
     }
 
     pub(super) fn listen(&self, kind: &str, name: &str) -> Listener {

@@ -105,4 +105,8 @@ impl Backend for Sql {
             Ok(more || self.shrink().await?)
         })
     }
+
+    fn purge(&self) -> Reply<'_, ()> {
+        reply(self.database.purge())
+    }
 }

@@ -6,6 +6,7 @@ mod unlocked;
 mod worker;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -40,13 +41,16 @@ pub(crate) struct Sqlite {
     reader: Worker,
     writer: Worker,
     bells: Arc<Hub>,
+    path: String,
+    timeout: Duration,
 }
 
 impl Sqlite {
     pub async fn open(path: &str, mode: Mode, options: &Options) -> Result<Self> {
         let bells = Arc::<Hub>::default();
         let writer = Worker::start(Role::Writer, path, mode, options, &bells).await?;
-        Ok(Self { reader: Worker::start(Role::Reader, path, mode, options, &bells).await?, writer, bells })
+        let reader = Worker::start(Role::Reader, path, mode, options, &bells).await?;
+        Ok(Self { reader, writer, bells, path: path.into(), timeout: options.timeout })
     }
 }
 
@@ -64,5 +68,13 @@ impl Driver for Sqlite {
         // An empty job makes the reader look at whether anybody listens.
         self.reader.submit(Box::new(|_, _| async { Ok(()) }.boxed()));
         listener
+    }
+
+    /// It takes a connection of its own, since all that the workers run is inside a transaction.
+    fn purge(&self) -> BoxFuture<'_, Result<()>> {
+        let (path, patience) = (self.path.clone(), self.timeout);
+        let work = tokio::task::spawn_blocking(move || session::File::open(path, Mode::Store, patience)?.purge());
+        let stopped = |error| Error::new("backend", format!("rewriting the SQLite file was stopped: {error}"));
+        work.map(move |result| result.map_err(stopped)?).boxed()
     }
 }

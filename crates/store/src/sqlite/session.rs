@@ -147,6 +147,22 @@ impl File {
         self.with(|connection| connection.query_row(&format!("PRAGMA {pragma}"), [], |row| row.get(0)))
     }
 
+    /// Writes the file anew, and empties its WAL.
+    ///
+    /// Deleted bytes stay in free pages, and also in the unused parts of pages that are in use. Only a vacuum finds both.
+    pub fn purge(&self) -> Result<()> {
+        self.patiently(|| true, || self.with(|connection| connection.execute_batch("VACUUM")))?;
+        let empty_log = || {
+            // The first column says whether another connection kept the checkpoint from finishing.
+            if self.pragma("wal_checkpoint(TRUNCATE)")? == 0 {
+                return Ok(());
+            }
+            let cause = "another process is still using it, so its WAL could not be emptied; try again";
+            Err(Error::new("timeout", format!("{}: {cause}", self.path)))
+        };
+        self.patiently(|| true, empty_log)
+    }
+
     /// A number that changes when another connection commits.
     pub fn data_version(&self) -> Result<i64> {
         self.with(|connection| connection.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0)))

@@ -185,13 +185,19 @@ impl Table {
     }
 }
 
-/// Appends the backup's entries that come after the version `last`, which the topic has already.
-async fn restore_log(topic: &Topic, mut file: FrameReader, floor: u64, mut last: u64) -> Result<()> {
-    // A topic starts at 1, so empty entries stand in for the versions that were trimmed, and are then trimmed too.
+/// A topic starts at 1, so empty entries stand in for the versions through `floor`, and must then be trimmed too.
+/// `last` is the last version that the topic has, and so is the result.
+pub(crate) async fn append_placeholders(topic: &Topic, mut last: u64, floor: u64) -> Result<u64> {
     while last < floor {
         let placeholders = vec![b""; (floor - last).min(APPEND_PLACEHOLDERS) as usize];
         last = topic.append_after(last, &placeholders).await?;
     }
+    Ok(last)
+}
+
+/// Appends the backup's entries that come after the version `last`, which the topic has already.
+async fn restore_log(topic: &Topic, mut file: FrameReader, floor: u64, mut last: u64) -> Result<()> {
+    last = append_placeholders(topic, last, floor).await?;
     let mut version = floor;
     let mut entries = Vec::new();
     let mut bytes = 0;

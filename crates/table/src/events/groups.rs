@@ -6,7 +6,7 @@ use retide_formats::internal::{TextLayout, record_as_json};
 
 use crate::Table;
 use crate::format::v2::history::EventId;
-use crate::format::v2::{Origin, RecordGroup, Syntax, TextReader, pack_uuid};
+use crate::format::v2::{Origin, RecordGroup, Syntax, TextReader, pack_record_id};
 
 /// Its methods give `None` if the group is malformed.
 pub(super) struct GroupReader<'a> {
@@ -57,7 +57,7 @@ impl<'a> GroupReader<'a> {
             let batch = self.batch()?;
             return Some((0..batch.len()).filter(|index| batch.id(*index) == id).collect());
         }
-        let wanted = pack_uuid(id);
+        let wanted = pack_record_id(id);
         Some((0..uuids.len()).filter(|index| Some(uuids[*index]) == wanted).collect())
     }
 

@@ -31,7 +31,8 @@ pub struct IdRecord {
     pub outcome: &'static str,
     /// Why it was refused or could not be read, as in [`Reject::reason`](crate::Reject::reason).
     pub reason: Option<String>,
-    /// The record as a JSON object, or as a JSON string if it could not be read. `None` if [`Table::retract`] made it.
+    /// The record as a JSON object, or as a JSON string if it could not be read. `None` if [`Table::retract`] made it,
+    /// or it was erased.
     pub record: Option<String>,
 }
 
@@ -83,7 +84,7 @@ impl Table {
 }
 
 /// Whether `word` is in the text, and is not just a part of a longer word there.
-fn has_word(text: &str, word: &str) -> bool {
+pub(crate) fn has_word(text: &str, word: &str) -> bool {
     let is_inside = |next: char| next.is_alphanumeric() || matches!(next, '_' | '-');
     text.match_indices(word)
         .any(|(at, _)| !text[..at].ends_with(is_inside) && !text[at + word.len()..].starts_with(is_inside))
@@ -198,7 +199,9 @@ impl IdHistory {
         if !identities.is_empty() {
             let (origin, texts) = reader.texts(&identities)?;
             for (op, (line, text)) in ops.into_iter().zip(texts) {
-                let is_written = !matches!(origin.syntax, Syntax::Retractions);
+                // All that an erased record still does is to retract the event that it replaced.
+                let op = if text.is_empty() { "retraction" } else { op };
+                let is_written = !matches!(origin.syntax, Syntax::Retractions) && !text.is_empty();
                 records.push(IdRecord {
                     version,
                     input: origin.input.clone(),

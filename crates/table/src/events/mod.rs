@@ -18,11 +18,12 @@ use std::sync::Arc;
 
 pub(crate) use fetch::Fetcher;
 use futures_util::FutureExt;
+pub(crate) use id_history::has_word;
 pub use id_history::{IdHistory, IdRecord};
 use index::EventIndex;
 use retide_core::{Key, Time};
-pub(crate) use selection::Conditions;
 pub use selection::Selection;
+pub(crate) use selection::{Conditions, hash_of};
 
 use crate::spill::{DAMAGED_RUN, EventPlace, as_damage};
 use crate::writer::MAX_DAMAGED_RUNS;

@@ -78,7 +78,7 @@ pub(crate) struct Conditions {
     examined: Arc<AtomicU64>,
 }
 
-pub(super) fn hash_of(key: &Key) -> KeyHash {
+pub(crate) fn hash_of(key: &Key) -> KeyHash {
     let [high, low, _] = event_bound(key.encoded_bytes(), 0);
     [high, low]
 }

@@ -75,9 +75,7 @@ pub(crate) fn seal_entry(
         is_checkpoint: commit.is_checkpoint,
         snapshot: commit.snapshot,
     });
-    let seal = |body: BodyPlace<'_>| {
-        envelope::seal_v2(Kind::Commit, &v2::Entry { link: Bytes::new(&link), replacement: None, body })
-    };
+    let seal = |body: BodyPlace<'_>| envelope::seal_v2(Kind::Commit, &v2::Entry { link: Bytes::new(&link), body });
     let (bytes, overflow) = if body.len() <= max_body_bytes {
         (seal(BodyPlace::Inline(Bytes::new(&body))), None)
     } else {
@@ -138,7 +136,7 @@ fn from_v2(entry: &v2::Entry<'_>) -> Result<OpenedEntry, Fault> {
         ..Commit::default()
     };
     commit.header.digest = Some(Digest::of(entry.link));
-    let body_digest = Digest(entry.replacement.map_or(link.body_digest, |(_, digest)| digest));
+    let body_digest = Digest(link.body_digest);
     let overflow = match entry.body {
         BodyPlace::Inline(body) => {
             fill_body(&mut commit, body, body_digest)?;

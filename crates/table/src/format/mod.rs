@@ -12,7 +12,7 @@ pub(crate) mod v2;
 use std::ops::Range;
 
 pub(crate) use entry::{OpenedEntry, OverflowingBody, SealedEntry, fill_body, open_entry, seal_entry};
-use retide_core::internal::Batch;
+use retide_core::internal::{Batch, ID_OF_NO_EVENT};
 use retide_formats::internal::TimeFormat;
 use serde_bytes::ByteBuf;
 
@@ -22,7 +22,7 @@ use crate::{Reject, Summary};
 impl v2::RecordGroup {
     /// Encodes some records of a batch, without their texts. It compresses them if they have `min_packed_bytes`.
     pub fn of(batch: &Batch, records: Range<usize>, min_packed_bytes: usize) -> Self {
-        let uuids: Option<Vec<_>> = records.clone().map(|index| v2::pack_uuid(batch.id(index))).collect();
+        let uuids: Option<Vec<_>> = records.clone().map(|index| v2::pack_record_id(batch.id(index))).collect();
         let mut parsed = Vec::with_capacity(records.len() * 64);
         v1::encode_records_with(batch, records, uuids.is_none(), &mut parsed);
         let uuids = uuids.unwrap_or_default().into_flattened();
@@ -35,7 +35,9 @@ impl v2::RecordGroup {
         for uuid in self.uuids.as_chunks().0 {
             v2::unpack_uuid(*uuid, &mut ids);
         }
-        let each_id = (0..ids.len()).step_by(v2::UUID_LENGTH).map(|start| &ids[start..start + v2::UUID_LENGTH]);
+        let each_id = self.uuids.as_chunks().0.iter().enumerate().map(|(nth, uuid)| {
+            if *uuid == v2::NO_EVENT { ID_OF_NO_EVENT } else { &ids[nth * v2::UUID_LENGTH..][..v2::UUID_LENGTH] }
+        });
         v1::decode_records_with(&self.parsed.unpack()?, each_id, batch)
     }
 

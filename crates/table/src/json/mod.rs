@@ -6,6 +6,7 @@
 
 mod audit;
 mod encoded;
+mod erasure;
 mod types;
 mod write;
 
@@ -13,6 +14,7 @@ use retide_formats::internal::{Encoder, OutputFormat, Schema, TimeFormatter};
 
 pub use self::audit::{AdvancePreview, Event, IdRecord, Retraction};
 pub use self::encoded::{Job, Outcome, Row, Time};
+pub use self::erasure::{Erased, Erasure};
 pub use self::types::{Archive, Counts, Difference, Explanation, Member, Receipt, Reject, Status, Step};
 pub use self::write::{lines, raw, to_string, write};
 use crate::definition::job_json;
@@ -166,6 +168,7 @@ impl Json {
             trimmed_through: status.trimmed_through,
             lag: status.lag,
             rebuilding: status.rebuilding,
+            last_erasure: status.last_erasure,
             columns: self.table.schema().names(),
             job: Job(raw(job_json(self.table.job()).to_string())),
         }

@@ -49,9 +49,12 @@ pub struct Status {
     /// How many of its parent's versions a child has yet to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag: Option<u64>,
-    /// The last version that an unfinished rebuild has replayed.
+    /// The last version that an unfinished rebuild or erasure has replayed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rebuilding: Option<u64>,
+    /// The version that records the last erasure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_erasure: Option<u64>,
     pub columns: Vec<String>,
     pub job: Job,
 }

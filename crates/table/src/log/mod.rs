@@ -10,8 +10,10 @@ mod bookmark;
 mod commits;
 mod end;
 mod overflow;
+mod waiting;
 
 pub use bookmark::Bookmark;
 pub(crate) use bookmark::Digest;
 pub(crate) use commits::Commits;
 pub(crate) use end::LogEnd;
+pub(crate) use waiting::WaitingEntries;

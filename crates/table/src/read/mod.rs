@@ -25,6 +25,7 @@ pub use shaped_rows::Rows;
 pub(crate) use shaped_rows::is_blank;
 pub use verify::Verdict;
 
+use crate::format::v2::lineage::ERASURE;
 use crate::{Error, Result, Summary, Table};
 
 /// How a table stands.
@@ -57,8 +58,10 @@ pub struct Status {
     pub trimmed_through: u64,
     /// How many of its parent's versions a child has yet to read. `None` unless it follows a parent that exists.
     pub lag: Option<u64>,
-    /// The last version that an unfinished rebuild has replayed.
+    /// The last version that an unfinished rebuild or erasure has replayed.
     pub rebuilding: Option<u64>,
+    /// The version that records the last erasure.
+    pub last_erasure: Option<u64>,
 }
 
 impl Table {
@@ -80,6 +83,7 @@ impl Table {
             snapshot,
             lag: self.lag().await?,
             rebuilding: self.version_read_by_rebuild().await?.map(|(_, version)| version),
+            last_erasure: self.0.block_store.metadata(&ERASURE, info.last_seq).await?.map(|mark| mark.version),
             trimmed_through: info.earliest_cursor(),
             archive: info.archive.map(|archive| (archive.location, archive.through)),
         })

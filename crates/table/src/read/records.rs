@@ -4,7 +4,7 @@
 //! parts, and then those of the transactions that it refused. Within a group, a record's index is its position among the
 //! parsed records. The records that could not be read are numbered after those.
 
-use retide_core::internal::{Batch, Op};
+use retide_core::internal::Batch;
 use retide_formats::internal::ColumnFormats;
 use retide_pipeline::InputFormat;
 
@@ -94,7 +94,8 @@ impl Table {
         for index in 0..batch.len() {
             let parsed = batch.draft(index);
             let (line, text) = reader.next([parsed.id, parsed.key])?;
-            if parsed.op != Op::Rename {
+            // A rename has no text, and neither has an erased record.
+            if !text.is_empty() {
                 records.push(StoredRecord { index, line, text });
             }
         }

@@ -49,8 +49,9 @@ impl Table {
         }
     }
 
-    pub(super) fn rebuilt(&self) -> Error {
-        Error::new("rebuilt", format!("table {:?} was rebuilt; open it again, and read it from the start", self.name()))
+    pub(crate) fn rebuilt(&self) -> Error {
+        let remedy = "open it again, and read it from the start";
+        Error::new("rebuilt", format!("table {:?} was rebuilt, or had a key erased; {remedy}", self.name()))
     }
 
     pub(crate) fn read_only(&self) -> Error {

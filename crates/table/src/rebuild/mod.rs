@@ -5,24 +5,29 @@
 //! can follow it, and the [`Catalog`] takes it to mean that the names have moved. `handles` is about those who had the
 //! old table open.
 //!
-//! The catalog lists a rebuild from its start, so that the same call goes on after a crash.
+//! The catalog lists a rebuild from its start (`pending`), so that the same call goes on after a crash.
+//!
+//! An [erasure](crate::erase) replaces a table by the same steps.
 
 mod differences;
 mod flags;
 mod handles;
+mod pending;
 mod swap;
 
 pub use differences::Differences;
 pub use flags::with_changed_flags;
 pub(crate) use handles::READ_ONLY;
+pub(crate) use pending::{give_up, give_up_any_naming};
 use retide_store::log::Topic;
+pub(crate) use swap::Successor;
 
 use crate::catalog::{Catalog, unnamed_topic};
 use crate::definition::stored_job;
 use crate::format::v1::Definition;
 use crate::format::v2::lineage::{PARENT_POSITION, PendingRebuild, Stage};
 use crate::replay::{Notify, Translator};
-use crate::table::{delete_storage, start_log};
+use crate::table::start_log;
 use crate::{Error, Job, Notice, Result, Store, Table};
 
 const PASSES: usize = 3;
@@ -121,7 +126,7 @@ impl Table {
             topic: unnamed_topic(),
             job: definition.job.clone(),
             skipped,
-            keep_as: keep_as.into(),
+            keep_as: Some(keep_as.into()),
             stage: Stage::Replaying,
         };
         let pending = self.announce(wanted).await?;
@@ -174,39 +179,8 @@ impl Table {
         Ok(definition)
     }
 
-    /// Lists a rebuild in the catalog, or finds the same one there. Any other rebuild of the table is given up.
-    async fn announce(&self, wanted: PendingRebuild) -> Result<PendingRebuild> {
-        let store = &self.0.store;
-        loop {
-            let mut catalog = Catalog::load(store).await?;
-            if catalog.topic_of(self.name())?.name() != self.0.topic.name() {
-                return Err(self.rebuilt());
-            }
-            let Some(found) = catalog.names.rebuilds.get(self.name()).cloned() else {
-                catalog.topic_for_new_table(&wanted.keep_as)?;
-                catalog.names.rebuilds.insert(self.name().into(), wanted.clone());
-                if catalog.save().await? {
-                    return Ok(wanted);
-                }
-                continue;
-            };
-            let is_same = found == PendingRebuild { topic: found.topic.clone(), stage: found.stage, ..wanted.clone() };
-            if is_same && found.stage != Stage::GivenUp {
-                return Ok(found);
-            }
-            if found.stage == Stage::Swapping && found.source_id == wanted.source_id {
-                let new = self.open_successor(store, &store.topic(&found.topic)).await?;
-                self.swap(&new, &found).await?;
-                let cause = format!("another rebuild of table {:?} was swapping its names", self.name());
-                let effect = format!("has now finished, with the old table as {:?}", found.keep_as);
-                return Err(Error::new("rebuilt", format!("{cause}, and {effect}; check the table, and try again")));
-            }
-            give_up(store, self.name(), &found.topic).await?;
-        }
-    }
-
     /// Opens the new table in `topic`, and first gives it this one's first version if it lacks that.
-    async fn start_successor(&self, store: &Store, topic: &Topic, definition: Definition) -> Result<Table> {
+    pub(crate) async fn start_successor(&self, store: &Store, topic: &Topic, definition: Definition) -> Result<Table> {
         if topic.info().await?.is_none() {
             let mut first = self.entry_at(1).await?.commit;
             first.metadata.retain(|(key, _)| *key == PARENT_POSITION);
@@ -215,60 +189,12 @@ impl Table {
         self.open_successor(store, topic).await
     }
 
-    /// It must not have this table's name yet, or its commits would wake this table's children.
     async fn open_successor(&self, store: &Store, topic: &Topic) -> Result<Table> {
-        Self::open_topic(store, &format!("{} (rebuilding)", self.name()), topic.clone()).await
+        Self::open_topic(store, &self.name_of_successor(), topic.clone()).await
     }
 
-    /// An unfinished rebuild, for a message, with the last version that it has read.
-    pub(crate) async fn version_read_by_rebuild(&self) -> Result<Option<(String, u64)>> {
-        let mut catalog = Catalog::load(&self.0.store).await?;
-        let pending = catalog.names.rebuilds.remove(self.name());
-        let is_live = |pending: &PendingRebuild| {
-            pending.source_id == self.0.block_store.topic_id && pending.stage != Stage::GivenUp
-        };
-        let Some(PendingRebuild { topic, keep_as, .. }) = pending.filter(is_live) else { return Ok(None) };
-        let version = self.0.store.topic(&topic).info().await?.map_or(0, |info| info.last_seq);
-        Ok(Some((format!("its unfinished rebuild; run that again, or drop {keep_as:?} to give it up"), version)))
+    /// It must not have this table's name yet, or its commits would wake this table's children.
+    pub(crate) fn name_of_successor(&self) -> String {
+        format!("{} (rebuilding)", self.name())
     }
-}
-
-/// Deletes the new table in `topic` of an unfinished rebuild of the table `name`, unless the old one may be sealed for
-/// it.
-async fn give_up(store: &Store, name: &str, topic: &str) -> Result<()> {
-    loop {
-        let mut catalog = Catalog::load(store).await?;
-        if catalog.names.homes.values().any(|home| home.topic == topic) {
-            return Ok(());
-        }
-        let old_id = catalog.topic_of(name)?.info().await?.map(|info| info.id);
-        let Some(pending) = catalog.names.rebuilds.get_mut(name).filter(|pending| pending.topic == topic) else {
-            // Another process has given it up, and this one may have written to it since.
-            return delete_storage(store, &store.topic(topic)).await.map(drop);
-        };
-        match pending.stage {
-            Stage::Swapping if old_id == Some(pending.source_id) => {
-                let cause = format!("the rebuild of table {name:?} has begun to swap its names");
-                return Err(Error::new("conflict", format!("{cause}; run it again to finish it")));
-            }
-            Stage::Replaying | Stage::Swapping => pending.stage = Stage::GivenUp,
-            Stage::GivenUp => {
-                delete_storage(store, &store.topic(topic)).await?;
-                catalog.names.rebuilds.remove(name);
-            }
-        }
-        // Whether or not another process was first, the next round goes on from what is stored.
-        catalog.save().await?;
-    }
-}
-
-/// Gives up any unfinished rebuild of the table `name`, or that is to keep an old table under it. It says if there was
-/// one.
-pub(crate) async fn give_up_any_naming(store: &Store, name: &str) -> Result<bool> {
-    let mut rebuilds = Catalog::load(store).await?.names.rebuilds;
-    rebuilds.retain(|table, pending| table == name || pending.keep_as == name);
-    for (table, pending) in &rebuilds {
-        give_up(store, table, &pending.topic).await?;
-    }
-    Ok(!rebuilds.is_empty())
 }

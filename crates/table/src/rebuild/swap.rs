@@ -1,5 +1,6 @@
 //! Seals the old table at a version that the new one has, however busy its writers are.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::catalog::Catalog;
@@ -13,40 +14,75 @@ use crate::{Error, Result, Table, format};
 /// How often the writers are told again to take turns. One that has just started has not noticed the last time.
 const REMINDER: Duration = Duration::from_millis(500);
 
+/// Fills the table that is to take another's place.
+pub(crate) trait Successor: Send {
+    /// Gives it the old table's commits through a version.
+    fn catch_up(&mut self, version: u64) -> impl Future<Output = Result<()>> + Send;
+}
+
+impl Successor for Arc<Translator> {
+    async fn catch_up(&mut self, version: u64) -> Result<()> {
+        self.replay_through(version, &mut |_| {}).await
+    }
+}
+
 impl Table {
-    /// Marks a rebuild as one that can no longer be given up.
-    pub(super) async fn begin_swap(&self, pending: &PendingRebuild) -> Result<()> {
+    /// The catalog's entry for a rebuild or an erasure. It fails if that has been finished or given up.
+    pub(crate) fn still_pending<'a>(
+        &self,
+        catalog: &'a mut Catalog,
+        pending: &PendingRebuild,
+    ) -> Result<&'a mut PendingRebuild> {
+        if catalog.topic_of(self.name())?.name() == pending.topic {
+            return Err(self.rebuilt());
+        }
+        let listed = catalog.names.rebuilds.get_mut(self.name());
+        let is_live = |listed: &&mut PendingRebuild| {
+            listed.topic == pending.topic && matches!(listed.stage, Stage::Replaying | Stage::Swapping)
+        };
+        listed.filter(is_live).ok_or_else(|| {
+            let work = if pending.keep_as.is_some() { "rebuild" } else { "erasure" };
+            let cause = format!("this {work} of table {:?} was given up, or another took its place", self.name());
+            Error::new("conflict", cause)
+        })
+    }
+
+    /// Records that this table may be sealed from now on.
+    pub(crate) async fn begin_swap(&self, pending: &PendingRebuild) -> Result<()> {
         loop {
             let mut catalog = Catalog::load(&self.0.store).await?;
-            if catalog.topic_of(self.name())?.name() == pending.topic {
-                return Err(self.rebuilt());
+            self.still_pending(&mut catalog, pending)?.stage = Stage::Swapping;
+            if let Some(kept) = &pending.keep_as
+                && catalog.topic_of(kept)?.info().await?.is_some()
+            {
+                return Err(Error::new("exists", format!("a table {kept:?} was created meanwhile")));
             }
-            if catalog.topic_of(&pending.keep_as)?.info().await?.is_some() {
-                return Err(Error::new("exists", format!("a table {:?} was created meanwhile", pending.keep_as)));
-            }
-            let listed = catalog.names.rebuilds.get_mut(self.name());
-            let Some(listed) = listed.filter(|listed| listed.topic == pending.topic && listed.stage != Stage::GivenUp)
-            else {
-                let message =
-                    format!("this rebuild of table {:?} was given up, or another took its place", self.name());
-                return Err(Error::new("conflict", message));
-            };
-            listed.stage = Stage::Swapping;
             if catalog.save().await? {
                 return Ok(());
             }
         }
     }
 
-    /// Replays the last commits into `new`, and seals this table.
+    /// Replays the last commits into the `new` table of a rebuild, and seals this one.
+    pub(super) async fn swap(&self, new: &Table, pending: &PendingRebuild) -> Result<()> {
+        // There is no way back, so the new table refuses the records that it cannot read.
+        let mut translator = Translator::for_successor(self, new, &pending.skipped, false);
+        let result = self.seal_for(&mut translator, pending).await;
+        new.finish_cleanup().await;
+        match result {
+            // Another process has finished the same rebuild.
+            Err(error) if error.code() == "rebuilt" => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Gives the successor the last commits, and seals this table.
     ///
     /// A writer that never pauses would always be first. Writers wait for the lease once they have seen another commit,
     /// so after a lost race this takes the lease, and adds an empty version for them to see.
-    pub(super) async fn swap(&self, new: &Table, pending: &PendingRebuild) -> Result<()> {
+    pub(crate) async fn seal_for(&self, successor: &mut impl Successor, pending: &PendingRebuild) -> Result<()> {
         let seal =
             Seal { name: self.name().into(), successor: pending.topic.clone(), skipped: pending.skipped.clone() };
-        // There is no way back, so the new table refuses the records that it cannot read.
-        let translator = Translator::for_successor(self, new, &pending.skipped, false);
         let mut lease = None;
         let mut reminded: Option<Instant> = None;
         let mut has_lost = false;
@@ -55,14 +91,16 @@ impl Table {
                 if has_lost {
                     lease = self.seize_lease().await;
                     if reminded.is_none_or(|reminded| reminded.elapsed() >= REMINDER) {
-                        while !self.append_empty(self.version().await?, Vec::new()).await? {}
+                        self.add_empty_version().await?;
                         reminded = Some(Instant::now());
                     }
                 }
                 let last = self.version().await?;
-                translator.replay_through(last, &mut |_| {}).await?;
+                // Whoever gives it up after this check also adds a version, which keeps the seal out.
+                self.still_pending(&mut Catalog::load(&self.0.store).await?, pending)?;
+                successor.catch_up(last).await?;
                 if self.append_empty(last, vec![(SEAL, positions::encode(&(), &seal))]).await? {
-                    return Ok::<_, Error>(());
+                    return Ok(());
                 }
                 has_lost = true;
             }
@@ -71,11 +109,24 @@ impl Table {
         if let Some(token) = lease {
             self.release_lease(token).await;
         }
-        new.finish_cleanup().await;
-        match result {
-            // Another process has finished the same rebuild.
-            Err(error) if error.code() == "rebuilt" => Ok(()),
-            result => result,
+        result
+    }
+
+    /// Keeps out a seal that is on its way, and says whether it has. It has not if that has come already.
+    pub(super) async fn fence(&self) -> Result<bool> {
+        match self.add_empty_version().await {
+            Err(error) if matches!(error.code(), "rebuilt" | "dropped") => Ok(false),
+            added => added.map(|_| true),
+        }
+    }
+
+    /// Appends a version that changes no row, and returns it.
+    pub(crate) async fn add_empty_version(&self) -> Result<u64> {
+        loop {
+            let last = self.version().await?;
+            if self.append_empty(last, Vec::new()).await? {
+                return Ok(last + 1);
+            }
         }
     }
 

@@ -12,7 +12,7 @@ use retide_formats::internal::{
 };
 use retide_pipeline::internal::{ParsedChunk, Plan};
 
-use super::stored::{Piece, Unpacked};
+use super::stored::{Piece, PieceKind, Unpacked};
 use super::translate::Translator;
 use crate::format::v2::{Origin, RecordGroup, Syntax};
 use crate::writer::{EncodedSlice, RecordSlice, Submission};
@@ -89,7 +89,10 @@ impl Translator {
             let unpacked = Unpacked::new(group, &self.source.0.compiled.plan.layout, is_cut_short);
             let mut unpacked = unpacked.ok_or_else(|| self.source.malformed(version))?;
             for piece in std::mem::take(&mut unpacked.pieces) {
-                pending.push(self.prepare(sources.len(), &unpacked, piece));
+                // Under another id, the erased record would have replaced nothing.
+                if !matches!(piece.kind, PieceKind::Erased(_)) || self.is_same_field(|job| job.id.as_ref()) {
+                    pending.push(self.prepare(sources.len(), &unpacked, piece));
+                }
             }
             submission.ignores_unknown_ids |= matches!(unpacked.origin.syntax, Syntax::Retractions);
             sources.push(unpacked);
@@ -146,8 +149,13 @@ impl Translator {
 
     fn prepare(&self, group: usize, source: &Unpacked, piece: Piece) -> Pending {
         let name = &source.origin.input;
-        let opened =
-            if piece.is_cut_short { Ok((Input::unparsed(name), Reading::CutShort)) } else { self.open(source) };
+        let opened = match piece.kind {
+            PieceKind::Whole => self.open(source),
+            PieceKind::CutShort => Ok((Input::unparsed(name), Reading::CutShort)),
+            PieceKind::Erased(index) => self
+                .erased_retraction(source.batch.draft(index))
+                .map(|batch| (Input::unparsed(name), Reading::Retract(batch))),
+        };
         let (input, reading) =
             opened.unwrap_or_else(|error| (Input::unparsed(name), Reading::Refuse(fault_of(&error))));
         let (raw, places) = piece.texts.into_chunk(input);
@@ -178,6 +186,22 @@ impl Translator {
             let id = source.batch.id(index);
             batch.push(Draft { op: Op::Remove, time: 0, key: "", id, revision: None, source: "" });
         }
+        Ok(batch)
+    }
+
+    /// What is left of an erased record that replaced another key's event.
+    fn erased_retraction(&self, erased: Draft<'_>) -> Result<Batch> {
+        let has_revisions = self.target.job().revision.is_some();
+        if has_revisions && !self.is_same_field(|job| job.revision.as_ref()) {
+            let cause = "this record was erased, and only its id and its revision are left";
+            return Err(Error::new(
+                "missing-field",
+                format!("{cause}; use the same --revision as the table that has it"),
+            ));
+        }
+        let mut batch = Batch::new(&self.target.0.compiled.plan.layout);
+        let revision = erased.revision.filter(|_| has_revisions);
+        batch.push(Draft { op: Op::Filtered { timed: false }, time: 0, key: "", id: erased.id, revision, source: "" });
         Ok(batch)
     }
 

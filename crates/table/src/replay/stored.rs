@@ -1,6 +1,6 @@
 //! Unpacks a stored group into the texts of its records, in the order in which they arrived.
 
-use retide_core::internal::{Batch, Layout, Op};
+use retide_core::internal::{Batch, ID_OF_NO_EVENT, Layout, Op};
 use retide_formats::internal::StoredTexts;
 
 use crate::format::v2::{Origin, RecordGroup, TextReader};
@@ -9,14 +9,22 @@ pub(super) struct Unpacked {
     pub origin: Origin,
     /// The records as the source read them.
     pub batch: Batch,
-    /// The texts, which are in one piece unless a record was too long.
+    /// The texts, which are in one piece unless a record was too long or has been erased.
     pub pieces: Vec<Piece>,
 }
 
 pub(super) struct Piece {
     pub texts: StoredTexts,
-    /// Whether it is one record of which only the start was kept. That start must not pass for a record.
-    pub is_cut_short: bool,
+    pub kind: PieceKind,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum PieceKind {
+    Whole,
+    /// One record of which only the start was kept. That start must not pass for a record.
+    CutShort,
+    /// The parsed record at this index, whose text was erased. It still retracts the event that it once replaced.
+    Erased(usize),
 }
 
 impl Unpacked {
@@ -39,6 +47,7 @@ impl Unpacked {
         }
         let mut positions = origin.details.unreadable_after.iter().peekable();
         let mut pieces = Vec::new();
+        let mut end_piece = |texts: &mut StoredTexts, kind| pieces.push(Piece { texts: std::mem::take(texts), kind });
         let mut texts = StoredTexts::with_capacity(packed.len() + group.parsed_bytes() * 2);
         for index in 0..=batch.len() {
             while positions.next_if(|after| **after <= index).is_some() {
@@ -48,9 +57,9 @@ impl Unpacked {
                     Some(line)
                 };
                 if is_cut_short(&text) {
-                    pieces.push(Piece { texts: std::mem::take(&mut texts), is_cut_short: false });
+                    end_piece(&mut texts, PieceKind::Whole);
                     texts.push_with(write)?;
-                    pieces.push(Piece { texts: std::mem::take(&mut texts), is_cut_short: true });
+                    end_piece(&mut texts, PieceKind::CutShort);
                 } else {
                     texts.push_with(write)?;
                 }
@@ -58,14 +67,19 @@ impl Unpacked {
             if index == batch.len() {
                 break;
             }
-            // A rename has no text of its own.
-            if batch.is(index, Op::Rename) {
-                parsed.next(known(index))?;
-            } else {
+            if batch.is(index, Op::Put) || !parsed.is_next_empty()? {
                 texts.push_with(|out| parsed.append_next(known(index), out))?;
+                continue;
+            }
+            // A rename has no text of its own, and neither has what an erasure left of a record.
+            let (line, _) = parsed.next(known(index))?;
+            if !batch.is(index, Op::Rename) && !matches!(batch.id(index), "" | ID_OF_NO_EVENT) {
+                end_piece(&mut texts, PieceKind::Whole);
+                texts.push_with(|_| Some(line))?;
+                end_piece(&mut texts, PieceKind::Erased(index));
             }
         }
-        pieces.push(Piece { texts, is_cut_short: false });
+        end_piece(&mut texts, PieceKind::Whole);
         pieces.retain(|piece| piece.texts.records().next().is_some());
         Some(Self { origin, batch, pieces })
     }

@@ -13,6 +13,7 @@ use retide_pipeline::internal::Plan;
 use super::Role;
 use crate::commit::{Commit, MetadataKey};
 use crate::decimal_marks::{DecimalCommas, marks_key};
+use crate::definition::mean_the_same;
 use crate::format::v2::lineage::{PARENT_POSITION, ParentPosition};
 use crate::format::v2::{RecordGroup, positions};
 use crate::writer::{GroupEncoder, Replayed, Submission};
@@ -204,13 +205,7 @@ impl Translator {
     /// Whether the two jobs name the same field, or fields, by a flag. A computed one may differ under one name.
     pub(super) fn is_same_field(&self, flag: impl Fn(&Job) -> Option<&String>) -> bool {
         let (old, new) = (self.source.job(), self.target.job());
-        let is_computed = |job: &Job| {
-            let mut computed = job.computed_fields.iter().filter_map(|field| field.split_once('='));
-            computed
-                .any(|(name, _)| flag(job).is_some_and(|names| names.split(',').any(|own| own.trim() == name.trim())))
-        };
-        flag(old) == flag(new)
-            && (old.computed_fields == new.computed_fields || !(is_computed(old) || is_computed(new)))
+        flag(old) == flag(new) && flag(old).is_none_or(|names| mean_the_same(names, old, new))
     }
 
     pub(super) fn note_fields(&self, parsed: &Parsed) {

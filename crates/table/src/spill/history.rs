@@ -85,8 +85,13 @@ impl HistoryBuffer {
         }
     }
 
+    /// The number, among those of the commit, of the record that is `nth` of those that are being processed.
+    pub(super) fn number_of(&self, nth: usize) -> u64 {
+        self.records_before + nth as u64
+    }
+
     /// Moves past some records of the commit, once their changes have been added.
-    pub(super) fn count_records(&mut self, records: usize) {
+    pub fn count_records(&mut self, records: usize) {
         self.records_before += records as u64;
     }
 

@@ -8,6 +8,7 @@
 //! A run also has the **history** since the run before: each change to an event, sorted by the event's key and time.
 
 mod budget;
+mod copy;
 mod cursor;
 mod filter;
 mod history;
@@ -31,6 +32,7 @@ pub use budget::set_memory_budget;
 use history::HistoryBuffer;
 use ids::IdBuffer;
 use rebuild::{Content, TakenBack};
+use retide_core::Key;
 use retide_core::internal::{Batch, IdDigest, TableEngine};
 use retide_store::log::TopicInfo;
 use run_writer::RunWriter;
@@ -92,6 +94,14 @@ fn sorted_digests(records: &[&Records<'_>]) -> (Vec<u128>, Vec<IdDigest>) {
     (digests, repeated)
 }
 
+/// What a record did that changed an event.
+pub(crate) struct Effect {
+    /// Its number among the records of the commit's parts.
+    pub record: u64,
+    /// The key of the event that it replaced or retracted.
+    pub displaced: Option<Key>,
+}
+
 /// What one engine has spilled.
 pub(crate) struct Spill {
     runs: Runs,
@@ -114,6 +124,8 @@ pub(crate) struct Spill {
     /// The same for its samples, which it keeps until a run is written.
     sample_bytes: u64,
     share: Share,
+    /// If it is `Some`, it gets the effect of each record that changes an event, in order.
+    pub effects: Option<Vec<Effect>>,
     /// Whether its runs are in a temporary store, and the directory of that.
     is_in_scratch: bool,
     scratch_directory: Option<TempDir>,
@@ -134,6 +146,7 @@ impl Spill {
             unspilled_bytes: 0,
             sample_bytes: 0,
             share: Share::new(),
+            effects: None,
             is_in_scratch: false,
             scratch_directory: None,
         }
@@ -167,6 +180,10 @@ impl Spill {
             self.history.add(&applied, batch, &records, is_transaction);
             if applied.is_spilled {
                 self.ids.add_put(batch, applied.index, keeps_id_text);
+            }
+            if let Some(effects) = &mut self.effects {
+                let record = self.history.number_of(applied.index - records.start);
+                effects.push(Effect { record, displaced: applied.displaced.map(|displaced| displaced.0) });
             }
         }
         self.history.count_records(records.len());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use retide_core::internal::{Batch, DeltaMode, Op};
-use retide_core::{Reason, Row, Time};
+use retide_core::{Delta, Reason, Row, Time};
 use retide_pipeline::internal::Cause;
 
 use super::admit::{Admitted, answer_retry};
@@ -21,7 +21,7 @@ use crate::{Receipt, Reject, Result, Summary, Table, random};
 pub(crate) const COMMIT_WORK: u64 = 50;
 /// How many of its rejects a receipt lists, and how many characters of each one's record.
 const LISTED_REJECTS: usize = 100;
-const LISTED_CHARACTERS: usize = 200;
+pub(crate) const LISTED_CHARACTERS: usize = 200;
 
 /// What became of one submission's records.
 struct Verdicts<'a> {
@@ -105,23 +105,36 @@ impl State {
         let header = &mut commit.header;
         let mut deltas = DeltaWriter::default();
         self.engine.end_with(&mut |before, after| deltas.add(before, after, header));
-        let (deltas, final_rows) = deltas.finish();
+        header.work += records + COMMIT_WORK;
+        header.last_activity = header.last_activity.map(|last| Activity { at: last.at.min(now), ..last });
+        if let Some(watermark) = self.engine.watermark().filter(|_| records > 0) {
+            header.last_activity = Some(Activity { at: now, watermark });
+        }
+        let adjustments = self.engine.take_adjustments();
+        let final_rows = self.complete(table, request, &mut commit, deltas, &adjustments);
+        Ok((commit, final_rows))
+    }
 
+    /// Gives a commit what the engine has made of it, and returns the rows that it made final, by identity.
+    pub(super) fn complete(
+        &self,
+        table: &Table,
+        request: &Request<'_>,
+        commit: &mut Commit,
+        deltas: DeltaWriter,
+        adjustments: &[Delta],
+    ) -> Vec<Row> {
+        let header = &mut commit.header;
         header.watermark = self.engine.watermark();
         header.held_by = self.engine.held_by().map(Into::into);
         header.live_events = self.engine.live_events();
-        header.work += records + COMMIT_WORK;
-        header.last_activity = header.last_activity.map(|last| Activity { at: last.at.min(now), ..last });
-        if let Some(watermark) = header.watermark.filter(|_| records > 0) {
-            header.last_activity = Some(Activity { at: now, watermark });
-        }
         commit.snapshot = self.wants_snapshot(table, &commit.header, request).then(random);
         commit.is_checkpoint = commit.snapshot.is_some() || self.wants_checkpoint(table, &commit.header, request);
+        let (deltas, final_rows) = deltas.finish();
         let min_packed_bytes = table.0.compiled.tuning.min_packed_bytes;
         commit.deltas = Packed::new(deltas, min_packed_bytes);
-        commit.adjustments =
-            StoredAdjustments::new(&self.engine.take_adjustments(), self.header.watermark, min_packed_bytes);
-        Ok((commit, final_rows))
+        commit.adjustments = StoredAdjustments::new(adjustments, self.header.watermark, min_packed_bytes);
+        final_rows
     }
 
     fn apply_submission(&mut self, table: &Table, submission: &Submission, commit: &mut Commit) -> Receipt {

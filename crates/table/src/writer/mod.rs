@@ -9,6 +9,7 @@
 
 mod admit;
 mod apply;
+mod copier;
 mod encoder;
 mod recover;
 mod request;
@@ -23,7 +24,8 @@ mod verdicts;
 use std::time::{Duration, Instant};
 
 use admit::Admitted;
-pub(crate) use apply::COMMIT_WORK;
+pub(crate) use apply::{COMMIT_WORK, LISTED_CHARACTERS};
+pub(crate) use copier::{Copier, Results};
 pub(crate) use encoder::GroupEncoder;
 use futures_util::FutureExt;
 pub(crate) use recover::{MAX_DAMAGED_RUNS, Rewrite};

@@ -8,11 +8,9 @@ use super::admit::Admitted;
 use super::{Applied, Committed, Request, State, Submission, Writer};
 use crate::commit::sorted_by_end;
 use crate::format::v2::lineage::{PARENT_POSITION, ParentPosition};
+use crate::log::WaitingEntries;
 use crate::replay::Role;
 use crate::{Error, Result, Table};
-
-/// The entries that wait to be appended together have at most about this many bytes.
-const APPEND_BYTES: usize = 4 << 20;
 
 /// One commit of the source, for the table that replays it.
 pub(crate) struct Replayed {
@@ -58,8 +56,7 @@ impl Writer {
             self.state = Some(state);
             return Err(Error::new("overtaken", "another has read on in the source"));
         }
-        let mut waiting: Vec<Vec<u8>> = Vec::new();
-        let mut waiting_bytes = 0;
+        let mut waiting = WaitingEntries::default();
         for (nth, replayed) in series.commits.iter().enumerate() {
             let is_last = nth + 1 == series.commits.len();
             let request = Request {
@@ -81,27 +78,32 @@ impl Writer {
             };
             state.prepare(table, &request, &admitted).await?;
             let applied = state.apply_and_seal(table, &request, &mut admitted, date)?;
-            waiting_bytes += applied.entry.bytes.len();
-            let has_blocks = applied.commit.is_checkpoint || applied.entry.overflow.is_some();
             // A change of the schedule is checked against the stored rows, so nothing may be waiting then.
             let can_wait = series.commits.get(nth + 1).is_some_and(|next| next.schedule.is_none());
-            if can_wait && !has_blocks && waiting_bytes < APPEND_BYTES {
-                let Applied { commit, final_rows, entry } = applied;
-                waiting.push(entry.bytes);
-                state.record_commit(commit, &sorted_by_end(&final_rows));
-                continue;
-            }
-            if !waiting.is_empty() {
-                let after = state.header.version - waiting.len() as u64;
-                table.0.topic.append_after(after, &waiting).await.map_err(|error| table.log_error(error))?;
-            }
-            waiting.clear();
-            waiting_bytes = 0;
-            self.append(table, &mut state, applied).await?;
-            state.flush_checkpoint(table).await?;
-            state.start_cleanup(table).await;
+            self.append_in_series(table, &mut state, applied, &mut waiting, can_wait).await?;
         }
         let version = self.state.insert(state).header.version;
         Ok(Committed { version, receipts: Vec::new() })
+    }
+
+    /// Appends a commit after those that are `waiting`, or has it wait with them if it `can_wait` and stores no blocks.
+    pub(super) async fn append_in_series(
+        &mut self,
+        table: &Table,
+        state: &mut State,
+        applied: Applied,
+        waiting: &mut WaitingEntries,
+        can_wait: bool,
+    ) -> Result<()> {
+        if can_wait && !applied.commit.is_checkpoint && waiting.can_take(&applied.entry) {
+            waiting.push(applied.entry);
+            state.record_commit(applied.commit, &sorted_by_end(&applied.final_rows));
+            return Ok(());
+        }
+        waiting.append_to(table).await?;
+        self.append(table, state, applied).await?;
+        state.flush_checkpoint(table).await?;
+        state.start_cleanup(table).await;
+        Ok(())
     }
 }

@@ -158,6 +158,7 @@ impl State {
                     // The same records are refused as the first time, and the commit has their rejects.
                     self.process(batch, 0..batch.len(), commit.latest);
                 } else if let Err(refused) = self.transact(batch, commit.latest) {
+                    self.spill.history.count_records(batch.len());
                     let (version, error) = (commit.header.version, refused.refusal);
                     tracing::warn!(table = table.name(), version, %error, "a committed transaction was refused on replay");
                 }

@@ -1,6 +1,6 @@
 //! What each format stored still opens. Once a format is released, its files in `golden/` are never written again.
 
-use retide_table::{AdjustmentQuery, Ingest, Keep, Post, Query, Result, Schedule, Store, StoreFields, Table};
+use retide_table::{AdjustmentQuery, Erase, Ingest, Keep, Post, Query, Result, Schedule, Store, StoreFields, Table};
 
 use retide_testbed::{self as testbed, faulty, fresh_url};
 
@@ -172,6 +172,16 @@ async fn the_files_hold_what_is_written_today() -> Result<()> {
     post(&adjusted, &usage(1..2, 100)).await;
     adjusted.backup(format!("{folder}/adjustments-v2.backup")).await?;
     check_adjustments(&adjusted).await?;
+    let erased = Table::create(&open("memory:").await, "erased", &job(ERASED_FLAGS)).await?;
+    let id = |nth: u8| format!("00000000-0000-4000-8000-00000000000{nth}");
+    post(
+        &erased,
+        &format!("id,k,t\n{},k0,1\n{},k0,2\n{},k1,30\n{},k1,31\n{},k0,3\n", id(0), id(1), id(1), id(2), id(3)),
+    )
+    .await;
+    erased.erase(Erase::key("k1")).await?;
+    erased.newest().backup(format!("{folder}/erased-v2.backup")).await?;
+    check_erased(&erased.newest()).await?;
     if std::env::var_os("WRITE_GOLDEN").is_some() {
         drop((spilled, meters, store));
         // The database is one file only once its last connection has closed.
@@ -183,6 +193,7 @@ async fn the_files_hold_what_is_written_today() -> Result<()> {
             "usage-v2.backup",
             "meters-v2.backup",
             "adjustments-v2.backup",
+            "erased-v2.backup",
             "whole-v2.backup",
             "whole-v2.txt",
             "trimmed-v2.backup",
@@ -234,6 +245,42 @@ async fn check_adjustments(table: &Table) -> Result<()> {
 async fn adjustments_of_format_2_open() -> Result<()> {
     let path = format!("{GOLDEN}/adjustments-v2.backup");
     check_adjustments(&Table::restore(&open("memory:").await, path, None).await?).await
+}
+
+/// The job of `erased-v2.backup`, whose log has placeholders with an id and without, among UUIDs.
+const ERASED_FLAGS: &str = "tumbling=10 id=id key=k max_delay=5 remember=100";
+
+async fn check_erased(table: &Table) -> Result<()> {
+    assert_eq!(rows(table, Query::new()).await?, ["\"k0\" [0, 10) final: 1"]);
+    assert_eq!((table.status().await?.last_erasure, table.verify().await?.fault), (Some(3), None));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_erasure_of_format_2_opens() -> Result<()> {
+    check_erased(&Table::restore(&open("memory:").await, format!("{GOLDEN}/erased-v2.backup"), None).await?).await
+}
+
+#[tokio::test]
+async fn a_key_is_erased_from_tables_of_format_1() -> Result<()> {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("tables.db");
+    std::fs::copy(format!("{GOLDEN}/tables-v1.db"), &path).unwrap();
+    let store = open(path.to_str().unwrap()).await;
+    for name in ["whole", "trimmed"] {
+        let table = Table::open(&store, name).await?;
+        let others = rows(&table, Query::new().key("k")).await?;
+        table.erase(Erase::key("a key that is long")).await?;
+        assert_eq!((rows(&table.newest(), Query::new()).await?, table.newest().verify().await?.fault), (others, None));
+        assert!(table.post(Post::new(body(1)).idempotency_key([1])).await?.duplicate);
+    }
+    assert!(!crate::erasures::has(&crate::erasures::files_under(directory.path()), "a key that is long"));
+
+    let store = open("memory:").await;
+    Table::restore(&store, format!("{GOLDEN}/usage-v1.backup"), None).await?.erase(Erase::key("k1")).await?;
+    assert_eq!(correct_usage(&store).await?[0], CORRECTED_USAGE[0]);
+    assert_eq!(Table::open(&store, "usage").await?.verify().await?.fault, None);
+    Ok(())
 }
 
 async fn check(table: &Table) -> Result<()> {

@@ -6,6 +6,7 @@ mod clocks;
 mod copies;
 mod damage;
 mod decimal_marks;
+mod erasures;
 mod events;
 mod explaining;
 mod files;

@@ -90,6 +90,22 @@ impl State {
 
     /// The snapshot of a state that has just spilled.
     pub fn spilled_snapshot(&self) -> Result<Vec<u8>, Error> {
+        let (image, meters) = self.spilled_image()?;
+        seal(SPILLED_MAGIC, &image, &meters)
+    }
+
+    /// The same without some keys, and without their lines of the schedule.
+    pub fn spilled_snapshot_without(&self, is_erased: &dyn Fn(&Key) -> bool) -> Result<Vec<u8>, Error> {
+        let (mut spilled, mut meters) = self.spilled_image()?;
+        let stays = |parts: &[String]| !is_erased(&Key::tuple(parts));
+        spilled.image.keys.retain(|image| stays(&image.key));
+        spilled.sealed_slices.retain(|slice| stays(&slice.key));
+        meters.samples.retain(|samples| stays(&samples.key));
+        meters.schedule = meters.schedule.without_keys(is_erased)?;
+        seal(SPILLED_MAGIC, &spilled, &meters)
+    }
+
+    fn spilled_image(&self) -> Result<(SpilledImage, Meters), Error> {
         debug_assert!(self.slices.are_all_subtracted(), "the state has loaded events");
         let sealed_slice = |(date, SliceId { key, start, end })| SealedSlice {
             date,
@@ -99,7 +115,7 @@ impl State {
         };
         let sealed_slices = self.slices.sealed().into_iter().map(sealed_slice).collect();
         let Image { base, meters } = self.image()?;
-        seal(SPILLED_MAGIC, &SpilledImage { image: base, sealed_slices }, &meters)
+        Ok((SpilledImage { image: base, sealed_slices }, meters))
     }
 
     /// Restores a table's state from either kind of snapshot.

@@ -1,7 +1,7 @@
 //! One entry of a table's log. [`Commit`](crate::commit::Commit) is its live form, and says what each field means.
 //!
-//! An entry has a small link, which never changes, and a body, which has everything that came from records. The
-//! entry's digest is that of the link alone. So a body can be replaced, to erase something, and the chain still holds.
+//! An entry has a small link, and a body, which has everything that came from records. The entry's digest is that of the
+//! link alone, which names the body's. So the chain can be checked without the bodies that are stored elsewhere.
 
 use std::borrow::Cow;
 
@@ -17,8 +17,6 @@ use crate::format::v1::{Definition, Header, Reject};
 pub(crate) struct Entry<'a> {
     /// An encoded [`Link`]. The entry's digest is the XXH3-128 of these bytes.
     pub link: &'a Bytes,
-    /// If the body is not the one that the link names: the version that replaced it, and the new body's digest.
-    pub replacement: Option<(u64, [u8; 16])>,
     #[serde(borrow)]
     pub body: BodyPlace<'a>,
 }
@@ -28,7 +26,7 @@ pub(crate) struct Link {
     pub header: Header,
     /// The digest of the entry before. Only the first entry has none.
     pub previous: Option<[u8; 16]>,
-    /// The XXH3-128 of the encoded [`Body`], as it was first written.
+    /// The XXH3-128 of the encoded [`Body`].
     pub body_digest: [u8; 16],
     /// Only the first entry has it.
     pub definition: Option<Definition>,

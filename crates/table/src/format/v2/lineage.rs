@@ -1,4 +1,4 @@
-//! What ties a table to another: a child to its parent, and a rebuilt table to the old one.
+//! What ties a table to another: a child to its parent, and the result of a rebuild or an erasure to the old table.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) const PARENT_POSITION: [u8; 16] = *b"parent position\0";
 /// The metadata key of a [`Seal`].
 pub(crate) const SEAL: [u8; 16] = *b"seal\0\0\0\0\0\0\0\0\0\0\0\0";
+/// The metadata key that marks the commit which ended an erasure. It has no value.
+pub(crate) const ERASURE: [u8; 16] = *b"erasure\0\0\0\0\0\0\0\0\0";
 
 /// How far a child has read its parent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +39,8 @@ pub(crate) struct Names {
     pub homes: BTreeMap<String, Home>,
     /// By the name of the table.
     pub rebuilds: BTreeMap<String, PendingRebuild>,
+    /// The topics of the tables that erasures have replaced, until they are deleted.
+    pub replaced: Vec<String>,
 }
 
 /// Where the table of a name is. That stays so after the table is dropped.
@@ -56,7 +60,8 @@ pub(crate) struct PendingRebuild {
     /// The new table's job, as its definition has it.
     pub job: String,
     pub skipped: Vec<u64>,
-    pub keep_as: String,
+    /// `None` for an erasure, which deletes the old table.
+    pub keep_as: Option<String>,
     pub stage: Stage,
 }
 
@@ -67,6 +72,8 @@ pub(crate) enum Stage {
     Swapping,
     /// The new table is being deleted.
     GivenUp,
+    /// It is being given up in its swap. A seal may still come, until the old table has another commit.
+    Fencing,
 }
 
 #[cfg(test)]
@@ -85,9 +92,10 @@ mod tests {
         check(ParentPosition { uid: 3, version: 4, committed_at: 5 }, &[2, 3, 4, 10]);
         check(Seal { name: "a".into(), successor: "b".into(), skipped: vec![7] }, b"\x02\x01a\x01b\x01\x07");
         let home = Home { topic: "b".into(), rebuilt: Some((8, 9)) };
-        let (topic, job, keep_as) = ("d".into(), "e".into(), "f".into());
+        let (topic, job, keep_as) = ("d".into(), "e".into(), Some("f".into()));
         let pending = PendingRebuild { source_id: 6, topic, job, skipped: vec![7], keep_as, stage: Stage::Swapping };
-        let names = Names { homes: [("a".into(), home)].into(), rebuilds: [("c".into(), pending)].into() };
-        check(names, b"\x02\x01\x01a\x01b\x01\x08\x09\x01\x01c\x06\x01d\x01e\x01\x07\x01f\x01");
+        let (homes, rebuilds) = ([("a".into(), home)].into(), [("c".into(), pending)].into());
+        let names = Names { homes, rebuilds, replaced: vec!["g".into()] };
+        check(names, b"\x02\x01\x01a\x01b\x01\x08\x09\x01\x01c\x06\x01d\x01e\x01\x07\x01\x01f\x01\x01\x01g");
     }
 }

@@ -24,4 +24,4 @@ pub use deltas::{decode_deltas, encode_deltas};
 pub(crate) use entry::{Body, BodyPlace, Entry, Link, Overflow, Part, RecordGroup, RefusedPart};
 pub(crate) use packed::Packed;
 pub(crate) use texts::{Origin, OriginDetails, StoredColumnKind, StoredTimeFormat, Syntax, TextReader, TextWriter};
-pub(crate) use uuids::{UUID_LENGTH, pack_uuid, unpack_uuid};
+pub(crate) use uuids::{NO_EVENT, UUID_LENGTH, pack_record_id, pack_uuid, unpack_uuid};

@@ -148,6 +148,12 @@ impl<'a> TextReader<'a> {
         self.bytes.is_empty()
     }
 
+    /// Whether the next record has no text.
+    pub fn is_next_empty(&self) -> Option<bool> {
+        let TextHead { length, cuts, .. } = take(&mut { self.bytes })?;
+        Some(length == 0 && cuts == [None; 2])
+    }
+
     /// Passes over some records.
     pub fn skip(&mut self, records: usize) -> Option<()> {
         for _ in 0..records {

@@ -1,5 +1,6 @@
 //! Ids that are UUIDs are stored as their 16 bytes. That is smaller than a compressor makes them, and much quicker.
 
+use retide_core::internal::ID_OF_NO_EVENT;
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
@@ -13,6 +14,15 @@ pub(crate) fn pack_uuid(id: &str) -> Option<[u8; 16]> {
     // Digits, hyphens and lower-case letters all have this bit, and upper-case letters do not.
     let is_lower_case = text.iter().fold(0x20, |bit, byte| bit & byte) != 0;
     Uuid::try_parse_ascii(text).ok().filter(|_| is_lower_case).map(Uuid::into_bytes)
+}
+
+/// Among the ids of a group, these bytes stand for [`ID_OF_NO_EVENT`]. So an erased record leaves the others packed.
+pub(crate) const NO_EVENT: [u8; 16] = *b"retide: no event";
+
+/// The bytes that stand for an id in a group of records, if there are any.
+#[inline]
+pub(crate) fn pack_record_id(id: &str) -> Option<[u8; 16]> {
+    if id == ID_OF_NO_EVENT { Some(NO_EVENT) } else { pack_uuid(id).filter(|bytes| *bytes != NO_EVENT) }
 }
 
 /// Appends a UUID as text.

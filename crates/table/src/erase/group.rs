@@ -1,0 +1,108 @@
+//! A group of records, unpacked so that some of them can be changed.
+
+use retide_core::internal::{Batch, Op};
+
+use super::subject::{Owner, Subject};
+use crate::Table;
+use crate::format::v2::{Origin, Packed, RecordGroup, TextReader, TextWriter};
+
+/// The name of an input that has no record left.
+const ERASED_INPUT: &str = "erased";
+
+pub(super) struct Text {
+    pub line: u64,
+    pub bytes: Vec<u8>,
+}
+
+pub(super) struct Texts {
+    pub origin: Origin,
+    /// One for each parsed record. That of a rename is empty, and so is that of an erased record.
+    pub parsed: Vec<Text>,
+    pub unreadable: Vec<Text>,
+}
+
+pub(super) struct OpenGroup {
+    pub batch: Batch,
+    /// `None` if the table keeps none, or they are not needed.
+    pub texts: Option<Texts>,
+    /// The owner of each parsed record, and of each unreadable one.
+    pub owners: Vec<Owner>,
+    pub unreadable_owners: Vec<Owner>,
+}
+
+impl Texts {
+    fn unpack(packed: &Packed, batch: &Batch) -> Option<Self> {
+        let bytes = packed.unpack()?;
+        let (origin, mut reader) = TextReader::new(&bytes)?;
+        let mut texts = Self { origin, parsed: Vec::with_capacity(batch.len()), unreadable: Vec::new() };
+        for index in 0..batch.len() {
+            let record = batch.draft(index);
+            let (line, bytes) = reader.next([record.id, record.key])?;
+            texts.parsed.push(Text { line, bytes });
+        }
+        while !reader.is_at_end() {
+            let (line, bytes) = reader.next(["", ""])?;
+            texts.unreadable.push(Text { line, bytes });
+        }
+        Some(texts)
+    }
+
+    /// `batch` has the parsed records.
+    pub fn pack(mut self, batch: &Batch, min_packed_bytes: usize) -> Packed {
+        // A file or its folder may be named after the key.
+        if self.unreadable.is_empty() && self.parsed.iter().all(|text| text.bytes.is_empty()) {
+            self.origin.input = ERASED_INPUT.into();
+        }
+        let mut writer = TextWriter::new(&self.origin, 0);
+        for (index, text) in self.parsed.iter().enumerate() {
+            let record = batch.draft(index);
+            writer.push(text.line, &text.bytes, [record.id, record.key]);
+        }
+        for text in &self.unreadable {
+            writer.push(text.line, &text.bytes, ["", ""]);
+        }
+        Packed::new(writer.finish(), min_packed_bytes)
+    }
+}
+
+impl OpenGroup {
+    /// Unpacks a group, and finds whose its records are. `None` if it is malformed.
+    ///
+    /// `has_rejects` says whether its commit has any. If not, every record of the group could be read.
+    pub fn new(table: &Table, group: &RecordGroup, subject: &mut Subject, has_rejects: bool) -> Option<Self> {
+        let mut batch = Batch::new(&table.0.compiled.plan.layout);
+        group.decode_into(&mut batch)?;
+        // Only a put has its key among its parsed fields.
+        let (keyed, in_doubt): (Vec<_>, Vec<_>) =
+            (0..batch.len()).partition(|index| subject.has_own_rows() && batch.is(*index, Op::Put));
+        let mut owners = vec![Owner::Other; batch.len()];
+        for index in keyed.into_iter().filter(|index| subject.owns_encoded_key(batch.draft(*index).key)) {
+            owners[index] = Owner::Subject;
+        }
+        let mut opened = Self { batch, texts: None, owners, unreadable_owners: Vec::new() };
+        if has_rejects || !in_doubt.is_empty() {
+            opened.unpack_texts(group)?;
+        }
+        let Some(texts) = &opened.texts else { return Some(opened) };
+
+        let in_doubt: Vec<_> = in_doubt.into_iter().filter(|index| !texts.parsed[*index].bytes.is_empty()).collect();
+        if !in_doubt.is_empty() {
+            let written: Vec<&[u8]> = in_doubt.iter().map(|index| &texts.parsed[*index].bytes[..]).collect();
+            for (index, owner) in in_doubt.iter().zip(subject.owners(&texts.origin, &written)) {
+                opened.owners[*index] = owner;
+            }
+        }
+        for text in &texts.unreadable {
+            opened.unreadable_owners.append(&mut subject.owners(&texts.origin, &[&text.bytes]));
+        }
+        Some(opened)
+    }
+
+    /// Unpacks the texts, if the group has any and that has not been done. `None` if they are malformed.
+    pub fn unpack_texts(&mut self, group: &RecordGroup) -> Option<()> {
+        if let (None, Some(packed)) = (&self.texts, &group.texts) {
+            self.texts = Some(Texts::unpack(packed, &self.batch)?);
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,301 @@
+//! Takes the subject out of one commit.
+//!
+//! The subject's records may have had effects on other keys: their times move the watermark, and an event that moves to
+//! the subject leaves another key's row. So each becomes a **placeholder**, which is a filtered record with no text. It
+//! has the record's time if the table's rules need that, and its id if it took another key's event away.
+//!
+//! An id that the subject has used is **tainted**. Without the subject's records, a record with such an id could be
+//! judged differently. So it stays only if it put or retracted an event of another key, and is erased otherwise.
+
+use std::collections::{BTreeMap, HashSet};
+
+use retide_core::internal::{Batch, Draft, ID_OF_NO_EVENT, IdDigest, Op};
+use retide_core::{Delta, Key};
+use serde_json::value::RawValue;
+
+use super::Erased;
+use super::group::{OpenGroup, Texts};
+use super::rejects::{ErasedRejects, RejectedRecords};
+use super::subject::{Owner, Subject};
+use crate::commit::Commit;
+use crate::format::envelope;
+use crate::format::v2::{Packed, RecordGroup, Syntax};
+use crate::spill::Effect;
+use crate::writer::Results;
+use crate::{Result, Table};
+
+/// What is known of the effects of a commit's records.
+#[derive(Clone, Copy)]
+pub(super) enum Effects<'a> {
+    /// Those of the records that changed an event, in order.
+    Replayed(&'a [Effect]),
+    /// Each put is taken to have added its event, and to have replaced none. That is all that matters in a table without
+    /// ids, and in a commit that is never replayed.
+    Unknown,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Kept,
+    /// It stays, but the row that it replaced may have been the subject's.
+    KeptWithoutBefore,
+    Erased {
+        op: Op,
+        keeps_id: bool,
+    },
+}
+
+pub(super) struct Scrubber {
+    table: Table,
+    pub subject: Subject,
+    pub tainted: HashSet<IdDigest>,
+    /// The tainted ids whose events the subject put. It is needed only where keys do not show that.
+    own_events: HashSet<IdDigest>,
+    pub rejects: ErasedRejects,
+    /// The last version that it has [counted](Self::count).
+    pub surveyed_through: u64,
+}
+
+fn names_an_event(batch: &Batch, index: usize) -> bool {
+    !matches!(batch.id(index), "" | ID_OF_NO_EVENT)
+}
+
+/// A change event without the row that it replaced. `None` if it is no JSON object.
+fn without_before(text: &str) -> Option<String> {
+    let mut members: BTreeMap<String, Box<RawValue>> = serde_json::from_str(text).ok()?;
+    if let Some(before) = members.get_mut("before") {
+        *before = RawValue::NULL.to_owned();
+    }
+    if let Some(payload) = members.get_mut("payload")
+        && let Some(inner) = without_before(payload.get())
+    {
+        *payload = RawValue::from_string(inner).ok()?;
+    }
+    serde_json::to_string(&members).ok()
+}
+
+fn rewrite_texts(texts: &mut Texts, fates: &[Fate], unreadable_owners: &[Owner]) {
+    let has_before_images = matches!(texts.origin.syntax, Syntax::Debezium);
+    for (text, fate) in texts.parsed.iter_mut().zip(fates) {
+        match fate {
+            Fate::Erased { .. } => text.bytes.clear(),
+            Fate::KeptWithoutBefore if has_before_images => {
+                if let Some(stripped) = str::from_utf8(&text.bytes).ok().and_then(without_before) {
+                    text.bytes = stripped.into_bytes();
+                }
+            }
+            Fate::Kept | Fate::KeptWithoutBefore => {}
+        }
+    }
+    let staying = || unreadable_owners.iter().map(|owner| *owner == Owner::Other);
+    let [mut texts_stay, mut places_stay] = [staying(), staying()];
+    texts.unreadable.retain(|_| texts_stay.next().unwrap_or(true));
+    texts.origin.details.unreadable_after.retain(|_| places_stay.next().unwrap_or(true));
+}
+
+impl Scrubber {
+    pub fn new(table: &Table, subject: Subject) -> Self {
+        let (tainted, own_events) = Default::default();
+        let rejects = ErasedRejects::default();
+        Self { table: table.clone(), subject, tainted, own_events, rejects, surveyed_through: 0 }
+    }
+
+    /// Makes it ready to scrub the commits again from the first.
+    pub fn start_again(&mut self) {
+        self.own_events.clear();
+    }
+
+    /// Unpacks a commit's groups in the order of their numbers, and taints the ids of the subject's records.
+    fn open(&mut self, commit: &Commit) -> Result<Vec<OpenGroup>> {
+        let mut groups = Vec::new();
+        for group in commit.all_groups() {
+            let opened = OpenGroup::new(&self.table, group, &mut self.subject, !commit.rejects.is_empty());
+            let opened = opened.ok_or_else(|| self.table.malformed(commit.header.version))?;
+            for (index, owner) in opened.owners.iter().enumerate() {
+                if *owner == Owner::Subject && names_an_event(&opened.batch, index) {
+                    self.tainted.insert(opened.batch.id_digest(index));
+                }
+            }
+            groups.push(opened);
+        }
+        Ok(groups)
+    }
+
+    fn is_tainted(&self, batch: &Batch, index: usize) -> bool {
+        batch.has_ids() && self.tainted.contains(&batch.id_digest(index))
+    }
+
+    /// Adds a commit's records and rejects to those `found`, if they are the subject's or retract its events.
+    pub fn count(&mut self, commit: &Commit, found: &mut Erased) -> Result<()> {
+        let mut rejected = RejectedRecords::new(&commit.rejects);
+        for group in self.open(commit)? {
+            let is_own = |index: usize| match group.batch.draft(index).op {
+                Op::Rename => false,
+                Op::Remove if self.is_tainted(&group.batch, index) => true,
+                _ => group.owners[index] != Owner::Other,
+            };
+            let are_own = (0..group.batch.len()).map(is_own);
+            let unreadable = group.unreadable_owners.iter().filter(|owner| **owner != Owner::Other);
+            found.records += (are_own.clone().filter(|is_own| *is_own).count() + unreadable.count()) as u64;
+            rejected.note(&group, are_own);
+        }
+        let rejects = commit.rejects.iter().filter(|reject| rejected.is_erased(reject, &mut self.subject));
+        found.rejects += rejects.count() as u64;
+        self.surveyed_through = commit.header.version;
+        Ok(())
+    }
+
+    /// The op of the placeholder for a record.
+    fn placeholder(&self, op: Op, was_applied: bool) -> Op {
+        let job = self.table.job();
+        let dates_tombstones = job.id.is_some() && job.remember.is_some();
+        match op {
+            Op::Erased => op,
+            Op::Put if was_applied && dates_tombstones => Op::Erased,
+            Op::Put | Op::Filtered { timed: true } => {
+                Op::Filtered { timed: job.max_delay.is_some() || job.max_jump.is_some() }
+            }
+            _ => Op::Filtered { timed: false },
+        }
+    }
+
+    /// `effect` is `Some` if the record changed an event, and then has the key of any event that it displaced.
+    fn fate(&mut self, group: &OpenGroup, index: usize, effect: Option<Option<&Key>>) -> Fate {
+        let batch = &group.batch;
+        let op = batch.draft(index).op;
+        let is_involved = |index: usize| group.owners[index] != Owner::Other || self.is_tainted(batch, index);
+        // A rename and the record after it were judged together.
+        let partner = match op {
+            Op::Rename => Some(index + 1).filter(|next| *next < batch.len()),
+            _ => index.checked_sub(1).filter(|previous| batch.is(*previous, Op::Rename)),
+        };
+        let is_tainted = self.is_tainted(batch, index) || partner.is_some_and(is_involved);
+        let owner = group.owners[index];
+        if !is_tainted && owner == Owner::Other {
+            return Fate::Kept;
+        }
+
+        let is_put = op == Op::Put;
+        let mut was_own_event = false;
+        if effect.is_some() && batch.has_ids() && !self.subject.has_own_rows() {
+            was_own_event = self.own_events.remove(&batch.id_digest(index));
+            if is_put && owner != Owner::Other {
+                self.own_events.insert(batch.id_digest(index));
+            }
+        }
+        let displaces_other = effect.flatten().is_some_and(|key| !was_own_event && !self.subject.owns_key(key));
+        if owner == Owner::Other && effect.is_some() && op != Op::Rename && (is_put || displaces_other) {
+            return if is_put { Fate::KeptWithoutBefore } else { Fate::Kept };
+        }
+        // A retraction that only seems to be the subject's must go on doing all that it did.
+        let keeps_id = displaces_other || (!is_tainted && !is_put);
+        Fate::Erased { op: self.placeholder(op, effect.is_some()), keeps_id }
+    }
+
+    /// The group with its records' fates carried out. `None` if it is malformed.
+    fn rewrite(&self, stored: &RecordGroup, mut group: OpenGroup, fates: &[Fate]) -> Option<RecordGroup> {
+        group.unpack_texts(stored)?;
+        let OpenGroup { batch: old, mut texts, unreadable_owners, .. } = group;
+        let mut batch = Batch::new(&self.table.0.compiled.plan.layout);
+        for (index, fate) in fates.iter().enumerate() {
+            let mut record = old.draft(index);
+            record.source = self.subject.source_name(record.source);
+            if let Fate::Erased { op, keeps_id } = *fate {
+                let has_time = op != Op::Filtered { timed: false };
+                record = Draft {
+                    op,
+                    time: if has_time { record.time } else { 0 },
+                    key: "",
+                    id: if keeps_id || !old.has_ids() { record.id } else { ID_OF_NO_EVENT },
+                    revision: record.revision.map(|revision| if keeps_id { revision } else { 0.into() }),
+                    source: if has_time { record.source } else { "" },
+                };
+            }
+            match record.op {
+                Op::Rename => batch.push_rename(record),
+                Op::Put => {
+                    for (input, value) in old.values(index).iter().enumerate() {
+                        batch.set_value(input, value.clone());
+                    }
+                    batch.push(record);
+                }
+                _ => batch.push(record),
+            }
+        }
+        if let Some(texts) = &mut texts {
+            rewrite_texts(texts, fates, &unreadable_owners);
+        }
+        let min_packed_bytes = self.table.0.compiled.tuning.min_packed_bytes;
+        let texts = texts.map(|texts| texts.pack(&batch, min_packed_bytes));
+        Some(RecordGroup { texts, ..RecordGroup::of(&batch, 0..batch.len(), min_packed_bytes) })
+    }
+
+    /// Takes the subject out of a commit's records, rejects, receipts and schedule. Its deltas and adjustments stay.
+    pub fn scrub(&mut self, commit: &mut Commit, effects: Effects<'_>) -> Result<()> {
+        let version = commit.header.version;
+        let opened = self.open(commit)?;
+        let mut rejected = RejectedRecords::new(&commit.rejects);
+        let mut replayed = match effects {
+            Effects::Replayed(effects) => Some(effects.iter().peekable()),
+            Effects::Unknown => None,
+        };
+        let applied = commit.parts.iter_mut().flat_map(|part| &mut part.groups).map(|group| (group, true));
+        let refused = commit.refused_parts.iter_mut().flat_map(|part| &mut part.groups).map(|group| (group, false));
+        let mut number = 0;
+        for ((stored, is_applied), group) in applied.chain(refused).zip(opened) {
+            let mut fates = Vec::with_capacity(group.batch.len());
+            for index in 0..group.batch.len() {
+                let effect = match &mut replayed {
+                    Some(effects) => {
+                        effects.next_if(|effect| effect.record == number).map(|effect| effect.displaced.as_ref())
+                    }
+                    None => (is_applied && group.batch.is(index, Op::Put)).then_some(None),
+                };
+                fates.push(self.fate(&group, index, effect));
+                number += 1;
+            }
+            rejected.note(&group, fates.iter().map(|fate| matches!(fate, Fate::Erased { .. })));
+            let renames_source = |index| {
+                let source = group.batch.draft(index).source;
+                self.subject.source_name(source) != source
+            };
+            if fates.iter().any(|fate| *fate != Fate::Kept)
+                || group.unreadable_owners.iter().any(|owner| *owner != Owner::Other)
+                || (0..group.batch.len()).any(renames_source)
+            {
+                *stored = self.rewrite(stored, group, &fates).ok_or_else(|| self.table.malformed(version))?;
+            }
+        }
+
+        for reject in commit.rejects.extract_if(.., |reject| rejected.is_erased(reject, &mut self.subject)) {
+            self.rejects.insert(&reject);
+        }
+        for (_, value) in &mut commit.metadata {
+            self.rejects.scrub_receipt(value);
+        }
+        if let Some(lines) = self.table.schedule_changes(commit)? {
+            let lines = lines.without_keys(&|key| self.subject.owns_key(key))?;
+            let pack = || Packed::new(envelope::encode(&lines), self.table.0.compiled.tuning.min_packed_bytes);
+            commit.schedule = (!lines.is_empty()).then(pack);
+        }
+        commit.header.held_by = commit.header.held_by.as_ref().map(|source| self.subject.source_name(source).into());
+        Ok(())
+    }
+
+    /// Drops the deltas of the subject's rows.
+    pub fn drop_own(&self, deltas: &mut Vec<Delta>) {
+        let is_own = |delta: &Delta| delta.before.iter().chain(&delta.after).any(|row| self.subject.owns_key(&row.key));
+        deltas.retain(|delta| !is_own(delta));
+    }
+
+    /// What a commit did to the rows of other keys, and how many deltas it had in all.
+    pub fn results_for_others(&self, commit: &Commit) -> Result<(Results, u64)> {
+        let mut deltas = self.table.outcome(commit)?.deltas;
+        let count = deltas.len() as u64;
+        let booking = commit.adjustments.as_ref().map(|stored| self.table.booking(commit.header.version, stored));
+        let mut adjustments = booking.transpose()?.map(|booking| booking.deltas).unwrap_or_default();
+        self.drop_own(&mut deltas);
+        self.drop_own(&mut adjustments);
+        Ok((Results { deltas, adjustments }, count))
+    }
+}
