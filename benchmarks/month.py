@@ -34,8 +34,8 @@ SELECT customer, count(*), sum(tokens), min(tokens), max(tokens) FROM events GRO
 """
 
 
-def new_record() -> str:
-    return f'{{"id":"{uuid.uuid4()}","customer":"cus_1","time":"2026-01-20T00:00:00Z","tokens":1}}\n'
+def new_record(day: str = "2026-01-20") -> str:
+    return f'{{"id":"{uuid.uuid4()}","customer":"cus_1","time":"{day}T00:00:00Z","tokens":1}}\n'
 
 
 def report(name: str, value: float) -> None:
@@ -155,6 +155,22 @@ def audit(store: Store) -> None:
     report("retracting those MB", retraction.megabytes)
 
 
+def adjust(store: Store) -> None:
+    """Posts single records in turn: to the open month, and to the closed one, where each books an adjustment."""
+    stored = [json.loads(line)["record"] for line in store.run("events usage --key cus_100").output.splitlines()]
+    waits: dict[str, list[float]] = {"an ordinary post": [], "a late event": [], "a refund": []}
+    with store.server() as server:
+        # The first post loads the table.
+        request(server, "events", new_record("2026-02-20"))
+        for record in stored[:500]:
+            waits["an ordinary post"].append(request(server, "events", new_record("2026-02-20")))
+            waits["a late event"].append(request(server, "events", new_record()))
+            waits["a refund"].append(request(server, "events", json.dumps({"id": record["id"], "op": "delete"})))
+    assert store.run("adjustments usage").output.count("\n") == 2 * len(waits["a refund"])
+    for name, seconds in waits.items():
+        report(f"{name} ms", 1000 * statistics.median(seconds))
+
+
 def close_many_keys(store: Store, keys: int, folder: str) -> None:
     duckdb.sql(f"COPY (SELECT 'cus_' || i AS k, 1 AS t FROM range({keys}) r(i)) TO '{folder}/keys.csv'")
     store.run("create keys --time t --key k --tumbling 10")
@@ -166,9 +182,13 @@ def close_many_keys(store: Store, keys: int, folder: str) -> None:
     store.run("drop keys")
 
 
-def backfill(store: Store, job: str) -> None:
-    """Creates two children: one with the parent's own job, to compare with its ingest, and one with another key."""
-    for name, flags in [("backfill", job), ("backfill by model", job.replace("--key customer", "--key model"))]:
+def backfill(store: Store, job: str, source: str) -> None:
+    """Creates a child with the parent's own job, and one with another key. Each is to be compared with an ingest."""
+    by_model = job.replace("--key customer", "--key model")
+    store.run(f"create direct {by_model}")
+    report("ingest by model s", store.run(f"ingest direct {source}").seconds)
+    store.run("drop direct")
+    for name, flags in [("backfill", job), ("backfill by model", by_model)]:
         ran = store.run(f"create child --from-table usage {flags}")
         report(f"{name} s", ran.seconds)
         report(f"{name} MB", ran.megabytes)
@@ -189,18 +209,20 @@ def main() -> None:
     parser.add_argument("--audit", action="store_true", help="also list and retract events")
     parser.add_argument("--keys", type=int, help="also close a window of this many keys")
     parser.add_argument("--backfill", action="store_true", help="also create tables with --from-table")
+    parser.add_argument("--adjust", action="store_true", help="also book adjustments after the close")
+    parser.add_argument("--erase", action="store_true", help="also erase a key")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         store = Store(args.retide, args.store or f"{folder}/usage.db")
         job = usage.JOB.replace("--tumbling 1mo", f"--session {args.session}") if args.session else usage.JOB
-        store.run(f"create usage {job}")
+        store.run(f"create usage {job} {'--adjust forever' if args.adjust else ''}")
         ingest = store.run(f"ingest usage {args.file}")
         report("ingest s", ingest.seconds)
         report("ingest MB", ingest.megabytes)
         if not args.store:
             report("disk MB", sum(path.stat().st_size for path in Path(folder).iterdir()) / 1e6)
         if args.backfill:
-            backfill(store, job)
+            backfill(store, job, args.file)
         if args.peer:
             report("ClickHouse s", clickhouse_seconds(args.file))
         if args.check:
@@ -214,6 +236,12 @@ def main() -> None:
             serve(store, args.posts)
         report("closing the month s", store.run("advance usage --to 2026-02-01").seconds)
         report("explain after the close s", store.run("explain usage --key cus_40000 --at 2026-01-05").seconds)
+        if args.adjust:
+            adjust(store)
+        if args.erase:
+            erasure = store.run("erase usage --key cus_100")
+            report("erasing a key s", erasure.seconds)
+            report("erasing a key MB", erasure.megabytes)
         if args.keys:
             close_many_keys(store, args.keys, folder)
         if args.store:

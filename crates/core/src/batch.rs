@@ -41,19 +41,23 @@ pub enum Op {
     },
     /// Retract the old id of a source row whose id has changed. It is one transaction with the record after it.
     Rename,
-    /// Stands for a put that was applied and has since been erased. It acts as a filtered record with a time does, and
-    /// that time also dates later tombstones, as the put's did.
-    Erased,
+    /// Stands for a put that was applied and has since been erased. It acts as a filtered record does, but it is never
+    /// stale, and its time also dates later tombstones, as the put's did.
+    Erased {
+        /// Whether its time was kept.
+        timed: bool,
+    },
 }
 
 impl Op {
     #[inline(always)]
-    pub(crate) fn has_time(self) -> bool {
-        matches!(self, Self::Put | Self::Filtered { timed: true } | Self::Erased)
+    /// Whether such a record has a time.
+    pub fn has_time(self) -> bool {
+        matches!(self, Self::Put | Self::Filtered { timed: true } | Self::Erased { timed: true })
     }
 
     pub(crate) fn is_filtered(self) -> bool {
-        matches!(self, Self::Filtered { .. } | Self::Erased)
+        matches!(self, Self::Filtered { .. } | Self::Erased { .. })
     }
 }
 
@@ -396,6 +400,7 @@ impl Batch {
             digest: self.digest(index),
             id: self.id(index),
             revision: self.revisions.get(index).copied(),
+            is_never_stale: matches!(self.records[index].op, Op::Erased { .. }),
             put: self.is(index, Op::Put).then(put),
         }
     }

@@ -35,10 +35,10 @@ impl Serialize for Decimal {
 
 impl<'de> Deserialize<'de> for Decimal {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match deserializer.is_human_readable() {
-            true => String::deserialize(deserializer)?.parse().map_err(de::Error::custom),
-            false => Self::from_scaled(i128::deserialize(deserializer)?)
-                .ok_or_else(|| de::Error::custom("decimal out of range")),
+        if deserializer.is_human_readable() {
+            String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        } else {
+            Self::from_scaled(i128::deserialize(deserializer)?).ok_or_else(|| de::Error::custom("decimal out of range"))
         }
     }
 }

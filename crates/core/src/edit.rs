@@ -25,6 +25,8 @@ pub(crate) struct Edit<'a> {
     /// The id as text. It may be empty if the state does not keep that.
     pub id: &'a str,
     pub revision: Option<Decimal>,
+    /// Whether it applies whichever revision the id has, and leaves its own.
+    pub is_never_stale: bool,
     /// The new event. `None` for a retraction.
     pub put: Option<Put<'a>>,
 }

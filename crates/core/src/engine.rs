@@ -210,7 +210,7 @@ fn edits<'a>(state: &State, changes: &'a [Change], values: &'a mut Vec<Value>) -
             let values = unclaimed.split_off(..state.inputs().len()).unwrap_or_default();
             Put { key: event.key.hashed(state.config().hash_seed), time: event.time, values, fields: &event.fields }
         });
-        Edit { digest: Digest::of(change.id()), id: change.id(), revision: change.revision, put }
+        Edit { digest: Digest::of(change.id()), id: change.id(), revision: change.revision, is_never_stale: false, put }
     };
     Ok(changes.iter().map(edit).collect())
 }

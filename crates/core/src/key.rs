@@ -87,9 +87,12 @@ impl Key {
 
     /// The parts, in order. There is always at least one.
     pub fn parts(&self) -> impl Iterator<Item = Cow<'_, str>> {
-        let unescape = |part| match str::contains(part, '\0') {
-            true => Cow::Owned(str::replace(part, ESCAPED_NUL, "\0")),
-            false => Cow::Borrowed(part),
+        let unescape = |part| {
+            if str::contains(part, '\0') {
+                Cow::Owned(str::replace(part, ESCAPED_NUL, "\0"))
+            } else {
+                Cow::Borrowed(part)
+            }
         };
         let encoded = self.encoded();
         // Most keys have one part, and a search for a string is slow to set up.
@@ -175,9 +178,10 @@ impl<'a> KeyRef<'a> {
     #[inline(always)]
     pub fn new(head: Head, long: &'a str, seed: u64) -> Self {
         let bits = u128::from_le_bytes(head.0);
-        let hash = match head.is_whole() {
-            true => mix(bits as u64, (bits >> 64) as u64, seed),
-            false => xxh3_64_with_seed(long.as_bytes(), seed),
+        let hash = if head.is_whole() {
+            mix(bits as u64, (bits >> 64) as u64, seed)
+        } else {
+            xxh3_64_with_seed(long.as_bytes(), seed)
         };
         Self { head, long, hash }
     }

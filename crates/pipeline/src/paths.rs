@@ -12,9 +12,10 @@ fn is_same(a: &Path, b: &Path) -> bool {
         let path = std::path::absolute(path).ok()?;
         Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
     };
-    match a.exists() {
-        true => a.is_file() && b.is_file() && same_file::is_same_file(a, b).unwrap_or(false),
-        false => place(a).is_some_and(|a| Some(a) == place(b)),
+    if a.exists() {
+        a.is_file() && b.is_file() && same_file::is_same_file(a, b).unwrap_or(false)
+    } else {
+        place(a).is_some_and(|a| Some(a) == place(b))
     }
 }
 

@@ -28,9 +28,10 @@ fn at_most(what: &str, size: usize, most: usize) -> Result<()> {
 #[inline]
 pub(crate) fn name(name: &str) -> Result<()> {
     at_most("a name", name.len(), MAX_NAME_BYTES)?;
-    match name.is_empty() || name.bytes().any(|byte| byte.is_ascii_control()) {
-        true => Err(Error::invalid(format!("the name {name:?} is empty or has a control character"))),
-        false => Ok(()),
+    if name.is_empty() || name.bytes().any(|byte| byte.is_ascii_control()) {
+        Err(Error::invalid(format!("the name {name:?} is empty or has a control character")))
+    } else {
+        Ok(())
     }
 }
 
@@ -64,9 +65,10 @@ pub(crate) fn batch(items: usize, bytes: usize) -> Result<()> {
 /// A time to live in milliseconds, rounded up.
 #[inline]
 pub(crate) fn ttl(ttl: Duration) -> Result<i64> {
-    match ttl.is_zero() || ttl > MAX_TTL {
-        true => Err(Error::invalid(format!("a TTL must be above zero and at most 1,000 years, not {ttl:?}"))),
-        false => Ok(ttl.as_secs() as i64 * 1000 + i64::from(ttl.subsec_nanos().div_ceil(1_000_000))),
+    if ttl.is_zero() || ttl > MAX_TTL {
+        Err(Error::invalid(format!("a TTL must be above zero and at most 1,000 years, not {ttl:?}")))
+    } else {
+        Ok(ttl.as_secs() as i64 * 1000 + i64::from(ttl.subsec_nanos().div_ceil(1_000_000)))
     }
 }
 

@@ -48,9 +48,10 @@ impl Records {
     /// The next page is from the last key with a zero byte added.
     pub async fn scan(&self, from: &[u8], to: Option<&[u8]>, limit: usize) -> Result<Vec<Record>> {
         let (port, name) = self.port()?;
-        match limit == 0 || to.is_some_and(|to| to <= from) {
-            true => Ok(Vec::new()),
-            false => self.store.read(port.scan(name, from, to, limits::count(limit))).await,
+        if limit == 0 || to.is_some_and(|to| to <= from) {
+            Ok(Vec::new())
+        } else {
+            self.store.read(port.scan(name, from, to, limits::count(limit))).await
         }
     }
 

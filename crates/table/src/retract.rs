@@ -12,8 +12,8 @@ use crate::events::{Events, Fetcher};
 use crate::format::v2::history::event_bound;
 use crate::format::v2::runs::Bound;
 use crate::log::Bookmark;
-use crate::spill::{DAMAGED_RUN, as_damage};
-use crate::writer::{MAX_DAMAGED_RUNS, Request, Retractions, State, Target};
+use crate::spill::{DamagedRuns, as_damage};
+use crate::writer::{Request, Retractions, State, Target};
 use crate::{Adjustment, Error, Result, Selection, StoredEvent, Table};
 
 /// As many records as a post may have. They are all in memory at once.
@@ -61,8 +61,12 @@ impl Matches {
         let fetcher = table.fetcher(selection, false)?;
         let mut events = Events::open(fetcher.clone(), None).await?;
         let mut matches = Self { fetcher, as_of: table.bookmark(events.version()).await?, targets: BTreeMap::new() };
-        while let Some(page) = events.next_page().await? {
-            matches.add(page)?;
+        if let Some(all) = events.scan(MAX_EVENTS).boxed().await? {
+            matches.add(all)?;
+        } else {
+            while let Some(page) = events.next_page().await? {
+                matches.add(page)?;
+            }
         }
         // With a misspelt field, `is null` would be true of every event.
         if let Some(warning) = events.warning() {
@@ -126,12 +130,12 @@ impl Table {
     /// What [`Self::retract`] would do now, or the error that it would give. It changes nothing.
     pub async fn preview_retraction(&self, selection: Selection) -> Result<RetractionPreview> {
         let mut matches = Matches::find(self, selection).await?;
-        let mut damaged_runs = 0;
+        let mut damaged_runs = DamagedRuns::default();
         loop {
             // This future is large and deeply nested, and would otherwise be part of every caller's type.
             match self.try_preview(&mut matches).boxed().await {
                 // The run is damaged, or a writer has merged and deleted it. The next try does without it.
-                Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
+                Err(error) if damaged_runs.allow_another_try(&error) => {}
                 result => return result.map_err(as_damage),
             }
         }

@@ -55,13 +55,12 @@ fn unprivileged_user() -> Option<u32> {
 impl Server {
     fn start_redis(settings: &str, is_secure: bool) -> Self {
         let mut server = Self::new(None);
-        let ports = match is_secure {
-            true => {
-                certify(&server.directory, None);
-                let files = "--tls-cert-file server.pem --tls-key-file server.key --tls-auth-clients no";
-                format!("--port 0 --tls-port {} {files} --requirepass {PASSWORD}", server.port)
-            }
-            false => format!("--port {}", server.port),
+        let ports = if is_secure {
+            certify(&server.directory, None);
+            let files = "--tls-cert-file server.pem --tls-key-file server.key --tls-auth-clients no";
+            format!("--port 0 --tls-port {} {files} --requirepass {PASSWORD}", server.port)
+        } else {
+            format!("--port {}", server.port)
         };
         let (scheme, user) =
             if is_secure { ("rediss", format!(":{PASSWORD_IN_URL}@")) } else { ("redis", String::new()) };

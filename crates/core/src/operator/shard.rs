@@ -180,7 +180,7 @@ impl Shard {
     }
 
     fn observe_if_erased(&mut self, batch: &Batch, index: usize) {
-        if batch.is(index, Op::Erased) {
+        if batch.is(index, Op::Erased { timed: true }) {
             self.state.observe_erased(batch.records[index].time);
         }
     }

@@ -62,7 +62,7 @@ impl State {
     /// Whether an edit loses to the revision that its id has.
     fn is_stale(&self, edit: &Edit<'_>, known: KnownId) -> bool {
         let kind = |live: bool| if live { Kind::Upsert } else { Kind::Terminal };
-        let Some(revision) = edit.revision else { return false };
+        let Some(revision) = edit.revision.filter(|_| !edit.is_never_stale) else { return false };
         let stored = self.ids.revision(known.record).map(|held| (kind(known.state != IdState::Removed), held));
         let incoming = (kind(edit.put.is_some()), revision);
         // The very same removal again is a repeat, not a loss.

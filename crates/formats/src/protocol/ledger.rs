@@ -81,9 +81,10 @@ impl Ledger {
     pub fn execute(&mut self, command: &Command) -> Step {
         let refused = |status, message: &str| Step { status, message: message.into(), deltas: Vec::new() };
         if let Some(earlier) = self.accepted.get(&command.id) {
-            return match command.repeats(&self.journal[earlier.clone()]) {
-                true => refused(Status::Duplicate, "this command was accepted before"),
-                false => refused(Status::Conflict, "another command was accepted with this id; give this one a new id"),
+            return if command.repeats(&self.journal[earlier.clone()]) {
+                refused(Status::Duplicate, "this command was accepted before")
+            } else {
+                refused(Status::Conflict, "another command was accepted with this id; give this one a new id")
             };
         }
         let deltas = match self.attempt(&command.action) {

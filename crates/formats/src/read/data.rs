@@ -116,9 +116,12 @@ struct Zstd<R>(R);
 #[cfg(feature = "compression")]
 impl<R: Read> Read for Zstd<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).map_err(|error| match error.to_string().contains("too much memory") {
-            true => io::Error::other("its zstd window is larger than 128 MiB; pipe it through zstd -dc --long=31"),
-            false => error,
+        self.0.read(buffer).map_err(|error| {
+            if error.to_string().contains("too much memory") {
+                io::Error::other("its zstd window is larger than 128 MiB; pipe it through zstd -dc --long=31")
+            } else {
+                error
+            }
         })
     }
 }

@@ -109,9 +109,12 @@ impl Cursor<'_> {
         if self.eat_word("at ") || self.digits_ahead() > 0 {
             let compact = self.digits_ahead() > 2;
             let mut hour = self.number(1, 2)?;
-            let mut part = || match (compact && self.digits_ahead() > 0) || self.eat(b":").is_some() {
-                true => self.number(2, 2).map(Some),
-                false => Some(None),
+            let mut part = || {
+                if (compact && self.digits_ahead() > 0) || self.eat(b":").is_some() {
+                    self.number(2, 2).map(Some)
+                } else {
+                    Some(None)
+                }
             };
             let (minute, second) = (part()?, part()?);
             let fraction = match second {

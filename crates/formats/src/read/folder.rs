@@ -61,9 +61,10 @@ pub fn files_in(path: &Path) -> Result<Vec<PathBuf>, Error> {
         WalkDir::new(path).follow_links(true).sort_by_key(order).into_iter().filter_entry(|entry| !is_hidden(entry))
     {
         let entry = entry.map_err(|error| Error::reading(&name, error))?;
-        let format = match entry.file_type().is_dir() {
-            true => TABLE_LOGS.iter().find(|(log, _)| entry.path().join(log).is_dir()).map(|(_, format)| *format),
-            false => entry.file_name().to_string_lossy().ends_with(".metadata.json").then_some("Iceberg"),
+        let format = if entry.file_type().is_dir() {
+            TABLE_LOGS.iter().find(|(log, _)| entry.path().join(log).is_dir()).map(|(_, format)| *format)
+        } else {
+            entry.file_name().to_string_lossy().ends_with(".metadata.json").then_some("Iceberg")
         };
         if let Some(format) = format {
             let cause = format!("it holds a table of {format}, whose files may have deleted rows; export that first");

@@ -192,9 +192,12 @@ impl Sniffer<'_> {
     fn csv(&mut self, header: Header) -> Result<Sniffed, Error> {
         let Header { separator, names, padded, end } = header;
         let is_legacy = self.options.encoding.is_none() && str::from_utf8(&self.chunker.carry[..end]).is_err();
-        let csv = Csv::new(self.wanted, &names, separator, padded).map_err(|error| match is_legacy {
-            true => Error::new(error.code(), format!("{error} ({LEGACY_WARNING})")).at(self.name),
-            false => error.at(self.name),
+        let csv = Csv::new(self.wanted, &names, separator, padded).map_err(|error| {
+            if is_legacy {
+                Error::new(error.code(), format!("{error} ({LEGACY_WARNING})")).at(self.name)
+            } else {
+                error.at(self.name)
+            }
         })?;
         let lines_skipped = count_lines(&self.chunker.carry[..end]).into();
         self.chunker.encoding = self.first_encoding();

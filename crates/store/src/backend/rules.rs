@@ -122,9 +122,10 @@ pub fn archive(
     archive: &ArchiveInfo,
 ) -> Result<TopicInfo> {
     let info = same_topic(topic, info, id)?;
-    match info.archive.as_ref().map(|archive| archive.through) == from && info.floor <= archive.through {
-        true => Ok(TopicInfo { archive: Some(archive.clone()), ..info.clone() }),
-        false => Err(archive_moved(topic)),
+    if info.archive.as_ref().map(|archive| archive.through) == from && info.floor <= archive.through {
+        Ok(TopicInfo { archive: Some(archive.clone()), ..info.clone() })
+    } else {
+        Err(archive_moved(topic))
     }
 }
 

@@ -163,9 +163,10 @@ impl<'a> Serializer for Writer<'a> {
         }
     }
     fn serialize_f64(self, double: f64) -> Done {
-        match double.is_finite() {
-            true => self.raw(ryu_js::Buffer::new().format_finite(double)),
-            false => Err(Error::custom(format_args!("{double} is not finite"))),
+        if double.is_finite() {
+            self.raw(ryu_js::Buffer::new().format_finite(double))
+        } else {
+            Err(Error::custom(format_args!("{double} is not finite")))
         }
     }
     fn serialize_char(self, c: char) -> Done {

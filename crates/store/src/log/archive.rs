@@ -189,12 +189,10 @@ impl Topic {
     /// The segment that holds the entry after `after`.
     pub(super) async fn segment_after(&self, info: &TopicInfo, after: u64) -> Result<Arc<Segment>> {
         let segment = self.find(info, BY_SEQ, after + 1, |segment| segment.last().seq > after).await?;
-        match segment.first_seq() <= after + 1 {
-            true => Ok(segment),
-            false => Err(Error::corrupt(
-                format_args!("the archive index of topic {:?}", self.name),
-                "a segment is not in it",
-            )),
+        if segment.first_seq() <= after + 1 {
+            Ok(segment)
+        } else {
+            Err(Error::corrupt(format_args!("the archive index of topic {:?}", self.name), "a segment is not in it"))
         }
     }
 

@@ -175,9 +175,10 @@ impl Topic {
         limits::batch(entries.len(), entries.iter().map(|entry| entry.len()).sum())?;
         let append =
             Append { entries: &entries, expected_last_seq, expected_id: self.pin, new_id: self.store.new_id() };
-        let info = match entries.is_empty() {
-            true => rules::append(&self.name, self.info().await?.as_ref(), &append, 0)?,
-            false => self.store.write(self.port()?.append(&self.name, &append)).await?,
+        let info = if entries.is_empty() {
+            rules::append(&self.name, self.info().await?.as_ref(), &append, 0)?
+        } else {
+            self.store.write(self.port()?.append(&self.name, &append)).await?
         };
         Ok(info.last_seq)
     }

@@ -150,14 +150,13 @@ impl Router {
     async fn exchange(&self, mut connection: Connection, command: &Cmd, is_asking: bool) -> RedisResult<Value> {
         let mut watchdog =
             Watchdog { connection: &connection.is_dead, deadline: Some(Instant::now() + self.timeout / 2) };
-        let reply = match is_asking {
-            false => connection.link.send_packed_command(command).await,
-            true => {
-                let mut both = redis::pipe();
-                both.cmd("ASKING").add_command(command.clone());
-                let replies = Box::pin(connection.link.send_packed_commands(&both, 0, 2)).await;
-                replies.map(|mut replies| replies.pop().unwrap_or_default())
-            }
+        let reply = if is_asking {
+            let mut both = redis::pipe();
+            both.cmd("ASKING").add_command(command.clone());
+            let replies = Box::pin(connection.link.send_packed_commands(&both, 0, 2)).await;
+            replies.map(|mut replies| replies.pop().unwrap_or_default())
+        } else {
+            connection.link.send_packed_command(command).await
         };
         watchdog.deadline = None;
         connection.is_dead.fetch_or(reply.is_err(), Ordering::Relaxed);

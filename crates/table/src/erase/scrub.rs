@@ -10,7 +10,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use retide_core::internal::{Batch, Draft, ID_OF_NO_EVENT, IdDigest, Op};
-use retide_core::{Delta, Key};
+use retide_core::{Decimal, Delta, Key};
 use serde_json::value::RawValue;
 
 use super::Erased;
@@ -58,6 +58,19 @@ pub(super) struct Scrubber {
 
 fn names_an_event(batch: &Batch, index: usize) -> bool {
     !matches!(batch.id(index), "" | ID_OF_NO_EVENT)
+}
+
+/// What is left of an erased record.
+fn placeholder_for(record: Draft<'_>, op: Op, keeps_id: bool) -> Draft<'_> {
+    let revision = record.revision.map(|revision| match (keeps_id, record.op) {
+        (false, _) => Decimal::ZERO,
+        // A put gives way to another of the same revision, and a retraction does not.
+        (true, Op::Put) => Decimal::from_scaled(revision.scaled() - 1).unwrap_or(revision),
+        (true, _) => revision,
+    });
+    let id = if keeps_id || record.id.is_empty() { record.id } else { ID_OF_NO_EVENT };
+    let (time, source) = if op.has_time() { (record.time, record.source) } else { (0, "") };
+    Draft { op, time, key: "", id, revision, source }
 }
 
 /// A change event without the row that it replaced. `None` if it is no JSON object.
@@ -148,14 +161,12 @@ impl Scrubber {
     /// The op of the placeholder for a record.
     fn placeholder(&self, op: Op, was_applied: bool) -> Op {
         let job = self.table.job();
+        let moves_watermark = job.max_delay.is_some() || job.max_jump.is_some();
         let dates_tombstones = job.id.is_some() && job.remember.is_some();
         match op {
-            Op::Erased => op,
-            Op::Put if was_applied && dates_tombstones => Op::Erased,
-            Op::Put | Op::Filtered { timed: true } => {
-                Op::Filtered { timed: job.max_delay.is_some() || job.max_jump.is_some() }
-            }
-            _ => Op::Filtered { timed: false },
+            Op::Erased { .. } => op,
+            Op::Put if was_applied => Op::Erased { timed: moves_watermark || dates_tombstones },
+            _ => Op::Filtered { timed: op.has_time() && moves_watermark },
         }
     }
 
@@ -201,15 +212,7 @@ impl Scrubber {
             let mut record = old.draft(index);
             record.source = self.subject.source_name(record.source);
             if let Fate::Erased { op, keeps_id } = *fate {
-                let has_time = op != Op::Filtered { timed: false };
-                record = Draft {
-                    op,
-                    time: if has_time { record.time } else { 0 },
-                    key: "",
-                    id: if keeps_id || !old.has_ids() { record.id } else { ID_OF_NO_EVENT },
-                    revision: record.revision.map(|revision| if keeps_id { revision } else { 0.into() }),
-                    source: if has_time { record.source } else { "" },
-                };
+                record = placeholder_for(record, op, keeps_id);
             }
             match record.op {
                 Op::Rename => batch.push_rename(record),

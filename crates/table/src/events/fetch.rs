@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use retide_core::Value;
+use retide_formats::internal::StoredTexts;
 
 use super::StoredEvent;
-use super::groups::{GroupReader, Identity, as_json};
+use super::groups::{GroupReader, Identity, LineAndText, as_json};
 use super::index::records_trimmed;
 use super::selection::Conditions;
 use crate::background::Background;
@@ -16,9 +17,9 @@ use crate::spill::EventPlace;
 use crate::{Result, Table, busy};
 
 /// How many stretches of the log are read at once.
-const LANES: usize = 3;
+pub(super) const LANES: usize = 3;
 /// A stretch takes no further commit once it may have this many bytes of entries, or has this many wanted records.
-const STRETCH_BYTES: u64 = 1 << 20;
+pub(super) const STRETCH_BYTES: u64 = 1 << 20;
 const STRETCH_RECORDS: usize = 1000;
 /// What the allocator adds to an event's id and record.
 const ALLOCATION_BYTES: usize = 32;
@@ -67,6 +68,17 @@ impl Fetched {
             }
         }
     }
+}
+
+fn joined(texts: &[LineAndText]) -> Option<StoredTexts> {
+    let mut stored = StoredTexts::with_capacity(texts.iter().map(|(_, text)| text.len() + 1).sum());
+    for (line, text) in texts {
+        stored.push_with(|out| {
+            out.extend_from_slice(text);
+            Some(*line)
+        })?;
+    }
+    Some(stored)
 }
 
 /// How many of some places, which come in the order of the log, are in its first stretch of consecutive commits.
@@ -166,7 +178,9 @@ impl Fetcher {
         let needs_texts = filter.is_some() || (self.wants_records && reader.has_texts());
         let written = if needs_texts { Some(reader.texts(&identities).ok_or_else(malformed)?) } else { None };
         let passes = match (filter, &written) {
-            (Some(filter), Some((origin, texts))) => filter.passes(origin, texts, places[0].version)?,
+            (Some(filter), Some((origin, texts))) => {
+                filter.passes(origin, joined(texts).ok_or_else(malformed)?, places[0].version)?
+            }
             _ => vec![true; identities.len()],
         };
         for (nth, (identity, place)) in identities.into_iter().zip(wanted_places).enumerate() {
@@ -175,7 +189,7 @@ impl Fetcher {
             }
             let record = match &written {
                 _ if !self.wants_records => Some(String::new()),
-                Some((origin, texts)) => as_json(&texts[nth].1, &origin.syntax),
+                Some((origin, texts)) => as_json(&texts[nth].1, origin),
                 None => self.used_fields(reader, &identity, place),
             };
             events.push(StoredEvent {

@@ -1,8 +1,8 @@
 //! Reads a few of the records of a group, and unpacks no more of it than they need.
 
 use retide_core::Key;
-use retide_core::internal::Batch;
-use retide_formats::internal::{TextLayout, record_as_json};
+use retide_core::internal::{Batch, Op};
+use retide_formats::internal::{StoredTexts, TextLayout, record_as_json};
 
 use crate::Table;
 use crate::format::v2::history::EventId;
@@ -89,6 +89,25 @@ impl<'a> GroupReader<'a> {
         Some((origin, texts))
     }
 
+    /// The indexes of its puts, and their texts.
+    pub fn puts(&mut self) -> Option<(Vec<usize>, Origin, StoredTexts)> {
+        let unpacked = self.group.texts.as_ref()?.unpack()?;
+        let (origin, mut reader) = TextReader::new(&unpacked)?;
+        let mut texts = StoredTexts::with_capacity(unpacked.len() + self.group.parsed_bytes() * 2);
+        let batch = self.batch()?;
+        let mut indexes = Vec::with_capacity(batch.len());
+        for index in 0..batch.len() {
+            let record = batch.draft(index);
+            if record.op == Op::Put {
+                texts.push_with(|out| reader.append_next([record.id, record.key], out))?;
+                indexes.push(index);
+            } else {
+                reader.skip(1)?;
+            }
+        }
+        Some((indexes, origin, texts))
+    }
+
     /// The line and the text of each record that could not be read.
     pub fn unreadable_texts(&mut self) -> Option<(Origin, Vec<LineAndText>)> {
         let unpacked = self.group.texts.as_ref()?.unpack()?;
@@ -103,9 +122,10 @@ impl<'a> GroupReader<'a> {
 }
 
 /// A record's text as a JSON object. `None` if it is not in the syntax.
-pub(super) fn as_json(text: &[u8], syntax: &Syntax) -> Option<String> {
-    let layout = match syntax {
-        Syntax::Csv { separator, header } => TextLayout::Csv { separator: *separator, header, is_padded: false },
+pub(super) fn as_json(text: &[u8], origin: &Origin) -> Option<String> {
+    let is_padded = origin.details.is_padded;
+    let layout = match &origin.syntax {
+        Syntax::Csv { separator, header } => TextLayout::Csv { separator: *separator, header, is_padded },
         Syntax::Ndjson | Syntax::Json | Syntax::Debezium | Syntax::Columns => TextLayout::Json,
         Syntax::AccessLog => TextLayout::AccessLog,
         Syntax::Retractions => return None,

@@ -11,8 +11,8 @@ use super::groups::{GroupReader, as_json};
 use crate::commit::Commit;
 use crate::format::v2::{RecordGroup, Syntax};
 use crate::log::Commits;
-use crate::spill::{DAMAGED_RUN, as_damage};
-use crate::writer::{MAX_DAMAGED_RUNS, State};
+use crate::spill::{DamagedRuns, as_damage};
+use crate::writer::State;
 use crate::{Error, Result, Table};
 
 /// A record that named an id.
@@ -117,13 +117,13 @@ const UNJUDGED: &str = "";
 impl IdHistory {
     /// The records of the next commit that has any, or `None` at the end.
     pub async fn next_page(&mut self) -> Result<Option<Vec<IdRecord>>> {
-        let mut damaged_runs = 0;
+        let mut damaged_runs = DamagedRuns::default();
         while self.given_through < self.last {
             // This future is large and deeply nested, and would otherwise be part of every caller's type.
             match self.replay_next().boxed().await {
                 Ok(records) if records.is_empty() => {}
                 // The run is damaged, or a writer has merged and deleted it. The next replay does without it.
-                Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
+                Err(error) if damaged_runs.allow_another_try(&error) => {}
                 result => return result.map(Some).map_err(as_damage),
             }
         }
@@ -210,7 +210,7 @@ impl IdHistory {
                     outcome: if is_refused { "refused" } else { UNJUDGED },
                     reason: is_refused
                         .then(|| reason_for(commit, &origin.input, line, &text).unwrap_or("atomic".into())),
-                    record: if is_written { Some(as_json(&text, &origin.syntax)?) } else { None },
+                    record: if is_written { Some(as_json(&text, &origin)?) } else { None },
                 });
             }
         }

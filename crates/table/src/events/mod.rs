@@ -10,6 +10,7 @@ mod filter;
 mod groups;
 mod id_history;
 mod index;
+mod scan;
 mod selection;
 
 use std::collections::VecDeque;
@@ -25,8 +26,7 @@ use retide_core::{Key, Time};
 pub use selection::Selection;
 pub(crate) use selection::{Conditions, hash_of};
 
-use crate::spill::{DAMAGED_RUN, EventPlace, as_damage};
-use crate::writer::MAX_DAMAGED_RUNS;
+use crate::spill::{DamagedRuns, EventPlace, as_damage};
 use crate::{Result, Table};
 
 /// The most events in a page.
@@ -114,11 +114,11 @@ impl Table {
 
 /// Opens the index, and does without the runs that turn out to be damaged or deleted meanwhile.
 async fn open_index(fetcher: &Fetcher, as_of: Option<u64>) -> Result<EventIndex> {
-    let mut damaged_runs = 0;
+    let mut damaged_runs = DamagedRuns::default();
     loop {
         // This future is large and deeply nested, and would otherwise be part of every caller's type.
         match EventIndex::open(&fetcher.table, &fetcher.conditions, as_of).boxed().await {
-            Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
+            Err(error) if damaged_runs.allow_another_try(&error) => {}
             result => return result.map_err(as_damage),
         }
     }
@@ -173,12 +173,12 @@ impl Events {
     /// Places take an eighth of the budget, and up to three times that while they are searched for.
     async fn find_places(&mut self) -> Result<()> {
         let limit = self.round.min(self.index.spill.budget() / 8 / size_of::<EventPlace>()).max(1);
-        let mut damaged_runs = 0;
+        let mut damaged_runs = DamagedRuns::default();
         let places = loop {
             let EventIndex { spill, search, version } = &self.index;
             match spill.first_survivors(search, *version, self.after, limit).await {
                 // The run is damaged, or a writer has merged and deleted it.
-                Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
+                Err(error) if damaged_runs.allow_another_try(&error) => {}
                 result => break result.map_err(as_damage)?,
             }
             self.index = open_index(&self.fetcher, Some(self.index.version)).await?;

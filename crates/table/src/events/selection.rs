@@ -100,6 +100,10 @@ impl Conditions {
         })
     }
 
+    pub fn has_only_filter(&self) -> bool {
+        self.filter.is_some() && self.key.is_none() && self.id.is_none() && self.times == (Time::MIN..=Time::MAX)
+    }
+
     pub fn whole_key(&self) -> Option<&Key> {
         self.key.as_ref().filter(|_| self.is_key_whole)
     }

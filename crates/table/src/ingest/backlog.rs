@@ -247,7 +247,7 @@ impl<'a, 'b> Backlog<'a, 'b> {
                 }
                 Err(_) if neighbour.may_be_rotated() && is_new(look) => self.name_unread(&neighbour),
                 // Nothing says that it ever had the path.
-                Err(_) => {}
+                Err(error) => tracing::debug!(%error, "a file beside a followed one could not be read"),
             }
         }
 

@@ -6,8 +6,8 @@ use retide_core::{Delta, Key, Row, Time, Value};
 use super::trace::Tracer;
 use crate::format::v2::history::time_of;
 use crate::format::v2::runs::bound_of;
-use crate::spill::{DAMAGED_RUN, Spill, as_damage};
-use crate::writer::{MAX_DAMAGED_RUNS, State};
+use crate::spill::{DamagedRuns, Spill, as_damage};
+use crate::writer::State;
 use crate::{Error, Result, Table, busy};
 
 /// Which rows to explain, and how fully.
@@ -105,11 +105,11 @@ impl Table {
         if trimmed_through > 0 {
             return Err(self.trimmed(trimmed_through));
         }
-        let mut damaged_runs = 0;
+        let mut damaged_runs = DamagedRuns::default();
         loop {
             match self.try_explain(&subject).await {
                 // The run is damaged, or a writer has merged and deleted it. The next try does without it.
-                Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
+                Err(error) if damaged_runs.allow_another_try(&error) => {}
                 result => return result.map_err(as_damage),
             }
         }

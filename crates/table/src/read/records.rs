@@ -40,7 +40,7 @@ pub struct StoredRecord {
 }
 
 impl StoredGroup {
-    pub(crate) fn of(origin: Origin, records: Vec<StoredRecord>) -> Option<Self> {
+    fn of(origin: Origin, records: Vec<StoredRecord>) -> Option<Self> {
         let mut options = InputOptions::from_json(&origin.options)?;
         // The records are stored one by one, and as UTF-8. `None` would leave the job's own flags in force.
         options.encoding = Some("utf-8".into());

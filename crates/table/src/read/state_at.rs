@@ -2,8 +2,8 @@
 
 use retide_core::internal::DeltaMode;
 
-use crate::spill::{DAMAGED_RUN, as_damage};
-use crate::writer::{MAX_DAMAGED_RUNS, State};
+use crate::spill::{DamagedRuns, as_damage};
+use crate::writer::State;
 use crate::{Result, Table};
 
 impl Table {
@@ -11,18 +11,18 @@ impl Table {
     pub(crate) async fn state_at(&self, version: u64) -> Result<State> {
         // A read of an earlier version than the last does not meet the seal of a rebuild.
         self.check_not_rebuilt().await?;
-        let mut damaged_runs = 0;
+        let mut damaged_runs = DamagedRuns::default();
         loop {
             let state = State::at_snapshot_through(self, version).await?;
             match self.replayed(state, version).await {
                 // The run is damaged, or a writer has merged and deleted it. The next try does without it.
-                Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
+                Err(error) if damaged_runs.allow_another_try(&error) => {}
                 result => return result.map_err(as_damage),
             }
         }
     }
 
-    /// The state at the table's last version. It fails with [`DAMAGED_RUN`] if a run is gone meanwhile.
+    /// The state at the table's last version. It fails with [`DAMAGED_RUN`](crate::spill::DAMAGED_RUN) if a run is gone meanwhile.
     pub(crate) async fn current_state(&self) -> Result<State> {
         let state = State::at_snapshot_through(self, u64::MAX).await?;
         self.replayed(state, self.version().await?).await

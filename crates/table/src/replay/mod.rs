@@ -15,6 +15,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use reparse::parse_stored;
 use retide_core::Time;
 pub(crate) use translate::Translator;
 

@@ -107,7 +107,8 @@ impl Translator {
                 Reading::Parse(plan) => {
                     let mut formats = self.known_formats(&plan, &source.origin);
                     fill_gaps(&mut formats, &decided);
-                    parse(&plan, &raw, &pending, formats, &source.origin, &mut parsed);
+                    let later = pending.iter().rev().filter(|later| matches!(later.reading, Reading::Parse(_)));
+                    parse_stored(&plan, &raw, later.map(|later| &later.raw), formats, &source.origin, &mut parsed);
                     places.restore_lines(&mut parsed);
                     decided.clone_from(&parsed.formats);
                     self.note_fields(&parsed);
@@ -201,7 +202,9 @@ impl Translator {
         }
         let mut batch = Batch::new(&self.target.0.compiled.plan.layout);
         let revision = erased.revision.filter(|_| has_revisions);
-        batch.push(Draft { op: Op::Filtered { timed: false }, time: 0, key: "", id: erased.id, revision, source: "" });
+        let was_put = matches!(erased.op, Op::Erased { .. });
+        let op = if was_put { Op::Erased { timed: false } } else { Op::Filtered { timed: false } };
+        batch.push(Draft { op, time: 0, key: "", id: erased.id, revision, source: "" });
         Ok(batch)
     }
 
@@ -254,13 +257,19 @@ impl Translator {
 }
 
 /// Parses a chunk. A value with two readings is settled by the values after it, then by the input's other numbers, and
-/// then by what is usual. `later` has the chunks that follow, last first.
-fn parse(plan: &Plan, raw: &Chunk, later: &[Pending], mut formats: ColumnFormats, origin: &Origin, out: &mut Parsed) {
+/// then by what is usual. `later` has the chunks that follow.
+pub(crate) fn parse_stored<'a>(
+    plan: &Plan,
+    raw: &'a Chunk,
+    later: impl Iterator<Item = &'a Chunk> + Clone,
+    mut formats: ColumnFormats,
+    origin: &Origin,
+    out: &mut Parsed,
+) {
     out.fill(raw, &plan.spec, &formats, None);
     while let Some(ambiguity) = out.ambiguity.clone() {
         let so_far = out.formats.clone();
-        let readable = later.iter().rev().filter(|pending| matches!(pending.reading, Reading::Parse(_)));
-        let mut is_settled = [raw].into_iter().chain(readable.map(|pending| &pending.raw)).any(|chunk| {
+        let mut is_settled = [raw].into_iter().chain(later.clone()).any(|chunk| {
             out.fill(chunk, &plan.spec, &so_far, Some(&ambiguity));
             so_far.clone().settle(&ambiguity, &out.formats) && formats.settle(&ambiguity, &out.formats)
         });

@@ -39,7 +39,7 @@ use run_writer::RunWriter;
 use runs::Runs;
 pub(crate) use scratch::temporary_store;
 use settle::Retention;
-pub(crate) use store::{DAMAGED_RUN, RunStore, as_damage};
+pub(crate) use store::{DAMAGED_RUN, DamagedRuns, RunStore, as_damage};
 pub(crate) use survivors::{EventPlace, KeyHash, Search};
 use tempfile::TempDir;
 

@@ -27,6 +27,20 @@ pub(crate) fn as_damage(error: Error) -> Error {
     if error.code() == DAMAGED_RUN { Error::new("damaged", error.to_string()) } else { error }
 }
 
+/// Counts the runs that one call has found damaged, or deleted by a writer. Its next try does without them.
+#[derive(Default)]
+pub(crate) struct DamagedRuns(usize);
+
+impl DamagedRuns {
+    const MAX: usize = 8;
+
+    pub fn allow_another_try(&mut self, error: &Error) -> bool {
+        let is_damaged_run = error.code() == DAMAGED_RUN;
+        self.0 += usize::from(is_damaged_run);
+        is_damaged_run && self.0 <= Self::MAX
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct RunStore {
     pub blocks: BlockStore,

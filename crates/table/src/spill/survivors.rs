@@ -112,6 +112,26 @@ impl Spill {
         Ok(places)
     }
 
+    /// The events that survive at a version, of those for which `is_wanted` holds, in no order.
+    pub async fn wanted_survivors(
+        &self,
+        search: &Search,
+        version: u64,
+        is_wanted: impl Fn(&EventPlace) -> bool,
+    ) -> Result<Vec<EventPlace>> {
+        let (first_time, last_time) = search.times.clone().into_inner();
+        let runs = self.runs.overlapping(first_time, last_time);
+        let mut places = Vec::new();
+        self.each_last_change(search, &search.key_ranges(), first_time, &runs, 0..=version, |change| {
+            if change.order.is_added && is_wanted(&change.place) {
+                places.push(change.place);
+            }
+            last_time
+        })
+        .await?;
+        Ok(places)
+    }
+
     /// What the commits after a version did. `touched` gets the bound and the id of each event that they changed.
     pub async fn changes_after(
         &self,

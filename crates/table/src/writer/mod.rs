@@ -28,7 +28,7 @@ pub(crate) use apply::{COMMIT_WORK, LISTED_CHARACTERS};
 pub(crate) use copier::{Copier, Results};
 pub(crate) use encoder::GroupEncoder;
 use futures_util::FutureExt;
-pub(crate) use recover::{MAX_DAMAGED_RUNS, Rewrite};
+pub(crate) use recover::Rewrite;
 pub(crate) use request::{Advance, Request};
 use retide_core::{Row, Time};
 pub(crate) use retractions::{Retractions, Target};
@@ -40,7 +40,7 @@ use crate::commit::{Commit, Metadata, MetadataKey, sorted_by_end};
 use crate::format::SealedEntry;
 use crate::log::LogEnd;
 use crate::rebuild::READ_ONLY;
-use crate::spill::{DAMAGED_RUN, as_damage};
+use crate::spill::{DamagedRuns, as_damage};
 use crate::{Error, Receipt, Result, Table, busy, format};
 
 /// A writer that dies while it holds the lease holds the others up this long.
@@ -147,7 +147,7 @@ impl Writer {
     /// Commits a request, and tries again for as long as other writers come first.
     pub async fn commit(&mut self, table: &Table, request: &Request<'_>) -> Result<Committed> {
         self.last_used = Some(Instant::now());
-        let mut damaged_runs = 0;
+        let mut damaged_runs = DamagedRuns::default();
         loop {
             // Recovery comes before the lease, since it may take longer than a lease lasts.
             if self.state.is_none() {
@@ -163,7 +163,7 @@ impl Writer {
             match result {
                 Err(error) if error.code() == "conflict" => self.other_writer_seen = Some(Instant::now()),
                 // The state is gone, and its recovery does without that run.
-                Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
+                Err(error) if damaged_runs.allow_another_try(&error) => {}
                 result => return result.map_err(as_damage),
             }
         }

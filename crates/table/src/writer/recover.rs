@@ -7,11 +7,8 @@ use crate::commit::{Commit, final_rows};
 use crate::format::envelope::Fault;
 use crate::format::v2::snapshots::SnapshotCopy;
 use crate::snapshot::{Snapshot, SnapshotId};
-use crate::spill::{DAMAGED_RUN, as_damage};
+use crate::spill::{DAMAGED_RUN, DamagedRuns, as_damage};
 use crate::{Error, Result, Table};
-
-/// How many damaged runs one call finds and does without before it gives up.
-pub(crate) const MAX_DAMAGED_RUNS: usize = 8;
 
 /// Which snapshots a rebuild stores again.
 pub(crate) enum Rewrite {
@@ -71,13 +68,13 @@ impl State {
     /// The current state, from the newest intact snapshot or the start of the log, and the commits after that.
     pub async fn recover(table: &Table) -> Result<Self> {
         let mut tried = None;
-        let mut damaged_runs = 0;
+        let mut damaged_runs = DamagedRuns::default();
         loop {
             let snapshots = table.snapshot_ids().await?;
             let mut state = Self::at_first_intact(table, &snapshots).await?;
             match state.replay_to_end(table).await {
                 Ok(()) => return Ok(state),
-                Err(error) if error.code() == DAMAGED_RUN && damaged_runs < MAX_DAMAGED_RUNS => damaged_runs += 1,
+                Err(error) if damaged_runs.allow_another_try(&error) => {}
                 Err(error) if error.code() == "trimmed" && tried.as_ref() == Some(&snapshots) => {
                     return Err(beyond_recovery(table, &snapshots, &error).await?);
                 }

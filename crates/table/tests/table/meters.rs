@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use retide_core::{Key, View};
 use retide_oracle::{self as oracle, Change, Event, Line, METERS, Model, Shaping, Windows};
-use retide_table::{AdjustmentQuery, Keep, Post, Query, Result, Schedule, Table};
+use retide_table::{AdjustmentQuery, Job, Keep, Post, Query, Result, Schedule, Table};
 use retide_testbed::{self as testbed, faulty, fresh_url};
 
 use crate::history::{as_oracle, by_end};
@@ -17,15 +17,17 @@ const FOREVER: i64 = 1_000_000;
 const KEYS: [[&str; 2]; 3] = [["acme", "api"], ["acme", "disk"], ["globex", "api"]];
 
 /// A few records, which the model has had.
-fn records(rng: &mut Rng, model: &mut Model, has_ids: bool, now: i64) -> String {
-    let mut body = String::from("id,op,k,j,t,v\n");
+fn records(rng: &mut Rng, model: &mut Model, job: &Job, now: i64) -> String {
+    let (has_ids, mut body) = (job.id.is_some(), String::from("id,op,k,j,t,v,r\n"));
     for _ in 0..[1, 2, 12][rng.usize(..3)] {
         let id = if has_ids { format!("e{}", now / 2 + rng.i64(0..12)) } else { String::new() };
         let ([k, j], time, value) = (KEYS[rng.usize(..3)], now + rng.i64(-25..5), rng.i128(0..9));
         let event = Event { id: id.clone(), key: vec![k.into(), j.into()], time, value: Some(value * 10_i128.pow(18)) };
         let put = (!has_ids || rng.u8(..6) > 0).then_some(event);
-        body += &format!("{id},{},{k},{j},{time},{value}\n", if put.is_some() { "put" } else { "delete" });
-        let _ = model.transact(&[Change { id, put, revision: None }]);
+        let (op, revision) =
+            (if put.is_some() { "put" } else { "delete" }, job.revision.as_ref().map(|_| rng.i64(0..4)));
+        body += &format!("{id},{op},{k},{j},{time},{value},{}\n", revision.unwrap_or(0));
+        let _ = model.transact(&[Change { id, put, revision }]);
     }
     body
 }
@@ -109,8 +111,8 @@ async fn simulate(seed: u64, url: &str, adjust: i64) {
     let (mut rng, store) = (Rng::with_seed(seed), open(url).await);
     let (size, has_ids, lateness, hold) =
         (rng.i64(5..25), rng.u8(..4) > 0, rng.i64(0..10), rng.bool().then(|| rng.i64(1..20)));
-    let aggregates = [&METERS[..], &["sum:v", ["min:v", "last:v", "median:v"][rng.usize(..3)]]].concat();
-    let ids = if has_ids { "id=id op=op" } else { "" };
+    let aggregates = [&METERS[..], &["sum:v", ["min:v", "last:v", "median:v", "p90:v"][rng.usize(..4)]]].concat();
+    let ids = if has_ids { ["id=id op=op", "id=id op=op revision=r"][rng.usize(..2)] } else { "" };
     let mut job = job(&format!("tumbling={size} key=k,j lateness={lateness} per=4 {ids} agg={}", aggregates.join(",")));
     job.hold = hold.map(|hold| hold.to_string());
     let default = Windows::Fixed { size, slide: size, offset: 0 }.into();
@@ -154,7 +156,7 @@ async fn simulate(seed: u64, url: &str, adjust: i64) {
                 }
             }
             _ => {
-                let body = records(&mut rng, &mut model, has_ids, now);
+                let body = records(&mut rng, &mut model, &job, now);
                 persist(async || writer.post(Post::new(&body).idempotency_key(now.to_string())).await).await;
             }
         }

@@ -143,9 +143,12 @@ impl<'a> Builder<'a> {
     pub fn finish_record(&mut self, cells: &[Cell<'_>], result: Attempt<()>) -> ControlFlow<()> {
         if let Some(ambiguity) = self.settling {
             // A stray value in some other format says nothing of which reading is right.
-            let is_other = |format: &mut TimeFormat| match ambiguity.may_be_epoch {
-                true => *format != TimeFormat::Epoch(1_000_000_000),
-                false => !matches!(format, TimeFormat::DayFirst | TimeFormat::MonthFirst),
+            let is_other = |format: &mut TimeFormat| {
+                if ambiguity.may_be_epoch {
+                    *format != TimeFormat::Epoch(1_000_000_000)
+                } else {
+                    !matches!(format, TimeFormat::DayFirst | TimeFormat::MonthFirst)
+                }
             };
             match ambiguity.column {
                 Column::Time => _ = self.out.formats.time.take_if(is_other),

@@ -130,9 +130,8 @@ fn key_of_unnamed(column: usize) -> String {
 /// The key of each column in JSON: its name, unless it has none or an earlier column has the same.
 fn keys_of(names: &[String]) -> Vec<String> {
     let mut taken = std::collections::HashSet::new();
-    let key = |(column, name): (usize, &String)| match !name.is_empty() && taken.insert(name.clone()) {
-        true => name.clone(),
-        false => key_of_unnamed(column),
+    let key = |(column, name): (usize, &String)| {
+        if !name.is_empty() && taken.insert(name.clone()) { name.clone() } else { key_of_unnamed(column) }
     };
     names.iter().enumerate().map(key).collect()
 }

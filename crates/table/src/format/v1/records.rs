@@ -8,9 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use super::values::{StoredValue, append, take};
 
-/// An op is stored as its position here. Only entries of format 2 have the last.
-const OPS: [Op; 6] =
-    [Op::Put, Op::Remove, Op::Filtered { timed: false }, Op::Filtered { timed: true }, Op::Rename, Op::Erased];
+/// An op is stored as its position here. Only entries of format 2 have the last two.
+const OPS: [Op; 7] = [
+    Op::Put,
+    Op::Remove,
+    Op::Filtered { timed: false },
+    Op::Filtered { timed: true },
+    Op::Rename,
+    Op::Erased { timed: false },
+    Op::Erased { timed: true },
+];
 
 /// A put is followed by one value for each field that the aggregates read.
 #[derive(Serialize, Deserialize)]

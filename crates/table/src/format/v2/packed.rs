@@ -2,22 +2,20 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::io::Read;
 
 use serde::{Deserialize, Serialize};
-use zstd::bulk::Compressor;
-use zstd::stream::read::Decoder;
+use zstd::bulk::{Compressor, Decompressor};
+use zstd::zstd_safe::find_frame_compressed_size;
 
 /// The fastest level that also codes single bytes, which halves the hex digits of a random id.
 const LEVEL: i32 = 1;
 /// Stored bytes never unpack to more than this many times their size. A writer pads a frame that would.
 const MAX_RATIO: usize = 1024;
-/// A frame may ask the decoder for a window of at most 8 MiB.
-const MAX_WINDOW_LOG: u32 = 23;
 
 thread_local! {
     /// Setting a compressor up takes longer than a small commit does, so each thread keeps its own.
     static COMPRESSOR: RefCell<Option<Compressor<'static>>> = const { RefCell::new(None) };
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -74,12 +72,11 @@ impl Packed {
         if length.div_ceil(MAX_RATIO) > self.bytes.len() {
             return None;
         }
-        let mut decoder = Decoder::with_buffer(&self.bytes[..]).ok()?.single_frame();
-        decoder.window_log_max(MAX_WINDOW_LOG).ok()?;
+        let frame = self.bytes.get(..find_frame_compressed_size(&self.bytes).ok()?)?;
         let mut bytes = Vec::new();
-        bytes.try_reserve_exact(length + 1).ok()?;
-        // One byte more shows a frame that is longer than it was said to be.
-        decoder.take(length as u64 + 1).read_to_end(&mut bytes).ok()?;
+        bytes.try_reserve_exact(length).ok()?;
+        // It writes straight into that space, so it needs no window, and fails for a frame that is longer.
+        DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress_to_buffer(frame, &mut bytes)).ok()?;
         (bytes.len() == length).then_some(Cow::Owned(bytes))
     }
 }
