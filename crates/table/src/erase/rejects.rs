@@ -50,7 +50,7 @@ impl RejectedRecords {
     pub fn is_erased(&self, reject: &Reject, subject: &mut Subject) -> bool {
         let by_text = self.by_text.get(reject.record.as_bytes()).copied().flatten();
         match by_text.or_else(|| *self.by_place.get(&reject.input)?.get(&reject.line)?) {
-            Some(is_erased) => is_erased || reject.row().is_some_and(|row| subject.owns_key(&row.key)),
+            Some(is_erased) => is_erased,
             None => subject.owns_lone_reject(reject),
         }
     }
@@ -78,12 +78,15 @@ impl ErasedRejects {
     }
 
     /// Takes them out of a piece of metadata, if that is a receipt. No other kind can hold a reject by chance.
-    pub fn scrub_receipt(&self, value: &mut Vec<u8>) {
+    pub fn scrub_receipt(&self, value: &mut Vec<u8>, subject: &Subject) {
         let Ok(receipt) = postcard::from_bytes::<v1::Receipt>(value) else { return };
-        let listed: Vec<Reject> = receipt.rejects.into_iter().map(Into::into).collect();
-        if listed.iter().any(|reject| self.contains(reject)) {
-            let rejects = listed.iter().filter(|reject| !self.contains(reject)).map(Into::into).collect();
-            *value = envelope::encode(&v1::Receipt { rejects, ..receipt });
+        let mut listed: Vec<Reject> = receipt.rejects.into_iter().map(Into::into).collect();
+        let mut has_changed = listed.extract_if(.., |reject| self.contains(reject)).count() > 0;
+        for reject in &mut listed {
+            has_changed |= subject.redact(reject);
+        }
+        if has_changed {
+            *value = envelope::encode(&v1::Receipt { rejects: listed.iter().map(Into::into).collect(), ..receipt });
         }
     }
 }

@@ -273,8 +273,11 @@ impl Scrubber {
         for reject in commit.rejects.extract_if(.., |reject| rejected.is_erased(reject, &mut self.subject)) {
             self.rejects.insert(&reject);
         }
+        for reject in &mut commit.rejects {
+            self.subject.redact(reject);
+        }
         for (_, value) in &mut commit.metadata {
-            self.rejects.scrub_receipt(value);
+            self.rejects.scrub_receipt(value, &self.subject);
         }
         if let Some(lines) = self.table.schedule_changes(commit)? {
             let lines = lines.without_keys(&|key| self.subject.owns_key(key))?;

@@ -162,11 +162,23 @@ impl Subject {
         texts.iter().enumerate().map(owner).collect()
     }
 
+    fn owns_row_of(&self, reject: &Reject) -> bool {
+        reject.row().is_some_and(|row| self.owns_key(&row.key))
+    }
+
+    /// Takes the subject's row out of another key's reject, which may name it if they shared a transaction. It says
+    /// whether it did.
+    pub fn redact(&self, reject: &mut Reject) -> bool {
+        let names_row = self.owns_row_of(reject);
+        if names_row {
+            reject.row.clear();
+            reject.message = "its transaction would have touched a final row that has since been erased".into();
+        }
+        names_row
+    }
+
     /// Whether a reject is the subject's, if nothing else is left of its record. That may have been in any format.
     pub fn owns_lone_reject(&mut self, reject: &Reject) -> bool {
-        if reject.row().is_some_and(|row| self.owns_key(&row.key)) {
-            return true;
-        }
         let text = reject.record.as_bytes();
         let shape = Shape {
             format: Format::Json,
@@ -178,7 +190,7 @@ impl Subject {
         match self.read_keys("", &shape, "", &[text]).and_then(|mut keys| keys.pop()?) {
             Some(key) if key == self.key => true,
             Some(key) if key.parts().all(|part| !part.is_empty()) => false,
-            _ => self.owner_by_words(text) == Owner::Suspect,
+            _ => self.owns_row_of(reject) || self.owner_by_words(text) == Owner::Suspect,
         }
     }
 }

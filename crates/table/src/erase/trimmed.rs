@@ -160,10 +160,11 @@ impl TrimmedCopy<'_> {
         }
         let Scrubber { subject, rejects: erased, .. } = &mut *self.scrubber;
         let mut kept: Vec<v1::Reject> = Vec::new();
-        for reject in self.old.0.block_store.open::<Vec<v1::Reject>>(block)?.into_iter().map(Reject::from) {
+        for mut reject in self.old.0.block_store.open::<Vec<v1::Reject>>(block)?.into_iter().map(Reject::from) {
             if reject.version <= self.floor && subject.owns_lone_reject(&reject) {
                 erased.insert(&reject);
             } else if reject.version <= self.floor || !erased.contains(&reject) {
+                subject.redact(&mut reject);
                 kept.push((&reject).into());
             }
         }
@@ -177,7 +178,7 @@ impl TrimmedCopy<'_> {
             return Ok(Vec::new());
         }
         let mut value = self.old.0.block_store.open::<ByteBuf>(block)?.into_vec();
-        self.scrubber.rejects.scrub_receipt(&mut value);
+        self.scrubber.rejects.scrub_receipt(&mut value, &self.scrubber.subject);
         Ok(vec![self.new.0.block_store.block(METADATA, &numbers, &Bytes::new(&value))])
     }
 

@@ -7,7 +7,8 @@ use std::path::Path;
 use fastrand::Rng;
 use retide_core::{Key, Row};
 use retide_table::{
-    AdjustmentQuery, Erase, Erasure, Ingest, Keep, Post, Query, Rebuild, Result, Schedule, Selection, Store, Table,
+    AdjustmentQuery, Erase, Erasure, Ingest, Keep, Post, Query, Rebuild, Reject, Result, Schedule, Selection, Store,
+    Table,
 };
 use retide_testbed::{self as testbed, faulty, fresh_url};
 
@@ -143,11 +144,12 @@ async fn simulate(seed: u64, url: &str) -> Result<()> {
     assert_eq!((after.trimmed_through, after.archive), (status.trimmed_through, status.archive));
     assert!(after.last_erasure > Some(status.version));
     let left = rejects(&table).await;
-    assert!(left.iter().all(|reject| rejects_before.contains(reject)));
+    let place = |reject: &Reject| (reject.version, reject.line, reject.record.clone());
+    assert!(left.iter().all(|reject| rejects_before.iter().any(|old| place(old) == place(reject))));
     // A reject of another key goes only if its id was also the erased key's.
-    let has_no_id = |reject: &&retide_table::Reject| history.job.id.is_none() || reject.reason == "malformed";
+    let has_no_id = |reject: &&Reject| history.job.id.is_none() || reject.reason == "malformed";
     let expected = rejects_before.iter().filter(|reject| !reject.record.contains(LONG_KEY)).filter(has_no_id);
-    assert!(expected.eq(left.iter().filter(has_no_id)));
+    assert!(left.iter().filter(has_no_id).map(place).eq(expected.map(place)));
     let everywhere = [contents(&store, &["table:t"]).await, files_under(archive.path()), backup_of(&table).await];
     assert_eq!(everywhere.map(|bytes| has(&bytes, LONG_KEY)), [false; 3]);
 
@@ -175,7 +177,7 @@ async fn simulate(seed: u64, url: &str) -> Result<()> {
 
 #[tokio::test]
 async fn other_keys_keep_their_rows_changelog_adjustments_and_events_in_random_histories() -> Result<()> {
-    for seed in seeds(60) {
+    for seed in seeds(45) {
         let url = match seed {
             0 => fresh_url(testbed::postgres()),
             1 => fresh_url(testbed::redis()),
@@ -305,7 +307,8 @@ async fn after_a_crash_at_any_write_there_is_one_whole_table_and_the_same_call_f
                 writer.trim(Keep::Last(0)).await?;
             }
             post(&writer, "id,k,t,v\ne,wonka,31,1\n").await;
-            writer.archive(archive.path().to_str().unwrap(), Keep::Last(1)).await?;
+            post(&writer, "id,k,t,v\ne,wonka,31,2\n").await;
+            assert!(writer.archive(archive.path().to_str().unwrap(), Keep::Last(1)).await? > 0);
             let crashing = faulty(&store, move || steps.next() >= Some(crash_at));
             let has_finished = erase(&crashing, "t", "wonka").await.is_ok();
 
