@@ -21,7 +21,7 @@ async fn a_record_of_any_format_is_listed_and_filtered() -> Result<()> {
     let expected = [
         r#"{"id":"a","t":"1","model":"la;\nrge","cost":"1,5"}"#,
         r#"{"id":"b","t":"1","model":"small","cost":"2,5"}"#,
-        r#"{"id":"c ","t":" 2 ","model":" small ","cost":" 3"}"#,
+        r#"{"id":"c","t":"2","model":"small","cost":"3"}"#,
         r#"{"id":"d","t":3,"model":"small","cost":1.10}"#,
         r#"{"op":"c","before":null,"after":{"id":"e","t":4,"model":"small","cost":9},"source":{}}"#,
     ];
