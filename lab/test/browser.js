@@ -81,7 +81,9 @@ export async function tabTo(page, locator) {
 /** Checks that a view has no markup from its data, and nothing that is out of view or cut off at its sides. */
 export async function looksRight(page, name) {
   await page.locator(".loading").first().waitFor({ state: "detached" });
-  const faults = await page.evaluate((width) => {
+  const faults = await page.evaluate(async (width) => {
+    // A chart is drawn again in the frame after the one in which its width changed.
+    for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
     const isCut = (element) => {
       const { left, right } = element.getBoundingClientRect();
       const frame = element.closest(".scroll, .plot, .tiles > div")?.getBoundingClientRect() ?? {

@@ -344,22 +344,29 @@ test("every view fits, in light and dark and on a phone, and markup stays text",
     { ...source, lag: 1250, lag_unit: "messages", last_error: { message: MARKUP, at }, updated_at: at },
   ];
   const json = { ...(await table.call("GET", "")), connectors };
-  for (const [look, options] of Object.entries({ light: {}, dark: { colorScheme: "dark" }, phone: PHONE })) {
-    const page = await open(browser, t, shared.url, options);
-    await page.route("**/v1/tables/wide", (route) => route.fulfill({ json }));
-    await sees(page, "caught up");
-    await looksRight(page, `tables-${look}`);
-    for (const [name, [view, text]] of Object.entries(views)) {
-      await page.evaluate(() => (location.hash = "#/tables/none"));
-      await sees(page, /no table "none"/);
-      await page.goto(table.url(view));
-      await sees(page, text);
-      await looksRight(page, `${name}-${look}`);
-      await sees(page, "source failed");
-      if (name !== "close") await sees(page, MARKUP);
+  const page = await open(browser, t, shared.url);
+  async function looksRightEverywhere(name) {
+    await page.setViewportSize(PHONE.viewport);
+    await looksRight(page, `${name}-phone`);
+    await page.setViewportSize({ width: 1280, height: 900 });
+    for (const colorScheme of ["dark", "light"]) {
+      await page.emulateMedia({ colorScheme });
+      await looksRight(page, `${name}-${colorScheme}`);
     }
-    await page.goto(child.url("health"));
-    await sees(page, "Behind its parent0 versions");
-    await page.close();
   }
+  await page.route("**/v1/tables/wide", (route) => route.fulfill({ json }));
+  await sees(page, "caught up");
+  await looksRightEverywhere("tables");
+  for (const [name, [view, text]] of Object.entries(views)) {
+    // The view before this one may have the same text.
+    await page.goto(table.url("none"));
+    await sees(page, "There is no such view.");
+    await page.goto(table.url(view));
+    await sees(page, text);
+    await sees(page, "source failed");
+    await sees(page, MARKUP);
+    await looksRightEverywhere(name);
+  }
+  await page.goto(child.url("health"));
+  await sees(page, "Behind its parent0 versions");
 });

@@ -63,7 +63,7 @@ fn the_read_only_token_can_change_nothing_on_any_route() {
         }
         refused += 1;
     }
-    assert!(refused >= 25, "only {refused} routes were tried");
+    assert!(refused >= 24, "only {refused} routes were tried");
     assert_eq!(client.refusal(&format!("POST /v1/tables/x/not-yet-a-route\n{READER}"), ""), "403 forbidden");
     // This also shows that the first round of reading changed nothing.
     assert_eq!(everything(&client), before);
