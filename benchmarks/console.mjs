@@ -85,7 +85,8 @@ const browser = await launch();
 const page = await browser.newPage();
 for (const store of [join(folder, "store.db"), ...urls]) {
   const name = urls.includes(store) ? store.split(":")[0] : "sqlite";
-  const table = (/** @type {string[]} */ ...args) => execFileSync(retide, ["table", "--store", store, ...args], { stdio: "pipe" });
+  const table = (/** @type {string[]} */ ...args) =>
+    execFileSync(retide, ["table", "--store", store, ...args], { stdio: "pipe" });
   const job = `--time ts --key customer --id id --tumbling ${options.tumbling} --agg count,sum:amount`;
   table("create", TABLE, ...job.split(" "));
   const server = spawn(retide, ["serve", "--store", store, "--listen", "127.0.0.1:0"]);
@@ -99,7 +100,9 @@ for (const store of [join(folder, "store.db"), ...urls]) {
     for (const [what, sought] of Object.entries(cases)) {
       const rounds = [];
       for (const key of sought) rounds.push(await findAndExplain(page, JSON.parse(line).url, key));
-      console.log(`${name}, ${what}: find ${spread(rounds.map(({ find }) => find))}; explain ${spread(rounds.map(({ explain }) => explain))}`);
+      console.log(
+        `${name}, ${what}: find ${spread(rounds.map(({ find }) => find))}; explain ${spread(rounds.map(({ explain }) => explain))}`,
+      );
     }
   } finally {
     server.kill();

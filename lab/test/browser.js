@@ -57,7 +57,7 @@ export const printed = (ndjson) =>
   ndjson
     .split("\n")
     .filter(Boolean)
-    .map((line) => [...line.matchAll(/[{,]"[^"]*":("(?:[^"\\]|\\.)*"|[^,}]*)/g)])
+    .map((line) => [...line.matchAll(/[{,]"(?:[^"\\]|\\.)*":("(?:[^"\\]|\\.)*"|[^,}]*)/g)])
     .map((members) => members.map(([, value]) => (value.startsWith('"') ? JSON.parse(value) || "empty" : value)));
 
 export const button = (page, name) => page.getByRole("button", { name, exact: true });

@@ -292,7 +292,7 @@ test("Retract takes the event that was just added, and an edit keeps an event's 
   await page
     .locator(".lane")
     .last()
-    .dblclick({ position: { x: 300, y: 45 } });
+    .dblclick({ position: { x: 120, y: 45 } });
   await sees(page, "Refused");
   await page
     .locator(".lane")

@@ -60,6 +60,8 @@ function Bars({ table, rows, column }) {
       }),
     );
   });
+  const phases = [...new Set(rows.map((row) => row.phase))];
+  const swatch = (/** @type {string} */ phase) => h("span", { class: `swatch ${phase}` }, phase);
   const shown = rows.find((row) => row.start === pointed) ?? rows[rows.length - 1];
   return h(
     "div",
@@ -70,6 +72,7 @@ function Bars({ table, rows, column }) {
       h("b", null, Value(shown[column])),
       h("span", null, Time(shown.start), " to ", Time(shown.end)),
       Phase(shown.phase),
+      h("span", { class: "swatches" }, phases.map(swatch)),
     ),
     h(
       "svg",
