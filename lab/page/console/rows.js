@@ -87,7 +87,7 @@ export function KeyRows(view) {
     "section",
     { class: "card" },
     Trail(table),
-    h("h2", { class: "subject" }, Key(key)),
+    h("h2", { class: "subject" }, h("span", null, Key(key))),
     RowFilters(view),
     h(KeyChart, { ...view, query: queryOf(view) }),
     h(RowList, { ...view, hasKey: false }),
