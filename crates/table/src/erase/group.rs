@@ -4,7 +4,7 @@ use retide_core::internal::{Batch, Op};
 
 use super::subject::{Owner, Subject};
 use crate::Table;
-use crate::format::v2::{Origin, Packed, RecordGroup, TextReader, TextWriter};
+use crate::format::v2::{Origin, Packed, RecordGroup, Syntax, TextReader, TextWriter};
 
 /// The name of an input that has no record left.
 const ERASED_INPUT: &str = "erased";
@@ -28,6 +28,8 @@ pub(super) struct OpenGroup {
     /// The owner of each parsed record, and of each unreadable one.
     pub owners: Vec<Owner>,
     pub unreadable_owners: Vec<Owner>,
+    /// The indexes of the change events that moved a row from the subject to another key.
+    pub moved_away: Vec<usize>,
 }
 
 impl Texts {
@@ -79,8 +81,14 @@ impl OpenGroup {
         for index in keyed.into_iter().filter(|index| subject.owns_encoded_key(batch.draft(*index).key)) {
             owners[index] = Owner::Subject;
         }
-        let mut opened = Self { batch, texts: None, owners, unreadable_owners: Vec::new() };
-        if has_rejects || !in_doubt.is_empty() {
+        let (named, in_doubt): (Vec<_>, Vec<_>) =
+            in_doubt.into_iter().partition(|index| subject.owns_id(batch.id(*index)));
+        for index in named {
+            owners[index] = Owner::Subject;
+        }
+        let mut opened = Self { batch, texts: None, owners, unreadable_owners: Vec::new(), moved_away: Vec::new() };
+        // Only the texts show whether records with ids are change events.
+        if has_rejects || !in_doubt.is_empty() || opened.batch.has_ids() {
             opened.unpack_texts(group)?;
         }
         let Some(texts) = &opened.texts else { return Some(opened) };
@@ -92,10 +100,20 @@ impl OpenGroup {
                 opened.owners[*index] = owner;
             }
         }
+        if matches!(texts.origin.syntax, Syntax::Debezium) {
+            let others = (0..opened.batch.len()).filter(|index| opened.owners[*index] == Owner::Other);
+            opened.moved_away =
+                others.filter(|index| subject.owned_before(&texts.origin, &texts.parsed[*index].bytes)).collect();
+        }
         for text in &texts.unreadable {
-            opened.unreadable_owners.append(&mut subject.owners(&texts.origin, &[&text.bytes]));
+            opened.unreadable_owners.push(subject.owner_of_unreadable(&texts.origin, &text.bytes));
         }
         Some(opened)
+    }
+
+    /// Whether anything shows whose a record is. Nothing does for a placeholder, or a filtered record without its text.
+    pub fn has_text_or_key(&self, index: usize) -> bool {
+        self.batch.is(index, Op::Put) || self.texts.as_ref().is_some_and(|texts| !texts.parsed[index].bytes.is_empty())
     }
 
     /// Unpacks the texts, if the group has any and that has not been done. `None` if they are malformed.

@@ -9,6 +9,7 @@
 //!
 //! The key is stored nowhere, so after a crash the same call starts the unfinished copy again.
 
+mod change_events;
 mod copy;
 mod group;
 mod rejects;
@@ -170,7 +171,8 @@ impl Target {
         }
         found.shares_rows = !scrubber.subject.has_own_rows() && found.records > 0;
         // The runs of a trimmed table may have events that no row and no commit shows.
-        let needs_copy = found.records + found.rejects + found.rows > 0 || has_schedule || floor > 0;
+        let needs_copy =
+            found.records + found.rejects + found.rows > 0 || has_schedule || scrubber.has_before_images || floor > 0;
         Ok(Self { table, scrubber, found, needs_copy })
     }
 }

@@ -5,15 +5,16 @@
 //! has the record's time if the table's rules need that, and its id if it took another key's event away.
 //!
 //! An id that the subject has used is **tainted**. Without the subject's records, a record with such an id could be
-//! judged differently. So it stays only if it put or retracted an event of another key, and is erased otherwise.
+//! judged differently. So it stays as it is only if it put or retracted an event of another key. Any other becomes a
+//! placeholder too, and keeps its text if it is another key's put, which a child or a rebuild may yet count.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use retide_core::internal::{Batch, Draft, ID_OF_NO_EVENT, IdDigest, Op};
 use retide_core::{Decimal, Delta, Key};
-use serde_json::value::RawValue;
 
 use super::Erased;
+use super::change_events::without_before;
 use super::group::{OpenGroup, Texts};
 use super::rejects::{ErasedRejects, RejectedRecords};
 use super::subject::{Owner, Subject};
@@ -39,6 +40,10 @@ enum Fate {
     Kept,
     /// It stays, but the row that it replaced may have been the subject's.
     KeptWithoutBefore,
+    /// The same goes for its text, but the engine must not judge it again.
+    KeptAsText {
+        op: Op,
+    },
     Erased {
         op: Op,
         keeps_id: bool,
@@ -51,7 +56,11 @@ pub(super) struct Scrubber {
     pub tainted: HashSet<IdDigest>,
     /// The tainted ids whose events the subject put. It is needed only where keys do not show that.
     own_events: HashSet<IdDigest>,
+    /// The tainted ids that other keys have used so far, each with whether it has an event of such a key.
+    shared: HashMap<IdDigest, bool>,
     pub rejects: ErasedRejects,
+    /// Whether it has counted a change event of another key that has a row of the subject's.
+    pub has_before_images: bool,
     /// The last version that it has [counted](Self::count).
     pub surveyed_through: u64,
 }
@@ -73,31 +82,17 @@ fn placeholder_for(record: Draft<'_>, op: Op, keeps_id: bool) -> Draft<'_> {
     Draft { op, time, key: "", id, revision, source }
 }
 
-/// A change event without the row that it replaced. `None` if it is no JSON object.
-fn without_before(text: &str) -> Option<String> {
-    let mut members: BTreeMap<String, Box<RawValue>> = serde_json::from_str(text).ok()?;
-    if let Some(before) = members.get_mut("before") {
-        *before = RawValue::NULL.to_owned();
-    }
-    if let Some(payload) = members.get_mut("payload")
-        && let Some(inner) = without_before(payload.get())
-    {
-        *payload = RawValue::from_string(inner).ok()?;
-    }
-    serde_json::to_string(&members).ok()
-}
-
 fn rewrite_texts(texts: &mut Texts, fates: &[Fate], unreadable_owners: &[Owner]) {
     let has_before_images = matches!(texts.origin.syntax, Syntax::Debezium);
     for (text, fate) in texts.parsed.iter_mut().zip(fates) {
         match fate {
             Fate::Erased { .. } => text.bytes.clear(),
-            Fate::KeptWithoutBefore if has_before_images => {
-                if let Some(stripped) = str::from_utf8(&text.bytes).ok().and_then(without_before) {
-                    text.bytes = stripped.into_bytes();
+            Fate::KeptWithoutBefore | Fate::KeptAsText { .. } if has_before_images => {
+                if let Some(stripped) = without_before(&text.bytes) {
+                    text.bytes = stripped;
                 }
             }
-            Fate::Kept | Fate::KeptWithoutBefore => {}
+            _ => {}
         }
     }
     let staying = || unreadable_owners.iter().map(|owner| *owner == Owner::Other);
@@ -108,14 +103,24 @@ fn rewrite_texts(texts: &mut Texts, fates: &[Fate], unreadable_owners: &[Owner])
 
 impl Scrubber {
     pub fn new(table: &Table, subject: Subject) -> Self {
-        let (tainted, own_events) = Default::default();
+        let (tainted, own_events, shared) = Default::default();
         let rejects = ErasedRejects::default();
-        Self { table: table.clone(), subject, tainted, own_events, rejects, surveyed_through: 0 }
+        Self {
+            table: table.clone(),
+            subject,
+            tainted,
+            own_events,
+            shared,
+            rejects,
+            has_before_images: false,
+            surveyed_through: 0,
+        }
     }
 
     /// Makes it ready to scrub the commits again from the first.
     pub fn start_again(&mut self) {
         self.own_events.clear();
+        self.shared.clear();
     }
 
     /// Unpacks a commit's groups in the order of their numbers, and taints the ids of the subject's records.
@@ -125,7 +130,8 @@ impl Scrubber {
             let opened = OpenGroup::new(&self.table, group, &mut self.subject, !commit.rejects.is_empty());
             let opened = opened.ok_or_else(|| self.table.malformed(commit.header.version))?;
             for (index, owner) in opened.owners.iter().enumerate() {
-                if *owner == Owner::Subject && names_an_event(&opened.batch, index) {
+                let is_or_was_own = *owner == Owner::Subject || opened.moved_away.contains(&index);
+                if is_or_was_own && names_an_event(&opened.batch, index) {
                     self.tainted.insert(opened.batch.id_digest(index));
                 }
             }
@@ -151,6 +157,7 @@ impl Scrubber {
             let unreadable = group.unreadable_owners.iter().filter(|owner| **owner != Owner::Other);
             found.records += (are_own.clone().filter(|is_own| *is_own).count() + unreadable.count()) as u64;
             rejected.note(&group, are_own);
+            self.has_before_images |= !group.moved_away.is_empty();
         }
         let rejects = commit.rejects.iter().filter(|reject| rejected.is_erased(reject, &mut self.subject));
         found.rejects += rejects.count() as u64;
@@ -195,12 +202,33 @@ impl Scrubber {
             }
         }
         let displaces_other = effect.flatten().is_some_and(|key| !was_own_event && !self.subject.owns_key(key));
+        let is_other_put =
+            owner == Owner::Other && !matches!(op, Op::Remove | Op::Rename) && group.has_text_or_key(index);
+        // An id that another key has used is no secret. With it, a placeholder retracts what that key's record may have
+        // put in a child. Here it must change nothing but what the record changed.
+        let mut can_retract = false;
+        if names_an_event(batch, index) {
+            let digest = batch.id_digest(index);
+            if is_other_put {
+                self.shared.entry(digest).or_default();
+            }
+            if let Some(has_other_event) = self.shared.get_mut(&digest) {
+                can_retract = effect.is_some() || (!is_put && !*has_other_event);
+                if effect.is_some() {
+                    *has_other_event = is_put && is_other_put;
+                }
+            }
+        }
+
         if owner == Owner::Other && effect.is_some() && op != Op::Rename && (is_put || displaces_other) {
-            return if is_put { Fate::KeptWithoutBefore } else { Fate::Kept };
+            return if op == Op::Remove { Fate::Kept } else { Fate::KeptWithoutBefore };
+        }
+        let op = self.placeholder(op, effect.is_some());
+        if is_other_put {
+            return Fate::KeptAsText { op };
         }
         // A retraction that only seems to be the subject's must go on doing all that it did.
-        let keeps_id = displaces_other || (!is_tainted && !is_put);
-        Fate::Erased { op: self.placeholder(op, effect.is_some()), keeps_id }
+        Fate::Erased { op, keeps_id: displaces_other || can_retract || (!is_tainted && !is_put) }
     }
 
     /// The group with its records' fates carried out. `None` if it is malformed.
@@ -211,8 +239,10 @@ impl Scrubber {
         for (index, fate) in fates.iter().enumerate() {
             let mut record = old.draft(index);
             record.source = self.subject.source_name(record.source);
-            if let Fate::Erased { op, keeps_id } = *fate {
-                record = placeholder_for(record, op, keeps_id);
+            match *fate {
+                Fate::Erased { op, keeps_id } => record = placeholder_for(record, op, keeps_id),
+                Fate::KeptAsText { op } => record = placeholder_for(record, op, false),
+                Fate::Kept | Fate::KeptWithoutBefore => {}
             }
             match record.op {
                 Op::Rename => batch.push_rename(record),

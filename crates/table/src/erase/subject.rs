@@ -9,6 +9,7 @@ use retide_formats::internal::{Format, Input, Parsed, Shape, StoredTexts};
 use retide_pipeline::TimeUnit;
 use retide_pipeline::internal::Plan;
 
+use super::change_events::inserting_before;
 use crate::definition::mean_the_same;
 use crate::events::has_word;
 use crate::format::v2::Origin;
@@ -36,6 +37,8 @@ pub(super) struct Subject {
     parts: Vec<String>,
     /// Where each of those parts is in this table's keys. `None` if they lack one, so that its rows are shared.
     positions: Option<Vec<usize>>,
+    /// How many fields its ids have, and where each of those parts is among them. `None` if they lack one.
+    positions_in_id: Option<(usize, Vec<usize>)>,
     /// If the key is also the name of its `--source`, the name that takes its place.
     source_alias: Option<String>,
     /// By the JSON of an input's flags, the plan that reads only the key. `None` if there is no such plan.
@@ -49,11 +52,15 @@ impl Subject {
         let fields = &named_in.schema().keys[..parts.len()];
         let is_same = |field: &String, other: &str| field == other && mean_the_same(field, named_in.job(), table.job());
         let position = |field| table.schema().keys.iter().position(|own| is_same(field, own));
+        let id_fields: Vec<&str> = table.job().id.iter().flat_map(|fields| fields.split(',')).map(str::trim).collect();
+        let position_in_id = |field| id_fields.iter().position(|own| is_same(field, own));
+        let positions_in_id: Option<Vec<usize>> = fields.iter().map(position_in_id).collect();
         let is_source = matches!((fields, &table.job().source), ([field], Some(source)) if is_same(field, source));
         Self {
             named_in: named_in.clone(),
             key: key.clone(),
             positions: fields.iter().map(position).collect(),
+            positions_in_id: positions_in_id.map(|positions| (id_fields.len(), positions)),
             parts,
             source_alias: is_source.then(|| format!("erased-{version}")),
             plans: HashMap::new(),
@@ -149,7 +156,7 @@ impl Subject {
         Some(keys)
     }
 
-    /// The owner of each of some records of one group. Each must be whole, or else be the only one.
+    /// The owner of each of some parsed records of one group.
     pub fn owners(&mut self, origin: &Origin, texts: &[&[u8]]) -> Vec<Owner> {
         // The text of a retraction that `retract` made is an id, which may happen to be the key.
         let Some(shape) = origin.shape() else { return vec![Owner::Other; texts.len()] };
@@ -157,9 +164,29 @@ impl Subject {
         let owner = |(nth, text): (usize, &&[u8])| match keys.get(nth) {
             Some(Some(key)) if *key == self.key => Owner::Subject,
             Some(Some(_)) => Owner::Other,
-            _ => self.owner_by_words(text),
+            _ => self.owner_without_key(origin, text),
         };
         texts.iter().enumerate().map(owner).collect()
+    }
+
+    /// The owner of the row that a change event replaced or deleted. `None` if it shows none.
+    fn owner_of_before(&mut self, origin: &Origin, text: &[u8]) -> Option<Owner> {
+        let shape = origin.shape().filter(|shape| shape.format == Format::Debezium)?;
+        let key = self.read_keys(&origin.input, &shape, &origin.options, &[&inserting_before(text)?])?.pop()??;
+        Some(if key == self.key { Owner::Subject } else { Owner::Other })
+    }
+
+    /// Whether a change event replaced a row of the subject's.
+    pub fn owned_before(&mut self, origin: &Origin, text: &[u8]) -> bool {
+        self.owner_by_words(text) == Owner::Suspect && self.owner_of_before(origin, text) == Some(Owner::Subject)
+    }
+
+    /// Whether an id is made of fields that give the key.
+    pub fn owns_id(&self, id: &str) -> bool {
+        let Some((count, positions)) = &self.positions_in_id else { return false };
+        let values: Vec<String> =
+            if *count == 1 { vec![id.into()] } else { serde_json::from_str(id).unwrap_or_default() };
+        positions.iter().zip(&self.parts).all(|(position, part)| values.get(*position) == Some(part))
     }
 
     fn owns_row_of(&self, reject: &Reject) -> bool {
@@ -187,10 +214,31 @@ impl Subject {
             has_partitions: false,
             columns: Vec::new(),
         };
-        match self.read_keys("", &shape, "", &[text]).and_then(|mut keys| keys.pop()?) {
-            Some(key) if key == self.key => true,
-            Some(key) if key.parts().all(|part| !part.is_empty()) => false,
-            _ => self.owns_row_of(reject) || self.owner_by_words(text) == Owner::Suspect,
+        let key = self.read_keys("", &shape, "", &[text]).and_then(|mut keys| keys.pop()?);
+        self.is_own_key(key).unwrap_or_else(|| self.owns_row_of(reject) || self.owner_by_words(text) == Owner::Suspect)
+    }
+
+    /// Whether the key that was read of a refused record is the subject's. An empty part shows nothing, since the record
+    /// may have been refused for having its fields elsewhere.
+    fn is_own_key(&self, key: Option<Key>) -> Option<bool> {
+        key.filter(|key| *key == self.key || key.parts().all(|part| !part.is_empty())).map(|key| key == self.key)
+    }
+
+    /// The owner of a record that the table could not read.
+    pub fn owner_of_unreadable(&mut self, origin: &Origin, text: &[u8]) -> Owner {
+        let Some(shape) = origin.shape() else { return Owner::Other };
+        let key = self.read_keys(&origin.input, &shape, &origin.options, &[text]).and_then(|mut keys| keys.pop()?);
+        match self.is_own_key(key) {
+            Some(true) => Owner::Subject,
+            Some(false) => Owner::Other,
+            None => self.owner_without_key(origin, text),
+        }
+    }
+
+    fn owner_without_key(&mut self, origin: &Origin, text: &[u8]) -> Owner {
+        match self.owner_by_words(text) {
+            Owner::Suspect => self.owner_of_before(origin, text).unwrap_or(Owner::Suspect),
+            owner => owner,
         }
     }
 }

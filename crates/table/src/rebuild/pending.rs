@@ -41,6 +41,12 @@ impl Table {
                     ));
                 }
             }
+            if found.keep_as.is_none() && found.stage != Stage::GivenUp {
+                tracing::warn!(
+                    table = self.name(),
+                    "an unfinished erasure is given up; run it again, unless this is it"
+                );
+            }
             give_up(store, self.name(), &found.topic).await?;
         }
     }

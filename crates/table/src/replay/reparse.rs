@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use retide_core::Decimal;
 use retide_core::internal::{Batch, Draft, Op};
 use retide_formats::internal::{
     Chunk, ColumnFormats, Fault, Format, Input, Parsed, Rejected, StoredPlaces, StoredTexts, TimeFormat,
@@ -89,7 +90,7 @@ impl Translator {
             let unpacked = Unpacked::new(group, &self.source.0.compiled.plan.layout, is_cut_short);
             let mut unpacked = unpacked.ok_or_else(|| self.source.malformed(version))?;
             for piece in std::mem::take(&mut unpacked.pieces) {
-                // Under another id, the erased record would have replaced nothing.
+                // Nothing is left of an erased record that could give another id.
                 if !matches!(piece.kind, PieceKind::Erased(_)) || self.is_same_field(|job| job.id.as_ref()) {
                     pending.push(self.prepare(sources.len(), &unpacked, piece));
                 }
@@ -153,9 +154,9 @@ impl Translator {
         let opened = match piece.kind {
             PieceKind::Whole => self.open(source),
             PieceKind::CutShort => Ok((Input::unparsed(name), Reading::CutShort)),
-            PieceKind::Erased(index) => self
-                .erased_retraction(source.batch.draft(index))
-                .map(|batch| (Input::unparsed(name), Reading::Retract(batch))),
+            PieceKind::Erased(index) => {
+                Ok((Input::unparsed(name), Reading::Retract(self.erased_retraction(source.batch.draft(index)))))
+            }
         };
         let (input, reading) =
             opened.unwrap_or_else(|error| (Input::unparsed(name), Reading::Refuse(fault_of(&error))));
@@ -191,21 +192,16 @@ impl Translator {
     }
 
     /// What is left of an erased record that replaced another key's event.
-    fn erased_retraction(&self, erased: Draft<'_>) -> Result<Batch> {
+    fn erased_retraction(&self, erased: Draft<'_>) -> Batch {
         let has_revisions = self.target.job().revision.is_some();
-        if has_revisions && !self.is_same_field(|job| job.revision.as_ref()) {
-            let cause = "this record was erased, and only its id and its revision are left";
-            return Err(Error::new(
-                "missing-field",
-                format!("{cause}; use the same --revision as the table that has it"),
-            ));
-        }
+        let has_same_revisions = self.is_same_field(|job| job.revision.as_ref());
+        // If its revision cannot be compared, it applies whichever the event has, and holds back no later record.
+        let revision = has_revisions.then(|| erased.revision.filter(|_| has_same_revisions).unwrap_or(Decimal::MIN));
+        let may_be_stale = has_same_revisions && !matches!(erased.op, Op::Erased { .. });
+        let op = if may_be_stale { Op::Filtered { timed: false } } else { Op::Erased { timed: false } };
         let mut batch = Batch::new(&self.target.0.compiled.plan.layout);
-        let revision = erased.revision.filter(|_| has_revisions);
-        let was_put = matches!(erased.op, Op::Erased { .. });
-        let op = if was_put { Op::Erased { timed: false } } else { Op::Filtered { timed: false } };
         batch.push(Draft { op, time: 0, key: "", id: erased.id, revision, source: "" });
-        Ok(batch)
+        batch
     }
 
     fn plan_for(&self, options: &str) -> Result<Arc<Plan>> {

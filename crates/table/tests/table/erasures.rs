@@ -436,6 +436,7 @@ async fn a_short_key_takes_no_record_that_only_has_it_in_another_field() -> Resu
             r#"{"id":2,"k":8,"t":1,"v":7}"#,
             r#"{"id":3,"k":8,"t":"x","v":1,"n":7}"#,
             r#"{"id":4,"k":7,"t":"x","v":1}"#,
+            r#"{"wrapped":{"id":6,"k":7}}"#,
             r#"{"id":5,"k":8,"t":2,"v":4}"#,
             r#"{"id":7,"op":"delete"}"#,
         ];
@@ -452,6 +453,44 @@ async fn a_short_key_takes_no_record_that_only_has_it_in_another_field() -> Resu
             assert_eq!(rows(&rebuilt, Query::new()).await?, ["\"8\" [0, 10) open: 11"]);
         }
     }
+    Ok(())
+}
+
+/// The rows that a child which is created after the erasure of key 7 has, and whether the store still has a secret.
+async fn later_child(parent: &str, child: &str, bodies: &[&str]) -> Result<(Vec<String>, bool)> {
+    let store = open("memory:").await;
+    let table = Table::create(&store, "t", &job(&format!("tumbling=10 key=k {parent}"))).await?;
+    for body in bodies {
+        post(&table, body).await;
+    }
+    erase(&store, "t", "7").await?;
+    let child = child_of("t", job(&format!("tumbling=10 key=k agg=sum:v {child}")));
+    let found = rows(&Table::create(&store, "child", &child).await?, Query::new()).await?;
+    Ok((found, has(&contents(&store, &[]).await, "secret")))
+}
+
+#[tokio::test]
+async fn a_later_child_gives_other_keys_what_an_earlier_one_would() -> Result<()> {
+    let row_of_8 = |sum: u8| (vec![format!("\"8\" [0, 10) open: {sum}")], false);
+    let changes = r#"{"op":"c","before":null,"after":{"id":1,"u":"a","k":8,"t":1,"v":7},"source":{}}
+        {"op":"d","before":{"id":1,"u":"a","k":8,"t":1,"v":7},"source":{}}
+        {"op":"u","before":{"id":2,"u":"secret","k":7},"after":{"id":2,"u":"b","k":8,"t":1,"v":1},"source":{}}
+        {"op":"d","before":{"id":3,"u":"secret","k":7},"source":{}}"#;
+    assert_eq!(later_child("id=id", "id=u", &[changes]).await?, row_of_8(1));
+    let corrected = "id,k,t,v,plan\na,7,1,1,pro\na,8,1,2,free\nb,8,1,4,free\nb,7,1,8,free\n";
+    assert_eq!(later_child("id=id where=plan=pro", "id=id", &[corrected]).await?, row_of_8(2));
+    let moved = "id,k,t,v,r\na,8,1,1,1\na,7,1,2,2\nb,8,1,4,1\n";
+    assert_eq!(later_child("id=id", "id=id revision=r", &[moved]).await?, row_of_8(4));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_filtered_record_without_its_text_is_known_by_its_id() -> Result<()> {
+    let store = open("memory:").await;
+    let table = Table::create(&store, "t", &job("tumbling=10 key=k id=k,n where=plan=pro store_fields=used")).await?;
+    post(&table, "k,n,t,plan\nwonka,1,1,free\nacme,1,1,pro\n").await;
+    assert_eq!(erase(&store, "t", "wonka").await?.1.tables[0].records, 1);
+    assert!(!has(&contents(&store, &[]).await, "wonka"));
     Ok(())
 }
 
