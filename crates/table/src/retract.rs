@@ -14,7 +14,7 @@ use crate::format::v2::runs::Bound;
 use crate::log::Bookmark;
 use crate::spill::{DamagedRuns, as_damage};
 use crate::writer::{Request, Retractions, State, Target};
-use crate::{Adjustment, Error, Result, Selection, StoredEvent, Table};
+use crate::{Adjustment, Error, Job, Result, Selection, StoredEvent, Table};
 
 /// As many records as a post may have. They are all in memory at once.
 const MAX_EVENTS: usize = 1_000_000;
@@ -72,6 +72,10 @@ impl Matches {
         if let Some(warning) = events.warning() {
             return Err(Error::new("missing-field", format!("{warning}, so nothing was retracted")));
         }
+        let has_found_its_id = matches.fetcher.conditions.id.is_some() && !matches.targets.is_empty();
+        if !has_found_its_id {
+            table.warn_of_other_filters().await?;
+        }
         Ok(matches)
     }
 
@@ -116,6 +120,22 @@ impl Matches {
 }
 
 impl Table {
+    /// A child takes the retractions, but they name no event that this table filtered out and the child counts.
+    async fn warn_of_other_filters(&self) -> Result<()> {
+        let filters = |job: &Job| [job.filter.clone(), job.filter_expressions.clone()];
+        let own = filters(self.job());
+        if own.iter().all(Vec::is_empty) {
+            return Ok(());
+        }
+        for (name, child) in self.children().await? {
+            if child.is_ok_and(|child| filters(child.job()) != own) {
+                let remedy = "retract in it too, for the events that only it counts";
+                tracing::warn!(table = self.name(), "its child {name:?} has another filter; {remedy}");
+            }
+        }
+        Ok(())
+    }
+
     /// Retracts the events of a selection, as one version. It needs at least one condition, and a table with ids.
     ///
     /// If that would touch a final row that takes no adjustments, it fails with `refused` and retracts nothing. It takes

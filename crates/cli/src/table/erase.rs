@@ -1,5 +1,6 @@
 //! `retide table erase`.
 
+use retide_core::Key;
 use retide_table::{Erase, Erased, Table};
 
 use super::Name;
@@ -37,7 +38,8 @@ fn describe(erased: &Erased, is_dry_run: bool) -> String {
 
 pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
     let mut display = Display::new(true);
-    let key = super::read::key(&table, &args.key);
+    // Other commands split a lone flag at commas. Here that would leave a customer such as "Acme, Inc" unerased.
+    let key = Key::tuple(&args.key);
     let erase = Erase::key(key).force(args.force).on_notice(|notice| display.show(notice));
     let result = if args.dry_run { table.preview_erasure(erase).await } else { table.erase(erase).await };
     display.finish();
@@ -46,7 +48,8 @@ pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
         print(describe(erased, args.dry_run))?;
     }
     if erasure.tables.iter().all(|erased| erased.records + erased.rows + erased.rejects == 0) {
-        say("warning: no record, row or reject has this key; check its spelling, unless it has been erased already");
+        let remedy = "unless it has been erased already, check its spelling, and give --key once for each part";
+        say(&format!("warning: no record, row or reject has this key; {remedy}"));
     }
     for table in &erasure.unreached_tables {
         say(&format!("warning: the key may still be in {table}"));

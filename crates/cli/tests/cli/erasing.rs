@@ -89,9 +89,22 @@ fn a_table_that_is_left_with_the_key_gives_exit_1() {
     let desk = Desk::new();
     desk.run("table create t --time t --key k --tumbling 10", "").exits(0);
     desk.run("table ingest t", "t,k\n1,wonka\n").exits(0);
+    desk.run("table archive t --to archive", "").exits(0);
     desk.run("table rebuild t --keep-as old", "").exits(0);
-    desk.run("table erase t --key wonka", "").exits(1).says("may still be in the table \"old\"");
+    desk.run("table erase t --key wonka", "")
+        .exits(1)
+        .says("may still be in the table \"old\"")
+        .says("delete the folder table_t-");
     desk.run("table drop old", "").exits(0);
     desk.run("table erase t --key wonka", "").exits(0).says("backups");
     assert!(!String::from_utf8_lossy(&std::fs::read(desk.0.path().join("retide.db")).unwrap()).contains("wonka"));
+}
+
+#[test]
+fn a_comma_is_part_of_the_key() {
+    let desk = Desk::new();
+    desk.run("table create t --time t --key k,j --tumbling 10", "").exits(0);
+    desk.run("table ingest t", "t,k,j\n1,\"a,b\",c\n1,a,b\n").exits(0);
+    desk.run("table erase t --key a,b", "").exits(0);
+    assert_eq!(desk.run("table rows t --output-format csv", "").out, "k,j,start,end,count,phase\na,b,0,10,1,open\n");
 }

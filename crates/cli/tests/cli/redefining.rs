@@ -140,3 +140,12 @@ fn records_that_only_a_child_refuses_are_reported() {
     desk.run("table catch-up child", "").exits(0).says("invalid 3");
     desk.run("table rebuild t --agg sum:v --keep-as old", "").exits(2).says("cannot read the records from stdin:2 on");
 }
+
+#[test]
+fn a_retraction_names_the_children_that_may_count_other_events() {
+    let desk = Desk::new();
+    desk.run("table create t --time t --id id --tumbling 10 --where ok=yes", "").exits(0);
+    desk.run("table create failures --from-table t --time t --id id --tumbling 10 --where ok=no", "").exits(0);
+    desk.run("table ingest t", "id,t,ok\na,1,yes\nb,1,no\n").exits(0);
+    desk.run("table retract t --to 5", "").exits(0).says("its child \"failures\" has another filter");
+}

@@ -70,6 +70,13 @@ impl Topic {
         SegmentStore::open(location, self.store.options())?.delete_folder(&self.folder_name(info.id)).await
     }
 
+    /// For tables: the folder that has its segments, if it is archived.
+    #[doc(hidden)]
+    pub async fn archive_folder(&self) -> Result<Option<String>> {
+        let Some(TopicInfo { id, archive: Some(archive), .. }) = self.info().await? else { return Ok(None) };
+        Ok(Some(format!("{} in {}", self.folder_name(id), archive.location)))
+    }
+
     /// The name is only there for people; the id keeps topics apart.
     fn folder_name(&self, topic_id: u64) -> String {
         let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };

@@ -34,7 +34,7 @@ static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 const OUT_OF_REACH: [&str; 4] = [
     "backups, and other copies of the store or of an archive",
     "a PostgreSQL or Redis server's own logs, snapshots and replicas, and the rows that it has yet to vacuum",
-    "synced tables, until sync has run again",
+    "synced tables, until sync has run again and their database has been vacuumed",
     "the inputs, and their paths, which the table keeps so that it reads no record twice",
 ];
 
@@ -266,7 +266,9 @@ impl Table {
             let Ok(other) = Self::open(&self.0.store, &name).await else { continue };
             let uid = other.0.compiled.definition.uid;
             if family.iter().any(|table| table.0.compiled.definition.uid == uid && table.name() != name) {
-                let remedy = "drop it, delete its archive if it has one, and erase again";
+                let folder =
+                    other.0.topic.archive_folder().await?.map(|folder| format!(" delete the folder {folder},"));
+                let remedy = format!("drop it,{} and erase again", folder.unwrap_or_default());
                 erasure
                     .unreached_tables
                     .push(format!("the table {name:?}, which a rebuild kept or a backup made; {remedy}"));
