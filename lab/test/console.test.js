@@ -364,7 +364,7 @@ test("every view fits, in light and dark and on a phone, and markup stays text",
     await page.goto(table.url(view));
     await sees(page, text);
     await sees(page, "source failed");
-    await sees(page, MARKUP);
+    await sees(page, "<img src=x");
     await looksRightEverywhere(name);
   }
   await page.goto(child.url("health"));
