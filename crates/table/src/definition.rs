@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use retide_core::internal::{self as engine, DeltaMode, FanOut, OperatorOptions, TableEngine, Tuning};
+use retide_core::internal::{self as engine, FanOut, OperatorOptions, TableEngine, Tuning};
 use retide_core::{Delta, Row};
 use retide_pipeline::internal::{Plan, PlanOptions, read_schedule};
 use retide_pipeline::{Emit, Job, StoreFields};
@@ -175,15 +175,6 @@ impl Compiled {
         plan.layout = self.plan.layout.clone();
         plan.spec.wanted.identifying.clone_from(&self.first_fields);
         Ok(Arc::new(plan))
-    }
-
-    /// The cheaper way to find the deltas of a commit. Going by record may fold each window of each record twice.
-    pub fn delta_mode(&self, records: u64, live_rows: u64) -> DeltaMode {
-        if records.saturating_mul(2 * self.fan_out.overlap()) > live_rows {
-            DeltaMode::ByComparison
-        } else {
-            DeltaMode::ByRecord
-        }
     }
 
     /// The engine as of a snapshot, or else before the first record.

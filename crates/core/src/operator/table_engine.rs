@@ -234,6 +234,11 @@ impl TableEngine {
         self.operator.only_shard().state().each_event(each);
     }
 
+    /// How many keys it holds anything for.
+    pub fn key_count(&self) -> u64 {
+        self.operator.only_shard().state().key_count() as u64
+    }
+
     /// Calls `each` with every key that it holds anything for.
     pub fn each_key(&self, each: impl FnMut(&Key)) {
         self.operator.only_shard().state().each_key(each);

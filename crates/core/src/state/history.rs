@@ -40,6 +40,10 @@ impl State {
         }
     }
 
+    pub fn key_count(&self) -> usize {
+        self.keys.occupancy().used
+    }
+
     pub fn each_key(&self, mut each: impl FnMut(&Key)) {
         for key in self.keys.slots() {
             each(&self.keys[key].key);

@@ -2,10 +2,10 @@
 //!
 //! Nothing is changed in place. Each table is copied without the key, called the **subject** here, and the copy takes
 //! its name by the same seal as a [rebuild](crate::rebuild)'s. So writers go on meanwhile, no reader ever sees a table
-//! that is half erased, and a crash leaves one whole table or the other. The old table is then deleted with its archive.
+//! that is half erased, and a crash leaves one whole table or the other. The old one is then deleted with its archive.
 //!
-//! `subject` says what is the key's, `scrub` takes that out of a commit, and `copy` replays the result and checks that it
-//! gives every other key what it had. `trimmed` does the part that cannot be replayed.
+//! `subject` says what is the key's, and `scrub` takes that out of a commit. `copy` replays the result, and checks that
+//! it gives every other key what it had. `trimmed` does the part that cannot be replayed.
 //!
 //! The key is stored nowhere, so after a crash the same call starts the unfinished copy again.
 

@@ -114,7 +114,7 @@ impl Table {
             let stored = self.outcome(&commit)?;
             let work_but_records = state.header.work + stored.deltas.len() as u64 + COMMIT_WORK;
             let records = commit.header.work.saturating_sub(work_but_records);
-            let mode = self.0.compiled.delta_mode(records, state.header.live_rows);
+            let mode = state.delta_mode(self, records);
             state.keep_to_budget_in_scratch().await?;
             let deltas = state.replay(self, &commit, mode).await?;
             if Outcome::new(version, state.engine.watermark(), deltas) != stored {

@@ -74,7 +74,7 @@ impl State {
             ..Commit::default()
         };
         let records = (request.records() + admitted.retractions.as_ref().map_or(0, Retractions::len)) as u64;
-        let mut mode = table.0.compiled.delta_mode(records, self.header.live_rows);
+        let mut mode = self.delta_mode(table, records);
         if let Some(changes) = &admitted.schedule {
             // The engine has had the changes, and has kept its rows from before them to compare with.
             mode = DeltaMode::ByComparison;

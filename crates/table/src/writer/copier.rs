@@ -71,7 +71,7 @@ impl Copier {
     pub async fn add(&mut self, mut commit: Commit, record_work: u64, needs_snapshot: bool) -> Result<Results> {
         let Self { table, writer, state, waiting } = self;
         state.keep_to_budget(table).await?;
-        let mode = table.0.compiled.delta_mode(record_work, state.header.live_rows);
+        let mode = state.delta_mode(table, record_work);
         let deltas = state.replay(table, &commit, mode).await?;
         let results = Results { deltas, adjustments: state.engine.take_adjustments() };
 

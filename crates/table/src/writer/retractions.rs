@@ -122,7 +122,7 @@ impl State {
     /// The deltas and the adjustments that a commit of these retractions would have. It writes nothing to the store.
     pub async fn deltas_of(mut self, table: &Table, retractions: &Retractions) -> Result<(Vec<Delta>, Vec<Delta>)> {
         self.spill.load(&mut self.engine, &[retractions.records()]).await?;
-        let mode = table.0.compiled.delta_mode(retractions.len() as u64, self.header.live_rows);
+        let mode = self.delta_mode(table, retractions.len() as u64);
         busy(true, || {
             self.begin(self.header.version + 1, mode);
             self.transact_retractions(table, retractions)?;

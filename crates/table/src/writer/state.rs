@@ -110,6 +110,18 @@ impl State {
         self.base.id
     }
 
+    /// The cheaper way to find the deltas of the next commit. Going by record may fold each window of each record twice.
+    /// A comparison visits every key, even one that has only final rows which can still be adjusted.
+    pub fn delta_mode(&self, table: &Table, records: u64) -> DeltaMode {
+        let compiled = &table.0.compiled;
+        let retained_keys = if compiled.job.adjust.is_some() { self.engine.key_count() } else { 0 };
+        if records.saturating_mul(2 * compiled.fan_out.overlap()) > self.header.live_rows.max(retained_keys) {
+            DeltaMode::ByComparison
+        } else {
+            DeltaMode::ByRecord
+        }
+    }
+
     /// Writes a run if the engine has outgrown its share of memory.
     pub(super) async fn keep_to_budget(&mut self, table: &Table) -> Result<()> {
         if self.spill.is_over_budget() {
