@@ -209,7 +209,9 @@ async fn a_follower_that_is_killed_is_resumed_after_rotation<P: Resumable>() {
 }
 
 async fn rotation_during_an_outage_loses_nothing<P: Resumable>() {
-    let (ledger, mut producer) = (Ledger::new().await, P::default());
+    // This store takes no checkpoint so soon, whose write could meet the outage before the records have been read.
+    let store = retide_table::Store::open("memory:").await.unwrap();
+    let (ledger, mut producer) = (Ledger::in_store(store).await, P::default());
     let follower = ledger.follow(producer.source()).await;
     for start in [0, 30, 60] {
         ledger.set_down(true);
