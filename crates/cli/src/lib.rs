@@ -14,6 +14,7 @@ mod progress;
 mod protocol;
 mod serve;
 mod store;
+mod supervisor;
 mod table;
 mod verify;
 mod window;

@@ -7,9 +7,11 @@ use std::time::Duration;
 use retide_formats::Error;
 use retide_pipeline::internal::wall_duration;
 use retide_server::Settings;
+use retide_table::ConnectorKind;
 
 use crate::memory::Memory;
 use crate::store::{Failure, Place, Retention, print};
+use crate::supervisor::{Supervisor, config};
 use crate::{Ending, console, interrupt};
 
 const MIN_TOKEN_BYTES: usize = 8;
@@ -29,6 +31,9 @@ pub struct Args {
     /// A file that has the token.
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// A TOML file of sources and sinks to run, each on one of the servers that share the store.
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// How long a client may take to send a request, or to read on.
     #[arg(long, value_name = "D", default_value = "30s")]
     client_timeout: String,
@@ -72,6 +77,8 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
     let span = |flag, text| {
         wall_duration(flag, text).map(|span| span.clamp(Duration::from_millis(10), Duration::from_secs(1 << 30)))
     };
+    let connectors = args.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
+    let sources = connectors.iter().filter(|connector| connector.kind == ConnectorKind::Source);
     let settings = Settings {
         token: token(&args)?,
         logs_requests: args.log_requests,
@@ -79,6 +86,7 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
         keep: if args.archive_to.is_some() { Some(args.retention.required()?) } else { args.retention.keep()? },
         archive_to: args.archive_to,
         every: span("--every", &args.every)?,
+        tables_with_sources: sources.map(|source| source.table.clone()).collect(),
     };
     let listener = retide_server::bind(&args.listen, &settings).await?;
     let (store, is_interrupted) = (args.store.open_to_write().await?, interrupt::flag());
@@ -87,6 +95,9 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
+    let address = listener.local_addr().map_or(args.listen, |address| address.to_string());
+    let supervisor = Supervisor::start(&store, connectors, &format!("{address} pid {}", std::process::id())).await?;
     retide_server::serve(listener, store, settings, stop).await;
+    supervisor.stop().await;
     Ok(Ending::Clean)
 }

@@ -91,13 +91,22 @@ pub struct Outage(bool);
 
 impl Outage {
     pub fn bear<T, E: Into<Failure>>(&mut self, result: Result<T, E>) -> Result<Option<T>, Failure> {
+        self.bear_with(result, &|warning| console::say(&format!("warning: {warning}")))
+    }
+
+    /// [`Self::bear`], with another way to say it.
+    pub fn bear_with<T, E: Into<Failure>>(
+        &mut self,
+        result: Result<T, E>,
+        warn: &dyn Fn(&str),
+    ) -> Result<Option<T>, Failure> {
         let was_down = std::mem::replace(&mut self.0, result.is_err());
         match result.map_err(Into::into) {
             Err(Failure(error)) if matches!(error.code(), "unavailable" | "timeout" | "full") => {
                 if was_down {
                     tracing::debug!(%error, "the outage goes on; trying again");
                 } else {
-                    console::say(&format!("warning: {error}; trying again"));
+                    warn(&format!("{error}; trying again"));
                 }
                 Ok(None)
             }

@@ -69,7 +69,8 @@ pub(crate) async fn run(app: &Arc<App>) {
         loop {
             tokio::time::sleep(QUIET_TICK).await;
             for table in app.known_tables() {
-                if table.job().quiet_after.is_some() {
+                let has_source = app.settings.tables_with_sources.iter().any(|name| name == table.name());
+                if table.job().quiet_after.is_some() && !has_source {
                     advance_if_quiet(table).await;
                 } else {
                     table.unload_if_idle(IDLE);

@@ -10,7 +10,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use retide_core::Time;
-use retide_table::{Status, Table};
+use retide_table::{Connector, ConnectorKind, ConnectorState, Status, Table};
 
 use crate::app::{App, Shared};
 use crate::metrics::Labels;
@@ -49,7 +49,38 @@ async fn store_gauges(app: &App) -> Registry {
     gauge("version", "The last version", |_, status| Some(status.version as f64));
     gauge("live_events", "Events that can be corrected", |_, status| Some(status.live_events as f64));
     gauge("live_rows", "Rows that are not final", |_, status| Some(status.live_rows as f64));
+
+    let mut connector_gauge = |name, help, value: fn(&Connector) -> Option<f64>| {
+        let family = Family::<Labels<3>, Gauge<f64, AtomicU64>>::default();
+        for (status, table) in &statuses {
+            for connector in &status.connectors {
+                let kind = if connector.kind == ConnectorKind::Source { "source" } else { "sink" };
+                let labels =
+                    [("table", table.name().into()), ("kind", kind.into()), ("name", escaped(&connector.name))];
+                if let Some(value) = value(connector) {
+                    family.get_or_create(&labels).set(value);
+                }
+            }
+        }
+        registry.register(name, help, family);
+    };
+    connector_gauge("connector_up", "Whether a source or sink is running well", |connector| {
+        Some((connector.state == ConnectorState::Running).into())
+    });
+    connector_gauge(
+        "connector_lag",
+        "The messages that a source is behind, or the versions that a sink is",
+        |connector| connector.lag.map(|lag| lag as f64),
+    );
+    connector_gauge("connector_last_error_timestamp_seconds", "When its last error began", |connector| {
+        connector.last_error.as_ref().map(|(_, at)| *at as f64 / 1e6)
+    });
     registry
+}
+
+/// The encoder writes the value of a label as it is given.
+fn escaped(label: &str) -> String {
+    label.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
 }
 
 /// Metrics, in the OpenMetrics text format.

@@ -16,4 +16,6 @@ pub struct Settings {
     pub keep: Option<retide_table::Keep>,
     /// How often the schedule runs.
     pub every: Duration,
+    /// The tables that have sources. Only those can tell silence from a backlog, so `--quiet-after` is left to them.
+    pub tables_with_sources: Vec<String>,
 }

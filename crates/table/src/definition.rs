@@ -46,10 +46,22 @@ pub(crate) fn stored_job(job: &Job) -> Result<Job> {
 
 const PLAN_OPTIONS: PlanOptions = PlanOptions { is_for_table: true, ..PlanOptions::DEFAULT };
 
+/// The field by which a Kafka tombstone retracts, in a table that has no `--op`.
+pub(crate) const TOMBSTONE_OP: &str = "kafka.op";
+
+/// Whether the id is the key of a Kafka message, or is made of fields inside that. Tombstones then retract.
+pub(crate) fn has_message_key_as_id(job: &Job) -> bool {
+    let is_in_key = |field: &str| field.trim() == "kafka.key" || field.trim().starts_with("kafka.key.");
+    job.id.as_ref().is_some_and(|id| id.split(',').all(is_in_key))
+}
+
 fn table_plan(job: &Job, options: PlanOptions) -> Result<Plan> {
     let mut job = job.clone();
     // A table's rows have a column `phase`, as those of a changelog do.
     job.emit = Emit::Changes;
+    if has_message_key_as_id(&job) {
+        job.op.get_or_insert_with(|| TOMBSTONE_OP.into());
+    }
     let mut plan = Plan::with_options(&job, options)?;
     plan.schema.phase = true;
     plan.spec.wanted.keeps_all_columns = job.store_fields != Some(StoreFields::Used);
@@ -161,7 +173,7 @@ impl Compiled {
     }
 
     /// The plan by which to read the entries of a stream. The flags for the layout of files do not apply.
-    #[cfg(feature = "redis")]
+    #[cfg(any(feature = "redis", feature = "kafka"))]
     pub fn plan_for_entries(&self, options: &InputOptions) -> Result<Arc<Plan>> {
         let mut job = self.job.clone();
         job.encoding = None;

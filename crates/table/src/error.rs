@@ -40,8 +40,9 @@ impl Error {
     /// | `rebuilt` | The table was rebuilt since the handle was opened, or the cursor was made. |
     /// | `read-only` | The table is the old one that a rebuild kept. |
     /// | `not-kept` | The table has not stored the fields that are needed. |
-    /// | `diverged` | A SQL table that is kept in sync was changed by another. |
-    /// | `bad-row` | A SQL table that is kept in sync cannot hold one of the rows. |
+    /// | `diverged` | A SQL table or Kafka topic that is kept in sync was changed by another. |
+    /// | `fenced` | Another sync has taken over the Kafka topic. |
+    /// | `bad-row` | A SQL table or Kafka topic that is kept in sync cannot hold one of the rows. |
     pub fn code(&self) -> &'static str {
         self.code
     }

@@ -24,7 +24,9 @@ mod checkpoint;
 mod children;
 mod clock;
 mod closing;
+mod cloudevents;
 mod commit;
+mod connectors;
 mod decimal_marks;
 mod definition;
 mod error;
@@ -34,6 +36,8 @@ mod format;
 mod ingest;
 mod input_options;
 mod json;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod live_rows;
 mod log;
 mod post;
@@ -44,7 +48,7 @@ mod replay;
 mod retention;
 mod retract;
 mod schedule;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "kafka"))]
 mod sink;
 mod snapshot;
 mod source;
@@ -54,10 +58,13 @@ mod topics;
 mod writer;
 
 pub use closing::AdvancePreview;
+pub use connectors::{Connector, ConnectorKind, ConnectorState};
 pub use error::{Error, Result};
 pub use events::{Events, IdHistory, IdRecord, Selection, StoredEvent};
 pub use ingest::Ingest;
 pub use input_options::InputOptions;
+#[cfg(feature = "kafka")]
+pub use kafka::KafkaTopic;
 pub use post::{Post, Receipt};
 pub use read::{
     Adjustment, AdjustmentQuery, Adjustments, Changes, Explain, Explanation, Member, Query, Rejects, Rows, Status,
@@ -71,6 +78,10 @@ pub use retide_store::log::Keep;
 pub use retract::{Retracted, RetractionPreview};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use sink::Mirror;
+#[cfg(feature = "kafka")]
+pub use sink::Publisher;
+#[cfg(feature = "kafka")]
+pub use source::KafkaInput;
 pub use spill::set_memory_budget;
 pub use table::Table;
 
@@ -82,6 +93,12 @@ pub mod internal {
         pub use crate::format::v1::{decode_records, decode_rows, encode_records, encode_row};
         pub use crate::format::v2::{decode_deltas, encode_deltas};
     }
+    /// What CloudEvents have in common over HTTP and Kafka.
+    pub mod cloudevents {
+        pub use crate::cloudevents::*;
+    }
+    pub use crate::connectors::{ConnectorReports, Health, Vitals};
+    pub use crate::format::v2::connectors::ConnectorReport;
     pub use crate::json::Json;
     pub use crate::log::Bookmark;
     pub use crate::read::{StoredGroup, StoredRecord};

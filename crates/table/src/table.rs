@@ -224,6 +224,7 @@ impl Table {
         // A table that cannot be opened stays in its parent's list, where a name without a table does no harm.
         let parent = Self::open(store, name).await.ok().and_then(|table| table.job().from_table.clone());
         let existed = delete_storage(store, &topic).await?;
+        crate::connectors::ConnectorReports::new(store, name).clear().await?;
         if let Some(parent) = parent {
             crate::children::unlist(store, &parent, name).await?;
         }

@@ -2,6 +2,7 @@
 #![cfg(unix)]
 
 mod faults;
+mod kafka;
 mod process;
 
 use std::net::TcpStream;
@@ -12,6 +13,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use faults::{faulty, yields};
+pub use kafka::Kafka;
 pub use process::{Server, free_port, output, program, wait_until};
 
 /// The password of the servers that ask for one, as a URL spells it.

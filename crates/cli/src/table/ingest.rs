@@ -5,26 +5,27 @@ use std::path::PathBuf;
 
 use retide_formats::Error;
 use retide_formats::internal::{WholeFile, wall_time};
+use retide_pipeline::internal::wall_duration;
 use retide_pipeline::{DecimalMark, InputFormat, TimeUnit};
-use retide_table::{Ingest, InputOptions, Table};
+use retide_table::{Ingest, InputOptions, KafkaInput, Table};
 
-use super::Name;
+use super::{Name, kafka};
 use crate::console::say;
 use crate::progress::Display;
 use crate::store::Failure;
 use crate::{Ending, interrupt};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     pub table: Name,
-    /// Files, - for standard input, or redis://HOST/?stream=KEY. The default is standard input.
+    /// Files, - for standard input, redis://HOST/?stream=KEY or kafka://HOST:PORT/TOPIC. The default is standard input.
     #[arg(value_name = "SOURCE", default_value = "-", hide_default_value = true)]
     sources: Vec<PathBuf>,
     /// Wait at the end of each source for more.
     #[arg(long, short)]
     follow: bool,
-    /// Read a Redis stream from this time, which is included. A bare number is milliseconds.
+    /// Read a Redis stream or a Kafka topic from this time, which is included. A bare number is milliseconds.
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
     /// Read a Redis stream through this time.
@@ -66,6 +67,17 @@ pub struct Args {
     /// The sheet of a workbook.
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     sheet: Option<String>,
+    #[command(flatten)]
+    kafka: kafka::Client,
+    /// Report the table's offsets to this consumer group, for lag monitors.
+    #[arg(long, value_name = "GROUP", help_heading = "Kafka")]
+    kafka_group: Option<String>,
+    /// Store each message's key, timestamp, partition, offset and headers, even if the table does not name them.
+    #[arg(long, help_heading = "Kafka")]
+    kafka_metadata: bool,
+    /// With --follow, how long a partition with nothing to read holds the watermark. The default is 2s.
+    #[arg(long, value_name = "D", help_heading = "Kafka")]
+    partition_idle: Option<String>,
 }
 
 /// `rounding` is added to the microseconds before they are cut to milliseconds.
@@ -82,37 +94,75 @@ async fn write_rejects(table: &Table, after: u64, mut file: WholeFile, name: &st
     Ok(file.commit().map_err(unwritable)?)
 }
 
-pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
-    let since = milliseconds("--since", args.since.as_deref(), 999)?;
-    let until = milliseconds("--until", args.until.as_deref(), 0)?;
-    let mut display = Display::new(true);
-    let mut options = InputOptions::default();
-    options.input_format = args.input_format;
-    options.time_unit = args.time_unit;
-    options.time_format = args.time_format;
-    options.decimal = args.decimal;
-    options.separator = args.separator;
-    options.input_timezone = args.input_timezone;
-    options.encoding = args.encoding;
-    options.missing = args.missing;
-    options.records = args.records;
-    options.sheet = args.sheet;
-    let mut ingest = Ingest::new().input(options).follow(args.follow).commit_records(args.commit_records);
-    for source in &args.sources {
-        ingest = match source.to_str() {
-            Some(url) if url.starts_with("redis://") || url.starts_with("rediss://") => ingest.redis(url, since, until),
-            _ if since.or(until).is_some() => {
-                return Err(Error::new("usage", "--since and --until are for Redis streams").into());
-            }
-            Some("-") => {
-                if std::io::stdin().is_terminal() {
-                    say("reading standard input; name a file, or end the input with Ctrl-D");
-                }
-                ingest.stream("stdin", std::io::stdin())
-            }
-            _ => ingest.file(source),
-        };
+impl Args {
+    fn options(&self) -> InputOptions {
+        let args = self.clone();
+        let mut options = InputOptions::default();
+        options.input_format = args.input_format;
+        options.time_unit = args.time_unit;
+        options.time_format = args.time_format;
+        options.decimal = args.decimal;
+        options.separator = args.separator;
+        options.input_timezone = args.input_timezone;
+        options.encoding = args.encoding;
+        options.missing = args.missing;
+        options.records = args.records;
+        options.sheet = args.sheet;
+        options
     }
+
+    fn kafka_input(&self, url: &str, since: Option<u64>) -> Result<KafkaInput, Failure> {
+        let mut input = KafkaInput::new(self.kafka.topic(url)?).store_metadata(self.kafka_metadata);
+        if let Some(since) = since {
+            input = input.since(since);
+        }
+        if let Some(group) = &self.kafka_group {
+            input = input.group(group);
+        }
+        if let Some(idle) = &self.partition_idle {
+            input = input.partition_idle(wall_duration("--partition-idle", idle)?);
+        }
+        Ok(input)
+    }
+
+    /// Checks the flags, and gives the ingest that they ask for.
+    pub fn ingest<'a>(&self) -> Result<Ingest<'a>, Failure> {
+        let usage = |message: &str| Err(Error::new("usage", message).into());
+        let since = milliseconds("--since", self.since.as_deref(), 999)?;
+        let until = milliseconds("--until", self.until.as_deref(), 0)?;
+        let has_kafka_flag = self.kafka.kafka_config.is_some()
+            || self.kafka_group.is_some()
+            || self.kafka_metadata
+            || self.partition_idle.is_some();
+        if has_kafka_flag && !self.sources.iter().filter_map(|source| source.to_str()).any(kafka::is_url) {
+            return usage("the flags for Kafka need a source kafka://HOST:PORT/TOPIC");
+        }
+        let mut ingest = Ingest::new().input(self.options()).follow(self.follow).commit_records(self.commit_records);
+        for source in &self.sources {
+            ingest = match source.to_str() {
+                Some(url) if url.starts_with("redis://") || url.starts_with("rediss://") => {
+                    ingest.redis(url, since, until)
+                }
+                Some(url) if kafka::is_url(url) && until.is_none() => ingest.kafka(self.kafka_input(url, since)?),
+                _ if since.or(until).is_some() => {
+                    return usage("--since and --until are for Redis streams, and --since also for Kafka");
+                }
+                Some("-") => {
+                    if std::io::stdin().is_terminal() {
+                        say("reading standard input; name a file, or end the input with Ctrl-D");
+                    }
+                    ingest.stream("stdin", std::io::stdin())
+                }
+                _ => ingest.file(source),
+            };
+        }
+        Ok(ingest)
+    }
+}
+
+pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
+    let mut display = Display::new(true);
+    let ingest = args.ingest()?;
     let create = |path: PathBuf| {
         let name = path.display().to_string();
         if args.sources.iter().any(|source| {

@@ -4,11 +4,12 @@ mod adjustments;
 mod advance;
 mod events;
 mod explain;
-mod ingest;
+pub mod ingest;
+mod kafka;
 mod read;
 mod redefine;
 mod schedule;
-mod sync;
+pub mod sync;
 
 use std::path::PathBuf;
 
@@ -30,7 +31,7 @@ pub struct Args {
     command: Command,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Name {
     /// The table.
     name: String,
@@ -58,8 +59,8 @@ pub enum Command {
     CatchUp(Name),
     /// Replay a table's records under changed flags, or without an advance, and put the result in its place.
     Rebuild(redefine::Rebuild),
-    /// Read files, standard input or Redis streams into a table. Run again, it goes on where it was.
-    Ingest(ingest::Args),
+    /// Read files, standard input, Redis streams or Kafka topics into a table. Run again, it goes on where it was.
+    Ingest(Box<ingest::Args>),
     /// Move the watermark, to close a period.
     Advance(advance::Args),
     /// Give keys billing periods of their own, or print those that they have.
@@ -98,7 +99,7 @@ pub enum Command {
         #[arg(long)]
         repair: bool,
     },
-    /// Keep an ordinary PostgreSQL or SQLite table equal to the rows.
+    /// Keep an ordinary PostgreSQL or SQLite table, or a Kafka topic, equal to the rows.
     Sync(sync::Args),
     /// Move old versions to a directory or S3: by default all but the last. They can still be read.
     Archive {
@@ -185,7 +186,7 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
         }
         Command::CatchUp(table) => redefine::catch_up(table.open(place).await?).await,
         Command::Rebuild(args) => redefine::rebuild(args.table.open(place).await?, args).await,
-        Command::Ingest(args) => ingest::execute(args.table.open(place).await?, args).await,
+        Command::Ingest(args) => ingest::execute(args.table.open(place).await?, *args).await,
         Command::Advance(args) => advance::execute(args.table.open(place).await?, args).await,
         Command::Schedule(args) => schedule::execute(args.table.open(place).await?, args).await,
         Command::Rows(args) => read::rows(redefine::warn_of_lag(args.table.open(place).await?).await?, args).await,

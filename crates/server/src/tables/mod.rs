@@ -16,7 +16,7 @@ use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
-use headers::{ContentType, unquoted};
+use headers::{content_type_of, unquoted};
 use retide_pipeline::{DecimalMark, InputFormat, TimeUnit};
 use retide_table::internal::{Json, json};
 use retide_table::{InputOptions, Job, Post, Table};
@@ -124,7 +124,7 @@ pub(crate) async fn post_events(
     let began = Instant::now();
     let is_atomic = posting.atomic.unwrap_or(false);
     let mut input = InputOptions::default();
-    let content_type = ContentType::of(&headers);
+    let content_type = content_type_of(&headers);
     input.input_format = content_type.format();
     input.time_format = posting.time_format;
     input.time_unit = posting.time_unit;

@@ -1,4 +1,4 @@
-//! Reads files, pipes and Redis streams into a table, each record once.
+//! Reads files, pipes, Redis streams and Kafka topics into a table, each record once.
 
 mod backlog;
 mod jumps;
@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use retide_formats::internal::Data;
 use run::Run;
 
+use crate::connectors::Health;
 use crate::source::file::unreadable;
 use crate::source::{CatchingUp, Context, NamedPipe, Notify, PipeSource};
 use crate::{InputOptions, Notice, Result, Summary, Table};
@@ -31,6 +32,8 @@ enum Input {
         since: Option<u64>,
         until: u64,
     },
+    #[cfg(feature = "kafka")]
+    Kafka(crate::KafkaInput),
 }
 
 /// The sources of an ingest, and how to read them.
@@ -43,6 +46,7 @@ pub struct Ingest<'a> {
     commit_records: Option<usize>,
     notify: Option<Notify<'a>>,
     interrupt: Arc<AtomicBool>,
+    health: Arc<Health>,
 }
 
 impl<'a> Ingest<'a> {
@@ -78,6 +82,19 @@ impl<'a> Ingest<'a> {
         self
     }
 
+    /// Adds a Kafka topic. Unless the ingest follows, it is read as far as its partitions reach at the start.
+    #[cfg(feature = "kafka")]
+    pub fn kafka(mut self, input: crate::KafkaInput) -> Self {
+        self.inputs.push(Input::Kafka(input));
+        self
+    }
+
+    /// For the server: keeps `health` up to date with the lag and any outage.
+    #[doc(hidden)]
+    pub fn report_to(self, health: Arc<Health>) -> Self {
+        Self { health, ..self }
+    }
+
     /// How to read the sources.
     pub fn input(self, options: InputOptions) -> Self {
         Self { options, ..self }
@@ -110,7 +127,7 @@ impl Table {
     /// After a crash or an error, the same call goes on where the last commit left off, except in a pipe.
     /// [`Summary::written`] is the number of commits.
     pub async fn ingest(&self, ingest: Ingest<'_>) -> Result<Summary> {
-        let Ingest { inputs, options, follows, commit_records, notify, interrupt } = ingest;
+        let Ingest { inputs, options, follows, commit_records, notify, interrupt, health } = ingest;
         let inputs = with_folders_listed(inputs)?;
         // A mistyped name should fail before anything is committed.
         for input in &inputs {
@@ -125,6 +142,7 @@ impl Table {
             commit_records: commit_records.unwrap_or(COMMIT_RECORDS),
             notify: Mutex::new(notify.unwrap_or_else(|| Box::new(|_| {}))),
             catching_up: CatchingUp::default(),
+            health,
         };
         let run = Run::new(context, inputs.len(), interrupt);
         let refused_before = if follows { BTreeMap::new() } else { self.refusals_of_children().await };
@@ -187,5 +205,7 @@ async fn read_input(run: &Run<'_>, input: Input) -> Result<()> {
         Input::Redis { url, since, until } => {
             run.read_resumable(|| crate::source::RedisSource::new(context, &url, since, until)).await
         }
+        #[cfg(feature = "kafka")]
+        Input::Kafka(input) => Box::pin(run.read_resumable(|| crate::source::KafkaSource::new(context, &input))).await,
     }
 }

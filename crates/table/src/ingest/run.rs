@@ -103,6 +103,7 @@ impl<'a> Run<'a> {
                 Next::Batch(batch) => *batch,
                 Next::Pending => continue,
                 Next::Idle => {
+                    self.context.health.set_outage(None);
                     self.advance_if_quiet().await?;
                     continue;
                 }
@@ -179,6 +180,7 @@ impl<'a> Run<'a> {
         if !can_be_waited_out(&error) || !self.context.follows || self.is_interrupted() {
             return Err(error);
         }
+        self.context.health.set_outage(Some(error.to_string()));
         let was_in_outage = self.is_in_outage.swap(true, Ordering::SeqCst);
         if !was_in_outage {
             self.context.notify(Notice::Warning(&format!("{error}; trying again")));
@@ -221,6 +223,7 @@ impl<'a> Run<'a> {
         };
         let mut committed = original.through_rebuilds(commit).await?;
         self.is_in_outage.store(false, Ordering::SeqCst);
+        self.context.health.set_outage(None);
         let receipt = committed.receipts.pop().transpose()?;
         if let Some(receipt) = &receipt {
             let mut summary = self.summary.lock();

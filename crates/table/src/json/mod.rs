@@ -13,7 +13,9 @@ use retide_formats::internal::{Encoder, OutputFormat, Schema, TimeFormatter};
 
 pub use self::audit::{AdvancePreview, Event, IdRecord, Retraction};
 pub use self::encoded::{Job, Outcome, Row, Time};
-pub use self::types::{Archive, Counts, Difference, Explanation, Member, Receipt, Reject, Status, Step};
+pub use self::types::{
+    Archive, Connector, ConnectorError, Counts, Difference, Explanation, Member, Receipt, Reject, Status, Step,
+};
 pub use self::write::{lines, raw, to_string, write};
 use crate::definition::job_json;
 use crate::{Summary, Table};
@@ -55,6 +57,22 @@ fn counts(summary: &Summary) -> Counts {
         late: summary.late,
         future: summary.future,
         invalid: summary.invalid,
+    }
+}
+
+fn connector(connector: &crate::Connector) -> Connector {
+    let crate::Connector { name, kind, url, state, owner, lag, last_error, updated_at } = connector.clone();
+    let time = |at| TimeFormatter::utc().format(at);
+    Connector {
+        name,
+        kind,
+        url,
+        state,
+        owner,
+        lag,
+        lag_unit: if kind == crate::ConnectorKind::Source { "messages" } else { "versions" },
+        last_error: last_error.map(|(message, at)| ConnectorError { message, at: time(at) }),
+        updated_at: time(updated_at),
     }
 }
 
@@ -166,6 +184,7 @@ impl Json {
             trimmed_through: status.trimmed_through,
             lag: status.lag,
             rebuilding: status.rebuilding,
+            connectors: status.connectors.iter().map(connector).collect(),
             columns: self.table.schema().names(),
             job: Job(raw(job_json(self.table.job()).to_string())),
         }

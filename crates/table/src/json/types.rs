@@ -52,8 +52,42 @@ pub struct Status {
     /// The last version that an unfinished rebuild has replayed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rebuilding: Option<u64>,
+    /// The sources and sinks that servers run for it. It is left out if there are none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "openapi", schema(required = false))]
+    pub connectors: Vec<Connector>,
     pub columns: Vec<String>,
     pub job: Job,
+}
+
+/// A source or sink that `retide serve --config` runs.
+#[derive(Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Connector {
+    pub name: String,
+    /// `source` or `sink`.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
+    pub kind: crate::ConnectorKind,
+    pub url: String,
+    /// `running`, `waiting`, `failed` or `stopped`.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
+    pub state: crate::ConnectorState,
+    /// The server that runs it.
+    pub owner: Option<String>,
+    /// How far behind it is, if that is known.
+    pub lag: Option<u64>,
+    /// `messages` or `versions`.
+    pub lag_unit: &'static str,
+    /// It stays after the connector has recovered.
+    pub last_error: Option<ConnectorError>,
+    pub updated_at: String,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ConnectorError {
+    pub message: String,
+    pub at: String,
 }
 
 #[derive(Serialize)]

@@ -25,7 +25,7 @@ pub use shaped_rows::Rows;
 pub(crate) use shaped_rows::is_blank;
 pub use verify::Verdict;
 
-use crate::{Error, Result, Summary, Table};
+use crate::{Connector, Error, Result, Summary, Table};
 
 /// How a table stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +59,8 @@ pub struct Status {
     pub lag: Option<u64>,
     /// The last version that an unfinished rebuild has replayed.
     pub rebuilding: Option<u64>,
+    /// The sources and sinks that servers run for it, by name.
+    pub connectors: Vec<Connector>,
 }
 
 impl Table {
@@ -80,6 +82,7 @@ impl Table {
             snapshot,
             lag: self.lag().await?,
             rebuilding: self.version_read_by_rebuild().await?.map(|(_, version)| version),
+            connectors: self.connectors(header.version).await?,
             trimmed_through: info.earliest_cursor(),
             archive: info.archive.map(|archive| (archive.location, archive.through)),
         })

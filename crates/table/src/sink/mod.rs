@@ -8,14 +8,18 @@
 //! Several processes may sync into the same sink. Each write names the version that it expects to find, and fails with
 //! the code `conflict` if another process has written since. [`sync`] then starts again from the sink's new version.
 //!
-//! To add a sink, write a module beside [`sql`] that implements [`Sink`], and give [`Table`] a method that opens it.
+//! To add a sink, write a module beside `sql` and `kafka` that implements [`Sink`], and give [`Table`] a method that opens it.
 //! Reading the changelog, batching and retrying are done here, for every sink.
 
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sql;
 
+#[cfg(feature = "kafka")]
+pub use kafka::Publisher;
 use retide_core::Delta;
-use retide_core::internal::net;
-
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use sql::Mirror;
 
 use crate::log::Bookmark;
@@ -32,6 +36,13 @@ pub(crate) enum Content {
     Adjustments,
 }
 
+/// The deltas of one version. There is at most one for each row.
+pub(crate) struct Step {
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only messages say which version they are from"))]
+    pub version: u64,
+    pub deltas: Vec<Delta>,
+}
+
 /// A copy of a table's rows that knows which version it holds.
 pub(crate) trait Sink: Sync {
     fn content(&self) -> Content;
@@ -41,11 +52,10 @@ pub(crate) trait Sink: Sync {
     /// It is `None` if the contents belong to no version of this table, as after a refill that was cut off.
     fn version(&self) -> impl Future<Output = Result<Option<Bookmark>>> + Send;
 
-    /// Applies `deltas` and moves the sink from version `from` to version `to`, all or nothing.
+    /// Applies `steps` in order and moves the sink from version `from` to version `to`, all or nothing.
     ///
-    /// The deltas are net: there is at most one for each row, and there may be none at all.
-    /// It fails with the code `conflict` if the sink is no longer at `from`.
-    fn apply(&self, from: Bookmark, to: Bookmark, deltas: Vec<Delta>) -> impl Future<Output = Result<()>> + Send;
+    /// There may be no steps at all. It fails with the code `conflict` if the sink is no longer at `from`.
+    fn apply(&self, from: Bookmark, to: Bookmark, steps: Vec<Step>) -> impl Future<Output = Result<()>> + Send;
 
     /// Replaces the contents with the current rows of `table`, and moves the sink to the version of those rows.
     ///
@@ -94,11 +104,12 @@ fn inserts(table: &Table, adjustments: &[Adjustment]) -> Vec<Delta> {
 
 /// Sends the adjustments after `held` in batches of whole versions. Gives the version reached.
 async fn send_adjustments(table: &Table, mut changes: Changes, sink: &impl Sink, mut held: Bookmark) -> Result<u64> {
-    let mut batch = Vec::new();
+    let mut batch = Batch::default();
     while !changes.is_caught_up() {
-        batch.extend(inserts(table, &changes.wait_for_adjustments().await?));
-        if batch.len() >= BATCH_DELTAS || changes.is_caught_up() {
-            sink.apply(held, changes.bookmark(), std::mem::take(&mut batch)).await?;
+        let deltas = inserts(table, &changes.wait_for_adjustments().await?);
+        batch.push(changes.bookmark().version, deltas);
+        if batch.deltas >= BATCH_DELTAS || changes.is_caught_up() {
+            sink.apply(held, changes.bookmark(), batch.take()).await?;
             held = changes.bookmark();
         }
     }
@@ -112,28 +123,40 @@ async fn send_changes(mut changes: Changes, sink: &impl Sink, mut held: Bookmark
         sink.apply(held, changes.bookmark(), Vec::new()).await?;
         held = changes.bookmark();
     }
-    let mut batch = Vec::new();
+    let mut batch = Batch::default();
     let mut batched = held;
     while let Some(outcome) = changes.next().await? {
-        let is_large = outcome.deltas.len() >= BATCH_DELTAS;
-        // A large version goes alone. Its deltas are net already, so they need not be copied.
-        if is_large && batched != held {
-            net(&mut batch);
-            sink.apply(held, batched, std::mem::take(&mut batch)).await?;
+        // A large version goes alone, so that its deltas need not be merged with any others.
+        if outcome.deltas.len() >= BATCH_DELTAS && batched != held {
+            sink.apply(held, batched, batch.take()).await?;
             held = batched;
         }
         batched = changes.bookmark();
-        if is_large {
-            sink.apply(held, batched, outcome.deltas).await?;
-            held = batched;
-            continue;
-        }
-        batch.extend(outcome.deltas);
-        if batch.len() >= BATCH_DELTAS || outcome.version >= last_version {
-            net(&mut batch);
-            sink.apply(held, batched, std::mem::take(&mut batch)).await?;
+        batch.push(outcome.version, outcome.deltas);
+        if batch.deltas >= BATCH_DELTAS || outcome.version >= last_version {
+            sink.apply(held, batched, batch.take()).await?;
             held = batched;
         }
     }
     Ok(held.version)
+}
+
+/// The versions that have been read and not yet applied, without those that changed nothing.
+#[derive(Default)]
+struct Batch {
+    steps: Vec<Step>,
+    deltas: usize,
+}
+
+impl Batch {
+    fn push(&mut self, version: u64, deltas: Vec<Delta>) {
+        if !deltas.is_empty() {
+            self.deltas += deltas.len();
+            self.steps.push(Step { version, deltas });
+        }
+    }
+
+    fn take(&mut self) -> Vec<Step> {
+        std::mem::take(self).steps
+    }
 }

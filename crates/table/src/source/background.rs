@@ -20,8 +20,8 @@ const READ_AHEAD: usize = 72;
 
 /// What the thread hands over for each chunk.
 pub(super) struct ReadChunk {
-    /// `None` if it has no records, as at the end of the input, which may still have warnings.
-    pub slice: Option<EncodedSlice>,
+    /// They go into one commit. There are none at the end of the input, which may still have warnings.
+    pub slices: Vec<EncodedSlice>,
     pub lost: Vec<Reject>,
     /// The source's position after the chunk.
     pub position: Vec<u8>,
@@ -75,12 +75,14 @@ impl Background {
         let began = Instant::now();
         let mut submission = Submission::default();
         let mut must_commit = false;
+        let mut lost_bytes = 0;
         let (position, bytes_read) = loop {
             must_commit |= chunk.must_commit;
             for warning in &chunk.warnings {
                 context.notify(Notice::Warning(warning));
             }
-            submission.slices.extend(chunk.slice);
+            submission.slices.extend(chunk.slices);
+            lost_bytes += chunk.lost.iter().map(|reject| reject.record.len()).sum::<usize>();
             submission.lost.extend(chunk.lost);
             let next = if is_live {
                 timeout(PAUSE, self.chunks.recv()).await.unwrap_or(None)
@@ -88,12 +90,12 @@ impl Background {
                 self.chunks.recv().await
             };
             let has_room = submission.has_room_for_windows(&context.table)?
-                && submission.len() < context.commit_records
-                && submission.text_bytes() < COMMIT_BYTES;
+                && submission.len() + submission.lost.len() < context.commit_records
+                && submission.text_bytes() + lost_bytes < COMMIT_BYTES;
             let is_overdue = is_live && began.elapsed() >= LONGEST_WAIT;
             let fits = |next: &EncodedSlice| submission.has_room_for(&context.table, &next.slice);
             match next {
-                Some(Ok(next)) if has_room && !is_overdue && next.slice.as_ref().is_none_or(fits) => chunk = next,
+                Some(Ok(next)) if has_room && !is_overdue && next.slices.iter().all(fits) => chunk = next,
                 next => {
                     self.held = next;
                     break (chunk.position, chunk.bytes_read);
@@ -103,7 +105,7 @@ impl Background {
         if submission.len() == 0 && submission.lost.is_empty() && !must_commit {
             return Ok(Next::Pending);
         }
-        let has_backlog = submission.len() > 1000 && matches!(self.held, Some(Ok(ReadChunk { slice: Some(_), .. })));
+        let has_backlog = submission.len() > 1000 && matches!(&self.held, Some(Ok(held)) if !held.slices.is_empty());
         let progress = Some(ByteProgress { read: bytes_read, total: self.total_bytes });
         Ok(Next::Batch(Box::new(ReadBatch { submission, position, has_backlog, progress })))
     }

@@ -1,4 +1,4 @@
-//! Where a table's records come from: files, pipes and Redis streams.
+//! Where a table's records come from: files, pipes, Redis streams and Kafka topics.
 //!
 //! A source has a **position**, which says how far it has been read. The table stores the position in the same commit
 //! as the records, so after any crash a source goes on exactly where the last commit left off.
@@ -9,6 +9,8 @@
 
 mod background;
 pub(crate) mod file;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod kept_formats;
 mod pipe;
 #[cfg(feature = "redis")]
@@ -17,6 +19,10 @@ mod redis;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(feature = "kafka")]
+pub use kafka::KafkaInput;
+#[cfg(feature = "kafka")]
+pub(crate) use kafka::KafkaSource;
 use parking_lot::Mutex;
 pub(crate) use pipe::{NamedPipe, PipeSource};
 #[cfg(feature = "redis")]
@@ -26,6 +32,7 @@ use retide_pipeline::internal::RecordReader;
 use serde::de::DeserializeOwned;
 
 use crate::commit::{Metadata, MetadataKey};
+use crate::connectors::Health;
 use crate::format::v2::positions::{self, KeptFormats};
 use crate::writer::Submission;
 use crate::{InputOptions, Notice, Result, Table};
@@ -104,6 +111,7 @@ pub(crate) struct Context<'a> {
     pub commit_records: usize,
     pub notify: Mutex<Notify<'a>>,
     pub catching_up: CatchingUp,
+    pub health: Arc<Health>,
 }
 
 impl Context<'_> {

@@ -32,7 +32,7 @@ impl PipeSource {
             has_ended = slice.is_none();
             chunks += 1;
             Ok(Some(ReadChunk {
-                slice,
+                slices: slice.into_iter().collect(),
                 lost: Vec::new(),
                 position: chunks.to_le_bytes().into(),
                 must_commit: false,

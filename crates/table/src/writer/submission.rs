@@ -17,9 +17,11 @@ pub(crate) struct RecordSlice {
     pub records: Range<usize>,
     /// The indexes of those that could not, in the chunk's list of them.
     pub unreadable: Range<usize>,
-    /// A name for each line of the chunk, where the source has no line numbers. Otherwise it is empty.
-    pub line_names: Vec<String>,
+    /// Names a line of the chunk, where the source has no line numbers.
+    pub name_line: Option<NameLine>,
 }
+
+type NameLine = Box<dyn Fn(usize) -> Option<String> + Send + Sync>;
 
 /// A slice with its records as the log will hold them. They are encoded by whoever reads them, to spare the writer.
 pub(crate) struct EncodedSlice {
@@ -72,7 +74,7 @@ impl RecordSlice {
     pub fn new(chunk: ParsedChunk) -> Self {
         let records = 0..chunk.parsed.batch.len();
         let unreadable = 0..chunk.parsed.rejected.len();
-        Self { chunk, records, unreadable, line_names: Vec::new() }
+        Self { chunk, records, unreadable, name_line: None }
     }
 
     pub fn len(&self) -> usize {
@@ -81,8 +83,8 @@ impl RecordSlice {
 
     pub fn reject(&self, rejection: &Rejection<'_>, times: &TimeFormatter) -> Reject {
         let reject = Reject::new(rejection, times);
-        match self.line_names.get(rejection.place.line as usize) {
-            Some(name) => Reject { input: name.clone(), line: 0, ..reject },
+        match self.name_line.as_ref().and_then(|name_line| name_line(rejection.place.line as usize)) {
+            Some(input) => Reject { input, line: 0, ..reject },
             None => reject,
         }
     }

@@ -12,6 +12,7 @@ mod files;
 mod following;
 mod golden;
 mod history;
+mod kafka;
 mod large;
 mod meters;
 mod mirrors;

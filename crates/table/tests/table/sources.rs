@@ -9,6 +9,7 @@ use retide_table::Ingest;
 use retide_testbed::{self as testbed, Server, redis_cli};
 
 use crate::following::{Follower, Ledger, append, eventually, gzip, numbered};
+use crate::kafka::Topic;
 use crate::open;
 
 /// The writing end of a source.
@@ -114,6 +115,41 @@ impl Resumable for RedisStream {
 
     fn discard(&mut self) {
         self.trim_to(0);
+    }
+}
+
+/// Each write goes to the next of three partitions.
+struct KafkaTopic {
+    topic: Topic,
+    writes: i32,
+    /// Its ends when it was last tidied.
+    expiring: Vec<i64>,
+}
+
+impl Default for KafkaTopic {
+    fn default() -> Self {
+        Self { topic: Topic::new(3), writes: 0, expiring: Vec::new() }
+    }
+}
+
+impl Producer for KafkaTopic {
+    fn source(&mut self) -> Ingest<'static> {
+        self.topic.source()
+    }
+
+    fn write(&mut self, numbers: Range<i64>) {
+        self.topic.write(self.writes % 3, numbers);
+        self.writes += 1;
+    }
+}
+
+impl Resumable for KafkaTopic {
+    fn tidy(&mut self) {
+        self.topic.expire(&std::mem::replace(&mut self.expiring, self.topic.ends()));
+    }
+
+    fn discard(&mut self) {
+        self.topic.expire(&self.topic.ends());
     }
 }
 
@@ -279,6 +315,10 @@ mod file {
 
 mod redis_stream {
     source_with_a_position!(RedisStream);
+}
+
+mod kafka_topic {
+    source_with_a_position!(KafkaTopic);
 }
 
 mod pipe {

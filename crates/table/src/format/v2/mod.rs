@@ -6,9 +6,12 @@
 
 pub(crate) mod adjustments;
 mod blocks;
+pub(crate) mod connectors;
 mod deltas;
 mod entry;
 pub(crate) mod history;
+#[cfg(feature = "kafka")]
+pub(crate) mod kafka;
 pub(crate) mod lineage;
 pub(crate) mod live_rows;
 mod packed;

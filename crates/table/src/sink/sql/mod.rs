@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retide_core::Delta;
+use retide_core::internal::net;
 use retide_formats::internal::Schema;
 use retide_store::internal::{Database, Transaction};
 use tokio::sync::OnceCell;
@@ -23,7 +24,7 @@ use self::skipped::Skipped;
 use self::statements::Statements;
 use self::target::Target;
 use self::writer::Writer;
-use super::{BATCH_DELTAS, Content, Sink, inserts};
+use super::{BATCH_DELTAS, Content, Sink, Step, inserts};
 use crate::log::Bookmark;
 use crate::{AdjustmentQuery, Error, Query, Result, Table};
 
@@ -178,7 +179,14 @@ impl Sink for Mirror {
         Ok(self.position().await?.version())
     }
 
-    async fn apply(&self, from: Bookmark, to: Bookmark, deltas: Vec<Delta>) -> Result<()> {
+    async fn apply(&self, from: Bookmark, to: Bookmark, steps: Vec<Step>) -> Result<()> {
+        let needs_netting = self.content == Content::Rows && steps.len() > 1;
+        let mut steps = steps.into_iter().map(|step| step.deltas);
+        let mut deltas = steps.next().unwrap_or_default();
+        deltas.extend(steps.flatten());
+        if needs_netting {
+            net(&mut deltas);
+        }
         self.commit(Position::at(from), Position::at(to), Change::Apply(deltas)).await
     }
 

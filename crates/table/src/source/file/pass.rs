@@ -102,7 +102,7 @@ impl Pass {
             let must_commit = is_verified && std::mem::take(&mut self.must_commit);
             if !is_all_old || must_commit || !lost.is_empty() || !warnings.is_empty() {
                 return Ok(Some(ReadChunk {
-                    slice: slice.filter(|_| !is_all_old).map(|slice| self.encoder.encode(slice)),
+                    slices: Vec::from_iter(slice.filter(|_| !is_all_old).map(|slice| self.encoder.encode(slice))),
                     lost,
                     position: self.encode_position(),
                     must_commit,

@@ -110,8 +110,10 @@ impl RedisSource {
         let mut submission = Submission::default();
         while let Some(chunk) = reader.next_chunk()? {
             let own_entries = entries.iter().skip(chunk.lines_before as usize).take(chunk.parsed.lines as usize);
-            let line_names = own_entries.map(|(id, _)| format!("{} {id}", self.name)).collect();
-            submission.slices.push(encoder.encode(RecordSlice { line_names, ..RecordSlice::new(chunk) }));
+            let (name, ids) = (self.name.clone(), own_entries.map(|(id, _)| *id).collect::<Vec<_>>());
+            let name_line = move |line: usize| Some(format!("{name} {}", ids.get(line)?));
+            let slice = RecordSlice { name_line: Some(Box::new(name_line)), ..RecordSlice::new(chunk) };
+            submission.slices.push(encoder.encode(slice));
         }
         submission.has_room_for_windows(&context.table)?;
         self.details.is_debezium = is_debezium;
@@ -208,6 +210,8 @@ impl Source for RedisSource {
         self.details.observe(&info);
 
         let range = self.ranges[self.current];
+        let counts = info.added_and_removed.zip(range.ordinal);
+        context.health.set_lag(counts.map(|((added, _), read)| added.saturating_sub(read)));
         let next_range = self.ranges.get(self.current + 1).copied();
         if let Some(next) = next_range.filter(|next| next.after <= range.through) {
             self.ranges.remove(self.current + 1);
