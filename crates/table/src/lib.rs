@@ -29,6 +29,7 @@ mod commit;
 mod connectors;
 mod decimal_marks;
 mod definition;
+mod erase;
 mod error;
 mod events;
 mod eviction;
@@ -59,6 +60,7 @@ mod writer;
 
 pub use closing::AdvancePreview;
 pub use connectors::{Connector, ConnectorKind, ConnectorState};
+pub use erase::{Erase, Erased, Erasure};
 pub use error::{Error, Result};
 pub use events::{Events, IdHistory, IdRecord, Selection, StoredEvent};
 pub use ingest::Ingest;

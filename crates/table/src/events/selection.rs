@@ -78,7 +78,7 @@ pub(crate) struct Conditions {
     examined: Arc<AtomicU64>,
 }
 
-pub(super) fn hash_of(key: &Key) -> KeyHash {
+pub(crate) fn hash_of(key: &Key) -> KeyHash {
     let [high, low, _] = event_bound(key.encoded_bytes(), 0);
     [high, low]
 }
@@ -98,6 +98,10 @@ impl Conditions {
             id: id.map(|id| table.engine_id(&id)).transpose()?,
             examined: examined.unwrap_or_default(),
         })
+    }
+
+    pub fn has_only_filter(&self) -> bool {
+        self.filter.is_some() && self.key.is_none() && self.id.is_none() && self.times == (Time::MIN..=Time::MAX)
     }
 
     pub fn whole_key(&self) -> Option<&Key> {
