@@ -95,10 +95,11 @@ fn connector(kind: ConnectorKind, mut entry: BTreeMap<String, Value>) -> Result<
     for (key, value) in &entry {
         arguments.extend(flags(key, value)?);
     }
-    arguments.extend(match is_source {
-        true => ["--".into(), table.clone(), url.clone()],
-        false => [format!("--to={url}"), "--".into(), table.clone()],
-    });
+    if is_source {
+        arguments.extend(["--".into(), table.clone(), url.clone()]);
+    } else {
+        arguments.extend([format!("--to={url}"), "--".into(), table.clone()]);
+    }
     let work = Work::try_parse_from(arguments).map_err(|error| cause_of(&error))?;
     // What tells two streams of one Redis apart, or two SQL tables of one database, is not in the URL that is left.
     let (checked, part) = match &work {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use rdkafka::producer::{BaseRecord, Producer};
-use retide_table::{Rebuild, Table};
+use retide_table::{Erase, Rebuild, Table};
 
-use super::{NAME, Topic, flush, json_rows};
-use crate::{code, job, new_table, open, post};
+use super::{NAME, Topic, flush, json_rows, record};
+use crate::{code, job, new_table, open, post, rejects};
 
 /// Checks that what compaction would leave of the topic is the table's rows.
 async fn check_compacted(topic: &Topic, name: &str, table: &Table) {
@@ -124,6 +124,25 @@ async fn a_topic_follows_a_rebuild_and_outlasts_changes_to_itself() {
     let table = Table::open(&store, "t").await.unwrap();
     table.publisher(&topic.named(NAME)).unwrap().sync().await.unwrap();
     check_compacted(&topic, NAME, &table).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_erasure_sends_tombstones_and_keeps_the_sources_position() {
+    let (store, topic) = (open("memory:").await, Topic::new(1));
+    let table = Table::create(&store, "t", &job("tumbling=10 key=k max_delay=0")).await.unwrap();
+    for value in [r#"{"t":1,"k":"wonka"}"#, r#"{"t":11,"k":"acme"}"#, r#"{"t":2,"k":"wonka"}"#, "wonka"] {
+        topic.send(record(0, value));
+    }
+    table.ingest(topic.source()).await.unwrap();
+    table.publisher(&topic.named("rows")).unwrap().sync().await.unwrap();
+    table.erase(Erase::key("wonka")).await.unwrap();
+
+    let table = Table::open(&store, "t").await.unwrap();
+    assert_eq!(table.ingest(topic.source()).await.unwrap().read(), 0);
+    assert_eq!(rejects(&table).await, []);
+    table.publisher(&topic.named("rows")).unwrap().sync().await.unwrap();
+    assert_eq!(topic.messages("rows").len(), 3);
+    check_compacted(&topic, "rows", &table).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
