@@ -26,7 +26,7 @@ pub(crate) use shaped_rows::is_blank;
 pub use verify::Verdict;
 
 use crate::format::v2::lineage::ERASURE;
-use crate::{Error, Result, Summary, Table};
+use crate::{Connector, Error, Result, Summary, Table};
 
 /// How a table stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,6 +62,8 @@ pub struct Status {
     pub rebuilding: Option<u64>,
     /// The version that records the last erasure.
     pub last_erasure: Option<u64>,
+    /// The sources and sinks that servers run for it, by name.
+    pub connectors: Vec<Connector>,
 }
 
 impl Table {
@@ -84,6 +86,7 @@ impl Table {
             lag: self.lag().await?,
             rebuilding: self.version_read_by_rebuild().await?.map(|(_, version)| version),
             last_erasure: self.0.block_store.metadata(&ERASURE, info.last_seq).await?.map(|mark| mark.version),
+            connectors: self.connectors(header.version).await?,
             trimmed_through: info.earliest_cursor(),
             archive: info.archive.map(|archive| (archive.location, archive.through)),
         })
