@@ -49,6 +49,21 @@ impl EventSlots {
         Occupancy::of(self.slots.len(), &self.free)
     }
 
+    /// The slots that have events, in order.
+    pub fn used_slots(&self) -> impl Iterator<Item = u32> + use<> {
+        let mut is_used = vec![true; self.slots.len()];
+        for &slot in &self.free {
+            is_used[slot as usize] = false;
+        }
+        (0..).zip(is_used).filter_map(|(slot, is_used)| is_used.then_some(slot))
+    }
+
+    /// What is in a slot, or was last, if there is such a slot.
+    #[inline(always)]
+    pub fn get(&self, slot: u32) -> Option<&StoredEvent> {
+        self.slots.get(slot as usize)
+    }
+
     /// The slot that [`Self::insert`] will use.
     #[inline]
     pub fn next_slot(&self) -> u32 {

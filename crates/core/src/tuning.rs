@@ -13,6 +13,8 @@ pub struct Tuning {
     pub fast_path_run: usize,
     /// The most slots in the pane cache. It must be a power of two.
     pub pane_cache_slots: usize,
+    /// The fewest puts that fill the backlog of those that are far out of order.
+    pub min_backlog: usize,
     /// The most entries in a leaf of a key's timeline. It must be at least 4.
     pub leaf_entries: usize,
     /// The most samples in one chunk of a key's series.
@@ -71,6 +73,7 @@ impl Tuning {
         chunk_bytes: 256 << 10,
         fast_path_run: 128,
         pane_cache_slots: 32_768,
+        min_backlog: 1 << 19,
         leaf_entries: 32,
         chunk_samples: 512,
         node_children: 16,
@@ -101,6 +104,7 @@ impl Tuning {
     pub const TINY: Self = Self {
         fast_path_run: 5,
         pane_cache_slots: 4,
+        min_backlog: 3,
         leaf_entries: 4,
         chunk_samples: 3,
         node_children: 4,

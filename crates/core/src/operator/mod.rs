@@ -56,7 +56,9 @@ impl Operator {
         let mut states = Vec::new();
         for index in 0..1 << bits {
             let config = Config { shard: ShardId { bits, index }, ..config.clone() };
-            states.push(State::new(config, options.emit != Emit::Final)?);
+            let mut state = State::new(config, options.emit != Emit::Final)?;
+            state.defer_timelines();
+            states.push(state);
         }
         let numbering = config.numbered_ids.then(|| IdNumbering::new(config.hash_seed, bits, options.revisions));
         Ok(Self { numbering, ..Self::from_states(states, options) })

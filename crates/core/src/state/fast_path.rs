@@ -159,15 +159,37 @@ impl State {
         if self.samples.are_kept() {
             self.samples.prefetch_ends(misses.iter().map(|&(_, key)| key));
         }
-        if miss_count > MAX_RUN / 2 {
+        let has_backlog = self.mode.uses_backlog && routing.last_watermark() == Time::MIN;
+        let misses = if has_backlog { self.put_off_distant(batch, misses) } else { misses };
+        if misses.len() > MAX_RUN / 2 {
             self.prefetch_paths(misses.iter().map(|&(index, key)| (key, batch.records[index as usize].time)));
         }
         for &(index, key) in misses.iter() {
             let record = &batch.records[index as usize];
             self.append(key, record.hash, record.time, batch.values(index as usize), "");
         }
+        self.work_off_backlog_if_full();
         let taken = hit_count + miss_count;
         RunEnd { taken, is_blocked: taken < run.len() }
+    }
+
+    /// Moves the puts that are far out of order to the backlog, and returns the others. Each has its key's slot.
+    #[inline(always)]
+    fn put_off_distant<'a>(&mut self, batch: &Batch, puts: &'a mut [(u32, u32)]) -> &'a mut [(u32, u32)] {
+        let mut kept = 0;
+        for nth in 0..puts.len() {
+            let (index, key) = puts[nth];
+            let time = batch.records[index as usize].time;
+            if self.keys[key].timeline.is_far_from_end(time) {
+                // The key has a later event, so the highest time stays as it is.
+                self.add_to_backlog(key, time, batch.values(index as usize));
+            } else {
+                puts[kept] = (index, key);
+                kept += 1;
+            }
+        }
+        self.progress.count_arrivals((puts.len() - kept) as u64);
+        &mut puts[..kept]
     }
 
     /// The fast path with ids, which takes the puts whose ids are new.
@@ -251,9 +273,14 @@ impl State {
             let slot = if cached.is_for(key, &self.keys) { Some(cached.key) } else { self.keys.find(key) };
             if let Some(slot) = slot {
                 *cached = CachedPane::of_key(key.head, slot);
-                self.keys[slot].prefetch();
             }
             lookups.0.push(slot);
+        }
+        if self.deferral.is_some() && !self.samples.are_kept() {
+            return;
+        }
+        for &key in lookups.0.iter().flatten() {
+            self.keys[key].prefetch();
         }
         for &key in lookups.0.iter().flatten() {
             self.keys[key].prefetch_end();

@@ -115,6 +115,10 @@ impl State {
 
     /// Frees the idle keys of a shard, if looking for them pays after so many more `records`.
     pub fn collect_idle_keys(&mut self, records: usize) {
+        if self.deferral.is_some() {
+            // Every timeline is empty, so a key with events would look idle.
+            return;
+        }
         let tuning = &self.config.tuning;
         if self.keys.is_collection_due(records, tuning.lingering_keys) || tuning.always_compacts {
             let needed_after = if self.windows.are_sessions() { self.progress.remembered_from() } else { Time::MAX };

@@ -27,13 +27,16 @@
 //! The other modules are the operations that span several parts. A change is first checked without touching anything
 //! (`validate`), and then made (`write`), so nothing is ever rolled back. Rows are not stored: `rows` folds them from
 //! a timeline when they are needed. `advance` moves the watermark, and `forget` frees what has become final.
-//! `fast_path` and `final_rows` write and emit in bulk, for callers that need no deltas. `tallies` reads rows through
-//! their tallies, and `after_images` lets a commit fold each row once, however many of its records touch it.
-//! `history` answers what a table asks in order to index the changes to each key.
+//! `fast_path` and `final_rows` write and emit in bulk, for callers that need no deltas. For those, `deferral` and
+//! `backlog` also put work off until a row can be final. `tallies` reads rows through their tallies, and
+//! `after_images` lets a commit fold each row once, however many of its records touch it. `history` answers what a
+//! table asks in order to index the changes to each key.
 
 mod adjustments;
 mod advance;
 mod after_images;
+mod backlog;
+mod deferral;
 mod fast_path;
 mod final_rows;
 mod forget;
@@ -63,6 +66,8 @@ use std::ops::RangeInclusive;
 
 use adjustments::Adjustments;
 use after_images::PendingRows;
+use backlog::Backlog;
+use deferral::Deferral;
 pub(crate) use fast_path::KeyLookups;
 use final_rows::Emitter;
 use ids::{IdState, Ids};
@@ -97,6 +102,8 @@ pub(crate) struct State {
     large_rows: LargeRows,
     /// It is `None` unless after-images are deferred.
     pending_rows: Option<PendingRows>,
+    deferral: Option<Deferral>,
+    backlog: Backlog,
     adjustments: Adjustments,
     slices: Slices,
     timers: Timers,
@@ -119,6 +126,8 @@ struct Mode {
     /// Whether a put into an existing pane or session can go through the pane cache. It can if it only adds to
     /// counts and sums, and moves a session's end by the gap.
     caches_panes: bool,
+    /// Whether such a put can wait in the backlog while there is no watermark. It can if only final rows are read.
+    uses_backlog: bool,
 }
 
 /// Buffers that are kept only to save allocating them. No operation depends on what another left in them.
@@ -171,6 +180,7 @@ impl Mode {
         let keeps_tallies = tracks_deltas && empty_tally(config, shape, summaries).has_columns();
         // Caches leave out the holistic aggregates, so they are of use only beside a tally that has all of those.
         let can_use_caches = !summaries.is_holistic() || (keeps_tallies && !has_one_summary_per_row(config, shape));
+        let caches_panes = settings.lean && summaries.has_only_stats() && has_simple_ends && !looks_back;
         Self {
             holds: if settings.append_only { Holds::Summaries } else { Holds::Events },
             tree: TreeOptions::new(gap, &config.tuning),
@@ -178,7 +188,8 @@ impl Mode {
             tracks_closing,
             caches_summaries: folds_rows_repeatedly && can_use_caches && !settings.members,
             keeps_tallies,
-            caches_panes: settings.lean && summaries.has_only_stats() && has_simple_ends && !looks_back,
+            caches_panes,
+            uses_backlog: caches_panes && !tracks_deltas,
         }
     }
 }
@@ -203,6 +214,8 @@ impl State {
             mode: Mode::new(&config, &shape, &summaries, tracks_deltas),
             large_rows: LargeRows::new(empty_tally(&config, &shape, &summaries), &config.tuning),
             pending_rows: None,
+            deferral: None,
+            backlog: Backlog::default(),
             windows: Windows::new(shape),
             progress: Progress::new(settings, config.initial_watermark.unwrap_or(Time::MIN)),
             keys,

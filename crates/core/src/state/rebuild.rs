@@ -18,6 +18,11 @@ impl State {
     ///
     /// That fails if a custom aggregate's state does not serialize. The state is then still right, only larger.
     pub fn compact(&mut self) {
+        if self.deferral.is_some() {
+            // An image would need the timelines, and nothing has been forgotten yet that would be worth building them.
+            return;
+        }
+        self.work_off_backlog();
         if let Err(error) = self.image().and_then(|image| self.replace_by(image)) {
             tracing::warn!(%error, "the engine could not be compacted, so it keeps its unused memory");
         }
@@ -43,13 +48,20 @@ impl State {
     pub fn merge(shards: impl Iterator<Item = Self>) -> Result<Self, Error> {
         let mut config = None;
         let mut images = Vec::new();
-        for shard in shards {
+        let mut were_all_deferred = true;
+        for mut shard in shards {
+            were_all_deferred &= shard.deferral.is_some();
+            shard.build_timelines();
             images.push(shard.image()?);
             config = Some(Config { shard: ShardId::default(), ..shard.config });
         }
         let (Some(config), Some(image)) = (config, Image::merge(images)) else {
             return Err(Error::config("there is no shard"));
         };
-        Self::from_image(config, false, image)
+        let mut merged = Self::from_image(config, false, image)?;
+        if were_all_deferred {
+            merged.defer_timelines();
+        }
+        Ok(merged)
     }
 }

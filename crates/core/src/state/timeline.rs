@@ -210,6 +210,12 @@ impl Timeline {
         }
     }
 
+    /// Whether it has more than one leaf, and `time` is before its last entry. The way there is probably not cached.
+    #[inline(always)]
+    pub fn is_far_from_end(&self, time: Time) -> bool {
+        matches!(self, Self::Inner(children) if children.last().is_some_and(|child| time < child.last.time))
+    }
+
     /// The last entry at or before `time`.
     #[inline(always)]
     pub fn floor(&self, time: Time) -> Option<Entry> {

@@ -179,15 +179,19 @@ impl State {
         id_record
     }
 
-    /// Puts an event into the next free slot and into its key's timeline.
+    /// Puts an event into the next free slot, and into its key's timeline unless that is deferred.
     #[inline(always)]
     pub(super) fn insert_event(&mut self, key: u32, id_record: u32, event: NewEvent<'_>) {
         let NewEvent { time, values, fields, id } = event;
         let slot = self.events.next_slot();
         self.events.insert(StoredEvent { time, key, id_record }, values, id, fields);
+        self.progress.count_added(1);
+        if let Some(deferral) = &mut self.deferral {
+            deferral.observe(time);
+            return;
+        }
         self.keys[key].timeline.insert(Entry { time, slot }, &self.mode.tree);
         self.keys[key].member_list = None;
-        self.progress.count_added(1);
     }
 
     /// [`Self::insert_event`], and sets the key's timers for the event's rows.
@@ -201,9 +205,16 @@ impl State {
         if self.samples.are_kept() {
             self.samples.add_event(&mut self.keys, key, event.time, event.values, event.id);
         }
+        if self.deferral.is_none() {
+            self.arm_timers_for_event(key, event.time);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn arm_timers_for_event(&mut self, key: u32, time: Time) {
         let earliest_end = match self.windows.shape() {
-            Shape::Session(session) => session.reach(event.time),
-            Shape::Grid(_) => self.pane(key, event.time).first_end,
+            Shape::Session(session) => session.reach(time),
+            Shape::Grid(_) => self.pane(key, time).first_end,
         };
         self.arm_timers(key, earliest_end);
     }
@@ -217,9 +228,12 @@ impl State {
             self.samples.remove_event(&mut self.keys, key, time, id);
         }
         self.events.remove(slot);
+        self.progress.count_removed(1);
+        if self.deferral.is_some() {
+            return;
+        }
         self.keys[key].timeline.remove(Entry { time, slot }, &self.mode.tree, &mut self.summaries);
         self.keys[key].member_list = None;
-        self.progress.count_removed(1);
         if self.keys[key].timeline.first().is_none() {
             self.drop_if_idle(key);
         } else if self.windows.are_sessions() {
@@ -261,7 +275,7 @@ impl State {
 
     /// The slot of the summary that an event at `time` belongs in. It is made if there is none.
     #[inline(always)]
-    fn summary_for(&mut self, key: u32, time: Time) -> u32 {
+    pub(super) fn summary_for(&mut self, key: u32, time: Time) -> u32 {
         let Shape::Session(session) = self.windows.shape() else { return self.pane_summary_for(key, time) };
         let timeline = &self.keys[key].timeline;
         let reach = session.reach(time);

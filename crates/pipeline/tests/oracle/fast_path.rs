@@ -19,7 +19,7 @@ fn key(number: u64) -> Vec<String> {
     vec![prefix.into(), number.to_string()]
 }
 
-fn record(id: String, event: Option<(u64, i64, i128)>) -> Record {
+pub(crate) fn record(id: String, event: Option<(u64, i64, i128)>) -> Record {
     let put = event.map(|(key_number, time, value)| Event {
         id: id.clone(),
         key: key(key_number),
@@ -29,7 +29,7 @@ fn record(id: String, event: Option<(u64, i64, i128)>) -> Record {
     Record { change: Change { id, put, revision: None }, source: String::new(), passes_filter: true }
 }
 
-fn keyed_job(mut job: Job, aggregates: &[&str], has_ids: bool, max_delay: Option<i64>) -> Job {
+pub(crate) fn keyed_job(mut job: Job, aggregates: &[&str], has_ids: bool, max_delay: Option<i64>) -> Job {
     job.key = vec!["k".into(), "j".into()];
     job.agg = aggregates.iter().map(ToString::to_string).collect();
     job.id = has_ids.then(|| "id".into());

@@ -1,6 +1,7 @@
 //! Whole runs against the oracle, in every input format, for any thread count and chunk size.
 
 mod fast_path;
+mod shuffled;
 
 use std::collections::BTreeMap;
 
