@@ -330,6 +330,12 @@ impl Batch {
         self.text(self.ids.get(index))
     }
 
+    /// Whether a record has an [id](Self::id) that an event can have.
+    #[inline]
+    pub fn names_an_event(&self, index: usize) -> bool {
+        !matches!(self.id(index), "" | ID_OF_NO_EVENT)
+    }
+
     #[inline]
     pub(crate) fn source(&self, index: usize) -> &str {
         self.text(self.sources.get(index))

@@ -62,16 +62,22 @@ fn inherit_input_flags(job: &mut Job, parent: &Job) {
 
 /// As a parent.
 impl Table {
+    /// Without whole records, a child would take the parent's parsed keys and values for its own.
+    fn check_can_be_parent(&self) -> Result<()> {
+        if self.0.compiled.keeps_whole_records() {
+            return Ok(());
+        }
+        let cause = format!("table {:?} stores only the fields that it uses", self.name());
+        Err(Error::new("not-kept", format!("{cause}; read from one with --store-fields all")))
+    }
+
     pub(crate) async fn create_child(&self, name: &str, topic: Topic, job: &Job, notify: Notify<'_>) -> Result<Self> {
         let store = &self.0.store;
         let (mut job, schedule) = (stored_job(job)?, job.schedule.as_ref());
         inherit_input_flags(&mut job, self.job());
         let (definition, schedule) = define(&job, schedule)?;
         if topic.info().await?.is_none() {
-            if !self.0.compiled.keeps_whole_records() {
-                let cause = format!("table {:?} stores only the fields that it uses", self.name());
-                return Err(Error::new("not-kept", format!("{cause}; read from one with --store-fields all")));
-            }
+            self.check_can_be_parent()?;
             if Compiled::new(definition.clone(), name, store.tuning())?.has_timestamps()
                 != self.0.compiled.has_timestamps()
             {
@@ -276,6 +282,8 @@ impl Table {
             }
             let replay = async {
                 parent.check_not_rebuilt().await?;
+                // The parent may have been rebuilt without its whole records while it did not have this child.
+                parent.check_can_be_parent()?;
                 Translator::for_child(&parent, &child).replay_through(parent.version().await?, notify).await
             };
             match replay.await {
@@ -309,6 +317,21 @@ impl Table {
         }
         let ((), position) = self.decode_metadata(found.as_ref())?;
         position.ok_or_else(|| self.malformed(last))
+    }
+
+    /// The id of the parent that it has, or that it had before a rebuild made it a table of its own.
+    pub(crate) async fn original_parent_uid(&self) -> Result<Option<u64>> {
+        let store = &self.0.block_store;
+        // A child's first commit has a position. That commit may have been trimmed once there is a checkpoint.
+        let checkpoint = store.last_checkpoint().await?;
+        let found = if checkpoint > 0 {
+            store.metadata(&PARENT_POSITION, checkpoint).await?
+        } else {
+            let first = self.entry_at(1).await?.commit;
+            first.metadata_under(&PARENT_POSITION).map(|value| Metadata { version: 1, value: value.into() })
+        };
+        let ((), position) = self.decode_metadata::<(), ParentPosition>(found.as_ref())?;
+        Ok(position.map(|position| position.uid))
     }
 
     /// Another table may have taken the parent's name since.

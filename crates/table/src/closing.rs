@@ -37,14 +37,23 @@ impl Table {
         Ok(committed.version)
     }
 
-    /// Fails with `needs-force` if the table refuses to advance to this time unless it is forced to.
+    /// Fails with `needs-force` if the table refuses to advance to this time unless it is forced to. It also does if
+    /// one of its children or theirs would, since those take the advance too.
     #[doc(hidden)]
     pub async fn check_advance(&self, to: Time) -> Result<()> {
-        // The tables of older releases have neither, and the scripts that close those must keep working.
-        if let Some(warning) = self.advance_warning(to).await?
-            && (self.job().adjust.is_some() || !self.current_schedule().await?.is_empty())
-        {
-            return Err(Error::new("needs-force", format!("{warning}; if that is meant, pass --force")));
+        let Some(mut warning) = self.advance_warning(to).await? else { return Ok(()) };
+        let mut family = vec![self.clone()];
+        while let Some(table) = family.pop() {
+            // The tables of older releases have neither, and the scripts that close those must keep working.
+            if table.job().adjust.is_some() || !table.current_schedule().await?.is_empty() {
+                if table.name() != self.name() {
+                    warning = format!("{warning}, and the same goes for the child {:?}", table.name());
+                }
+                return Err(Error::new("needs-force", format!("{warning}; if that is meant, pass --force")));
+            }
+            for (_, child) in table.children().await? {
+                family.push(child?);
+            }
         }
         Ok(())
     }

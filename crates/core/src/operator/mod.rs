@@ -23,7 +23,7 @@ pub use table_engine::{DeltaMode, Neighbourhood, TableEngine};
 use watermarks::AssignerState;
 pub use watermarks::WatermarkAssigner;
 
-use crate::batch::{Batch, ID_OF_NO_EVENT, Layout};
+use crate::batch::{Batch, Layout};
 use crate::config::ShardId;
 use crate::numbering::IdNumbering;
 use crate::routing::Routing;
@@ -216,7 +216,6 @@ fn split_snapshot(snapshot: &[u8]) -> Option<(&[u8], AssignerState)> {
 /// The first record that names the same id as an earlier one.
 fn first_repeated_id(batch: &Batch) -> Option<(usize, Reason)> {
     let mut seen = BTreeSet::new();
-    let names_an_event = |index: usize| !matches!(batch.id(index), "" | ID_OF_NO_EVENT);
-    let index = (0..batch.len()).find(|&index| names_an_event(index) && !seen.insert(batch.digest(index)))?;
+    let index = (0..batch.len()).find(|&index| batch.names_an_event(index) && !seen.insert(batch.digest(index)))?;
     Some((index, Reason::RepeatedId))
 }

@@ -7,15 +7,13 @@ use super::scrub::{Effects, Scrubber};
 use crate::catalog::{Catalog, unnamed_topic};
 use crate::commit::{Commit, CommitHeader};
 use crate::format::v2::lineage::{ERASURE, PendingRebuild, Stage};
-use crate::rebuild::{Successor, give_up};
+use crate::rebuild::{PASSES, Successor, give_up};
 use crate::replay::Notify;
 use crate::snapshot::MAX_STARTS;
 use crate::spill::{DAMAGED_RUN, as_damage};
-use crate::writer::{COMMIT_WORK, Copier, State};
+use crate::writer::{Copier, State};
 use crate::{Error, Keep, Notice, Result, Table, busy};
 
-/// Each pass takes what was written during the last, so that little is left for the swap.
-const PASSES: usize = 3;
 /// If the old table is archived, the copy is archived whenever it has taken this many more bytes.
 const ARCHIVE_BYTES: u64 = 64 << 20;
 
@@ -52,7 +50,7 @@ impl Copy<'_> {
             self.scrubber.scrub(&mut commit, effects.as_deref().map_or(Effects::Unknown, Effects::Replayed))?;
             self.scrubber.results_for_others(&commit)
         })?;
-        let record_work = commit.header.work.saturating_sub(before.work + deltas + COMMIT_WORK);
+        let record_work = commit.header.record_work(&before, deltas);
         let is_marked = self.marked == Some(version);
         if is_marked {
             commit.metadata.push((ERASURE, Vec::new()));

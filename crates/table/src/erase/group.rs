@@ -28,7 +28,7 @@ pub(super) struct OpenGroup {
     /// The owner of each parsed record, and of each unreadable one.
     pub owners: Vec<Owner>,
     pub unreadable_owners: Vec<Owner>,
-    /// The indexes of the change events that moved a row from the subject to another key.
+    /// The indexes of the change events that moved a row from the subject to another key, in ascending order.
     pub moved_away: Vec<usize>,
 }
 

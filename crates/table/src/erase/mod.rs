@@ -262,18 +262,34 @@ impl Table {
             }
         }
         for name in Self::list(&self.0.store).await? {
-            // A table that cannot be opened says so to whoever uses it, and must not keep a key from being erased.
-            let Ok(other) = Self::open(&self.0.store, &name).await else { continue };
-            let uid = other.0.compiled.definition.uid;
-            if family.iter().any(|table| table.0.compiled.definition.uid == uid && table.name() != name) {
-                let folder =
-                    other.0.topic.archive_folder().await?.map(|folder| format!(" delete the folder {folder},"));
-                let remedy = format!("drop it,{} and erase again", folder.unwrap_or_default());
-                erasure
-                    .unreached_tables
-                    .push(format!("the table {name:?}, which a rebuild kept or a backup made; {remedy}"));
+            if family.iter().any(|table| table.name() == name) {
+                continue;
+            }
+            match describe_if_related(&self.0.store, &name, &family).await {
+                Ok(description) => erasure.unreached_tables.extend(description),
+                Err(error) if error.is_transient() => return Err(error),
+                // A table that cannot be read says so to whoever uses it, and must not keep a key from being erased.
+                Err(error) => tracing::debug!(table = name.as_str(), %error, "an erasure could not look at a table"),
             }
         }
         Ok((targets, erasure))
     }
+}
+
+/// Describes a table that is not one of the `family`, with a remedy, if it has had the records of one that is.
+async fn describe_if_related(store: &Store, name: &str, family: &[Table]) -> Result<Option<String>> {
+    let other = Table::open(store, name).await?;
+    let uids: Vec<u64> = family.iter().map(|table| table.0.compiled.definition.uid).collect();
+    if !uids.contains(&other.0.compiled.definition.uid) {
+        if !other.original_parent_uid().await?.is_some_and(|uid| uids.contains(&uid)) {
+            return Ok(None);
+        }
+        if other.seal().await?.is_none() {
+            let cause = "which has read these records as a child, and does not follow this table";
+            return Ok(Some(format!("the table {name:?}, {cause}; erase the key there, or drop it")));
+        }
+    }
+    let folder = other.0.topic.archive_folder().await?.map(|folder| format!(" delete the folder {folder},"));
+    let remedy = format!("drop it,{} and erase again", folder.unwrap_or_default());
+    Ok(Some(format!("the table {name:?}, which a rebuild kept or a backup made; {remedy}")))
 }

@@ -65,10 +65,6 @@ pub(super) struct Scrubber {
     pub surveyed_through: u64,
 }
 
-fn names_an_event(batch: &Batch, index: usize) -> bool {
-    !matches!(batch.id(index), "" | ID_OF_NO_EVENT)
-}
-
 /// What is left of an erased record.
 fn placeholder_for(record: Draft<'_>, op: Op, keeps_id: bool) -> Draft<'_> {
     let revision = record.revision.map(|revision| match (keeps_id, record.op) {
@@ -130,8 +126,8 @@ impl Scrubber {
             let opened = OpenGroup::new(&self.table, group, &mut self.subject, !commit.rejects.is_empty());
             let opened = opened.ok_or_else(|| self.table.malformed(commit.header.version))?;
             for (index, owner) in opened.owners.iter().enumerate() {
-                let is_or_was_own = *owner == Owner::Subject || opened.moved_away.contains(&index);
-                if is_or_was_own && names_an_event(&opened.batch, index) {
+                let is_or_was_own = *owner == Owner::Subject || opened.moved_away.binary_search(&index).is_ok();
+                if is_or_was_own && opened.batch.names_an_event(index) {
                     self.tainted.insert(opened.batch.id_digest(index));
                 }
             }
@@ -207,7 +203,7 @@ impl Scrubber {
         // An id that another key has used is no secret. With it, a placeholder retracts what that key's record may have
         // put in a child. Here it must change nothing but what the record changed.
         let mut can_retract = false;
-        if names_an_event(batch, index) {
+        if batch.names_an_event(index) {
             let digest = batch.id_digest(index);
             if is_other_put {
                 self.shared.entry(digest).or_default();

@@ -118,6 +118,10 @@ impl Table {
         if after.max(version) > last {
             return Err(self.no_version(after.max(version), last));
         }
+        // With the two swapped, an empty credit note would pass for a true one.
+        if after > version {
+            return Err(Error::new("usage", format!("--after {after} is later than --through {version}; swap them")));
+        }
         let source = match (is_net, rows.fill) {
             (false, true) => {
                 return Err(Error::new("usage", "--fill needs --net, since no version books an empty window"));

@@ -15,7 +15,7 @@ use crate::format::v2::snapshots::SnapshotCopy;
 use crate::live_rows::LiveRows;
 use crate::snapshot::{MAX_STARTS, SnapshotId};
 use crate::spill::{DAMAGED_RUN, as_damage};
-use crate::writer::{COMMIT_WORK, Rewrite, State};
+use crate::writer::{Rewrite, State};
 use crate::{Query, Result, Table};
 
 const REPAIR: &str = "retide table verify --repair rebuilds it from the log";
@@ -112,9 +112,8 @@ impl Table {
         while let Some(commit) = commits.next().await? {
             let version = commit.header.version;
             let stored = self.outcome(&commit)?;
-            let work_but_records = state.header.work + stored.deltas.len() as u64 + COMMIT_WORK;
-            let records = commit.header.work.saturating_sub(work_but_records);
-            let mode = state.delta_mode(self, records);
+            let record_work = commit.header.record_work(&state.header, stored.deltas.len() as u64);
+            let mode = state.delta_mode(self, record_work);
             state.keep_to_budget_in_scratch().await?;
             let deltas = state.replay(self, &commit, mode).await?;
             if Outcome::new(version, state.engine.watermark(), deltas) != stored {

@@ -28,9 +28,11 @@ use crate::format::v1::Definition;
 use crate::format::v2::lineage::{PARENT_POSITION, PendingRebuild, Stage};
 use crate::replay::{Notify, Translator};
 use crate::table::start_log;
-use crate::{Error, Job, Notice, Result, Store, Table};
+use crate::{Error, Job, Notice, Result, Store, StoreFields, Table};
 
-const PASSES: usize = 3;
+/// How often the new table catches up before the swap. Each pass takes what was written during the last, so that little
+/// is left for the swap.
+pub(crate) const PASSES: usize = 3;
 
 /// What a rebuild changes. By default it changes nothing.
 #[derive(Default)]
@@ -135,7 +137,6 @@ impl Table {
             let new = self.start_successor(store, &topic, definition).await?;
             if pending.stage == Stage::Replaying {
                 let translator = Translator::for_successor(self, &new, &pending.skipped, true);
-                // Each pass takes what was written during the last, so that little is left for the swap.
                 for _ in 0..PASSES {
                     translator.replay_through(self.version().await?, notify).await?;
                 }
@@ -162,6 +163,13 @@ impl Table {
         }
         let definition = self.0.compiled.redefined(job)?;
         flags::check_change(self, &definition)?;
+        if job.store_fields == Some(StoreFields::Used) {
+            let children = self.children().await?;
+            if let Some((child, _)) = children.first() {
+                let cause = format!("the child {child:?} reads the whole records of table {:?}", self.name());
+                return Err(Error::new("not-kept", format!("{cause}; keep those, or drop the child first")));
+            }
+        }
         let info = self.info().await?;
         if info.earliest_cursor() > 0 {
             let trimmed = self.trimmed(info.earliest_cursor());

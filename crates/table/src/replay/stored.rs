@@ -1,6 +1,6 @@
 //! Unpacks a stored group into the texts of its records, in the order in which they arrived.
 
-use retide_core::internal::{Batch, ID_OF_NO_EVENT, Layout, Op};
+use retide_core::internal::{Batch, Layout, Op};
 use retide_formats::internal::StoredTexts;
 
 use crate::format::v2::{Origin, RecordGroup, TextReader};
@@ -73,7 +73,7 @@ impl Unpacked {
             }
             // A rename has no text of its own, and neither has what an erasure left of a record.
             let (line, _) = parsed.next(known(index))?;
-            if !batch.is(index, Op::Rename) && !matches!(batch.id(index), "" | ID_OF_NO_EVENT) {
+            if !batch.is(index, Op::Rename) && batch.names_an_event(index) {
                 end_piece(&mut texts, PieceKind::Whole);
                 texts.push_with(|_| Some(line))?;
                 end_piece(&mut texts, PieceKind::Erased(index));

@@ -23,6 +23,13 @@ pub(crate) const COMMIT_WORK: u64 = 50;
 const LISTED_REJECTS: usize = 100;
 pub(crate) const LISTED_CHARACTERS: usize = 200;
 
+impl CommitHeader {
+    /// The part of its commit's work that records made, given the header `before` it and its number of deltas.
+    pub fn record_work(&self, before: &Self, deltas: u64) -> u64 {
+        self.work.saturating_sub(before.work + deltas + COMMIT_WORK)
+    }
+}
+
 /// What became of one submission's records.
 struct Verdicts<'a> {
     table: &'a Table,

@@ -1,5 +1,6 @@
 //! Tables that read another: when they are current, and what trimming, dropping and restoring do to them.
 
+use retide_core::Time;
 use retide_table::{Ingest, Job, Keep, Post, Query, Rebuild, Result, Store, Table};
 use retide_testbed::faulty;
 
@@ -172,5 +173,36 @@ async fn a_rebuilt_child_goes_on_following_unless_it_is_detached() -> Result<()>
     let detached = child.rebuild(Rebuild::new().job(job("tumbling=5")), "older").await?;
     parent.advance(10).await?;
     assert_eq!(detached.status().await?.final_rows, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_child_never_reads_a_parent_that_has_lost_its_whole_records() -> Result<()> {
+    let (store, parent, child) = family().await?;
+    let lean = || Rebuild::new().job(job("tumbling=10 agg=sum:t store_fields=used"));
+    assert_eq!(code(parent.rebuild(lean(), "old").await), "not-kept");
+    assert_eq!(Table::list(&store).await?, ["child", "t"]);
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    child.backup(&file).await?;
+    Table::drop(&store, "child").await?;
+    let parent = parent.rebuild(lean(), "old").await?;
+    post(&parent, "t,v\n2,7\n").await;
+    let child = Table::restore(&store, &file, None).await?;
+    assert_eq!(code(child.catch_up().await), "not-kept");
+    assert_eq!(applied(&child).await, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_advance_past_the_clock_needs_force_if_a_descendant_takes_adjustments() -> Result<()> {
+    let store = open("memory:").await;
+    let parent = Table::create(&store, "t", &job("tumbling=1d")).await?;
+    Table::create(&store, "child", &child_of("t", job("tumbling=1d"))).await?;
+    let billed = Table::create(&store, "billed", &child_of("child", job("tumbling=1d adjust=30d"))).await?;
+    assert_eq!(code(parent.advance(Time::MAX).await), "needs-force");
+    assert_eq!(parent.status().await?.watermark, None);
+    parent.force_advance(Time::MAX).await?;
+    assert_eq!(billed.status().await?.watermark, Some(Time::MAX));
     Ok(())
 }

@@ -426,6 +426,20 @@ async fn what_it_cannot_reach_is_named_and_what_it_refuses_is_unchanged() -> Res
 }
 
 #[tokio::test]
+async fn a_former_child_and_the_old_table_of_its_rebuild_are_named() -> Result<()> {
+    let store = open("memory:").await;
+    let table = small(&store).await?;
+    Table::create(&store, "unrelated", &job("tumbling=10 key=k")).await?;
+    let child = Table::create(&store, "former", &child_of("t", job("tumbling=10 key=k id=id"))).await?;
+    child.rebuild(Rebuild::new().job(job("tumbling=10 key=k id=id")), "kept").await?;
+    let unreached = table.erase(Erase::key("wonka")).await?.unreached_tables;
+    assert_eq!(unreached.len(), 2, "{unreached:?}");
+    assert!(unreached[0].contains("\"former\", which has read these records as a child"), "{unreached:?}");
+    assert!(unreached[1].contains("\"kept\", which a rebuild kept"), "{unreached:?}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_short_key_takes_no_record_that_only_has_it_in_another_field() -> Result<()> {
     for trims in [false, true] {
         let store = open("memory:").await;

@@ -216,6 +216,18 @@ async fn final_rows_never_change_and_adjustments_account_for_the_whole_differenc
 }
 
 #[tokio::test]
+async fn a_range_of_versions_that_runs_backwards_gives_no_empty_credit_note() -> Result<()> {
+    let table = new_table("tumbling=10 adjust=forever").await;
+    let close = table.advance(10).await?;
+    let late = post(&table, "t\n1\n").await;
+    let between = |after: u64, through: u64| AdjustmentQuery::new().after(after).through(through).net(true);
+    assert_eq!(table.adjustments(between(close, late)).await?.collect().await?.len(), 1);
+    assert!(table.adjustments(between(late, late)).await?.collect().await?.is_empty());
+    assert_eq!(code(table.adjustments(between(late, close)).await), "usage");
+    Ok(())
+}
+
+#[tokio::test]
 async fn filling_under_a_schedule_goes_through_the_latest_event_of_any_key() -> Result<()> {
     let table = new_table("tumbling=100 key=k").await;
     table.update_schedule(&Schedule::bytes("k,from,every\na,0,10\n")).await?;
