@@ -12,6 +12,9 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use super::KafkaTopic;
 use crate::Error;
 
+/// How librdkafka words a request that got no answer.
+const CUT_OFF: [&str; 2] = ["Local: Broker transport failure", "Local: Timed out"];
+
 /// Hears the events of one client.
 pub(crate) struct Observer {
     topic: KafkaTopic,
@@ -41,7 +44,9 @@ impl ClientContext for Observer {
             code => {
                 // A handshake also fails when its connection is cut, which may pass.
                 let is_bad_certificate = code == Some(Code::SSL) && reason.contains("certificate");
-                trouble.is_denial = code == Some(Code::Authentication) || is_bad_certificate;
+                // So does a login, and librdkafka gives that the code of a wrong password.
+                let was_cut_off = CUT_OFF.iter().any(|sign| reason.contains(sign));
+                trouble.is_denial = (code == Some(Code::Authentication) && !was_cut_off) || is_bad_certificate;
                 trouble.cause = Some(reason.into());
             }
         }
@@ -114,5 +119,25 @@ impl Observer {
             _ => ("unavailable", format!("cannot reach {topic}: {heard_cause}")),
         };
         Error::new(code, topic.properties.without_secrets(&message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_that_is_cut_off_is_an_outage_and_no_denial() {
+        for (reason, code) in [
+            ("SASL PLAIN mechanism handshake failed: Local: Broker transport failure", "unavailable"),
+            ("SASL PLAIN mechanism handshake failed: Local: Timed out", "unavailable"),
+            ("SASL PLAIN mechanism handshake failed: Broker: Unsupported SASL mechanism", "denied"),
+            ("SASL authentication error: Authentication failed: Invalid username or password", "denied"),
+        ] {
+            let observer = Observer::new(&KafkaTopic::new("kafka://h:1/t").unwrap());
+            observer.error(KafkaError::Global(Code::Authentication), reason);
+            let error = observer.explain(&KafkaError::MetadataFetch(Code::BrokerTransportFailure));
+            assert_eq!(error.code(), code, "{reason}");
+        }
     }
 }

@@ -14,7 +14,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Exactly-once delivery depends on these, so the file cannot set them. They are passed over and not refused, since a
 /// file is often shared with other clients. Some are other names for the same property.
-const RESERVED: [&str; 16] = [
+const RESERVED: [&str; 17] = [
     "acks",
     "allow.auto.create.topics",
     "auto.commit.enable",
@@ -26,6 +26,8 @@ const RESERVED: [&str; 16] = [
     "enable.partition.eof",
     "group.id",
     "group.instance.id",
+    // No group is joined, and the newer protocol refuses the `session.timeout.ms` that every consumer here has.
+    "group.protocol",
     "isolation.level",
     "delivery.report.only.error",
     "metadata.broker.list",
@@ -119,6 +121,7 @@ mod tests {
         let text = "\u{feff}# a comment\r\n client.id = a=b \r\n\r\nisolation.level=read_uncommitted\rlinger.ms=7";
         let properties = Properties::parse("p", text).unwrap();
         assert!(properties.pairs().eq([("client.id", "a=b"), ("linger.ms", "7")]));
+        assert_eq!(Properties::parse("p", "group.protocol=consumer").unwrap().pairs().count(), 0);
     }
 
     #[test]
