@@ -102,6 +102,11 @@ impl Destination {
                 ControlFlow::Continue(())
             })?;
         }
+        if last.is_none() && start > 0 {
+            // Retention may have emptied the topic too. It would then look new, and get every version a second time.
+            let cause = format!("has lost its position, since {} did not keep it", self.positions.name());
+            return Err(self.diverged(&cause));
+        }
         let Some(last) = last else { return Ok(None) };
         let json: serde_json::Value = serde_json::from_slice(&last).unwrap_or_default();
         if json["format"].as_u64().is_some_and(|format| format > SyncPosition::FORMAT.into()) {

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::format::v2::kafka::{Landmark, PartitionPosition, TopicPosition};
 use crate::kafka::{Connection, KafkaTopic};
-use crate::{Reject, Result};
+use crate::{Error, Reject, Result};
 
 pub(super) fn landmark_of(message: &BorrowedMessage<'_>) -> Landmark {
     let timestamp = message.timestamp().to_millis().unwrap_or(-1);
@@ -99,7 +99,8 @@ pub(super) fn reconcile(
     let made_anew =
         |next: i64| format!("the topic was made anew, so any messages that it had from offset {next} on are lost");
     // A topic can gain partitions, but never lose any.
-    let has_lost_partitions = count < position.partitions.len();
+    let known_count = position.partitions.len();
+    let has_lost_partitions = count < known_count;
     for (partition, gone) in position.partitions.iter().enumerate().skip(count) {
         report(partition, made_anew(gone.next));
     }
@@ -108,6 +109,14 @@ pub(super) fn reconcile(
     let partitions = &mut position.partitions;
     let firsts = extent.look_for(connection, topic, &partitions.iter().map(|read| read.first).collect::<Vec<_>>())?;
     let lasts = extent.look_for(connection, topic, &partitions.iter().map(|read| read.last).collect::<Vec<_>>())?;
+    let has_sighted = |sighting: Sighting| firsts.contains(&sighting) || lasts.contains(&sighting);
+    if has_lost_partitions && has_sighted(Sighting::Same) && !has_sighted(Sighting::Different) {
+        // It is the same topic, so a broker has yet to hear of its newest partitions. If their offsets were forgotten,
+        // they would be read again from their starts.
+        let cause = format!("a broker knows only {count} of the {known_count} partitions of {topic}");
+        let remedy = format!("if that lasts, give the topic {known_count} partitions again");
+        return Err(Error::new("unavailable", format!("{cause}; {remedy}")));
+    }
     let is_new_topic = has_lost_partitions || firsts.contains(&Sighting::Different);
     for (partition, read) in partitions.iter_mut().enumerate() {
         let (start, end, next) = (extent.starts[partition], extent.ends[partition], read.next);

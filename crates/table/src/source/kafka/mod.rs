@@ -28,6 +28,7 @@ use group::Group;
 use rdkafka::consumer::Consumer;
 use reader::{Progress, Reader};
 use retide_formats::internal::TimeFormatter;
+use retide_pipeline::internal::wall_clock;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::background::Background;
@@ -39,6 +40,8 @@ use crate::kafka::{Connection, KafkaTopic, PATIENCE, blocking};
 use crate::{Error, Result};
 
 const PARTITION_IDLE: Duration = Duration::from_secs(2);
+/// How many milliseconds `--since` may be ahead of the clock, as the present can be once it has been rounded up.
+const SINCE_LEEWAY: u64 = 1000;
 /// How often in a row a reader may start again without a commit, before that counts as an outage.
 const MAX_RESTARTS: u32 = 5;
 /// The code of the error by which a reader asks to be started again from the stored position.
@@ -62,6 +65,7 @@ impl KafkaInput {
     }
 
     /// Starts the table's first read of the topic at this timestamp of its messages, in milliseconds since 1970.
+    /// It must not be in the future.
     pub fn since(self, milliseconds: u64) -> Self {
         Self { since: Some(milliseconds), ..self }
     }
@@ -135,6 +139,12 @@ impl KafkaSource {
 
     /// The table has a position for each partition, and so cannot go back for messages that it once passed over.
     fn check_since(&self, position: &TopicPosition) -> Result<()> {
+        // No offset stands for such a time yet. Reading would start at the ends, and count messages from before it.
+        let latest = wall_clock().max(0) as u64 / 1000 + SINCE_LEEWAY;
+        if position.partitions.is_empty() && self.input.since.is_some_and(|since| since > latest) {
+            let remedy = "start once that time has come, and note that a bare number is milliseconds";
+            return Err(Error::new("usage", format!("--since is in the future for {}; {remedy}", self.input.topic)));
+        }
         if position.partitions.is_empty() || self.input.since.is_none() || self.input.since == position.since {
             return Ok(());
         }

@@ -2,7 +2,7 @@
 
 use super::{NAME, Topic};
 use crate::following::Ledger;
-use crate::rejects;
+use crate::{code, rejects};
 
 /// Ingests twice, and returns each reject's partition and message.
 async fn losses(ledger: &Ledger, topic: &Topic) -> Vec<String> {
@@ -69,4 +69,21 @@ async fn a_partition_that_was_rolled_back_is_not_read_again() {
     topic.write(0, 5..8);
     assert_eq!(losses(&ledger, &topic).await, found);
     assert!(ledger.counted().await.into_iter().eq(0..8));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn partitions_are_forgotten_only_if_the_topic_is_another() {
+    let (ledger, mut topic) = (Ledger::new().await, Topic::new(2));
+    topic.write(0, 0..2);
+    topic.write(1, 2..4);
+    ledger.table.ingest(topic.source()).await.unwrap();
+    // This is how the topic looks to a broker that has not heard of its second partition.
+    topic.resize(1, false);
+    assert_eq!(code(ledger.table.ingest(topic.source()).await), "unavailable");
+    assert_eq!(ledger.reasons().await, [""; 0]);
+
+    topic.resize(1, true);
+    topic.write(0, 4..7);
+    assert_eq!(losses(&ledger, &topic).await.len(), 2);
+    assert!(ledger.counted().await.into_iter().eq(0..7));
 }

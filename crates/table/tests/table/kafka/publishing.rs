@@ -86,6 +86,19 @@ async fn a_topic_that_is_anothers_is_left_alone() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn nothing_is_published_again_after_retention_has_taken_the_position() {
+    let (table, topic) = (new_table("tumbling=10").await, Topic::new(1));
+    post(&table, "t\n1\n").await;
+    table.publisher(&topic.named(NAME)).unwrap().sync().await.unwrap();
+    let ends = topic.ends();
+    topic.expire(&ends);
+    let positions = format!("{NAME}.retide-sync");
+    topic.broker.expire(&positions, &topic.broker.ends(&positions));
+    assert_eq!(code(table.publisher(&topic.named(NAME)).unwrap().sync().await), "diverged");
+    assert_eq!(topic.ends(), ends);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_refill_sends_only_what_differs() {
     let (store, topic) = (open("memory:").await, Topic::new(2));
     let table = Table::create(&store, "t", &job("tumbling=10 id=id op=op")).await.unwrap();

@@ -62,6 +62,10 @@ async fn since_says_where_the_first_read_starts() {
         topic.send(record(partition, &format!("{{\"t\":{number}}}")).timestamp(1000 + number));
     }
     let since = |milliseconds| Ingest::new().kafka(topic.input().since(milliseconds));
+    let tomorrow = retide_pipeline::internal::wall_clock() as u64 / 1000 + 86_400_000;
+    for future in [tomorrow, u64::MAX] {
+        assert_eq!(code(ledger.table.ingest(since(future)).await), "usage");
+    }
     ledger.table.ingest(since(1002)).await.unwrap();
     topic.write(1, [4]);
     ledger.table.ingest(since(1002)).await.unwrap();
