@@ -69,7 +69,11 @@ impl<'a> Run<'a> {
             match self.read(open()?).await {
                 Ok(()) => break,
                 Err(error) if error.code() == "overtaken" => {}
-                Err(error) => self.wait_out(error).await?,
+                Err(error) => {
+                    // Its records are only held up, so the silence of another source must not move the watermark.
+                    let _catching_up = self.context.catching_up.token();
+                    self.wait_out(error).await?;
+                }
             }
         }
         Ok(())

@@ -7,6 +7,7 @@ use retide_core::{Key, View};
 use retide_oracle::{self as oracle, Change, Event, Line, METERS, Model, Shaping, Windows};
 use retide_table::{AdjustmentQuery, Job, Keep, Post, Query, Result, Schedule, Table};
 use retide_testbed::{self as testbed, faulty, fresh_url};
+use tempfile::TempDir;
 
 use crate::history::{as_oracle, by_end};
 use crate::simulation::{persist, seeds};
@@ -192,26 +193,29 @@ async fn simulate(seed: u64, url: &str, adjust: i64) {
     }
 }
 
-fn url_for(seed: u64) -> String {
+fn url_for(seed: u64, folder: &TempDir) -> String {
     println!("SEED={seed}");
     match seed {
         0 | 1 => fresh_url(testbed::postgres()),
         2 | 3 => fresh_url(testbed::redis()),
+        4 | 5 => folder.path().join(format!("{seed}.db")).display().to_string(),
         _ => "memory:".into(),
     }
 }
 
 #[tokio::test]
 async fn rows_deltas_and_refusals_are_the_oracles_as_the_schedule_changes() {
+    let folder = tempfile::tempdir().unwrap();
     for seed in seeds(60) {
-        simulate(seed, &url_for(seed), 0).await;
+        simulate(seed, &url_for(seed, &folder), 0).await;
     }
 }
 
 #[tokio::test]
 async fn final_rows_never_change_and_adjustments_account_for_the_whole_difference() {
+    let folder = tempfile::tempdir().unwrap();
     for seed in seeds(40) {
-        simulate(seed, &url_for(seed), [FOREVER, 6, 20][seed as usize % 3]).await;
+        simulate(seed, &url_for(seed, &folder), [FOREVER, 6, 20][seed as usize % 3]).await;
     }
 }
 

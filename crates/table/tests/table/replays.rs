@@ -3,7 +3,9 @@
 use std::cell::Cell;
 
 use fastrand::Rng;
-use retide_table::{Ingest, InputOptions, Job, Keep, Post, Query, Rebuild, Result, Schedule, Selection, Store, Table};
+use retide_table::{
+    AdjustmentQuery, Ingest, InputOptions, Job, Keep, Post, Query, Rebuild, Result, Schedule, Selection, Store, Table,
+};
 use retide_testbed::{self as testbed, faulty, fresh_url};
 
 use crate::history::{History, Step};
@@ -20,6 +22,11 @@ pub async fn outcome(table: &Table) -> Vec<String> {
     assert_eq!(table.verify().await.unwrap().fault, None);
     let status = table.status().await.unwrap();
     let mut lines = rows(table, Query::new()).await.unwrap();
+    if table.job().adjust.is_some() {
+        lines.extend(rows(table, Query::new().restated(true)).await.unwrap());
+        let booked = table.adjustments(AdjustmentQuery::new()).await.unwrap().collect().await.unwrap();
+        lines.extend(booked.iter().map(|adjustment| format!("{:?} {:?}", adjustment.before, adjustment.after)));
+    }
     let refused = rejects(table).await;
     lines.extend(refused.iter().map(|reject| format!("{} {} {}", reject.input, reject.line, reject.reason)));
     lines.push(format!("{} {:?}", status.summary, status.watermark));
@@ -47,6 +54,9 @@ async fn scenario(rng: &mut Rng) -> (Job, Job, Vec<Action>) {
     let mut other = History::new(rng, 0).job;
     if rng.bool() {
         other.filter.clear();
+    }
+    if other.tumbling.is_some() {
+        other.adjust = Some("forever".into());
     }
     let first = Table::create(&open("memory:").await, "t", &history.job).await.unwrap();
     let mut actions = Vec::new();

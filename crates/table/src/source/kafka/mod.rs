@@ -225,7 +225,10 @@ impl Source for KafkaSource {
                 self.restarts = 0;
                 Ok(Next::Idle)
             }
-            Ok(Next::Idle) => Ok(Next::Pending),
+            Ok(Next::Idle) => {
+                self.catching_up = Some(context.catching_up.token());
+                Ok(Next::Pending)
+            }
             Ok(Next::End) if progress.has_finished.load(SeqCst) => {
                 if let Some(group) = &mut self.group {
                     group.report_now(context, &self.committed).await;
