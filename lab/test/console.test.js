@@ -1,6 +1,8 @@
 // The console in Chromium, against a real server.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { after, test } from "node:test";
 import {
   MARKUP,
@@ -216,6 +218,7 @@ test("a long history is paged, stays live, and can be seen as it was", async (t)
   await page.getByLabel("Go to a version or a time").fill("3");
   await page.keyboard.press("Enter");
   await eventually(() => rows(page), printed(table.command("rows", "--as-of", "3")));
+  await sees(page, "Records now669");
   await page.getByRole("link", { name: "Explain" }).click();
   await eventually(column(page, "Events", 2), ["70.5"]);
   await link(page, "Back to now").click();
@@ -277,6 +280,100 @@ test("by keyboard, a period is closed after its dry run, and a later change is a
   await tabTo(page, page.getByLabel("With adjustments"));
   await page.keyboard.press("Space");
   await eventually(column(page, "Rows", 3), ["20.5", "7"]);
+  await page.goto(table.url("key?key=acme&restated=false"));
+  await eventually(column(page, "Rows", 3), ["100", "7"]);
+  assert.equal(await page.getByLabel("With adjustments").isChecked(), false);
+});
+
+test("a period whose rows can still change is not called closed", async (t) => {
+  const table = await create("lenient", { ...USAGE, lateness: "3d" }, [usage("a", "acme", 1)]);
+  const page = await open(browser, t, table.url("close?to=2026-02-01"));
+  await sees(page, "a row can still change until the watermark is 3d past its end.");
+  await button(page, "Close and make 0 rows final").click();
+  await sees(page, "The watermark was moved to 2026-02-01, as version 3.");
+  assert.equal(await page.getByText("is closed").count(), 0);
+  await link(page, "Show its rows").click();
+  await eventually(column(page, "Rows", 5), ["closing"]);
+});
+
+test("the health and lag of a server's sources and sinks are shown, and stay live", async (t) => {
+  let server = await serve();
+  t.after(() => server.child.kill("SIGKILL"));
+  const { cwd, url } = server;
+  async function restart(...args) {
+    await server.stop();
+    server = await serve({ cwd, listen: new URL(url).host, args });
+  }
+  const table = await create("usage", USAGE, undefined, { server });
+  writeFileSync(join(cwd, "orders.ndjson"), `${JSON.stringify(usage("a", "acme", 1))}\n`);
+  writeFileSync(join(cwd, "broken.db"), "This is not a database.\n".repeat(100));
+  writeFileSync(
+    join(cwd, "retide.toml"),
+    `
+    [[source]]
+    table = "usage"
+    name = "orders"
+    from = "orders.ndjson"
+
+    [[sink]]
+    table = "usage"
+    name = "invoices"
+    to = "report.db"
+    into = "usage_rows"
+
+    [[sink]]
+    table = "usage"
+    name = ${JSON.stringify(MARKUP)}
+    to = "broken.db"
+    into = "usage_rows"
+    `,
+  );
+  await restart("--config", "retide.toml");
+  const page = await open(browser, t, table.url());
+  await eventually(column(page, "Rows", 4), ["1"]);
+  await page.getByRole("link", { name: /^Health\s*sink failed$/ }).click();
+
+  // Connectors are listed by name, so the broken sink is the first.
+  const shown = () => cells(page, "Sources and sinks");
+  await eventually(
+    async () => (await shown()).map((row) => row.slice(0, 4)),
+    [
+      [`${MARKUP}broken.db`, "sink", "failed", "unknown"],
+      ["invoicesreport.db", "sink", "running", "0versions"],
+      ["ordersorders.ndjson", "source", "running", "unknown"],
+    ],
+  );
+  const [broken, invoices] = (await table.call("GET", "")).connectors;
+  const [brokenCells, invoicesCells] = await shown();
+  assert.equal(brokenCells[5], broken.last_error.message + broken.last_error.at);
+  assert.ok(invoicesCells[4].endsWith(invoices.owner), invoicesCells[4]);
+  assert.equal(invoicesCells[5], "none");
+  await looksRight(page, "connectors");
+
+  // A server without the file runs none of them, so the sink falls behind.
+  await restart();
+  await table.post([usage("b", "acme", 2)]);
+  await table.post([usage("c", "acme", 3)]);
+  const status = await table.call("GET", "");
+  const { lag } = status.connectors[1];
+  assert.ok(lag >= 2, String(lag));
+  await eventually(async () => (await shown())[1].slice(2, 4), ["stopped", `${lag}versions`]);
+  await link(page, "Tables").first().click();
+  await eventually(column(page, "Tables", 1), ["sink stopped"]);
+
+  // A sink that runs catches up too soon to be seen behind, so the real status is given with only its state changed.
+  const connectors = [{ ...status.connectors[1], state: "running" }];
+  await page.route("**/v1/tables", (route) => route.fulfill({ json: { tables: [{ ...status, connectors }] } }));
+  await eventually(column(page, "Tables", 1), [`${lag} versions behind`]);
+});
+
+test("a child whose parent is dropped says so above its rows", async (t) => {
+  const parent = await create("parent", USAGE, [usage("a", "acme", 1)]);
+  const child = await create("orphan", { from_table: "parent", time: "ts", id: "id", op: "op", tumbling: "1d" });
+  const page = await open(browser, t, child.url());
+  await link(page, "Health").waitFor();
+  await parent.call("DELETE", "");
+  await sees(page, "not following its parent");
 });
 
 test("a wrong token is named, and the read-only one is offered no change", async (t) => {
@@ -337,7 +434,7 @@ test("every view fits, in light and dark and on a phone, and markup stays text",
     health: ["health", "1,250"],
     close: ["close?to=2026-03-01", "Close and make 1 row final"],
   };
-  // The server's own tests cover how a source comes to fail. This only needs a status that says so.
+  // Real connectors have a test of their own. This one is made up, to have markup in every field and a long lag.
   const at = "2026-03-04T09:06:12.345678Z";
   const source = { name: MARKUP, kind: "source", url: "kafka://127.0.0.1:9092/orders", state: "failed", owner: MARKUP };
   const connectors = [

@@ -254,6 +254,8 @@ for (const [mode, url] of Object.entries(sites)) {
       await page.keyboard.up("ArrowLeft");
       assert.equal(await step(page), "step 971 of 1,001");
 
+      assert.deepEqual(await page.locator(".legend .badge").allTextContents(), ["open", "closing", "final"]);
+      await sees(page, "The watermark has passed its end, but it can still be corrected.");
       const marks = () => page.locator(".mark").allTextContents();
       const before = await marks();
       await button(page, "Zoom in").click();

@@ -43,12 +43,25 @@ function Closing({ table, to }) {
       setOutcome({ error: /** @type {Failure} */ (error) });
     }
   }
+  // With a lateness, a watermark at the end of a period leaves its rows open to change, so it must not be called closed.
+  const { lateness = "0" } = table.status.job;
+  const delay =
+    to !== "end" &&
+    /[1-9]/.test(lateness) &&
+    `This table has a lateness, so a row can still change until the watermark is ${lateness} past its end.`;
   if (outcome.version !== undefined) {
     const rows = h(
       "a",
       { href: link(["tables", table.name, "rows"], { to: to === "end" ? "" : to }) },
       "Show its rows",
     );
+    if (delay)
+      return h(
+        Notice,
+        { tone: "warn" },
+        `The watermark was moved to ${to}, as version ${outcome.version}. ${delay} `,
+        rows,
+      );
     return h(Notice, { tone: "good" }, `The period up to ${to} is closed, as version ${outcome.version}. `, rows);
   }
   const doubt = outcome.error?.isTransient
@@ -68,6 +81,7 @@ function Closing({ table, to }) {
         preview.rows > 0 && ["Latest end", Time(preview.end)],
         ["Rows that stay live", version === table.status.version ? count(table.status.live_rows - preview.rows) : "…"],
       ]),
+      delay && h(Notice, { tone: "warn" }, delay),
       sample.length > 0 && RowTable(table, sample),
       preview.rows > sample.length &&
         h("p", { class: "soft more" }, `And ${counted(preview.rows - sample.length, "more row")}.`),

@@ -11,16 +11,33 @@ const STATES = new Map([
   ["running", "good"],
 ]);
 
+/** A child has no lag once its parent is dropped, or it has been replaced by a rebuild. Its rows then stand still.
+ * @param {Status} status */
+const isCutOff = ({ job, lag }) => !!job.from_table && lag === undefined;
+
+/** Whether every view of the table must warn of its health. A connector that is running is often a little behind.
+ * @param {Status} status */
+export const hasTrouble = (status) =>
+  isCutOff(status) || !!status.lag || !!status.connectors?.some(({ state }) => state !== "running");
+
+/** A connector's unit of lag, in the number that suits its lag.
+ * @param {Connector} connector */
+const unitOf = ({ lag, lag_unit }) => (lag === 1 ? lag_unit.replace(/s$/, "") : lag_unit);
+
 /** The worst that is known of a table, in a word or two.
  * @param {Status} status */
-export function HealthBadge({ connectors = [], lag, rebuilding }) {
+export function HealthBadge(status) {
+  const { connectors = [], lag, rebuilding } = status;
   const worst = [...STATES.keys()]
     .map((state) => connectors.find((connector) => connector.state === state))
     .find(Boolean);
   if (worst && worst.state !== "running")
     return h(Badge, { tone: STATES.get(worst.state) ?? "warn" }, `${worst.kind} ${worst.state}`);
+  if (isCutOff(status)) return h(Badge, { tone: "bad" }, "not following its parent");
   if (rebuilding !== undefined) return h(Badge, { tone: "warn" }, "rebuilding");
   if (lag) return h(Badge, { tone: "warn" }, `${counted(lag, "version")} behind`);
+  const [slowest] = connectors.toSorted((a, b) => (b.lag ?? 0) - (a.lag ?? 0));
+  if (slowest?.lag) return h(Badge, { tone: "warn" }, `${count(slowest.lag)} ${unitOf(slowest)} behind`);
   if (worst) return h(Badge, { tone: "good" }, "running");
   return lag === 0 ? h(Badge, { tone: "good" }, "caught up") : h("span", { class: "soft" }, "no sources or sinks");
 }
@@ -33,8 +50,10 @@ const CONNECTOR_COLUMNS = [
   {
     name: "lag",
     kind: "value",
-    cell: ({ lag, lag_unit }) =>
-      lag === null ? h("i", { class: "soft" }, "unknown") : [count(lag), h("small", null, lag_unit)],
+    cell: (connector) =>
+      connector.lag === null
+        ? h("i", { class: "soft" }, "unknown")
+        : [count(connector.lag), h("small", null, unitOf(connector))],
   },
   { name: "last report", cell: ({ updated_at, owner }) => [Time(updated_at), owner && h("small", null, Value(owner))] },
   {
@@ -73,7 +92,7 @@ export function Health({ table: { status } }) {
         ["Watermark", Time(status.watermark)],
         status.held_by !== null && ["Held back by", Value(status.held_by)],
         !!parent && ["Parent", parent],
-        !!parent && ["Behind its parent", lag === undefined ? "the parent is gone" : counted(lag, "version")],
+        !!parent && ["Behind its parent", lag === undefined ? "it no longer follows it" : counted(lag, "version")],
         status.rebuilding !== undefined && ["Rebuild", `at version ${status.rebuilding} of ${status.version}`],
         ["Live events", count(status.live_events)],
         ["Log", counted(status.log_bytes, "byte")],

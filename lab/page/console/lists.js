@@ -81,7 +81,7 @@ export function Filters({ table, route }, fields, options) {
 /** A box that sets a parameter of the address to `true`.
  * @param {Route} route @param {string} name @param {string} label */
 export function Toggle(route, name, label) {
-  const checked = route.query.has(name);
+  const checked = route.query.get(name) === "true";
   const onChange = () => go(linkWith(route, { [name]: checked ? "" : "true", offset: "" }));
   return h("label", { class: "check" }, h("input", { type: "checkbox", checked, onChange }), label);
 }

@@ -7,7 +7,7 @@ import { Fragment, h } from "../vendor/preact.js";
 import { Adjustments } from "./adjustments.js";
 import { ClosePeriod } from "./close.js";
 import { EventRecords } from "./event.js";
-import { Health, HealthBadge } from "./health.js";
+import { Health, HealthBadge, hasTrouble } from "./health.js";
 import { POLL_MS, POLL_TIMEOUT_MS, TableModel, pathOf, refusedCount, windowOf } from "./model.js";
 import { Refusals } from "./refusals.js";
 import { RowStory } from "./row.js";
@@ -27,15 +27,18 @@ const VIEWS = new Map([
   ["close", { View: ClosePeriod, tab: "close", isPresent: true }],
 ]);
 
-/** @param {Status} status */
-const Summary = (status) =>
-  Facts("tiles", [
-    ["Version", String(status.version)],
-    ["Watermark", Time(status.watermark)],
-    ["Records", count(status.summary.read)],
-    ["Live rows", count(status.live_rows)],
-    ["Final rows", count(status.final_rows)],
+/** A status is always of the present, so above a view of the past each figure says so.
+ * @param {Status} status @param {boolean} isPast */
+function Summary(status, isPast) {
+  const now = isPast ? " now" : "";
+  return Facts("tiles", [
+    [`Version${now}`, String(status.version)],
+    [`Watermark${now}`, Time(status.watermark)],
+    [`Records${now}`, count(status.summary.read)],
+    [`Live rows${now}`, count(status.live_rows)],
+    [`Final rows${now}`, count(status.final_rows)],
   ]);
+}
 
 /** @param {{status: Status, route: Route, canWrite: boolean}} props */
 function Body({ status, route, canWrite }) {
@@ -43,7 +46,6 @@ function Body({ status, route, canWrite }) {
   const view = VIEWS.get(viewName);
   const table = new TableModel(status, route.query.get("as_of") ?? "");
   const refused = refusedCount(status);
-  const hasTrouble = status.connectors?.some(({ state }) => state !== "running");
   /** @param {string} name @param {Children[]} label */
   const tab = (name, ...label) =>
     h("a", { href: table.link(name), "aria-current": view?.tab === name && "page" }, label);
@@ -54,7 +56,7 @@ function Body({ status, route, canWrite }) {
   return h(
     Fragment,
     null,
-    Summary(status),
+    Summary(status, !!table.asOf && !view?.isPresent),
     h(
       "div",
       { class: "toolbar" },
@@ -64,7 +66,7 @@ function Body({ status, route, canWrite }) {
         tab("rows", "Rows"),
         tab("refusals", "Refusals", refused > 0 && h(Badge, { tone: "bad" }, count(refused))),
         status.job.adjust && tab("adjustments", "Adjustments"),
-        tab("health", "Health", hasTrouble && HealthBadge(status)),
+        tab("health", "Health", hasTrouble(status) && HealthBadge(status)),
         canWrite && !status.job.from_table && tab("close", "Close a period"),
       ),
     ),
@@ -80,7 +82,7 @@ export function TablePage({ name, route, canWrite }) {
     everyMs: POLL_MS,
   });
   const { data, error, isSlow } = status;
-  const isPast = route.query.has("as_of") && !VIEWS.get(route.path[2])?.isPresent;
+  const isPast = !!route.query.get("as_of") && !VIEWS.get(route.path[2])?.isPresent;
   const [tone, freshness] =
     error || isSlow ? ["bad", "Out of date"] : isPast ? ["warn", "In the past"] : ["good", "Live"];
   return h(
