@@ -11,6 +11,8 @@ import { launch } from "../lab/test/browser.js";
 import { scratch } from "../lab/test/serve.js";
 
 const ROUNDS = 9;
+/** The longest wait for the page. The first rows of a large table may take a while, and are not timed. */
+const PATIENCE_MS = 300_000;
 const TABLE = "console_bench";
 const MONTH_MS = 31 * 86_400_000;
 
@@ -25,6 +27,11 @@ const { values: options, positionals } = parseArgs({
 const [retide, ...urls] = positionals;
 const events = Number(options.events);
 const keys = Number(options.keys);
+if (!retide || !(keys >= 1 && events >= 2 * keys)) {
+  throw new Error(
+    "give the path of retide, and at least twice as many --events as --keys, so that every key has a row",
+  );
+}
 
 /** @param {number} number */
 const keyOf = (number) => `cus_${String(number).padStart(6, "0")}`;
@@ -48,17 +55,18 @@ function writeEvents(path) {
  * @param {import("playwright-core").Page} page @param {string} button @param {string} result */
 const timeClick = (page, button, result) =>
   page.evaluate(
-    async ([button, result]) => {
+    async ({ button, result, patienceMs }) => {
       const began = performance.now();
       /** @type {HTMLElement} */ (document.querySelector(button)).click();
       while (!document.querySelector(result)) {
         const failure = document.querySelector('[role="alert"]');
         if (failure) throw new Error(failure.textContent);
+        if (performance.now() - began > patienceMs) throw new Error(`nothing on the page matches ${result}`);
         await new Promise(requestAnimationFrame);
       }
       return performance.now() - began;
     },
-    [button, result],
+    { button, result, patienceMs: PATIENCE_MS },
   );
 
 /** @param {import("playwright-core").Page} page @param {string} url @param {string} key */
@@ -83,6 +91,7 @@ const file = join(folder, "events.csv");
 writeEvents(file);
 const browser = await launch();
 const page = await browser.newPage();
+page.setDefaultTimeout(PATIENCE_MS);
 for (const store of [join(folder, "store.db"), ...urls]) {
   const name = urls.includes(store) ? store.split(":")[0] : "sqlite";
   const table = (/** @type {string[]} */ ...args) =>
