@@ -108,7 +108,7 @@ async fn a_refill_sends_only_what_differs() {
     post(&table, "t,id,op\n12,d,\n0,c,delete\n").await;
     post(&table, "t,id\n31,e\n").await;
     table.trim(retide_table::Keep::Last(1)).await.unwrap();
-    assert_eq!(code(table.changes(2).await), "trimmed");
+    assert_eq!(table.status().await.unwrap().trimmed_through, 3);
     publisher.sync().await.unwrap();
     assert_eq!(topic.messages(NAME).len(), 3 + 3);
     check_compacted(&topic, NAME, &table).await;
