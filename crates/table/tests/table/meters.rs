@@ -7,6 +7,7 @@ use retide_core::{Key, View};
 use retide_oracle::{self as oracle, Change, Event, Line, METERS, Model, Shaping, Windows};
 use retide_table::{AdjustmentQuery, Job, Keep, Post, Query, Result, Schedule, Table};
 use retide_testbed::{self as testbed, faulty, fresh_url};
+use tempfile::TempDir;
 
 use crate::history::{as_oracle, by_end};
 use crate::simulation::{persist, seeds};
@@ -192,27 +193,42 @@ async fn simulate(seed: u64, url: &str, adjust: i64) {
     }
 }
 
-fn url_for(seed: u64) -> String {
+fn url_for(seed: u64, folder: &TempDir) -> String {
     println!("SEED={seed}");
     match seed {
         0 | 1 => fresh_url(testbed::postgres()),
         2 | 3 => fresh_url(testbed::redis()),
+        4 | 5 => folder.path().join(format!("{seed}.db")).display().to_string(),
         _ => "memory:".into(),
     }
 }
 
 #[tokio::test]
 async fn rows_deltas_and_refusals_are_the_oracles_as_the_schedule_changes() {
+    let folder = tempfile::tempdir().unwrap();
     for seed in seeds(60) {
-        simulate(seed, &url_for(seed), 0).await;
+        simulate(seed, &url_for(seed, &folder), 0).await;
     }
 }
 
 #[tokio::test]
 async fn final_rows_never_change_and_adjustments_account_for_the_whole_difference() {
+    let folder = tempfile::tempdir().unwrap();
     for seed in seeds(40) {
-        simulate(seed, &url_for(seed), [FOREVER, 6, 20][seed as usize % 3]).await;
+        simulate(seed, &url_for(seed, &folder), [FOREVER, 6, 20][seed as usize % 3]).await;
     }
+}
+
+#[tokio::test]
+async fn a_range_of_versions_that_runs_backwards_gives_no_empty_credit_note() -> Result<()> {
+    let table = new_table("tumbling=10 adjust=forever").await;
+    let close = table.advance(10).await?;
+    let late = post(&table, "t\n1\n").await;
+    let between = |after: u64, through: u64| AdjustmentQuery::new().after(after).through(through).net(true);
+    assert_eq!(table.adjustments(between(close, late)).await?.collect().await?.len(), 1);
+    assert!(table.adjustments(between(late, late)).await?.collect().await?.is_empty());
+    assert_eq!(code(table.adjustments(between(late, close)).await), "usage");
+    Ok(())
 }
 
 #[tokio::test]
