@@ -186,7 +186,7 @@ impl Table {
                 let updated = async {
                     let child = child?;
                     let _turn = child.0.family.turn.lock().await;
-                    child.read_parent(&parent, &mut |_| {}).await?;
+                    child.read_parent(&parent, &mut |notice| child.log_warning(notice)).await?;
                     child.finish_cleanup().await;
                     Ok::<_, Error>(child.newest())
                 };
@@ -215,6 +215,40 @@ impl Table {
             refusals.extend(header.await.ok().map(|header| (name, header.summary.refused())));
         }
         refusals
+    }
+
+    /// A warning for each child that has refused more than `own` records since [`Self::refusals_of_children`] gave
+    /// `before`. Whoever writes to the parent would not otherwise learn that a child has left records out.
+    pub(crate) async fn new_refusals_of_children(&self, before: &BTreeMap<String, u64>, own: u64) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if before.is_empty() {
+            return warnings;
+        }
+        for (child, total) in self.refusals_of_children().await {
+            let refused = total.saturating_sub(before.get(&child).copied().unwrap_or(total));
+            if refused > own {
+                warnings.push(format!("records that the child {child} refused: {refused}; see retide table rejects"));
+            }
+        }
+        warnings
+    }
+
+    /// For the command: the name of each child, and of each of theirs, with the version that it made of one of this
+    /// table's. The numbers differ once a child has made a commit of its own.
+    #[doc(hidden)]
+    pub async fn versions_in_descendants(&self, version: u64) -> Result<Vec<(String, u64)>> {
+        let mut versions = Vec::new();
+        let mut parents = vec![(self.newest(), version)];
+        while let Some((parent, version)) = parents.pop() {
+            for (name, child) in parent.children().await? {
+                let child = child?;
+                if let Some(own) = child.version_that_read(version).await? {
+                    versions.push((name, own));
+                    parents.push((child, own));
+                }
+            }
+        }
+        Ok(versions)
     }
 
     /// Each child, for a message, with the last version that it has read.
@@ -258,6 +292,13 @@ impl Table {
         table.update_children().await
     }
 
+    /// Nobody is there to be notified when a child is updated for its parent's sake.
+    fn log_warning(&self, notice: Notice<'_>) {
+        if let Notice::Warning(warning) = notice {
+            tracing::warn!(table = self.name(), "{warning}");
+        }
+    }
+
     fn wake(self, parent: &Table) {
         if self.0.family.will_read_parent.swap(true, Ordering::SeqCst) {
             return;
@@ -266,7 +307,7 @@ impl Table {
         tokio::spawn(async move {
             let _turn = self.0.family.turn.lock().await;
             self.0.family.will_read_parent.store(false, Ordering::SeqCst);
-            if let Err(error) = self.read_parent(&parent, &mut |_| {}).await {
+            if let Err(error) = self.read_parent(&parent, &mut |notice| self.log_warning(notice)).await {
                 tracing::warn!(error = %parent.left_behind(self.name(), &error), "a child lags");
             }
         });
@@ -299,8 +340,27 @@ impl Table {
 
     /// How far it has read its parent. It needs no engine.
     pub(crate) async fn parent_position(&self) -> Result<ParentPosition> {
+        self.parent_position_at(self.version().await?).await
+    }
+
+    /// Its own version that took this version of its parent, if it has that in its log.
+    async fn version_that_read(&self, parent_version: u64) -> Result<Option<u64>> {
+        let info = self.info().await?;
+        let (mut low, mut high) = (info.earliest_cursor() + 1, info.last_seq);
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.parent_position_at(middle).await?.version < parent_version {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        Ok((self.parent_position_at(low).await?.version == parent_version).then_some(low))
+    }
+
+    /// How far it had read its parent at its own version `last`.
+    pub(crate) async fn parent_position_at(&self, last: u64) -> Result<ParentPosition> {
         let store = &self.0.block_store;
-        let last = self.version().await?;
         // Nearly every commit has the position, so the search seldom goes past the last.
         let mut found = None;
         for version in (1..=last).rev() {

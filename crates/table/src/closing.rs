@@ -49,7 +49,10 @@ impl Table {
                 if table.name() != self.name() {
                     warning = format!("{warning}, and the same goes for the child {:?}", table.name());
                 }
-                return Err(Error::new("needs-force", format!("{warning}; if that is meant, pass --force")));
+                return Err(Error::new(
+                    "needs-force",
+                    format!("{warning}; if that is meant, pass --force, or set force in a call"),
+                ));
             }
             for (_, child) in table.children().await? {
                 family.push(child?);

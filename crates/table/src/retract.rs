@@ -142,8 +142,12 @@ impl Table {
     /// at most 1,000,000 events.
     pub async fn retract(&self, selection: Selection) -> Result<Retracted> {
         let matches = tokio::sync::Mutex::new(Matches::find(self, selection).await?);
+        let refused_before = self.refusals_of_children().await;
         let version = self.commit(&Request { matches: Some(&matches), ..Request::default() }).await?.version;
         self.update_children().await?;
+        for warning in self.new_refusals_of_children(&refused_before, 0).await {
+            tracing::warn!(table = self.name(), "{warning}");
+        }
         Ok(Retracted { version, events: matches.into_inner().targets.len() as u64 })
     }
 

@@ -7,7 +7,8 @@ use retide_formats::Error;
 use retide_table::internal::Json;
 use retide_table::{AdvancePreview, Table};
 
-use super::{Name, done};
+use super::Name;
+use super::redefine::show_other_versions;
 use crate::Ending;
 use crate::console::say;
 use crate::store::{Failure, print};
@@ -65,8 +66,10 @@ pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
     let after = table.status().await?;
     let to = Json::new(&table).time(time).replace('"', "");
     let closed = after.final_rows - before.final_rows;
-    done(format!(
+    say(&format!(
         "version {version}: the watermark is at {to}; rows made final {closed}, still live {}",
         after.live_rows
-    ))
+    ));
+    show_other_versions(&table, version).await?;
+    Ok(Ending::Clean)
 }

@@ -9,6 +9,7 @@ use retide_core::Key;
 use retide_table::internal::{Json, json};
 use retide_table::{Selection, Table};
 
+use super::redefine::show_other_versions;
 use super::{Name, done};
 use crate::store::{Failure, print_json};
 use crate::{Ending, console};
@@ -143,5 +144,7 @@ pub async fn retract(table: Table, args: Retract) -> Result<Ending, Failure> {
     if retracted.events == 0 {
         return done("warning: no event matches, so nothing was retracted".into());
     }
-    done(format!("version {}: events retracted {}", retracted.version, retracted.events))
+    console::say(&format!("version {}: events retracted {}", retracted.version, retracted.events));
+    show_other_versions(&table, retracted.version).await?;
+    Ok(Ending::Clean)
 }

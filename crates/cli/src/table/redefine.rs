@@ -85,6 +85,16 @@ pub async fn warn_of_lag(table: Table) -> Result<Table, Failure> {
     Ok(table)
 }
 
+/// Names the children in which a version of this table has another number, since a credit note or an undo needs that.
+pub async fn show_other_versions(table: &Table, version: u64) -> Result<(), Failure> {
+    for (name, own) in table.versions_in_descendants(version).await? {
+        if own != version {
+            say(&format!("in {name}, this is version {own}"));
+        }
+    }
+    Ok(())
+}
+
 pub async fn rebuild(table: Table, mut args: Rebuild) -> Result<Ending, Failure> {
     args.flags.adjust = args.adjust.take();
     let job = with_changed_flags(table.job(), &args.flags, &args.unset)?;

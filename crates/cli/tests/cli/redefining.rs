@@ -149,3 +149,32 @@ fn a_retraction_names_the_children_that_may_count_other_events() {
     desk.run("table ingest t", "id,t,ok\na,1,yes\nb,1,no\n").exits(0);
     desk.run("table retract t --to 5", "").exits(0).says("its child \"failures\" has another filter");
 }
+
+#[test]
+fn the_versions_of_a_child_are_named_where_they_differ_from_its_parents() {
+    let desk = Desk::new().with("plans.csv", "k,from,every\nb,0,7\n");
+    let job = "--time t --key k --id id --tumbling 10 --adjust forever";
+    desk.run(&format!("table create t {job}"), "").exits(0);
+    desk.run(&format!("table create child --from-table t {job} --schedule plans.csv"), "").exits(0);
+    desk.run(&format!("table create grandchild --from-table child {job}"), "").exits(0);
+    desk.run("table ingest t", "id,t,k\nx,1,a\n").exits(0);
+    desk.run("table advance t --to 10", "").exits(0).says("version 3:").says("in child, this is version 4");
+    desk.run("table advance t --to 20", "").exits(0).says("in grandchild, this is version 5");
+    desk.run("table retract t --id x", "").exits(0).says("version 5:").says("in child, this is version 6");
+    assert!(desk.run("table adjustments child --after 5 --through 6 --net", "").out.contains("\"change_count\":-1"));
+
+    let undone = desk.run("table rebuild t --skip-advance 4 --keep-as old", "");
+    undone.exits(0).says("child has taken that advance too; rebuild it with --skip-advance 5");
+    let mistaken = desk.run("table rebuild child --skip-advance 4 --keep-as old-child", "");
+    mistaken.exits(0).says("version 3 of its parent, which keeps that advance");
+}
+
+#[test]
+fn a_write_to_a_parent_warns_of_what_its_children_make_of_it() {
+    let desk = Desk::new();
+    desk.run("table create t --time t --id id --tumbling 10 --adjust forever", "").exits(0);
+    desk.run("table create child --from-table t --time t --id id --tumbling 10 --agg sum:misspelt", "").exits(0);
+    desk.run("table ingest t", "{\"id\":\"x\",\"t\":1,\"v\":2}\n").exits(0).says("misspelt");
+    desk.run("table advance t --to 10", "").exits(0);
+    desk.run("table retract t --id x", "").exits(0).says("the child child refused: 1");
+}

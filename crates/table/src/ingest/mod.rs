@@ -159,21 +159,10 @@ impl Table {
         if !run.is_interrupted() {
             self.update_children().await?;
         }
-        if !refused_before.is_empty() {
-            self.warn_of_refusals_in_children(&refused_before, &run).await;
+        for warning in self.new_refusals_of_children(&refused_before, run.refused()).await {
+            run.context.notify(Notice::Warning(&warning));
         }
         Ok(run.finish())
-    }
-
-    /// Whoever feeds the parent would not otherwise learn that a child has left records out.
-    async fn warn_of_refusals_in_children(&self, before: &BTreeMap<String, u64>, run: &Run<'_>) {
-        for (child, total) in self.refusals_of_children().await {
-            let refused = total.saturating_sub(before.get(&child).copied().unwrap_or(total));
-            if refused > run.refused() {
-                let warning = format!("records that the child {child} refused: {refused}; see retide table rejects");
-                run.context.notify(Notice::Warning(&warning));
-            }
-        }
     }
 }
 

@@ -96,12 +96,29 @@ impl Table {
         self.find_successor().await?;
         let new = self.newest();
         new.update_children().await?;
-        let children: Vec<String> = new.open_children().iter().map(|child| child.name().into()).collect();
-        if !skipped.is_empty() && !children.is_empty() {
-            let cause = format!("its children have taken that advance too: {}", children.join(", "));
-            notify(Notice::Warning(&format!("{cause}; rebuild each of them with --skip-advance")));
+        for &version in &skipped {
+            for warning in new.warnings_of_skip(version).await? {
+                notify(Notice::Warning(&warning));
+            }
         }
         Ok(new)
+    }
+
+    /// What to tell someone who has left out the advance of this version. Its number may differ in a parent or a child.
+    async fn warnings_of_skip(&self, version: u64) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        if let Some(parent) = self.parent().await? {
+            let in_parent = self.parent_position_at(version).await?.version;
+            let is_kept = parent.entry_at(in_parent).await.is_ok_and(|entry| entry.commit.advance.is_some());
+            if in_parent != version && is_kept {
+                let cause = format!("version {version} here was made of version {in_parent} of its parent");
+                warnings.push(format!("{cause}, which keeps that advance; check that it is the one that you meant"));
+            }
+        }
+        for (name, own) in self.versions_in_descendants(version).await? {
+            warnings.push(format!("{name} has taken that advance too; rebuild it with --skip-advance {own}"));
+        }
+        Ok(warnings)
     }
 
     /// Whether this table is what such a rebuild has made.
@@ -181,7 +198,7 @@ impl Table {
             }
             if self.entry_at(version).await?.commit.advance.is_none() {
                 let cause = format!("version {version} of table {:?} is no advance", self.name());
-                return Err(Error::new("invalid", format!("{cause}; give the version that advance printed")));
+                return Err(Error::new("invalid", format!("{cause}; give the version that advance printed for it")));
             }
         }
         Ok(definition)
