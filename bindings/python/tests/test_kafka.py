@@ -389,6 +389,11 @@ def test_servers_share_the_sources_and_sinks_of_a_file_and_show_their_health(bro
         ('sink = "postgres://u:hunter2@h/d"', "2: "),
         ('[[sinks]]\ntable = "t"', "2: unknown field"),
         ('[[source]]\ntable = "t"\nfrom = "a"\n' * 2, "5: the table has another"),
+        ('[[sink]]\ntable = "t"\nto = "kafka://h:1/a"\n[[sink]]\ntable = "u"\nto = "kafka://h:1/a"', "5: another sink"),
+        (
+            '[[source]]\ntable = "t"\nfrom = "kafka://h:1/a"\n[[sink]]\ntable = "t"\nto = "kafka://h:1/a"',
+            "5: the table would read its own rows",
+        ),
     ],
 )
 def test_a_bad_file_is_refused_with_its_line(entry, complaint, tmp_path):

@@ -17,7 +17,8 @@ impl Error {
 
     #[doc(hidden)]
     pub fn reading(name: &str, error: impl fmt::Display) -> Self {
-        Self::new("read", format!("cannot read {name}: {error}"))
+        let remedy = if name.starts_with("kafka://") { "; only retide table ingest reads Kafka" } else { "" };
+        Self::new("read", format!("cannot read {name}: {error}{remedy}"))
     }
 
     #[doc(hidden)]

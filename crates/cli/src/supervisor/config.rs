@@ -15,7 +15,7 @@ use toml::{Spanned, Value};
 
 use crate::console;
 use crate::store::Failure;
-use crate::table::{ingest, sync};
+use crate::table::{ingest, kafka, sync};
 
 const MAX_NAME_BYTES: usize = 500;
 
@@ -120,6 +120,20 @@ fn connector(kind: ConnectorKind, mut entry: BTreeMap<String, Value>) -> Result<
     Ok(Connector { table, name, kind, url, work })
 }
 
+/// Why a sink cannot publish to its Kafka topic beside the `earlier` connectors, which include all sources.
+fn clash_over_topic(sink: &Connector, earlier: &[Connector]) -> Option<&'static str> {
+    if sink.kind != ConnectorKind::Sink || !kafka::is_url(&sink.url) {
+        return None;
+    }
+    earlier.iter().filter(|other| other.url == sink.url).find_map(|other| {
+        if other.kind == ConnectorKind::Sink {
+            Some("another sink has this topic, and each would fence the other off; use another topic")
+        } else {
+            (other.table == sink.table).then_some("the table would read its own rows back; use another topic")
+        }
+    })
+}
+
 /// Reads the connectors of a file, and checks all that can be checked without connecting.
 pub fn read(path: &Path) -> Result<Vec<Connector>, Error> {
     let (path, bytes) = console::read_document(path)?;
@@ -143,6 +157,9 @@ pub fn read(path: &Path) -> Result<Vec<Connector>, Error> {
     for (kind, entry) in sources.chain(sinks) {
         let at = entry.span().start;
         let connector = connector(kind, entry.into_inner()).map_err(|cause| invalid(at, &cause))?;
+        if let Some(cause) = clash_over_topic(&connector, &connectors) {
+            return Err(invalid(at, cause));
+        }
         if !names.insert((connector.table.clone(), connector.name.clone())) {
             return Err(invalid(at, &format!("the table has another {:?}; give one a name", connector.name)));
         }

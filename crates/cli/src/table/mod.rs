@@ -6,7 +6,7 @@ mod erase;
 mod events;
 mod explain;
 pub mod ingest;
-mod kafka;
+pub mod kafka;
 mod read;
 mod redefine;
 mod schedule;

@@ -116,7 +116,10 @@ impl Observer {
                     | Code::NotImplemented,
                 ),
             ) => ("backend", format!("{topic}: {own_cause}")),
-            _ => ("unavailable", format!("cannot reach {topic}: {heard_cause}")),
+            _ => {
+                let remedy = "check the address, and that security.protocol in --kafka-config is the listener's";
+                ("unavailable", format!("cannot reach {topic}: {heard_cause}; {remedy}"))
+            }
         };
         Error::new(code, topic.properties.without_secrets(&message))
     }

@@ -128,7 +128,12 @@ impl Destination {
             is_empty = false;
             ControlFlow::Break(())
         })?;
-        if is_empty { Ok(()) } else { Err(self.diverged("has messages that are not known to be from this table")) }
+        if is_empty {
+            return Ok(());
+        }
+        // They may be the table's own input, so deleting the topic is no remedy to offer.
+        let cause = format!("{} has messages that this table is not known to have published", self.topic);
+        Err(Error::new("diverged", format!("{cause}; sync to a topic that is new or empty")))
     }
 }
 
@@ -142,6 +147,10 @@ impl Session {
         let committed = Connection::open(topic)?;
         let uncommitted = Connection::open_with(topic, &[("isolation.level", "read_uncommitted")])?;
         let count = count_or_create(&committed, topic, CLUSTER_DEFAULT)?;
+        if committed.partitions(positions)?.is_none() {
+            // Somebody else's topic must not be left with one for positions beside it.
+            destination.check_is_empty(&committed, count)?;
+        }
         count_or_create(&committed, positions, 1)?;
         // A sync to the wrong topic must fail before it fences off the one that belongs there.
         destination.read_position(&committed)?;

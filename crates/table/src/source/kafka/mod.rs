@@ -153,7 +153,8 @@ impl KafkaSource {
             None => "its start".into(),
         };
         let cause = format!("the table has been reading {} from {start}", self.input.topic);
-        Err(Error::new("usage", format!("{cause}, and --since only says where a first read starts; leave it out")))
+        let remedy = "leave it out to read on, or read earlier messages into a new table";
+        Err(Error::new("usage", format!("{cause}, and --since only says where a first read starts; {remedy}")))
     }
 }
 
