@@ -223,6 +223,15 @@ test("a long history is paged, stays live, and can be seen as it was", async (t)
   await eventually(column(page, "Events", 2), ["70.5"]);
   await link(page, "Back to now").click();
   await sees(page, "1–50 of 666");
+  const box = page.getByLabel("Go to a version or a time");
+  assert.equal(await box.inputValue(), "");
+  assert.equal(await page.locator(":focus").getAttribute("aria-label"), "Version");
+
+  await link(page, "Rows").click();
+  await page.getByLabel("Key contains").waitFor();
+  await box.fill("2001-01-01");
+  await box.press("Enter");
+  await sees(page, "The table did not exist yet.");
 });
 
 test("refusals are listed with their reasons and records, newest first", async (t) => {
@@ -243,6 +252,12 @@ test("refusals are listed with their reasons and records, newest first", async (
   await page.goBack();
   await link(page, "Explain that row").click();
   await eventually(column(page, "Events", 0), ["a"]);
+
+  await table.post([usage("stranger", "bo", 1)]);
+  await page.goBack();
+  await sees(page, '"id":"stranger"');
+  await link(page, "Explain that row").first().click();
+  await sees(page, "This window is final and had no events");
 });
 
 test("by keyboard, a period is closed after its dry run, and a later change is an adjustment", async (t) => {
@@ -283,6 +298,50 @@ test("by keyboard, a period is closed after its dry run, and a later change is a
   await page.goto(table.url("key?key=acme&restated=false"));
   await eventually(column(page, "Rows", 3), ["100", "7"]);
   assert.equal(await page.getByLabel("With adjustments").isChecked(), false);
+});
+
+test("restated rows are offered, stay restated, and are exported under a name of their own", async (t) => {
+  const table = await create("restating", { ...USAGE, adjust: "90d" }, [usage("a", "acme", 100)]);
+  await table.call("POST", "/watermark", { to: "2026-02-01" });
+  await table.post([usage("a", "acme", 20.5), usage("b", "bo", 5)]);
+  const page = await open(browser, t, table.url());
+  async function exportedName() {
+    const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Export CSV").click()]);
+    return download.suggestedFilename();
+  }
+  await eventually(column(page, "Rows", 4), ["100"]);
+  assert.equal(await exportedName(), "restating-rows.csv");
+  await link(page, "Show them with adjustments").click();
+  await eventually(column(page, "Rows", 4), ["20.5", "5"]);
+  assert.equal(await exportedName(), "restating-rows-restated.csv");
+  await link(page, "acme").click();
+  await eventually(column(page, "Rows", 3), ["20.5"]);
+  await link(page, "All rows").click();
+  await eventually(column(page, "Rows", 4), ["20.5", "5"]);
+  await page.goto(table.url("rows?restated=true&as_of=3"));
+  await eventually(column(page, "Rows", 4), ["100"]);
+  assert.equal(await exportedName(), "restating-rows-restated-as-of-3.csv");
+
+  // The key bo has an adjustment and no final row.
+  await page.goto(table.url("adjustments"));
+  await link(page, "bo").click();
+  await eventually(column(page, "Rows", 3), ["5"]);
+  await page.goto(table.url("rows?search=bo"));
+  await sees(page, "No rows match.");
+  await link(page, "With adjustments").click();
+  await eventually(column(page, "Rows", 4), ["5"]);
+});
+
+test("a search ignores the spaces around it, and a period that is backwards is named", async (t) => {
+  const table = await create("spaced", USAGE, [usage("a", "acme", 1), usage("b", "bo", 2)]);
+  const page = await open(browser, t, table.url());
+  await page.getByLabel("Key contains").fill(" acme ");
+  await page.keyboard.press("Enter");
+  await eventually(column(page, "Rows", 0), ["acme"]);
+  await page.getByLabel("From").fill("2026-03-01");
+  await page.getByLabel("To", { exact: true }).fill("2026-01-01");
+  await page.keyboard.press("Enter");
+  await sees(page, "To is before From.");
 });
 
 test("a period whose rows can still change is not called closed", async (t) => {

@@ -155,6 +155,15 @@ export const submitted = (handle) => (/** @type {SubmitEvent} */ event) => {
 export const Button = ({ isOff, onClick, children, ...attributes }) =>
   h("button", { type: "button", "aria-disabled": !!isOff, onClick: () => isOff || onClick(), ...attributes }, children);
 
+/** Attributes for an element that takes the focus when it appears, if the control that had the focus is gone. */
+export const TAKES_LOST_FOCUS = {
+  tabindex: -1,
+  /** @param {HTMLElement | null} element */
+  ref(element) {
+    if (document.activeElement === document.body) element?.focus();
+  },
+};
+
 /** A ref for an element, and that element's width. */
 export function useWidth() {
   const ref = useRef(/** @type {HTMLDivElement | null} */ (null));

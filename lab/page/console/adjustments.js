@@ -2,7 +2,17 @@
 import { Empty, Field, Loaded, Table, Value } from "../common/widgets.js";
 import { h } from "../vendor/preact.js";
 import { Export } from "./export.js";
-import { Filters, Pager, Toggle, VersionLink, explainColumn, identityColumns, pageOf, periodOf } from "./lists.js";
+import {
+  Filters,
+  Pager,
+  Toggle,
+  VersionLink,
+  explainColumn,
+  identityColumns,
+  pageOf,
+  periodOf,
+  periodProblem,
+} from "./lists.js";
 import { useAnswer } from "./model.js";
 
 /** @param {string} name @returns {Column<TableRow>} */
@@ -27,7 +37,13 @@ export function Adjustments(view) {
   const page = useAnswer(table, "adjustments", { ...query, ...pageOf(route) });
   /** @type {Column<TableRow>} */
   const version = { name: "version", kind: "value", cell: (adjustment) => VersionLink(route, adjustment.version) };
-  const columns = [...identityColumns(table), version, ...table.values.map(changeColumn), explainColumn(table)];
+  // A key may have adjustments and no final row, so its link leads to the restated rows.
+  const columns = [
+    ...identityColumns(table, true, { restated: true }),
+    version,
+    ...table.values.map(changeColumn),
+    explainColumn(table),
+  ];
   const first = page.data?.adjustments[0];
   // An object does not keep the order of names such as "1", so the columns are listed anew.
   const exported = [...table.keys, "start", "end", "version"].concat(
@@ -50,11 +66,13 @@ export function Adjustments(view) {
         }),
       [
         Toggle(route, "net", "Net for each row"),
-        first && h(Export, { table, route: "adjustments", query, list: "adjustments", columns: exported }),
+        h(Export, { isOffered: !!first, table, route: "adjustments", query, list: "adjustments", columns: exported }),
       ],
     ),
     Loaded(page, ({ adjustments }) =>
-      adjustments.length ? Table("Adjustments", columns, adjustments) : Empty("There are no adjustments here."),
+      adjustments.length
+        ? Table("Adjustments", columns, adjustments)
+        : Empty(periodProblem(route) || "There are no adjustments here."),
     ),
     Pager(route, { length: page.data?.adjustments.length, hasMore: !!page.data?.next }),
   );

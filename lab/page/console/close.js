@@ -2,7 +2,19 @@
 import { request } from "../common/api.js";
 import { positionOf } from "../common/axis.js";
 import { go, link, linkWith } from "../common/route.js";
-import { Button, Facts, Field, Loaded, Notice, Time, count, counted, sentence, submitted } from "../common/widgets.js";
+import {
+  Button,
+  Facts,
+  Field,
+  Loaded,
+  Notice,
+  TAKES_LOST_FOCUS,
+  Time,
+  count,
+  counted,
+  sentence,
+  submitted,
+} from "../common/widgets.js";
 import { useState } from "../vendor/hooks.js";
 import { Fragment, h } from "../vendor/preact.js";
 import { exampleTime } from "./lists.js";
@@ -15,10 +27,17 @@ const SAMPLE_ROWS = 8;
 const advance = (table, body, signal) =>
   request(`${pathOf(table.name)}/watermark`, { body: JSON.stringify(body), signal });
 
+/** The server calls the time `to`, which is not what the form calls it.
+ * @param {Failure} error @returns {never} */
+function throwWithLabel(error) {
+  error.message = error.message.replace(/^to (?=")/, 'In "Close up to", ');
+  throw error;
+}
+
 /** The dry run, and a few of the rows that it would make final.
  * @param {TableModel} table @param {string} to @param {AbortSignal} signal */
 async function dryRun(table, to, signal) {
-  const { version, warning, preview } = await advance(table, { to, dry_run: true }, signal);
+  const { version, warning, preview } = await advance(table, { to, dry_run: true }, signal).catch(throwWithLabel);
   if (!preview.rows) return { version, warning, preview, sample: [] };
   const { rows } = await table.get(
     "rows",
@@ -55,14 +74,14 @@ function Closing({ table, to }) {
       { href: link(["tables", table.name, "rows"], { to: to === "end" ? "" : to }) },
       "Show its rows",
     );
-    if (delay)
-      return h(
-        Notice,
-        { tone: "warn" },
-        `The watermark was moved to ${to}, as version ${outcome.version}. ${delay} `,
-        rows,
-      );
-    return h(Notice, { tone: "good" }, `The period up to ${to} is closed, as version ${outcome.version}. `, rows);
+    const message = delay
+      ? `The watermark was moved to ${to}, as version ${outcome.version}. ${delay} `
+      : `The period up to ${to} is closed, as version ${outcome.version}. `;
+    return h(
+      "div",
+      { key: "outcome", ...TAKES_LOST_FOCUS },
+      h(Notice, { tone: delay ? "warn" : "good" }, message, rows),
+    );
   }
   const doubt = outcome.error?.isTransient
     ? " It may have been closed all the same, which the watermark above will show."

@@ -18,16 +18,35 @@ function cellOf(value) {
 /** @param {unknown[]} values */
 const lineOf = (values) => `${values.map(cellOf).join(",")}\n`;
 
+/** Lists that differ in their values get different names, so that one file is not taken for another.
+ * @param {ViewProps["table"]} table @param {string} list @param {Query} query */
+function fileNameOf(table, list, query) {
+  const restated = query.restated === "true" ? "-restated" : "";
+  const past = table.asOf ? `-as-of-${table.asOf}` : "";
+  return `${table.name}-${list}${restated}${past}.csv`;
+}
+
 /**
+ * Removing this from the page cancels its export. So a view keeps it while a page loads, and sets `isOffered` instead.
+ *
  * @param {object} props
  * @param {ViewProps["table"]} props.table
  * @param {string} props.route
  * @param {Query} props.query
  * @param {string} props.list The member of a page that has its items.
  * @param {string[]} props.columns
+ * @param {boolean} [props.isOffered] Whether an export can be started.
  * @param {(item: any) => unknown[]} [props.cells] By default, an item's members of the columns' names.
  */
-export function Export({ table, route, query, list, columns, cells = (item) => columns.map((name) => item[name]) }) {
+export function Export({
+  table,
+  route,
+  query,
+  list,
+  columns,
+  isOffered = true,
+  cells = (item) => columns.map((name) => item[name]),
+}) {
   const [progress, setProgress] = useState(/** @type {number | null} */ (null));
   const [problem, setProblem] = useState("");
   const running = useRef(new AbortController());
@@ -48,7 +67,7 @@ export function Export({ table, route, query, list, columns, cells = (item) => c
         saved += page[list].length;
         cursor = page.next;
       } while (cursor);
-      download(`${table.name}-${list}.csv`, parts);
+      download(fileNameOf(table, list, query), parts);
     } catch (error) {
       if (!signal.aborted) setProblem(`Nothing was exported. ${sentence(/** @type {Error} */ (error).message)}`);
     }
@@ -58,7 +77,8 @@ export function Export({ table, route, query, list, columns, cells = (item) => c
   return h(
     Fragment,
     null,
-    h(Button, { class: "export", onClick: () => (progress === null ? save() : running.current.abort()) }, label),
+    (isOffered || progress !== null) &&
+      h(Button, { class: "export", onClick: () => (progress === null ? save() : running.current.abort()) }, label),
     problem && h(Notice, { tone: "bad" }, problem),
   );
 }

@@ -1,6 +1,7 @@
 // What the console's lists share: filters, pages and columns.
 //
 // A page is asked for by its offset, and not by a cursor, which would keep it at the version of the first page.
+import { isTicks } from "../common/axis.js";
 import { go, linkWith } from "../common/route.js";
 import { Field, Key, Time, Value, count, submitted } from "../common/widgets.js";
 import { h } from "../vendor/preact.js";
@@ -51,6 +52,22 @@ export function Pager(route, { length, hasMore, total }) {
  * @param {Route} route */
 export const periodOf = ({ query }) => ({ from: query.get("from"), to: query.get("to") });
 
+/** Where a typed time lies. Only times of one form can be compared, since one with no offset is in the table's zone.
+ * @param {string} text */
+function placeOf(text) {
+  if (isTicks(text)) return { form: "ticks", position: Number(text) };
+  const [, date, clock = "00:00", offset] = /^(\d{4}-\d\d-\d\d)(?:[T ]([\d:.]+)(Z|[+-][\d:]+)?)?$/.exec(text) ?? [];
+  return { form: offset ? "absolute" : "local", position: date ? Date.parse(`${date}T${clock}${offset ?? "Z"}`) : NaN };
+}
+
+/** What to say of an empty list if its period ends before it starts. Otherwise it is empty.
+ * @param {Route} route */
+export function periodProblem({ query }) {
+  const [from, to] = ["from", "to"].map((name) => placeOf(query.get(name)?.trim() ?? ""));
+  const isBackwards = from.form === to.form && to.position < from.position;
+  return isBackwards ? "To is before From. Swap them, or clear one." : "";
+}
+
 /** An example of a time, in the form that a table takes.
  * @param {ViewProps["table"]} table */
 export function exampleTime({ status: { job } }) {
@@ -87,13 +104,15 @@ export function Toggle(route, name, label) {
 }
 
 /** The columns that say which row an item is about. Each part of the key leads to the key's chart.
- * @param {ViewProps["table"]} table @param {boolean} [hasKey] @returns {Column<TableRow>[]} */
-export function identityColumns(table, hasKey = true) {
+ * @param {ViewProps["table"]} table @param {boolean} [hasKey]
+ * @param {Query} [kept] Further parameters for the key's address.
+ * @returns {Column<TableRow>[]} */
+export function identityColumns(table, hasKey = true, kept = {}) {
   const keys = (hasKey ? table.keys : []).map((name) => ({
     name,
     kind: "key",
     cell: (/** @type {TableRow} */ row) =>
-      h("a", { href: table.link("key", { key: table.keyOf(row) }) }, Value(row[name])),
+      h("a", { href: table.link("key", { key: table.keyOf(row), ...kept }) }, Value(row[name])),
   }));
   return [
     ...keys,
@@ -126,11 +145,11 @@ export const VersionLink = (route, version) =>
   );
 
 /** The way back from a key or a row.
- * @param {ViewProps["table"]} table @param {string[]} [key] */
-export const Trail = (table, key) =>
+ * @param {ViewProps["table"]} table @param {string[]} [key] @param {Query} [kept] Further parameters for the links. */
+export const Trail = (table, key, kept = {}) =>
   h(
     "nav",
     { class: "trail", "aria-label": "Back" },
-    h("a", { href: table.link("rows") }, "All rows"),
-    key && [" › ", h("a", { href: table.link("key", { key }) }, Key(key))],
+    h("a", { href: table.link("rows", kept) }, "All rows"),
+    key && [" › ", h("a", { href: table.link("key", { key, ...kept }) }, Key(key))],
   );

@@ -46,9 +46,9 @@ export class TableModel {
     return link(["tables", this.name, view], { ...query, as_of: this.asOf });
   }
 
-  /** @param {TableRow} row */
-  rowLink(row) {
-    return this.link("row", { key: this.keyOf(row), start: row.start });
+  /** @param {TableRow} row @param {Query} [query] */
+  rowLink(row, query = {}) {
+    return this.link("row", { key: this.keyOf(row), start: row.start, ...query });
   }
 
   /** @param {string} route @param {Query} query @param {AbortSignal} [signal] */

@@ -18,8 +18,14 @@ export function Refusals({ table, route }) {
     {
       name: "record",
       kind: "long",
-      cell: ({ message, record, row }) => [
-        h("p", null, Value(sentence(message)), " ", row && h("a", { href: table.rowLink(row) }, "Explain that row")),
+      cell: ({ message, record, row, version }) => [
+        h(
+          "p",
+          null,
+          Value(sentence(message)),
+          " ",
+          row && h("a", { href: table.rowLink(row, { refused: version }) }, "Explain that row"),
+        ),
         h("pre", null, record),
       ],
     },

@@ -1,6 +1,19 @@
 // One row: its values, the events in it, and the history of changes that made it.
 import { linkWith } from "../common/route.js";
-import { Badge, Empty, Facts, Key, Loaded, Notice, Phase, Table, Time, Value, count } from "../common/widgets.js";
+import {
+  Badge,
+  Empty,
+  Facts,
+  Key,
+  Loaded,
+  Notice,
+  Phase,
+  TAKES_LOST_FOCUS,
+  Table,
+  Time,
+  Value,
+  count,
+} from "../common/widgets.js";
 import { h } from "../vendor/preact.js";
 import { Export } from "./export.js";
 import { IdLink, Pager, Trail, VersionLink, pageOf } from "./lists.js";
@@ -113,14 +126,29 @@ function Totals(table, row, closed, isAdjusted) {
   ];
 }
 
+/** Whether a failure to explain means that the window is final and never had a row. A link from a refusal has the
+ * version of that refusal, from which on the window is known to be final.
+ * @param {ViewProps} view @param {Failure} error */
+function isFinalAndEmpty({ table, route }, error) {
+  const refused = route.query.get("refused");
+  const isFinal = refused !== null && (!table.asOf || Number(table.asOf) >= Number(refused));
+  return isFinal && error.message.includes("no row of that key");
+}
+
 /** @param {ViewProps} view */
 export function RowStory(view) {
   const { table, route } = view;
   const key = route.query.getAll("key");
   const start = route.query.get("start");
   const subject = { key, start, as_of: table.asOf };
-  const story = useLive(table, ["row", subject, pageOf(route)], async (signal) => {
-    const explanation = await table.get("explain", { ...subject, ...pageOf(route) }, signal);
+  const story = useLive(table, ["row", subject, pageOf(route), route.query.get("refused")], async (signal) => {
+    let explanation;
+    try {
+      explanation = await table.get("explain", { ...subject, ...pageOf(route) }, signal);
+    } catch (error) {
+      if (!isFinalAndEmpty(view, /** @type {Failure} */ (error))) throw error;
+      return { members: [], steps: [], member_count: 0, step_count: 0, hadNoEvents: true };
+    }
     const [row] = explanation.rows;
     if (!table.status.job.adjust || (row && row.phase !== "final")) return { ...explanation, row, isAdjusted: false };
     const { rows } = await table.get("rows", { key, from: start, as_of: table.asOf, limit: 1 }, signal);
@@ -153,7 +181,7 @@ export function RowStory(view) {
     Trail(table, key),
     h(
       "h2",
-      { class: "subject" },
+      { class: "subject", ...TAKES_LOST_FOCUS },
       h("span", null, Key(key)),
       h("span", { class: "bounds" }, Time(start), data?.row && [" to ", Time(data.row.end)]),
       data?.row && Phase(data.row.phase),
@@ -167,14 +195,21 @@ export function RowStory(view) {
         tab("", "Events", data?.member_count),
         tab("history", "History", data?.step_count),
       ),
-      !isHistory &&
-        items?.length > 0 &&
-        h(Export, { table, route: "explain", query: subject, list: "members", columns, cells }),
+      h(Export, {
+        isOffered: !isHistory && items?.length > 0,
+        table,
+        route: "explain",
+        query: subject,
+        list: "members",
+        columns,
+        cells,
+      }),
     ),
-    Loaded(story, ({ row, closed, isAdjusted }) => [
-      Totals(table, row, closed, isAdjusted),
-      isHistory ? History(view, items) : Events(view, items),
-    ]),
+    Loaded(story, ({ row, closed, isAdjusted, hadNoEvents }) =>
+      hadNoEvents
+        ? Empty("This window is final and had no events, so it has no row.")
+        : [Totals(table, row, closed, isAdjusted), isHistory ? History(view, items) : Events(view, items)],
+    ),
     Pager(route, { length: items?.length, total, hasMore: pageOf(route).offset + items?.length < total }),
   );
 }

@@ -92,6 +92,17 @@ function moveFocus(event) {
   if (other instanceof HTMLElement) other.focus();
 }
 
+/** Retracts an event by keyboard. Its dot goes away, so the focus passes to a neighbour, or else to the watermark.
+ * @param {KeyboardEvent} event @param {() => Promise<boolean>} retract */
+async function retractAndPassFocus(event, retract) {
+  const dot = /** @type {HTMLElement} */ (event.currentTarget);
+  const next =
+    dot.nextElementSibling ?? dot.previousElementSibling ?? dot.closest(".canvas")?.querySelector(".watermark");
+  const isRetracted = await retract();
+  const hasMovedOn = document.activeElement !== dot && document.activeElement !== document.body;
+  if (isRetracted && !hasMovedOn && next instanceof HTMLElement) next.focus();
+}
+
 /** @param {Axis} axis @param {TraceEvent[]} events @param {TraceStep | undefined} step @param {Editing} editing */
 function Dots(axis, events, step, { onEdit, onSelect, selected }) {
   const visible = events
@@ -117,7 +128,8 @@ function Dots(axis, events, step, { onEdit, onSelect, selected }) {
       onPick: () => onSelect(id),
       onMove: (time) => onEdit({ ...event, kind: "put", time }),
       onKey(pressed) {
-        if (["Delete", "Backspace"].includes(pressed.key)) onEdit({ kind: "retract", id });
+        if (["Delete", "Backspace"].includes(pressed.key))
+          retractAndPassFocus(pressed, () => onEdit({ kind: "retract", id }));
         else moveFocus(pressed);
       },
     });

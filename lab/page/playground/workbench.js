@@ -23,6 +23,14 @@ function labelOf(edit) {
   return `${edit.kind === "forget" ? "advance and forget" : "advance"} to ${edit.to}`;
 }
 
+/** The delay that is suggested for a sorted file makes most of its rows final, so a refusal points to that control.
+ * @param {Draft} draft @param {TraceStep} step */
+function refusalOf({ flags }, { message }) {
+  const refusal = sentence(`Refused: ${message}`);
+  const mayBeDelay = !!flags["max-delay"] && message.includes("final row");
+  return mayBeDelay ? `${refusal} Delay makes rows final as the file is read, so try clearing or raising it.` : refusal;
+}
+
 /** The rows and the events after the first `position` steps. Rows are in no particular order.
  * @param {Trace} trace @param {number} position @returns {Moment} */
 export function momentOf({ steps }, position) {
@@ -177,7 +185,7 @@ export class Workbench {
           : editScenario(draft, position, edit, labelOf(edit));
       const result = await run(edited);
       const step = result.steps[position];
-      if (step.status === "refused") throw new Error(`Refused: ${step.message}`);
+      if (step.status === "refused") throw new Error(refusalOf(draft, step));
       Object.assign(this, { draft: edited, trace: result, position: position + 1 });
       this.#remember(before);
     });
