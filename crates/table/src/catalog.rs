@@ -77,7 +77,9 @@ impl Catalog {
         let rebuilt = self.store.topic(&pending.topic).info().await?.map(|info| (info.id, version));
         self.names.rebuilds.remove(&name);
         match pending.keep_as {
-            Some(kept) => drop(self.names.homes.insert(kept, Home { topic: old.name().into(), rebuilt: None })),
+            Some(kept) => {
+                self.names.homes.insert(kept, Home { topic: old.name().into(), rebuilt: None });
+            }
             None => self.names.replaced.push(old.name().into()),
         }
         self.names.homes.insert(name, Home { topic: pending.topic, rebuilt });

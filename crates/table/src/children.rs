@@ -73,7 +73,8 @@ impl Table {
 
     pub(crate) async fn create_child(&self, name: &str, topic: Topic, job: &Job, notify: Notify<'_>) -> Result<Self> {
         let store = &self.0.store;
-        let (mut job, schedule) = (stored_job(job)?, job.schedule.as_ref());
+        let schedule = job.schedule.as_ref();
+        let mut job = stored_job(job)?;
         inherit_input_flags(&mut job, self.job());
         let (definition, schedule) = define(&job, schedule)?;
         if topic.info().await?.is_none() {
@@ -192,7 +193,9 @@ impl Table {
                 };
                 match Box::pin(updated).await {
                     Ok(child) => parents.push(child),
-                    Err(error) => drop(first_error.get_or_insert(parent.left_behind(&name, &error))),
+                    Err(error) => {
+                        first_error.get_or_insert(parent.left_behind(&name, &error));
+                    }
                 }
             }
         }

@@ -95,12 +95,15 @@ pub fn line(event: &RawValue) -> Result<String> {
 pub fn with_data(mut members: Members, data: &[u8], content_type: &ContentType) -> Result<String> {
     let media_type = &content_type.media_type;
     let is_json = media_type.is_empty() || media_type.ends_with("/json") || media_type.ends_with("+json");
-    match text(data, content_type) {
-        _ if data.is_empty() => {}
-        Ok(text) if is_json => _ = members.insert("data".into(), json_data(&text)?),
-        Ok(text) => _ = members.insert("data".into(), json_string(&text)),
-        Err(problem) if (is_json && !media_type.is_empty()) || content_type.charset.is_some() => return Err(problem),
-        Err(_) => _ = members.insert("data_base64".into(), json_string(&STANDARD.encode(data))),
+    if !data.is_empty() {
+        let is_declared_text = (is_json && !media_type.is_empty()) || content_type.charset.is_some();
+        let (name, json) = match text(data, content_type) {
+            Ok(text) if is_json => ("data", json_data(&text)?),
+            Ok(text) => ("data", json_string(&text)),
+            Err(problem) if is_declared_text => return Err(problem),
+            Err(_) => ("data_base64", json_string(&STANDARD.encode(data))),
+        };
+        members.insert(name.into(), json);
     }
     let members: Vec<String> = members.iter().map(|(name, json)| format!("{}:{json}", json_string(name))).collect();
     Ok(on_one_line(&format!("{{{}}}", members.join(","))))

@@ -29,7 +29,7 @@ impl Table {
 
     /// How far the log may be trimmed, if it is `wanted` through a version. A reader checks the last version that it
     /// has read before it goes on, so that one stays too.
-    async fn spare_unread(&self, mut wanted: u64, last: u64) -> Result<u64> {
+    async fn keep_unread(&self, mut wanted: u64, last: u64) -> Result<u64> {
         if wanted == 0 {
             return Ok(0);
         }
@@ -54,7 +54,9 @@ impl Table {
             match self.commit(&Request { needs_snapshot: true, ..Request::default() }).await {
                 // The snapshots that it has must do.
                 Err(error) if error.code() == READ_ONLY => {}
-                result => drop(result?),
+                result => {
+                    result?;
+                }
             }
         }
         Ok(())
@@ -128,7 +130,7 @@ impl Table {
     pub async fn trim(&self, keep: Keep) -> Result<u64> {
         self.check_not_rebuilt().await?;
         let info = self.info().await?;
-        let wanted = self.spare_unread(self.last_unwanted(keep, info.last_seq).await?, info.last_seq).await?;
+        let wanted = self.keep_unread(self.last_unwanted(keep, info.last_seq).await?, info.last_seq).await?;
         if wanted <= info.floor {
             return self.trim_through(info.floor).await;
         }

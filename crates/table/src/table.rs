@@ -132,7 +132,8 @@ impl Table {
         if let Some(parent) = &job.from_table {
             return Box::pin(Self::open(store, parent).await?.create_child(name, topic, job, notify)).await;
         }
-        let (job, schedule) = (stored_job(job)?, job.schedule.as_ref());
+        let schedule = job.schedule.as_ref();
+        let job = stored_job(job)?;
         let (definition, schedule) = define(&job, schedule)?;
         if topic.info().await?.is_none() {
             let committed_at = StoreClock::default().now(&topic).await?;

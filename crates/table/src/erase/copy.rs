@@ -17,7 +17,8 @@ use crate::{Error, Keep, Notice, Result, Table, busy};
 /// If the old table is archived, the copy is archived whenever it has taken this many more bytes.
 const ARCHIVE_BYTES: u64 = 64 << 20;
 
-struct Copy<'a> {
+/// A copy of a table without the subject, while it is being filled.
+struct ScrubbedCopy<'a> {
     old: &'a Table,
     scrubber: &'a mut Scrubber,
     copier: Copier,
@@ -34,7 +35,7 @@ struct Copy<'a> {
     notify: Notify<'a>,
 }
 
-impl Copy<'_> {
+impl ScrubbedCopy<'_> {
     async fn add(&mut self, mut commit: Commit) -> Result<()> {
         let version = commit.header.version;
         let mut effects = None;
@@ -82,7 +83,7 @@ impl Copy<'_> {
     }
 }
 
-impl Successor for Copy<'_> {
+impl Successor for ScrubbedCopy<'_> {
     async fn catch_up(&mut self, version: u64) -> Result<()> {
         let mut commits = self.old.commits_after(&self.last, version);
         while let Some(commit) = commits.next().await? {
@@ -144,7 +145,8 @@ impl Table {
         scrubber: &mut Scrubber,
         notify: Notify<'_>,
     ) -> Result<u64> {
-        let (store, definition) = (&self.0.store, self.0.compiled.definition.clone());
+        let store = &self.0.store;
+        let definition = self.0.compiled.definition.clone();
         let topic = store.topic(&pending.topic);
         let copier = if base.base().is_some() {
             self.copy_through_snapshot(&base, &topic, scrubber, notify).boxed().await?
@@ -152,7 +154,7 @@ impl Table {
             base = self.replayed(base, 1).await?;
             Copier::from_start(self.start_successor(store, &topic, definition).await?).await?
         };
-        let mut copy = Copy {
+        let mut copy = ScrubbedCopy {
             old: self,
             scrubber,
             copier,

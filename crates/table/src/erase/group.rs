@@ -4,67 +4,18 @@ use retide_core::internal::{Batch, Op};
 
 use super::subject::{Owner, Subject};
 use crate::Table;
-use crate::format::v2::{Origin, Packed, RecordGroup, Syntax, TextReader, TextWriter};
-
-/// The name of an input that has no record left.
-const ERASED_INPUT: &str = "erased";
-
-pub(super) struct Text {
-    pub line: u64,
-    pub bytes: Vec<u8>,
-}
-
-pub(super) struct Texts {
-    pub origin: Origin,
-    /// One for each parsed record. That of a rename is empty, and so is that of an erased record.
-    pub parsed: Vec<Text>,
-    pub unreadable: Vec<Text>,
-}
+use crate::format::GroupTexts;
+use crate::format::v2::{RecordGroup, Syntax};
 
 pub(super) struct OpenGroup {
     pub batch: Batch,
     /// `None` if the table keeps none, or they are not needed.
-    pub texts: Option<Texts>,
+    pub texts: Option<GroupTexts>,
     /// The owner of each parsed record, and of each unreadable one.
     pub owners: Vec<Owner>,
     pub unreadable_owners: Vec<Owner>,
     /// The indexes of the change events that moved a row from the subject to another key, in ascending order.
     pub moved_away: Vec<usize>,
-}
-
-impl Texts {
-    fn unpack(packed: &Packed, batch: &Batch) -> Option<Self> {
-        let bytes = packed.unpack()?;
-        let (origin, mut reader) = TextReader::new(&bytes)?;
-        let mut texts = Self { origin, parsed: Vec::with_capacity(batch.len()), unreadable: Vec::new() };
-        for index in 0..batch.len() {
-            let record = batch.draft(index);
-            let (line, bytes) = reader.next([record.id, record.key])?;
-            texts.parsed.push(Text { line, bytes });
-        }
-        while !reader.is_at_end() {
-            let (line, bytes) = reader.next(["", ""])?;
-            texts.unreadable.push(Text { line, bytes });
-        }
-        Some(texts)
-    }
-
-    /// `batch` has the parsed records.
-    pub fn pack(mut self, batch: &Batch, min_packed_bytes: usize) -> Packed {
-        // A file or its folder may be named after the key.
-        if self.unreadable.is_empty() && self.parsed.iter().all(|text| text.bytes.is_empty()) {
-            self.origin.input = ERASED_INPUT.into();
-        }
-        let mut writer = TextWriter::new(&self.origin, 0);
-        for (index, text) in self.parsed.iter().enumerate() {
-            let record = batch.draft(index);
-            writer.push(text.line, &text.bytes, [record.id, record.key]);
-        }
-        for text in &self.unreadable {
-            writer.push(text.line, &text.bytes, ["", ""]);
-        }
-        Packed::new(writer.finish(), min_packed_bytes)
-    }
 }
 
 impl OpenGroup {
@@ -119,7 +70,7 @@ impl OpenGroup {
     /// Unpacks the texts, if the group has any and that has not been done. `None` if they are malformed.
     pub fn unpack_texts(&mut self, group: &RecordGroup) -> Option<()> {
         if let (None, Some(packed)) = (&self.texts, &group.texts) {
-            self.texts = Some(Texts::unpack(packed, &self.batch)?);
+            self.texts = Some(GroupTexts::unpack(packed, &self.batch)?);
         }
         Some(())
     }

@@ -15,15 +15,18 @@ use retide_core::{Decimal, Delta, Key};
 
 use super::Erased;
 use super::change_events::without_before;
-use super::group::{OpenGroup, Texts};
+use super::group::OpenGroup;
 use super::rejects::{ErasedRejects, RejectedRecords};
 use super::subject::{Owner, Subject};
 use crate::commit::Commit;
-use crate::format::envelope;
 use crate::format::v2::{Packed, RecordGroup, Syntax};
+use crate::format::{GroupTexts, envelope};
 use crate::spill::Effect;
 use crate::writer::Results;
 use crate::{Result, Table};
+
+/// The name of an input that has no record left.
+const ERASED_INPUT: &str = "erased";
 
 /// What is known of the effects of a commit's records.
 #[derive(Clone, Copy)]
@@ -78,7 +81,7 @@ fn placeholder_for(record: Draft<'_>, op: Op, keeps_id: bool) -> Draft<'_> {
     Draft { op, time, key: "", id, revision, source }
 }
 
-fn rewrite_texts(texts: &mut Texts, fates: &[Fate], unreadable_owners: &[Owner]) {
+fn rewrite_texts(texts: &mut GroupTexts, fates: &[Fate], unreadable_owners: &[Owner]) {
     let has_before_images = matches!(texts.origin.syntax, Syntax::Debezium);
     for (text, fate) in texts.parsed.iter_mut().zip(fates) {
         match fate {
@@ -92,22 +95,26 @@ fn rewrite_texts(texts: &mut Texts, fates: &[Fate], unreadable_owners: &[Owner])
         }
     }
     let staying = || unreadable_owners.iter().map(|owner| *owner == Owner::Other);
-    let [mut texts_stay, mut places_stay] = [staying(), staying()];
+    let mut texts_stay = staying();
     texts.unreadable.retain(|_| texts_stay.next().unwrap_or(true));
+    let mut places_stay = staying();
     texts.origin.details.unreadable_after.retain(|_| places_stay.next().unwrap_or(true));
+
+    // A file or its folder may be named after the key.
+    if texts.unreadable.is_empty() && texts.parsed.iter().all(|text| text.bytes.is_empty()) {
+        texts.origin.input = ERASED_INPUT.into();
+    }
 }
 
 impl Scrubber {
     pub fn new(table: &Table, subject: Subject) -> Self {
-        let (tainted, own_events, shared) = Default::default();
-        let rejects = ErasedRejects::default();
         Self {
             table: table.clone(),
             subject,
-            tainted,
-            own_events,
-            shared,
-            rejects,
+            tainted: HashSet::new(),
+            own_events: HashSet::new(),
+            shared: HashMap::new(),
+            rejects: ErasedRejects::default(),
             has_before_images: false,
             surveyed_through: 0,
         }

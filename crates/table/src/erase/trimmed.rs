@@ -135,7 +135,8 @@ impl TrimmedCopy<'_> {
     }
 
     async fn copy_adjustments(&mut self) -> Result<()> {
-        let (store, min_packed_bytes) = (&self.new.0.block_store, self.old.0.compiled.tuning.min_packed_bytes);
+        let store = &self.new.0.block_store;
+        let min_packed_bytes = self.old.0.compiled.tuning.min_packed_bytes;
         let mut bookings = self.old.bookings(0, self.version).await?;
         let mut blocks = Vec::new();
         while let Some(mut booking) = bookings.next().await? {
@@ -208,7 +209,9 @@ impl Table {
         scrubber: &mut Scrubber,
         notify: Notify<'_>,
     ) -> Result<Copier> {
-        let (store, floor, version) = (&self.0.store, self.info().await?.earliest_cursor(), base.header.version);
+        let store = &self.0.store;
+        let floor = self.info().await?.earliest_cursor();
+        let version = base.header.version;
         let loaded = match base.base() {
             Some(id) if version > floor => State::load(self, id).await?,
             _ => None,

@@ -113,11 +113,7 @@ impl<'a> GroupReader<'a> {
         let unpacked = self.group.texts.as_ref()?.unpack()?;
         let (origin, mut reader) = TextReader::new(&unpacked)?;
         reader.skip(self.count()?)?;
-        let mut texts = Vec::new();
-        while !reader.is_at_end() {
-            texts.push(reader.next(["", ""])?);
-        }
-        Some((origin, texts))
+        Some((origin, reader.unreadable_texts()?))
     }
 }
 

@@ -1,7 +1,6 @@
 //! Converts between a commit and its entry in the log. It writes format 2, and reads formats 1 and 2.
 
 use std::borrow::Cow;
-use std::hash::{BuildHasher, RandomState};
 
 use serde_bytes::Bytes;
 
@@ -79,7 +78,7 @@ pub(crate) fn seal_entry(
     let (bytes, overflow) = if body.len() <= max_body_bytes {
         (seal(BodyPlace::Inline(Bytes::new(&body))), None)
     } else {
-        let id = RandomState::new().hash_one(0);
+        let id = crate::random();
         let part_bytes = max_body_bytes.max(body.len().div_ceil(FEW_PARTS)).min(MAX_PART_BYTES);
         let overflow = Overflow { id, parts: body.len().div_ceil(part_bytes) as u64 };
         (seal(BodyPlace::Overflow(overflow)), Some(OverflowingBody { id, bytes: body, part_bytes }))

@@ -6,6 +6,7 @@
 mod entry;
 pub(crate) mod envelope;
 mod origin;
+mod texts;
 pub(crate) mod v1;
 pub(crate) mod v2;
 
@@ -15,6 +16,7 @@ pub(crate) use entry::{OpenedEntry, OverflowingBody, SealedEntry, fill_body, ope
 use retide_core::internal::{Batch, ID_OF_NO_EVENT};
 use retide_formats::internal::TimeFormat;
 use serde_bytes::ByteBuf;
+pub(crate) use texts::{GroupTexts, RecordText};
 
 use crate::commit::{Activity, CommitHeader};
 use crate::{Reject, Summary};

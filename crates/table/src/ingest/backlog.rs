@@ -122,8 +122,16 @@ impl<'a, 'b> Backlog<'a, 'b> {
                 Some(Sighting { home, look: previous.look(), first: previous.first_record })
             }
         };
-        let (done, warnings) = Default::default();
-        Ok(Self { run, path: path.into(), previous, last, has_moved_on: rotated.is_some(), missing, done, warnings })
+        Ok(Self {
+            run,
+            path: path.into(),
+            previous,
+            last,
+            has_moved_on: rotated.is_some(),
+            missing,
+            done: Vec::new(),
+            warnings: BTreeSet::new(),
+        })
     }
 
     /// Whether the path may have had another file before the `current` one, since it was last read.

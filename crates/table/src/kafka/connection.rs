@@ -166,7 +166,9 @@ impl Connection {
                         self.consumer.incremental_unassign(&partition_list(topic, [finished])?)?;
                     }
                 }
-                Some(Err(KafkaError::PartitionEOF(partition))) => _ = unfinished.remove(&partition),
+                Some(Err(KafkaError::PartitionEOF(partition))) => {
+                    unfinished.remove(&partition);
+                }
                 Some(Err(error)) if !Self::can_be_ignored(&error) => return Err(error),
                 _ if progressed_at.elapsed() > PATIENCE => {
                     return Err(KafkaError::MessageConsumption(Code::OperationTimedOut));

@@ -167,7 +167,8 @@ impl Table {
 
     /// The differences between the filled final rows that show the adjustments through one version, and through another.
     async fn filled_adjustments(&self, rows: &Query, after: u64, through: u64) -> Result<VecDeque<Adjustment>> {
-        let (mut found, mut rows) = (VecDeque::new(), rows.clone());
+        let mut found = VecDeque::new();
+        let mut rows = rows.clone();
         if rows.to.is_none() && through > 0 {
             // A level is carried past the latest event too, into every window that has closed since.
             match self.entry_at(through).await?.commit.header.watermark {
@@ -178,7 +179,8 @@ impl Table {
         }
         let read =
             async |shown_through| self.rows(rows.clone().as_of(through).showing_adjustments(shown_through)).await;
-        let (mut earlier, mut later) = (FinalRows::new(read(after).await?), FinalRows::new(read(through).await?));
+        let mut earlier = FinalRows::new(read(after).await?);
+        let mut later = FinalRows::new(read(through).await?);
         loop {
             let order = match (earlier.peek().await?, later.peek().await?) {
                 (None, None) => return Ok(found),

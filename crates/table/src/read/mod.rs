@@ -108,9 +108,9 @@ impl Table {
         while low < high {
             let middle = (low + high).div_ceil(2);
             if self.time_of_commit(middle, info.earliest_cursor() + 1).await? <= time {
-                low = middle
+                low = middle;
             } else {
-                high = middle - 1
+                high = middle - 1;
             }
         }
         if low > 0 && low == info.earliest_cursor() {

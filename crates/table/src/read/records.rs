@@ -8,7 +8,8 @@ use retide_core::internal::Batch;
 use retide_formats::internal::ColumnFormats;
 use retide_pipeline::InputFormat;
 
-use crate::format::v2::{Origin, RecordGroup, Syntax, TextReader};
+use crate::format::v2::{Origin, RecordGroup, Syntax};
+use crate::format::{GroupTexts, RecordText};
 use crate::{Error, InputOptions, Result, Table};
 
 /// Consecutive records of one input, with what is needed to parse them again.
@@ -88,22 +89,13 @@ impl Table {
     fn unpack_group(&self, group: &RecordGroup) -> Option<StoredGroup> {
         let mut batch = Batch::new(&self.0.compiled.plan.layout);
         group.decode_into(&mut batch)?;
-        let texts = group.texts.as_ref()?.unpack()?;
-        let (origin, mut reader) = TextReader::new(&texts)?;
+        let GroupTexts { origin, parsed, unreadable } = GroupTexts::unpack(group.texts.as_ref()?, &batch)?;
         let mut records = Vec::new();
-        for index in 0..batch.len() {
-            let parsed = batch.draft(index);
-            let (line, text) = reader.next([parsed.id, parsed.key])?;
-            // A rename has no text, and neither has an erased record.
-            if !text.is_empty() {
-                records.push(StoredRecord { index, line, text });
+        for (index, RecordText { line, bytes }) in parsed.into_iter().chain(unreadable).enumerate() {
+            // A rename has no text, and neither has an erased record. An unreadable record is listed even so.
+            if !bytes.is_empty() || index >= batch.len() {
+                records.push(StoredRecord { index, line, text: bytes });
             }
-        }
-        let mut index = batch.len();
-        while !reader.is_at_end() {
-            let (line, text) = reader.next(["", ""])?;
-            records.push(StoredRecord { index, line, text });
-            index += 1;
         }
         records.sort_by_key(|record| record.line);
         StoredGroup::of(origin, records)

@@ -43,7 +43,11 @@ impl Rows {
                 return Ok(Some(rows).filter(|rows| !rows.is_empty()));
             }
             match self.stored.next_page().await? {
-                Some(rows) => rows.into_iter().for_each(|row| shaper.push(row)),
+                Some(rows) => {
+                    for row in rows {
+                        shaper.push(row);
+                    }
+                }
                 None => shaper.end(),
             }
         }

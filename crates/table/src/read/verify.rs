@@ -36,12 +36,12 @@ pub struct Verdict {
 
 /// The count and the digest of a set of rows. It does not depend on their order.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Tally {
+struct RowChecksum {
     count: u64,
     digest: u128,
 }
 
-impl Tally {
+impl RowChecksum {
     fn add(&mut self, row: &Row) {
         let mut bytes = Vec::new();
         encode_row(row, &mut bytes);
@@ -51,8 +51,8 @@ impl Tally {
 }
 
 /// What an engine must share with another at the same version, whether or not either has spilled.
-fn outline(engine: &mut TableEngine) -> impl PartialEq + use<> {
-    let mut rows = Tally::default();
+fn fingerprint(engine: &mut TableEngine) -> impl PartialEq + use<> {
+    let mut rows = RowChecksum::default();
     engine.each_live_row(|row| rows.add(&row));
     (rows, engine.live_events(), engine.watermark())
 }
@@ -96,7 +96,7 @@ impl Table {
         // The rows that were final before the starting state cannot be recomputed, only counted.
         let final_at_start = state.header.final_rows;
         let mut final_at_checkpoint = final_at_start;
-        let mut expected = Tally::default();
+        let mut expected = RowChecksum::default();
 
         if let Some(id) = state.base()
             && let Some(fault) = self.snapshot_fault(id, state, &mut checked_runs).await?
@@ -162,7 +162,7 @@ impl Table {
             }
         }
         state.engine.each_live_row(|row| expected.add(&row));
-        let found = self.tally_rows(last, final_at_start).await?;
+        let found = self.checksum_rows(last, final_at_start).await?;
         let is_indexed = self.count_rows_by_key(last_checkpoint).await? == final_at_checkpoint;
         Ok((found != expected || !is_indexed).then(|| format!("the stored rows are not those of the log; {REPAIR}")))
     }
@@ -188,7 +188,7 @@ impl Table {
             let Some(snapshot) = self.snapshot(id, *copy).await? else { continue };
             let Ok(mut stored) = State::at_snapshot(self, &snapshot) else { continue };
             let is_of_this_log = !snapshot.header.bookmark().contradicts(state.header.digest);
-            if !is_of_this_log || outline(&mut stored.engine) != outline(&mut state.engine) {
+            if !is_of_this_log || fingerprint(&mut stored.engine) != fingerprint(&mut state.engine) {
                 continue;
             }
             fault = None;
@@ -203,20 +203,20 @@ impl Table {
         Ok(if fault.is_some() && self.is_replaced(Some(id)).await? { None } else { fault })
     }
 
-    /// The tally of the rows that a read gives as of `version`, without the first `skipped`.
-    async fn tally_rows(&self, version: u64, mut skipped: u64) -> Result<Tally> {
+    /// The checksum of the rows that a read gives as of `version`, without the first `skipped`.
+    async fn checksum_rows(&self, version: u64, mut skipped: u64) -> Result<RowChecksum> {
         let mut rows = self.stored_rows(Query::new().as_of(version)).await?;
-        let mut tally = Tally::default();
+        let mut checksum = RowChecksum::default();
         while let Some(page) = rows.next_page().await? {
             for row in &page {
                 if skipped > 0 {
                     skipped -= 1;
                 } else {
-                    tally.add(row);
+                    checksum.add(row);
                 }
             }
         }
-        Ok(tally)
+        Ok(checksum)
     }
 
     /// How many rows the blocks by key have, through a checkpoint.

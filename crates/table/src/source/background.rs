@@ -31,7 +31,8 @@ pub(super) struct ReadChunk {
     pub bytes_read: u64,
 }
 
-pub(super) struct Background {
+/// The receiving end of a thread that reads a source.
+pub(super) struct ReaderThread {
     chunks: mpsc::Receiver<Result<ReadChunk>>,
     /// What was received but did not go into the last commit.
     held: Option<Result<ReadChunk>>,
@@ -39,7 +40,7 @@ pub(super) struct Background {
     total_bytes: Option<u64>,
 }
 
-impl Background {
+impl ReaderThread {
     /// Calls `read` on a new thread until it returns `None` or fails, or until this is dropped.
     pub fn spawn(
         total_bytes: Option<u64>,

@@ -1,21 +1,20 @@
 //! A source that can be read only once: a pipe, or a frame.
 
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
 use std::path::PathBuf;
 
 use retide_formats::internal::Data;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::background::{Background, ReadChunk};
+use super::background::{ReadChunk, ReaderThread};
 use super::{Context, Identity, Next, Source, Start};
 use crate::Result;
 use crate::commit::Metadata;
 use crate::format::v2::positions::KeptFormats;
 use crate::writer::{GroupEncoder, RecordSlice};
 
-pub(crate) struct PipeSource(Background);
+pub(crate) struct PipeSource(ReaderThread);
 
 impl PipeSource {
     /// Starts to read at once, since there is no position to go on from.
@@ -40,7 +39,7 @@ impl PipeSource {
                 bytes_read: reader.bytes_read(),
             }))
         };
-        Background::spawn(None, read).map(Self)
+        ReaderThread::spawn(None, read).map(Self)
     }
 }
 
@@ -50,7 +49,7 @@ impl Source for PipeSource {
     async fn identify(&mut self, context: &Context<'_>) -> Result<Identity> {
         let mut identity = Identity { start: Some(Start::default()), ..Identity::default() };
         if context.follows {
-            identity.keys.push(xxh3_128(&RandomState::new().hash_one(0).to_le_bytes()).to_le_bytes());
+            identity.keys.push(xxh3_128(&crate::random().to_le_bytes()).to_le_bytes());
         }
         Ok(identity)
     }

@@ -144,10 +144,6 @@ impl<'a> TextReader<'a> {
         Some((origin, Self { bytes, line: 0 }))
     }
 
-    pub fn is_at_end(&self) -> bool {
-        self.bytes.is_empty()
-    }
-
     /// Whether the next record has no text.
     pub fn is_next_empty(&self) -> Option<bool> {
         let TextHead { length, cuts, .. } = take(&mut { self.bytes })?;
@@ -168,6 +164,15 @@ impl<'a> TextReader<'a> {
     pub fn next(&mut self, known: [&str; 2]) -> Option<(u64, Vec<u8>)> {
         let mut text = Vec::new();
         Some((self.append_next(known, &mut text)?, text))
+    }
+
+    /// The line and the text of each record that could not be read. The reader must be past the parsed records.
+    pub fn unreadable_texts(mut self) -> Option<Vec<(u64, Vec<u8>)>> {
+        let mut texts = Vec::new();
+        while !self.bytes.is_empty() {
+            texts.push(self.next(["", ""])?);
+        }
+        Some(texts)
     }
 
     /// Appends the next record's text to `out`, and returns its line.

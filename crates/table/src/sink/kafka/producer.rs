@@ -52,7 +52,9 @@ impl ProducerContext for Deliveries {
                 let end = outcome.ends.entry(message.partition() as usize).or_default();
                 *end = (*end).max(message.offset() + 1);
             }
-            Err((error, _)) => _ = outcome.failure.get_or_insert_with(|| error.clone()),
+            Err((error, _)) => {
+                outcome.failure.get_or_insert_with(|| error.clone());
+            }
         }
     }
 }

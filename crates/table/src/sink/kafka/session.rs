@@ -212,8 +212,12 @@ impl Session {
         let mut contents = HashMap::new();
         self.committed.scan(topic, &from_beginning(count), |message| {
             match (message.key(), message.payload()) {
-                (Some(key), Some(value)) => _ = contents.insert(key.to_vec(), digest(value)),
-                (Some(key), None) => _ = contents.remove(key),
+                (Some(key), Some(value)) => {
+                    contents.insert(key.to_vec(), digest(value));
+                }
+                (Some(key), None) => {
+                    contents.remove(key);
+                }
                 (None, _) => {}
             }
             ControlFlow::Continue(())

@@ -1,7 +1,6 @@
 //! `retide_sync`, the table in the target database that records how far each mirror has got.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 
 use retide_store::internal::{Param, Transaction};
 use retide_store::{Error, Result};
@@ -40,7 +39,7 @@ impl Position {
 
     pub fn new_refill() -> Self {
         // Only 62 bits are used, which leaves room to count down.
-        let random = (RandomState::new().hash_one(0) >> 2) as i64;
+        let random = (crate::random() >> 2) as i64;
         Self { number: Self::NEEDS_REFILL.number - 1 - random, digest: None }
     }
 
@@ -86,7 +85,9 @@ async fn load(tx: &Transaction, target: &Target) -> Result<Option<Saved>> {
     let table = target.bookkeeping(TABLE).quoted();
     let select = format!("SELECT source_id, log_id, version FROM {table} WHERE target = $1");
     let Some(mut row) = tx.row(&select, &[Param::Text(&target.key)]).await? else { return Ok(None) };
-    let (table_id, log_id, number) = (row.integer()?, row.integer()?, row.integer()?);
+    let table_id = row.integer()?;
+    let log_id = row.integer()?;
+    let number = row.integer()?;
     let position = Position { number, digest: load_digest(tx, target, number).await? };
     Ok(Some(Saved { table_id, log_id, position }))
 }
@@ -108,7 +109,7 @@ pub(super) async fn load_or_create(
 ) -> Result<Position> {
     target.bookkeeping(TABLE).create_if_missing(tx, COLUMNS).await?;
     target.bookkeeping(DIGESTS).create_if_missing(tx, DIGEST_COLUMNS).await?;
-    let existed = !target.table.create_if_missing(tx, &statements.columns).await?;
+    let existed = !target.table.create_if_missing(tx, &statements.table_definition).await?;
     // A saved position means nothing once its SQL table has been dropped.
     let saved = load(tx, target).await?.filter(|saved| existed && saved.table_id == source.table_id);
     let position = match saved {
@@ -117,7 +118,7 @@ pub(super) async fn load_or_create(
             let table = target.table.quoted();
             tracing::warn!("{table} is created anew, since the rebuilt table has other columns");
             tx.script(&format!("DROP TABLE {table}")).await?;
-            target.table.create_if_missing(tx, &statements.columns).await?;
+            target.table.create_if_missing(tx, &statements.table_definition).await?;
             Position::NEEDS_REFILL
         }
         // The source has been restored from a backup since, so the same version number may now stand for other rows.

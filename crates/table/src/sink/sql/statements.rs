@@ -16,15 +16,14 @@ const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "
 pub(super) struct Statements {
     pub dialect: Dialect,
     /// What `CREATE TABLE` has in its parentheses.
-    pub columns: String,
-    /// The name and the type of each column, and how many of the first identify a row.
-    described: Vec<Column>,
+    pub table_definition: String,
+    columns: Vec<Column>,
+    /// How many of the first columns identify a row, and so make the primary key.
     identity_count: usize,
     insert: String,
     delete: String,
 }
 
-#[derive(Clone)]
 struct Column {
     name: String,
     quoted_name: String,
@@ -131,8 +130,8 @@ impl Statements {
             conditions.push(format!("mirror.{name} {equals} {value}"));
             values.push(value);
         }
-        let described = columns.clone();
-        let columns = format!("{}, PRIMARY KEY ({})", definitions.join(", "), names[..identity_count].join(", "));
+        let primary_key = names[..identity_count].join(", ");
+        let table_definition = format!("{}, PRIMARY KEY ({primary_key})", definitions.join(", "));
         let values = values.join(", ");
 
         let given = "jsonb_array_elements(CAST($1 AS jsonb)) AS given (cells)";
@@ -141,14 +140,9 @@ impl Statements {
             Dialect::Postgres => (format!("SELECT {values} FROM {given}"), format!("USING {given}")),
         };
         let table = table.quoted();
-        Self {
-            dialect,
-            columns,
-            described,
-            identity_count,
-            insert: format!("INSERT INTO {table} ({}) {new_rows} ON CONFLICT DO NOTHING", names.join(", ")),
-            delete: format!("DELETE FROM {table} AS mirror {using} WHERE {}", conditions.join(" AND ")),
-        }
+        let insert = format!("INSERT INTO {table} ({}) {new_rows} ON CONFLICT DO NOTHING", names.join(", "));
+        let delete = format!("DELETE FROM {table} AS mirror {using} WHERE {}", conditions.join(" AND "));
+        Self { dialect, table_definition, columns, identity_count, insert, delete }
     }
 
     /// Whether an existing table has each column with its type, and just the right ones in its primary key.
@@ -168,7 +162,7 @@ impl Statements {
                 WHERE attrelid = to_regclass($1) AND CAST(attname AS TEXT) = $2 AND atttypid = to_regtype($3)",
             ),
         };
-        for (index, column) in self.described.iter().enumerate() {
+        for (index, column) in self.columns.iter().enumerate() {
             let params = [Param::Text(&name), Param::Text(&column.name), Param::Text(column.sql_type)];
             if number(tx, has_column, &params).await? != Some(i64::from(index < self.identity_count)) {
                 return Ok(false);

@@ -29,7 +29,7 @@ pub(crate) use rotated::{Kinship, Neighbour, Rank, are_in_series, open_neighbour
 use tail::{Follower, Signals, Tail};
 pub(crate) use watcher::Watcher;
 
-use super::background::Background;
+use super::background::ReaderThread;
 use super::{Context, Identity, Next, POLL, ReadBatch, Source};
 use crate::commit::{Metadata, MetadataKey};
 use crate::format::v2::positions::KeptFormats;
@@ -171,7 +171,7 @@ pub(crate) struct FileSource {
     /// The pointers that are stored with its batches.
     pointing: Pointing,
     /// The pass that is under way, and what keeps it waiting at the end of a followed file.
-    pass: Option<Background>,
+    pass: Option<ReaderThread>,
     follower: Follower,
     /// The file's length when the pass began.
     first_length: u64,
@@ -265,7 +265,7 @@ impl Source for FileSource {
         };
         let formats = pass.formats().clone();
         let total_bytes = self.followed.is_none().then_some(self.input.look.length);
-        self.pass = Some(Background::spawn(total_bytes, move || pass.next())?);
+        self.pass = Some(ReaderThread::spawn(total_bytes, move || pass.next())?);
         Ok(formats)
     }
 

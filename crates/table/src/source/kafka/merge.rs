@@ -59,7 +59,8 @@ pub(super) struct Merge {
 impl Merge {
     pub fn new(partitions: Vec<Partition>, idle_after: Option<Duration>, max_jump: Option<u64>) -> Self {
         let lane = |partition| Lane { partition, highest: Time::MIN, holds_since: None };
-        let (lanes, now) = (partitions.into_iter().map(lane).collect(), Instant::now());
+        let lanes = partitions.into_iter().map(lane).collect();
+        let now = Instant::now();
         Self { lanes, idle_after, max_jump, highest: Time::MIN, ends_as_of: now, fetched_at: now }
     }
 

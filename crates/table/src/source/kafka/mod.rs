@@ -31,7 +31,7 @@ use retide_formats::internal::TimeFormatter;
 use retide_pipeline::internal::wall_clock;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::background::Background;
+use super::background::ReaderThread;
 use super::{CatchingUpToken, Context, Identity, Next, Source, Start};
 use crate::commit::Metadata;
 use crate::format::v2::kafka::TopicPosition;
@@ -104,7 +104,7 @@ pub(crate) struct KafkaSource {
 
 /// A reader on its thread, which stops when this is dropped.
 struct Reading {
-    chunks: Background,
+    chunks: ReaderThread,
     progress: Arc<Progress>,
 }
 
@@ -195,7 +195,7 @@ impl Source for KafkaSource {
         let progress = Arc::new(Progress::default());
         let mut reader = Reader::new(context, &self.input, connection, position, Arc::clone(&progress))?;
         // Any size says that the source is not live, so that its commits are filled.
-        let chunks = Background::spawn((!context.follows).then_some(0), move || reader.next_chunk())?;
+        let chunks = ReaderThread::spawn((!context.follows).then_some(0), move || reader.next_chunk())?;
         self.reading = Some(Reading { chunks, progress });
         Ok(formats)
     }

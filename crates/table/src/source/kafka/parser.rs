@@ -152,7 +152,9 @@ impl Parser {
         let addresses = Arc::new(addresses);
         let mut slices = Vec::new();
         for chunk in chunks {
-            let (url, addresses, lines_before) = (Arc::clone(&self.url), Arc::clone(&addresses), chunk.lines_before);
+            let url = Arc::clone(&self.url);
+            let addresses = Arc::clone(&addresses);
+            let lines_before = chunk.lines_before;
             let name_line = move |line: usize| Some(addresses.get(lines_before as usize + line)?.in_topic(&url));
             let slice = RecordSlice { name_line: Some(Box::new(name_line)), ..RecordSlice::new(chunk) };
             slices.push(self.encoder.encode(slice));

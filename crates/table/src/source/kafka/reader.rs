@@ -261,7 +261,9 @@ impl Reader {
                     lines.extend_from_slice(text);
                     addresses.push(address);
                 }
-                Written::Nothing => _ = ignored_tombstone.get_or_insert(address),
+                Written::Nothing => {
+                    ignored_tombstone.get_or_insert(address);
+                }
                 Written::Malformed(cause) => {
                     let reject = Reject::lost(address.in_topic(&self.url), "malformed", cause);
                     malformed.push(Reject { record: String::from_utf8_lossy(text).into(), ..reject });

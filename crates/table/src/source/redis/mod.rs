@@ -110,7 +110,8 @@ impl RedisSource {
         let mut submission = Submission::default();
         while let Some(chunk) = reader.next_chunk()? {
             let own_entries = entries.iter().skip(chunk.lines_before as usize).take(chunk.parsed.lines as usize);
-            let (name, ids) = (self.name.clone(), own_entries.map(|(id, _)| *id).collect::<Vec<_>>());
+            let ids: Vec<_> = own_entries.map(|(id, _)| *id).collect();
+            let name = self.name.clone();
             let name_line = move |line: usize| Some(format!("{name} {}", ids.get(line)?));
             let slice = RecordSlice { name_line: Some(Box::new(name_line)), ..RecordSlice::new(chunk) };
             submission.slices.push(encoder.encode(slice));
