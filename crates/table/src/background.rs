@@ -4,7 +4,7 @@ use tokio::task::JoinHandle;
 
 use crate::{Error, Result, has_threads};
 
-/// Dropping it stops the work, so the work must be safe to stop at any await.
+/// A task that runs in the background. Dropping this aborts the task, so the work must be safe to stop at any await.
 pub(crate) struct Background<T>(Stage<T>);
 
 enum Stage<T> {

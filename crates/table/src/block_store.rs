@@ -102,7 +102,7 @@ impl BlockStore {
         Ok(page)
     }
 
-    /// The versions that have this image, newest first.
+    /// The versions that have a stored image of this kind, newest first.
     pub async fn versions(&self, image: Image) -> Result<Vec<u64>> {
         let heads = self.next_page(&mut self.all(image.head_letter()), 100).await?;
         Ok(heads.iter().map(|(key, _)| !keys::number(key, 0)).collect())

@@ -24,7 +24,7 @@ pub(crate) struct Catalog {
     is_ahead: bool,
 }
 
-/// No table's name starts with `~`.
+/// The topic that holds the catalog. It cannot clash with a table's, since no table's name starts with `~`.
 fn own_topic(store: &Store) -> Topic {
     store.topic(&format!("{PREFIX}~names"))
 }
@@ -38,7 +38,7 @@ pub(crate) fn unnamed_topic() -> String {
 async fn last_entry(topic: &Topic) -> Result<Option<(u64, u64, Vec<u8>)>> {
     while let Some(info) = topic.info().await? {
         match topic.read(info.last_seq.saturating_sub(1), 1).await {
-            // There is a later one by now.
+            // Another process has appended a later entry and trimmed this one, so the read starts again.
             Err(error) if error.code() == "trimmed" && topic.info().await?.as_ref() != Some(&info) => {}
             read => return Ok(read?.pop().map(|entry| (info.id, entry.seq, entry.payload))),
         }
@@ -47,7 +47,7 @@ async fn last_entry(topic: &Topic) -> Result<Option<(u64, u64, Vec<u8>)>> {
 }
 
 impl Catalog {
-    /// The future is boxed, since calls at every depth make this one, and its type would be part of each of theirs.
+    /// Reads the catalog. The future is boxed, since its type would otherwise be part of every caller's.
     pub fn load(store: &Store) -> BoxFuture<'_, Result<Self>> {
         Box::pin(Self::read(store))
     }
@@ -117,7 +117,7 @@ impl Catalog {
         })
     }
 
-    /// The same, unless a rebuild has reserved the name.
+    /// [`Self::topic_of`], which fails with `exists` if an unfinished rebuild has reserved the name.
     pub fn topic_for_new_table(&self, name: &str) -> Result<Topic> {
         match self.names.rebuilds.iter().find(|(_, pending)| pending.keep_as.as_deref() == Some(name)) {
             None => self.topic_of(name),

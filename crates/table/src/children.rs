@@ -29,11 +29,11 @@ pub(crate) struct Family {
     will_wake_children: AtomicBool,
     /// Whether a task is about to read the parent.
     will_read_parent: AtomicBool,
-    /// It is held while the parent is read.
+    /// It is held while the parent is read, so that only one task of this process replays into the table.
     turn: tokio::sync::Mutex<()>,
 }
 
-/// Each key is a parent's name, a zero byte and a child's name.
+/// The store's lists of children. Each key is a parent's name, a zero byte and a child's name.
 fn lists(store: &Store) -> Records {
     store.records(&format!("{PREFIX}~children"))
 }
@@ -87,7 +87,8 @@ impl Table {
             }
             let committed_at = self.entry_at(1).await?.commit.header.committed_at;
             let position = ParentPosition { uid: self.0.compiled.definition.uid, version: 1, committed_at };
-            // It is listed at once, to hold back trims, unless others must not feed it before it has its schedule.
+            // The child is listed at once, so that no trim of the parent deletes what it has yet to read. One with a
+            // schedule is listed later, since no other process may give it records before it has that schedule.
             if schedule.is_none() {
                 list(store, self.name(), name).await?;
             }
@@ -254,7 +255,7 @@ impl Table {
         Ok(versions)
     }
 
-    /// Each child, for a message, with the last version that it has read.
+    /// For each child, a phrase that names it in a message, and the last version of this table that it has read.
     pub(crate) async fn versions_read_by_children(&self) -> Result<Vec<(String, u64)>> {
         let mut versions = Vec::new();
         for (name, child) in self.children().await? {
@@ -295,7 +296,7 @@ impl Table {
         table.update_children().await
     }
 
-    /// Nobody is there to be notified when a child is updated for its parent's sake.
+    /// Logs a warning. A child that is updated after its parent's commit has no caller to notify.
     fn log_warning(&self, notice: Notice<'_>) {
         if let Notice::Warning(warning) = notice {
             tracing::warn!(table = self.name(), "{warning}");
@@ -346,7 +347,7 @@ impl Table {
         self.parent_position_at(self.version().await?).await
     }
 
-    /// Its own version that took this version of its parent, if it has that in its log.
+    /// The child's version that replayed this version of its parent. `None` if that is not in the child's log.
     async fn version_that_read(&self, parent_version: u64) -> Result<Option<u64>> {
         let info = self.info().await?;
         let (mut low, mut high) = (info.earliest_cursor() + 1, info.last_seq);
@@ -397,7 +398,7 @@ impl Table {
         Ok(position.map(|position| position.uid))
     }
 
-    /// Another table may have taken the parent's name since.
+    /// Whether `parent` is its parent. The ids are compared too, since another table may have taken the parent's name.
     async fn is_child_of(&self, parent: &Table) -> Result<bool> {
         Ok(self.job().from_table.as_deref() == Some(parent.name())
             && self.parent_position().await?.uid == parent.0.compiled.definition.uid)

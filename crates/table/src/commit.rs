@@ -134,7 +134,7 @@ impl DeltaWriter {
         }
     }
 
-    /// The encoded deltas, and the rows that they made final, by identity.
+    /// The encoded deltas, with the deletes first, and the rows that they made final, sorted by key and start.
     pub fn finish(mut self) -> (Vec<u8>, Vec<Row>) {
         self.upserts.splice(..0, self.deletes);
         (self.upserts, self.final_rows)
@@ -169,13 +169,13 @@ pub(crate) fn by_end(a: &Row, b: &Row) -> std::cmp::Ordering {
     (a.end, &a.key, a.start).cmp(&(b.end, &b.key, b.start))
 }
 
-/// The rows that a commit's net deltas made final, [`by_end`].
+/// The rows that a commit's net deltas made final, sorted [`by_end`].
 pub(crate) fn final_rows(deltas: &[Delta]) -> Vec<&Row> {
     let after_images = deltas.iter().filter_map(|delta| delta.after.as_ref());
     sorted_by_end(after_images.filter(|row| row.phase == Phase::Final))
 }
 
-/// Rows that come by identity, [`by_end`].
+/// Sorts rows [`by_end`]. They must come sorted by key and start.
 pub(crate) fn sorted_by_end<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Vec<&'a Row> {
     let mut rows: Vec<&Row> = rows.into_iter().collect();
     // They are sorted by key and start already, and this sort is stable.

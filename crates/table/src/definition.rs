@@ -16,7 +16,7 @@ pub(crate) struct Compiled {
     pub definition: Definition,
     pub job: Job,
     pub plan: Arc<Plan>,
-    /// A count of no windows yet, from which to count those of a commit.
+    /// An empty counter of sliding windows. It is cloned to count the windows that a commit's records fall in.
     pub fan_out: FanOut,
     pub tuning: Tuning,
     /// If it was rebuilt, the fields that it read when it was first created.

@@ -1,4 +1,4 @@
-//! The way back for a table whose blocks Redis has evicted. Until it is taken, the store refuses to read or write them.
+//! Recovers a table whose blocks Redis has evicted. Until they are cleared, the store refuses to read or write them.
 
 use crate::format::v1::keys::RESTORING;
 use crate::{Error, Result, Table};

@@ -19,7 +19,7 @@ use crate::{Error, Query, Result};
 
 /// The code of the error for a block that is damaged, or has been deleted. The read starts again from elsewhere.
 pub(crate) const LOST_CHECKPOINT: &str = "lost-checkpoint";
-/// The most rows in a page that no block bounds.
+/// The most rows in a page that is made of overlays alone, once no block is left.
 const PAGE: usize = 10_000;
 
 /// A row's end, key and start.
@@ -95,14 +95,15 @@ pub(crate) struct LiveRows {
 }
 
 impl LiveRows {
-    /// Those among `rows`.
+    /// The wanted ones among `rows`, which are all in memory.
     pub fn new(store: &BlockStore, rows: Vec<Row>, query: Query) -> Self {
         let wanted = rows.into_iter().filter(|row| query.wants(row));
         let overlays = wanted.map(|row| (place_of(&row), Overlay { is_in_block: false, row: Some(row) })).collect();
         Self { store: store.clone(), version: 0, query, blocks: VecDeque::new(), overlays }
     }
 
-    /// Those of the checkpoint at a version, and its header. `None` if its directory is damaged or gone.
+    /// Opens the live rows of the checkpoint at a version, and returns its header too. `None` if its directory is
+    /// damaged or gone.
     pub async fn open(store: &BlockStore, version: u64, query: Query) -> Result<Option<(CommitHeader, Self)>> {
         let Some(image) = store.image(Image::Rows, version).await? else { return Ok(None) };
         let rows = if image.is_format_1 {

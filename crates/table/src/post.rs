@@ -81,7 +81,7 @@ fn receipt_key(idempotency_key: &[u8]) -> MetadataKey {
 }
 
 impl Body {
-    /// Whether it is so quick to parse that this need not be moved off the runtime's thread.
+    /// Whether it is so quick to parse that the parsing can stay on the runtime's thread.
     fn is_small_text(&self) -> bool {
         matches!(self, Self::Bytes(bytes) if bytes.len() < 1 << 16 && str::from_utf8(bytes).is_ok())
     }

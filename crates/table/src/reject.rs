@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::v1::{decode_rows, encode_row};
 
-/// How much of its record a reject keeps. With the next limit, this makes it fit a block.
+/// How much of its record a reject keeps. Together with [`MAX_DETAIL_BYTES`], this makes any reject fit in a block.
 const MAX_RECORD_BYTES: usize = 15 << 20;
 /// How much of its message a reject keeps, and how large its row may be.
 const MAX_DETAIL_BYTES: usize = 16 << 10;

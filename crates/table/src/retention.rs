@@ -27,8 +27,8 @@ impl Table {
         }
     }
 
-    /// How far the log may be trimmed, if it is `wanted` through a version. A reader checks the last version that it
-    /// has read before it goes on, so that one stays too.
+    /// Lowers `wanted`, the last version to trim, so that what a child or a rebuild has yet to read stays. Such a
+    /// reader checks the last version that it has read before it goes on, so that one stays too.
     async fn keep_unread(&self, mut wanted: u64, last: u64) -> Result<u64> {
         if wanted == 0 {
             return Ok(0);
@@ -44,7 +44,8 @@ impl Table {
         Ok(wanted)
     }
 
-    /// Stores what recovery needs once the log has gone through `wanted`: the definition, and a snapshot.
+    /// Stores what recovery will need once the versions through `wanted` have left the store: the definition, and a
+    /// snapshot.
     async fn prepare_to_lose(&self, wanted: u64) -> Result<()> {
         let store = &self.0.block_store;
         if store.get_if_intact::<Definition>(DEFINITION, &[]).await?.is_none() {
@@ -52,7 +53,7 @@ impl Table {
         }
         if self.newest_snapshot().await?.is_none_or(|newest| newest < wanted) {
             match self.commit(&Request { needs_snapshot: true, ..Request::default() }).await {
-                // The snapshots that it has must do.
+                // A table that a rebuild has sealed takes no commit, so it can use only the snapshots that it has.
                 Err(error) if error.code() == READ_ONLY => {}
                 result => {
                     result?;
@@ -62,7 +63,8 @@ impl Table {
         Ok(())
     }
 
-    /// The newest intact snapshot, if it lets the log go past `floor`, and how far up to `wanted` it lets it go.
+    /// The newest intact snapshot, and the last version, at most `wanted`, that recovery from it can do without. `None`
+    /// if that version would not be after `floor`.
     async fn covering_snapshot(&self, floor: u64, wanted: u64) -> Result<Option<(Snapshot, u64)>> {
         for id in self.snapshot_ids().await? {
             // The snapshot's own commit stays, so that the log always has a last entry.

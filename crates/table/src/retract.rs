@@ -120,7 +120,8 @@ impl Matches {
 }
 
 impl Table {
-    /// A child takes the retractions, but they name no event that this table filtered out and the child counts.
+    /// Warns of each child that has another filter. A child gets the same retractions, so it keeps any matching event
+    /// that it counts and this table filtered out.
     async fn warn_of_other_filters(&self) -> Result<()> {
         let filters = |job: &Job| [job.filter.clone(), job.filter_expressions.clone()];
         let own = filters(self.job());
@@ -138,8 +139,8 @@ impl Table {
 
     /// Retracts the events of a selection, as one version. It needs at least one condition, and a table with ids.
     ///
-    /// If that would touch a final row that takes no adjustments, it fails with `refused` and retracts nothing. It takes
-    /// at most 1,000,000 events.
+    /// If that would touch a final row that takes no adjustments, it fails with `refused` and retracts nothing. It
+    /// takes at most 1,000,000 events.
     pub async fn retract(&self, selection: Selection) -> Result<Retracted> {
         let matches = tokio::sync::Mutex::new(Matches::find(self, selection).await?);
         let refused_before = self.refusals_of_children().await;

@@ -21,7 +21,7 @@ use crate::format::v2::snapshots::{PART_BYTES, SnapshotCopy, SnapshotHead};
 use crate::spill::RunStore;
 use crate::{Error, Result, Table};
 
-/// How often a backup or a verification starts from a snapshot, if writers keep deleting the one that it reads.
+/// How many times a backup, a verification or an erasure starts, if writers keep deleting the snapshot that it reads.
 pub(crate) const MAX_STARTS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -99,7 +99,8 @@ async fn delete_storage(store: &Store, topic: &Topic) -> Result<bool> {
     Ok(existed)
 }
 
-/// Deletes a table's log and blocks, and first its archive. If it has none, it may have begun one like `likely`.
+/// Deletes a table's archive, and then its log and blocks. If the table records no archive, segments are looked for at
+/// the location of `likely`, since it may have written some there before it could record that.
 pub(crate) async fn delete_with_archive(store: &Store, topic: &str, likely: Option<&ArchiveInfo>) -> Result<()> {
     let topic = store.topic(topic);
     if let Some(archive) = topic.info().await?.and_then(|info| info.archive).as_ref().or(likely) {

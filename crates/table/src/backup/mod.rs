@@ -185,8 +185,8 @@ impl Table {
     }
 }
 
-/// A topic starts at 1, so empty entries stand in for the versions through `floor`, and must then be trimmed too.
-/// `last` is the last version that the topic has, and so is the result.
+/// Appends empty entries for the trimmed versions through `floor`, since a topic always starts at 1. The caller must
+/// trim them afterwards. It takes the topic's last version as `last`, and returns the new one.
 pub(crate) async fn append_placeholders(topic: &Topic, mut last: u64, floor: u64) -> Result<u64> {
     while last < floor {
         let placeholders = vec![b""; (floor - last).min(APPEND_PLACEHOLDERS) as usize];

@@ -137,7 +137,7 @@ impl Table {
         Err(self.too_busy())
     }
 
-    /// `base` is the earliest state from which the log that is left goes on.
+    /// Fills the copy and seals the old table. `base` is the earliest state from which the log that is left goes on.
     async fn copy_and_swap(
         &self,
         mut base: State,

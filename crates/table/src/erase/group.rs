@@ -19,7 +19,7 @@ pub(super) struct OpenGroup {
 }
 
 impl OpenGroup {
-    /// Unpacks a group, and finds whose its records are. `None` if it is malformed.
+    /// Unpacks a group, and finds the owner of each of its records. `None` if it is malformed.
     ///
     /// `has_rejects` says whether its commit has any. If not, every record of the group could be read.
     pub fn new(table: &Table, group: &RecordGroup, subject: &mut Subject, has_rejects: bool) -> Option<Self> {
@@ -62,7 +62,8 @@ impl OpenGroup {
         Some(opened)
     }
 
-    /// Whether anything shows whose a record is. Nothing does for a placeholder, or a filtered record without its text.
+    /// Whether a record has a key or a text that shows its owner. A placeholder has neither, and nor has a filtered
+    /// record whose text was not kept.
     pub fn has_text_or_key(&self, index: usize) -> bool {
         self.batch.is(index, Op::Put) || self.texts.as_ref().is_some_and(|texts| !texts.parsed[index].bytes.is_empty())
     }

@@ -178,12 +178,13 @@ impl Target {
 }
 
 impl Table {
-    /// Removes every record, row, adjustment and reject of a key from the table, from its children and theirs, from their
-    /// archives, and from the free pages and the WAL of a SQLite file. Others may go on writing meanwhile.
+    /// Removes every record, row, adjustment and reject of a key from the table, from its children and theirs, from
+    /// their archives, and from the free pages and the WAL of a SQLite file. Others may go on writing meanwhile.
     ///
-    /// Each table is replaced by a copy, as in [`Table::rebuild`], so open it again afterwards. The rows and adjustments
-    /// of other keys stay as they are. If a child has another key, and so rows in which the erased records count with
-    /// others, it fails with `needs-force` and changes nothing. After a crash or an outage, make the same call again.
+    /// Each table is replaced by a copy, as in [`Table::rebuild`], so open it again afterwards. The rows and
+    /// adjustments of other keys stay as they are. If a child has another key, and so rows in which the erased records
+    /// count with others, it fails with `needs-force` and changes nothing. After a crash or an outage, make the same
+    /// call again.
     pub async fn erase(&self, erase: Erase<'_>) -> Result<Erasure> {
         let Erase { key, is_forced, mut notify } = erase;
         let _turn = TURN.lock().await;

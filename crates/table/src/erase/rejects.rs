@@ -30,7 +30,7 @@ impl RejectedRecords {
         records
     }
 
-    /// `are_erased` is about the group's parsed records.
+    /// Notes which of a group's records are erased. `are_erased` has a value for each parsed record.
     pub fn note(&mut self, group: &OpenGroup, are_erased: impl Iterator<Item = bool>) {
         let Some(texts) = group.texts.as_ref().filter(|_| !self.by_text.is_empty()) else { return };
         let mut lines = self.by_place.get_mut(&texts.origin.input);
@@ -62,7 +62,7 @@ pub(super) struct ErasedRejects {
     fingerprints: HashSet<u128>,
 }
 
-/// The same for a reject and for the shortened copy in a receipt.
+/// A digest that is the same for a reject and for its shortened copy in a receipt.
 fn fingerprint(reject: &Reject) -> u128 {
     let start: String = reject.record.chars().take(LISTED_CHARACTERS).collect();
     xxh3_128(&envelope::encode(&(reject.version, &reject.input, reject.line, start)))

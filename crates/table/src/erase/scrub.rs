@@ -33,17 +33,18 @@ const ERASED_INPUT: &str = "erased";
 pub(super) enum Effects<'a> {
     /// Those of the records that changed an event, in order.
     Replayed(&'a [Effect]),
-    /// Each put is taken to have added its event, and to have replaced none. That is all that matters in a table without
-    /// ids, and in a commit that is never replayed.
+    /// Each put is taken to have added its event, and to have replaced none. That is all that matters in a table
+    /// without ids, and in a commit that is never replayed.
     Unknown,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {
     Kept,
-    /// It stays, but the row that it replaced may have been the subject's.
+    /// It stays, but a change event loses its before-image, which may have been a row of the subject's.
     KeptWithoutBefore,
-    /// The same goes for its text, but the engine must not judge it again.
+    /// Its text stays, without the row that it replaced. Its parsed record becomes a placeholder with this op, so that
+    /// the engine does not judge it again.
     KeptAsText {
         op: Op,
     },
@@ -180,7 +181,8 @@ impl Scrubber {
         }
     }
 
-    /// `effect` is `Some` if the record changed an event, and then has the key of any event that it displaced.
+    /// Decides what becomes of a record. `effect` is `Some` if the record changed an event, and then has the key of any
+    /// event that it displaced.
     fn fate(&mut self, group: &OpenGroup, index: usize, effect: Option<Option<&Key>>) -> Fate {
         let batch = &group.batch;
         let op = batch.draft(index).op;

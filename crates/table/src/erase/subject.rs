@@ -218,8 +218,8 @@ impl Subject {
         self.is_own_key(key).unwrap_or_else(|| self.owns_row_of(reject) || self.owner_by_words(text) == Owner::Suspect)
     }
 
-    /// Whether the key that was read of a refused record is the subject's. An empty part shows nothing, since the record
-    /// may have been refused for having its fields elsewhere.
+    /// Whether the key that was read of a refused record is the subject's. An empty part shows nothing, since the
+    /// record may have been refused for having its fields elsewhere.
     fn is_own_key(&self, key: Option<Key>) -> Option<bool> {
         key.filter(|key| *key == self.key || key.parts().all(|part| !part.is_empty())).map(|key| key == self.key)
     }

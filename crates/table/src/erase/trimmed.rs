@@ -106,7 +106,8 @@ impl TrimmedCopy<'_> {
         }
     }
 
-    /// The last three numbers of a block's key are its last end, its version and its own number.
+    /// Copies the blocks of final rows of one kind, without the subject's rows. The last three numbers of a block's key
+    /// are its last end, its version and its own number.
     async fn copy_final_rows(&mut self, letter: u8, numbers_in_key: usize) -> Result<()> {
         let mut reader = RowBlockReader::default();
         let mut first_numbers = None;
@@ -153,7 +154,8 @@ impl TrimmedCopy<'_> {
         store.put(&blocks).await
     }
 
-    /// The commits must have been copied, which has decided about their rejects.
+    /// Takes the subject out of a block of rejects. The commits must be copied first, since that decides which of their
+    /// rejects are erased.
     fn scrub_rejects(&mut self, block: &Record) -> Result<Vec<Record>> {
         let numbers = numbers_of(block, 2);
         if numbers[0] > self.version {
@@ -172,7 +174,7 @@ impl TrimmedCopy<'_> {
         Ok(vec![self.new.0.block_store.block(REJECTS, &numbers, &kept)])
     }
 
-    /// The rejects must have been copied.
+    /// Takes the erased rejects out of a block that holds a receipt. The rejects must be copied first.
     fn scrub_metadata(&mut self, block: &Record) -> Result<Vec<Record>> {
         let numbers = numbers_of(block, 3);
         if !numbers[2] > self.version {

@@ -62,7 +62,7 @@ impl RecordFilter {
         self.unseen_fields.lock().first().cloned()
     }
 
-    /// `None` if the options are not those of any known format.
+    /// The plans for an input with these options, which are JSON. `None` if the options cannot be read.
     fn plans_for(&self, options: &str) -> Option<Result<Arc<Plans>>> {
         if let Some(plans) = self.plans.lock().get(options) {
             return Some(Ok(Arc::clone(plans)));

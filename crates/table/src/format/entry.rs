@@ -12,7 +12,7 @@ use crate::log::Digest;
 
 /// The most bytes in one part of an overflow.
 const MAX_PART_BYTES: usize = 4 << 20;
-/// However small entries must be, a body that fits this many parts takes no more.
+/// A body is cut into at most this many parts, unless they would be larger than [`MAX_PART_BYTES`].
 const FEW_PARTS: usize = 4;
 
 /// A commit, ready to be appended.

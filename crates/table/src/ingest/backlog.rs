@@ -83,7 +83,8 @@ pub(super) struct Backlog<'a, 'b> {
 
 impl<'a, 'b> Backlog<'a, 'b> {
     pub async fn new(run: &'a Run<'b>, path: &Path) -> Result<Self> {
-        // Before a follower asks the store, which may be down, it notes from when on it answers for the path.
+        // The path is looked at before the store is asked, since the store may be down for long. A follower must read
+        // every file that has had the path from this moment on.
         let found = path.metadata().ok().map(|metadata| Look::of(&metadata));
         let home = real_path(path);
         let previous = loop {

@@ -5,7 +5,7 @@ use retide_core::Time;
 use crate::writer::{EncodedSlice, Submission};
 use crate::{Receipt, Table};
 
-/// So many refusals in a row are no longer strays.
+/// This many refusals in a row show that the source is stuck, and does not just have a few stray times.
 const LONG_RUN: u64 = 100;
 
 /// A record's time, and its input and line.

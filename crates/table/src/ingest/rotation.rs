@@ -93,7 +93,7 @@ struct Followed {
 }
 
 impl Followed {
-    /// Its source holds the input for as long as it runs.
+    /// Whether its source has ended. A source holds a reference to the input for as long as it runs.
     fn has_ended(&self) -> bool {
         Arc::strong_count(&self.input) == 1
     }

@@ -114,7 +114,8 @@ impl Commits {
         self.table.whole_commit(opened).await.map(Some)
     }
 
-    /// Gives the header of the last commit that was passed what a snapshot may not say: its digest and its size.
+    /// Fills in the digest and the entry's size in the header of the last commit that was passed. A header that came
+    /// from a snapshot may lack them.
     pub fn complete(&self, header: &mut CommitHeader) {
         debug_assert_eq!(header.version, self.last.version);
         header.digest = self.last.digest;

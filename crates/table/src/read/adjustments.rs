@@ -165,7 +165,8 @@ impl Table {
         Ok(net)
     }
 
-    /// The differences between the filled final rows that show the adjustments through one version, and through another.
+    /// The differences between the filled final rows that show the adjustments through one version, and through
+    /// another.
     async fn filled_adjustments(&self, rows: &Query, after: u64, through: u64) -> Result<VecDeque<Adjustment>> {
         let mut found = VecDeque::new();
         let mut rows = rows.clone();

@@ -1,8 +1,8 @@
 //! The records of a commit, as they were written.
 //!
-//! A record's address is its version, its group and its index. A commit's groups are numbered from 0: first those of its
-//! parts, and then those of the transactions that it refused. Within a group, a record's index is its position among the
-//! parsed records. The records that could not be read are numbered after those.
+//! A record's address is its version, its group and its index. A commit's groups are numbered from 0: first those of
+//! its parts, and then those of the transactions that it refused. Within a group, a record's index is its position
+//! among the parsed records. The records that could not be read are numbered after those.
 
 use retide_core::internal::Batch;
 use retide_formats::internal::ColumnFormats;

@@ -173,8 +173,8 @@ impl Table {
         }
     }
 
-    /// At most `limit` of those, after the first `skipped`, and their version. It reads only the blocks of live rows
-    /// that it needs.
+    /// At most `limit` of the stored rows that a query asks for, after the first `skipped`, and their version. It reads
+    /// only the blocks of live rows that it needs.
     pub(super) async fn page_of_stored_rows(
         &self,
         query: Query,

@@ -14,7 +14,8 @@ use crate::{Error, Query, Result, Table};
 /// One stored row may be followed by any number of empty ones, which are given this many at a time.
 const SHAPED_PAGE_ROWS: usize = 4096;
 
-/// Whether a row has nothing to bill, as that of an empty window has unless a level is carried into it.
+/// Whether a row has nothing to bill, since all its values are null or zero. That is so for an empty window, unless a
+/// level is carried into it.
 pub(crate) fn is_blank(row: &Row) -> bool {
     row.values().iter().all(|value| value.is_null() || *value == 0.into())
 }

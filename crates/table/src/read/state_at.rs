@@ -22,7 +22,8 @@ impl Table {
         }
     }
 
-    /// The state at the table's last version. It fails with [`DAMAGED_RUN`](crate::spill::DAMAGED_RUN) if a run is gone meanwhile.
+    /// The state at the table's last version. It fails with [`DAMAGED_RUN`](crate::spill::DAMAGED_RUN) if a run is gone
+    /// meanwhile.
     pub(crate) async fn current_state(&self) -> Result<State> {
         let state = State::at_snapshot_through(self, u64::MAX).await?;
         self.replayed(state, self.version().await?).await

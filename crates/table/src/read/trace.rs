@@ -32,14 +32,14 @@ pub(super) struct Tracer<'a> {
     subject: &'a Explain,
     /// How many steps, and how many members, it lists.
     max_listed: usize,
-    /// Every event that was added, or `None` once it is removed. An id that has expired may be used again, so the engine
-    /// knows an event by its number in this list.
+    /// Every event that was added, or `None` once it is removed. An id that has expired may be used again, so the
+    /// engine knows an event by its number in this list.
     events: Vec<Option<Event>>,
     /// The number of the newest event with each id.
     numbers: HashMap<String, usize>,
     /// The rows that hold the time, by their start.
     rows: BTreeMap<Time, Row>,
-    /// A step that closes a row has that row alone, and no version, until the end.
+    /// Until [`Self::date_closings`] has run, a step that closes a row has that row alone, and no version.
     steps: VecDeque<Step>,
     is_abridged: bool,
 }

@@ -58,8 +58,8 @@ fn fingerprint(engine: &mut TableEngine) -> impl PartialEq + use<> {
 }
 
 impl Table {
-    /// Runs the log's records through a new engine, and compares that with the changelog, the adjustments, the snapshots
-    /// and the rows. After a trim it starts from the oldest snapshot.
+    /// Runs the log's records through a new engine, and compares that with the changelog, the adjustments, the
+    /// snapshots and the rows. After a trim it starts from the oldest snapshot.
     pub async fn verify(&self) -> Result<Verdict> {
         let mut starts = 0;
         let (state, fault) = loop {

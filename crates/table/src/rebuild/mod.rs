@@ -218,7 +218,8 @@ impl Table {
         Self::open_topic(store, &self.name_of_successor(), topic.clone()).await
     }
 
-    /// It must not have this table's name yet, or its commits would wake this table's children.
+    /// The name of the new table while it is being built. With this table's name, its commits would wake this table's
+    /// children.
     pub(crate) fn name_of_successor(&self) -> String {
         format!("{} (rebuilding)", self.name())
     }

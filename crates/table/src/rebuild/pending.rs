@@ -51,7 +51,8 @@ impl Table {
         }
     }
 
-    /// An unfinished rebuild or erasure, for a message, with the last version that it has read.
+    /// If a rebuild or an erasure is unfinished, a phrase that names it in a message, and the last version that it has
+    /// read.
     pub(crate) async fn version_read_by_rebuild(&self) -> Result<Option<(String, u64)>> {
         let mut catalog = Catalog::load(&self.0.store).await?;
         let pending = catalog.names.rebuilds.remove(self.name());

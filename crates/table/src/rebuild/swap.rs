@@ -11,7 +11,8 @@ use crate::replay::Translator;
 use crate::writer::{COMMIT_WORK, LEASE};
 use crate::{Error, Result, Table, format};
 
-/// How often the writers are told again to take turns. One that has just started has not noticed the last time.
+/// How often a swap that keeps losing adds another empty version, which makes the writers take turns by the lease. A
+/// writer that has just started has not seen the earlier ones.
 const REMINDER: Duration = Duration::from_millis(500);
 
 /// Fills the table that is to take another's place.
@@ -112,7 +113,8 @@ impl Table {
         result
     }
 
-    /// Keeps out a seal that is on its way, and says whether it has. It has not if that has come already.
+    /// Appends an empty version, so that a seal which another process is about to append loses the race. It returns
+    /// false if the table has been sealed or dropped already.
     pub(super) async fn fence(&self) -> Result<bool> {
         match self.add_empty_version().await {
             Err(error) if matches!(error.code(), "rebuilt" | "dropped") => Ok(false),

@@ -139,7 +139,8 @@ impl Translator {
         Ok(submission)
     }
 
-    /// Compressing the texts again would be much of the work, so the source's are kept if they fit.
+    /// Encodes a slice for the target. Compressing the texts again would be much of the work, so the source's packed
+    /// texts are reused if they are the same.
     fn encode(&self, slice: RecordSlice, source: &Unpacked, stored: &RecordGroup) -> EncodedSlice {
         if !self.target.0.compiled.keeps_whole_records() || !has_same_texts(source, &slice) {
             return self.encoder.encode_from(slice, Some(source.origin.clone()));
@@ -234,7 +235,8 @@ impl Translator {
         formats
     }
 
-    /// For a source that has kept no texts, and a target that reads records just as it does. A reject has only its id.
+    /// Passes a group on as it was parsed. It is for a source that has kept no texts, and a target that reads records
+    /// just as it does. If the target refuses a record, the reject has the record's id in place of its text.
     fn reuse_parsed(&self, group: &RecordGroup, version: u64) -> Option<EncodedSlice> {
         let mut parsed = Parsed::new(&self.target.0.compiled.plan.layout);
         group.decode_into(&mut parsed.batch)?;

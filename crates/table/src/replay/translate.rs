@@ -148,7 +148,8 @@ impl Translator {
         Ok(Some(lines).filter(|_| !self.refused_schedules.lock().contains(&version)))
     }
 
-    /// Fails, or else leaves out the lines that a version added to the schedule, since the target cannot take them.
+    /// Deals with a version whose lines of the schedule the target cannot take. A strict replay fails, and any other
+    /// warns and leaves those lines out.
     pub(super) fn refuse_schedule(&self, version: u64, cause: &Error) -> Result<()> {
         let message = format!("version {version} changed the schedule, which the new flags do not allow: {cause}");
         if self.is_strict {
@@ -192,8 +193,8 @@ impl Translator {
         Ok(carried)
     }
 
-    /// Takes a value for each field that the source reads as a number, and gives the target's fields those of their
-    /// names.
+    /// Takes a value for each field that the source reads as a number, and returns one for each that the target does.
+    /// Fields are matched by name.
     pub(super) fn by_target_input<T: Copy>(&self, values: &[Option<T>]) -> Vec<Option<T>> {
         let (old, new) = (&self.source.0.compiled.plan.spec, &self.target.0.compiled.plan.spec);
         let value_of = |name: &str| {
@@ -218,7 +219,7 @@ impl Translator {
         }
     }
 
-    /// What the commits so far give cause to tell the user.
+    /// The warnings about the commits that have been replayed so far.
     pub(super) fn warnings(&self) -> Vec<String> {
         let wanted = &self.target.0.compiled.plan.spec.wanted;
         let mut warnings = Vec::new();

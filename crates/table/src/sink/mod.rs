@@ -2,14 +2,14 @@
 //!
 //! A sink stores the table version that its rows belong to, and changes the rows and that version in one atomic step.
 //! That is all that exactly-once delivery needs. After a crash, [`sync`] asks the sink for its version and sends the
-//! changelog from there. It keeps the version's digest too. If that part of the changelog has been trimmed, or the store
-//! was rolled back past that version, the sink is *refilled* from the current rows.
+//! changelog from there. It keeps the version's digest too. If that part of the changelog has been trimmed, or the
+//! store was rolled back past that version, the sink is *refilled* from the current rows.
 //!
 //! Several processes may sync into the same sink. Each write names the version that it expects to find, and fails with
 //! the code `conflict` if another process has written since. [`sync`] then starts again from the sink's new version.
 //!
-//! To add a sink, write a module beside `sql` and `kafka` that implements [`Sink`], and give [`Table`] a method that opens it.
-//! Reading the changelog, batching and retrying are done here, for every sink.
+//! To add a sink, write a module beside `sql` and `kafka` that implements [`Sink`], and give [`Table`] a method that
+//! opens it. Reading the changelog, batching and retrying are done here, for every sink.
 
 #[cfg(feature = "kafka")]
 mod kafka;

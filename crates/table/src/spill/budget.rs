@@ -8,8 +8,9 @@ static ENGINES: AtomicU64 = AtomicU64::new(0);
 
 /// Sets how many bytes all tables of this process may use for recent events. The default is 512 MB.
 ///
-/// Older events live in the store. Results do not depend on the budget, but a larger one saves reads. Beyond it, a table
-/// needs about 2 bytes for each id, and memory for its live rows and for the values of `distinct` and percentiles.
+/// Older events live in the store. Results do not depend on the budget, but a larger one saves reads. Beyond it, a
+/// table needs about 2 bytes for each id, and memory for its live rows and for the values of `distinct` and
+/// percentiles.
 pub fn set_memory_budget(bytes: u64) {
     BUDGET.store(bytes, Ordering::Relaxed);
 }

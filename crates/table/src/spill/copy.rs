@@ -15,8 +15,8 @@ use crate::format::v2::runs::{Bound, RunId, RunInfo, Section, bound_of, decode_i
 use crate::{Result, random};
 
 impl RunStore {
-    /// Copies `runs` into `target`, dated by `version`. It returns the new run, and the ids of the events that it has left
-    /// out.
+    /// Copies `runs` into `target`, dated by `version`. It returns the new run, and the ids of the events that it has
+    /// left out.
     ///
     /// The history has only the hash of each key, which cannot show whether the key starts with some parts. So it keeps
     /// the changes of the keys that are known to stay: those in `staying`, and those of the ids that stay.

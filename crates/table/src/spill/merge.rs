@@ -14,8 +14,8 @@ use crate::format::v2::runs::{ABSENT, Bound, RunId, RunInfo, Section, without_ob
 
 /// Which runs to merge next, of runs that come oldest first.
 ///
-/// A run's level is the logarithm of its size. Neighbours are merged once `runs_per_merge` of them have one level, along
-/// with any smaller runs among them. So each entry is written about once for each level.
+/// A run's level is the logarithm of its size. Neighbours are merged once `runs_per_merge` of them have one level,
+/// along with any smaller runs among them. So each entry is written about once for each level.
 pub(super) fn choose(runs: &[RunInfo], runs_per_merge: usize) -> Option<Range<usize>> {
     let levels: Vec<u32> = runs.iter().map(|run| run.ids.max(run.changes).max(1).ilog(runs_per_merge as u64)).collect();
     for level in 0..=*levels.iter().max()? {

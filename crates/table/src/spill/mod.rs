@@ -1,9 +1,9 @@
 //! Keeps an engine's events and tombstones in the store, so that its memory does not grow with them.
 //!
-//! Now and then the engine **spills** all that it has gained into a buffer, which takes far less memory. When the buffer
-//! is full, it is written as a **run**: sorted blocks that never change. Before a commit, the ids that it names are looked
-//! up in the buffer and then in the runs, newest first, and loaded into the engine. Most ids are new, and a run's filter
-//! shows that without a read. Runs are merged in the background.
+//! Now and then the engine **spills** all that it has gained into a buffer, which takes far less memory. When the
+//! buffer is full, it is written as a **run**: sorted blocks that never change. Before a commit, the ids that it names
+//! are looked up in the buffer and then in the runs, newest first, and loaded into the engine. Most ids are new, and a
+//! run's filter shows that without a read. Runs are merged in the background.
 //!
 //! A run also has the **history** since the run before: each change to an event, sorted by the event's key and time.
 
@@ -68,7 +68,8 @@ impl From<TopicInfo> for LogSpan {
     }
 }
 
-/// Reads the ends of some scattered ranges. One short loop lets the processor fetch them all together.
+/// Prefetches some scattered ranges by reading their ends. One short loop lets the processor wait for all those cache
+/// misses at once.
 fn fetch(bytes: &[u8], ranges: impl Iterator<Item = Range<usize>>) {
     let ends = ranges.flat_map(|range| [range.start, range.end]).filter_map(|at| bytes.get(at).copied());
     std::hint::black_box(ends.fold(0, u8::wrapping_add));
@@ -115,7 +116,7 @@ pub(crate) struct Spill {
     pub history: HistoryBuffer,
     /// If the commit that was last loaded is a large one, the ids that it names more than once.
     repeated_ids: Option<Vec<IdDigest>>,
-    /// Whether that commit is a large one.
+    /// Whether the commit that was last loaded is a large one.
     is_bulk: bool,
     /// Whether the commit under way spills its new events as they come.
     is_spilling_eagerly: bool,
@@ -156,7 +157,8 @@ impl Spill {
         self.unspilled_bytes + self.sample_bytes + self.ids.memory() + self.history.memory()
     }
 
-    /// Whether a run should be written before the engine takes more. A quarter of its share is left for the next commit.
+    /// Whether a run should be written before the engine takes more. A quarter of its share is left for the next
+    /// commit.
     pub fn is_over_budget(&self) -> bool {
         self.unwritten_bytes() > (self.share.bytes() / 4 * 3).min(self.runs.store.tuning.max_unwritten_bytes)
     }
@@ -352,8 +354,8 @@ impl Spill {
         Ok(())
     }
 
-    /// The error for runs that do not agree with the engine. Any of them may be at fault, so the oldest is blamed, which
-    /// makes recovery go back the furthest.
+    /// The error for runs that do not agree with the engine. Any of them may be at fault, so the oldest is blamed,
+    /// which makes recovery go back the furthest.
     pub fn mismatch(&self, what: &str) -> Error {
         match self.runs.infos().first() {
             Some(oldest) => self.runs.store.inconsistent(oldest.id, what),

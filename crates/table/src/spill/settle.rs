@@ -1,7 +1,8 @@
 //! Decides which section of a run each change goes to, if any.
 //!
-//! A change is **settled** once no slice can be rebuilt from it: it has been undone, or its event is in final rows only.
-//! Settled changes are kept apart. So rebuilding a slice reads only its live events, however often they were amended.
+//! A change is **settled** once no slice can be rebuilt from it: it has been undone, or its event is in final rows
+//! only. Settled changes are kept apart. So rebuilding a slice reads only its live events, however often they were
+//! amended.
 
 use std::ops::Range;
 

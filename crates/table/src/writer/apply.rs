@@ -63,8 +63,8 @@ impl Verdicts<'_> {
 }
 
 impl State {
-    /// Runs the engine ahead of the log, and fills in the receipts that `admitted` lacks. It returns the commit, and the
-    /// rows that it made final, by identity. It fails only if retractions are refused.
+    /// Runs the engine ahead of the log, and fills in the receipts that `admitted` lacks. It returns the commit, and
+    /// the rows that it made final, sorted by key and start. It fails only if retractions are refused.
     pub(super) fn apply(
         &mut self,
         table: &Table,
@@ -122,7 +122,7 @@ impl State {
         Ok((commit, final_rows))
     }
 
-    /// Gives a commit what the engine has made of it, and returns the rows that it made final, by identity.
+    /// Gives a commit what the engine has made of it, and returns the rows that it made final, sorted by key and start.
     pub(super) fn complete(
         &self,
         table: &Table,

@@ -210,7 +210,8 @@ impl Writer {
         if let Some(matches) = request.matches {
             admitted.retractions = matches.lock().await.retractions_at(&state).await?;
         }
-        // A quiet table must mend a date from the future, or its silence would not be measured until then.
+        // `--quiet-after` measures silence from the last commit's date. If that is in the future, an empty commit with
+        // the right date comes first.
         let mends_date = request.advance.is_some() && now < state.header.committed_at;
         if admitted.needs_commit() || mends_date || (request.needs_snapshot && !state.is_at_snapshot()) {
             state.prepare(table, request, &admitted).await?;
@@ -249,7 +250,7 @@ impl Writer {
 /// A commit that the engine has had, and the log has not.
 struct Applied {
     commit: Commit,
-    /// The rows that it made final, by identity.
+    /// The rows that it made final, sorted by key and start.
     final_rows: Vec<Row>,
     entry: SealedEntry,
 }

@@ -1,4 +1,4 @@
-//! Rebuilds a [`State`] from a snapshot and the log after it.
+//! Recovers a [`State`] from a snapshot and the log after it.
 
 use retide_core::internal::DeltaMode;
 
@@ -10,7 +10,7 @@ use crate::snapshot::{Snapshot, SnapshotId};
 use crate::spill::{DAMAGED_RUN, DamagedRuns, as_damage};
 use crate::{Error, Result, Table};
 
-/// Which snapshots a rebuild stores again.
+/// Which snapshots [`State::rewrite_blocks`] stores again, for a repair or a restore.
 pub(crate) enum Rewrite {
     /// Those that the store has. Others may be writing to the table.
     Stored,

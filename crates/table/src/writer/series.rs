@@ -45,7 +45,7 @@ impl State {
 }
 
 impl Writer {
-    /// It fails with `overtaken` if the table has had some of the commits. It gives no receipts.
+    /// Commits a series. It fails with `overtaken` if the table has had some of the commits. It gives no receipts.
     pub(super) async fn commit_series(
         &mut self,
         table: &Table,

@@ -110,8 +110,8 @@ impl State {
         self.base.id
     }
 
-    /// The cheaper way to find the deltas of the next commit. Going by record may fold each window of each record twice.
-    /// A comparison visits every key, even one that has only final rows which can still be adjusted.
+    /// The cheaper way to find the deltas of the next commit. Going by record may fold each window of each record
+    /// twice. A comparison visits every key, even one that has only final rows which can still be adjusted.
     pub fn delta_mode(&self, table: &Table, records: u64) -> DeltaMode {
         let compiled = &table.0.compiled;
         let retained_keys = if compiled.job.adjust.is_some() { self.engine.key_count() } else { 0 };

@@ -1,4 +1,4 @@
-//! Runs of records, as a log entry holds them.
+//! Groups of records, as a log entry holds them. Format 1 calls a group a run, which is not a run of spilled ids.
 
 use std::ops::Range;
 

@@ -7,7 +7,8 @@ use crate::format::v1::Header;
 /// One part of a body that is too large for its entry. Its numbers are the version, the overflow's id and the part's
 /// number.
 pub(crate) const OVERFLOW: u8 = b'o';
-/// Marks an overflow that no entry may name. Its numbers are the version and the overflow's id, and it has no value.
+/// Marks an overflow that is not yet known to be named by an entry. Its numbers are the version and the overflow's id,
+/// and it has no value.
 pub(crate) const UNSETTLED_OVERFLOW: u8 = b'O';
 
 /// What an image is of. It is written after the image's parts.

@@ -1,7 +1,7 @@
 //! One entry of a table's log. [`Commit`](crate::commit::Commit) is its live form, and says what each field means.
 //!
-//! An entry has a small link, and a body, which has everything that came from records. The entry's digest is that of the
-//! link alone, which names the body's. So the chain can be checked without the bodies that are stored elsewhere.
+//! An entry has a small link, and a body, which has everything that came from records. The entry's digest is that of
+//! the link alone, which names the body's. So the chain can be checked without the bodies that are stored elsewhere.
 
 use std::borrow::Cow;
 

@@ -1,6 +1,7 @@
 //! Runs, which hold the ids that an engine has spilled, and the [history](super::history) of its keys.
 //!
-//! A run has four sections. Three are sorted lists of entries, and are cut into blocks. The other is a filter of the run's ids.
+//! A run has four sections. Three are sorted lists of entries, and are cut into blocks. The other is a filter of the
+//! run's ids.
 
 use retide_core::internal::{Obsolete, SpilledEvent, SpilledId, SpilledState, SpilledTombstone};
 use retide_core::{Decimal, Key, Time, Value};

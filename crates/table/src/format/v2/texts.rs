@@ -30,7 +30,8 @@ pub(crate) struct Origin {
 /// What only another job needs, which may read other fields, or records that this one could not.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct OriginDetails {
-    /// For each unreadable record, how many parsed records come before it. Lines cannot tell, since JSON may have one.
+    /// For each unreadable record, how many parsed records come before it. Line numbers cannot show that, since all the
+    /// records of a JSON document may be on one line.
     pub unreadable_after: Vec<usize>,
     /// Whether CSV has spaces around its separators.
     pub is_padded: bool,

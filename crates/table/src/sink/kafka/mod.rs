@@ -104,7 +104,8 @@ impl Publisher {
         self.in_session(move |session| session.commit(from, to, &messages)).await
     }
 
-    /// One step of a refill. It sends the rows that the topic lacks, and takes all of them out of what that `held`.
+    /// One step of a refill. `held` has the digest of each value in the topic, by key. This sends the step's rows that
+    /// differ from those, and removes all the step's keys from `held`.
     async fn send_differences(&self, held: &mut HashMap<Vec<u8>, u128>, step: Step) -> Result<()> {
         let mut messages = self.encoder.encode(&step);
         messages.retain(|message| held.remove(&message.key) != message.value.as_deref().map(session::digest));

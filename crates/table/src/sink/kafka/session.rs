@@ -1,4 +1,5 @@
-//! The time for which one process is the only writer of a topic, and so knows its position without asking.
+//! A session lasts for as long as one process is the only writer of a topic. Meanwhile the process knows the topic's
+//! position without asking the brokers.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;

@@ -1,7 +1,7 @@
 //! Applies deltas to a mirror's SQL table, within one transaction.
 //!
-//! The database decides which rows it can hold, since that depends on its encoding, on how well a key compresses, and on
-//! the constraints that its owner has added. When it refuses a batch, the batch is halved until the row is found.
+//! The database decides which rows it can hold, since that depends on its encoding, on how well a key compresses, and
+//! on the constraints that its owner has added. When it refuses a batch, the batch is halved until the row is found.
 
 use retide_core::{Delta, Row};
 use retide_formats::internal::Schema;

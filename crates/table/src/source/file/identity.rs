@@ -117,7 +117,8 @@ impl FileInput {
         self.scoped_key(&[b"content", bytes(directory), &first_readable.to_le_bytes()])
     }
 
-    /// Once another file has its path, that one may start with the same record, and then has the same key.
+    /// Whether it is still the file at its path. A later file there may start with the same record, and then has the
+    /// same key.
     pub(super) fn has_path(&self) -> bool {
         matches!(self.role, Role::Named { .. }) && !self.state.has_successor.load(SeqCst)
     }

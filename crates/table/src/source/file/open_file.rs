@@ -26,7 +26,7 @@ fn inode(metadata: &Metadata) -> Option<[u64; 2]> {
     Some([created.as_secs(), created.subsec_nanos().into()])
 }
 
-/// How a file looks from outside.
+/// What the file system's metadata says of a file at one moment.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Look {
     pub inode: Option<[u64; 2]>,

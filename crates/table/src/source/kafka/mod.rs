@@ -194,7 +194,7 @@ impl Source for KafkaSource {
         let Some(connection) = self.connection.take() else { unreachable!("a source is identified before it seeks") };
         let progress = Arc::new(Progress::default());
         let mut reader = Reader::new(context, &self.input, connection, position, Arc::clone(&progress))?;
-        // Any size says that the source is not live, so that its commits are filled.
+        // A total size, even 0, marks the source as not live, so that its commits are filled before they are closed.
         let chunks = ReaderThread::spawn((!context.follows).then_some(0), move || reader.next_chunk())?;
         self.reading = Some(Reading { chunks, progress });
         Ok(formats)

@@ -33,7 +33,7 @@ impl Address {
 pub(super) struct Parser {
     table: Table,
     url: Arc<str>,
-    /// They name the format that is being read.
+    /// The ingest's options, with the format that is being read.
     options: InputOptions,
     plan: Arc<Plan>,
     encoder: GroupEncoder,

@@ -151,7 +151,8 @@ impl Partition {
         Some((entry, &self.text[start..self.text_start]))
     }
 
-    /// It passes the markers of transactions too. Otherwise their deletion would look like a loss.
+    /// The position after the messages that have been taken. It is past the markers of transactions too, since their
+    /// deletion would otherwise look like a loss.
     pub fn position(&self) -> PartitionPosition {
         let next = self.entries.front().map_or(self.fetched, |entry| entry.landmark.offset);
         PartitionPosition { next: next.min(self.end).max(self.position.next), ..self.position }

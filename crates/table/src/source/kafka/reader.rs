@@ -66,7 +66,7 @@ pub(super) struct Reader {
     /// `None` until it has started. It comes before the fetcher, whose consumer has to outlive its queues.
     merge: Option<Merge>,
     fetcher: Fetcher,
-    /// For questions, which would otherwise wait behind fetches.
+    /// A second connection, for requests about offsets and partitions, which would otherwise wait behind fetches.
     control: Connection,
     /// The position after the last chunk.
     position: TopicPosition,
