@@ -39,6 +39,8 @@ impl Clock {
 
     /// Puts a manual clock at `now`, which may be earlier. The system's is left alone.
     pub fn set(&self, now: i64) {
-        self.0.iter().for_each(|manual| manual.store(now, Ordering::SeqCst));
+        if let Some(manual) = &self.0 {
+            manual.store(now, Ordering::SeqCst);
+        }
     }
 }

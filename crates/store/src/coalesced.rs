@@ -39,12 +39,12 @@ struct State<T, E> {
 }
 
 /// Forgets a read when it ends in any way, a panic included.
-struct Landing<T, E> {
+struct FlightGuard<T, E> {
     state: Arc<Mutex<State<T, E>>>,
     generation: u64,
 }
 
-impl<T, E> Drop for Landing<T, E> {
+impl<T, E> Drop for FlightGuard<T, E> {
     fn drop(&mut self) {
         let mut state = self.state.lock();
         if state.generation == self.generation {
@@ -87,19 +87,19 @@ impl<T: Clone + Send + Sync + 'static, E: Clone + Send + Sync + 'static> Coalesc
             if let Some(value) = state.fresh(self.clock.now()) {
                 return Ok(value);
             }
-            state.flight.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| self.take_off(&mut state))
+            state.flight.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| self.start_read(&mut state))
         };
         flight.await
     }
 
-    fn take_off(&self, state: &mut State<T, E>) -> Shared<Read<T, E>> {
+    fn start_read(&self, state: &mut State<T, E>) -> Shared<Read<T, E>> {
         state.generation += 1;
-        let landing = Landing { state: Arc::clone(&self.state), generation: state.generation };
+        let guard = FlightGuard { state: Arc::clone(&self.state), generation: state.generation };
         let (read, clock, ttl_ms) = (Arc::clone(&self.read), self.clock.clone(), self.ttl_ms);
         let flight = async move {
-            let (landing, result) = (landing, read().await);
-            let mut state = landing.state.lock();
-            if state.generation == landing.generation {
+            let (guard, result) = (guard, read().await);
+            let mut state = guard.state.lock();
+            if state.generation == guard.generation {
                 // An error is not cached. Everyone who waits for this read is given it.
                 state.cached = result.clone().ok().map(|value| (value, clock.now().saturating_add(ttl_ms)));
             }
@@ -118,6 +118,8 @@ impl<T: Clone + Send + Sync + 'static, E: Clone + Send + Sync + 'static> Coalesc
     /// Makes the next [`get`](Self::get) read anew. A read under way reaches only those who already wait for it.
     pub fn invalidate(&self) {
         let mut state = self.state.lock();
-        (state.generation, state.cached, state.flight) = (state.generation + 1, None, None);
+        state.generation += 1;
+        state.cached = None;
+        state.flight = None;
     }
 }

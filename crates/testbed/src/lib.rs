@@ -117,7 +117,10 @@ impl Server {
         let mut initdb = Command::new(program("initdb"));
         initdb.args("-D data -U retide --no-sync -E UTF8 --locale=C --pwfile=password -A".split(' '));
         initdb.arg(if is_secure { "scram-sha-256" } else { "trust" }).current_dir(&server.directory);
-        output(user.into_iter().fold(&mut initdb, |initdb, user| initdb.uid(user).gid(user)));
+        if let Some(user) = user {
+            initdb.uid(user).gid(user);
+        }
+        output(&mut initdb);
         let (mut args, mut password) = (format!("-D data -h 127.0.0.1 -p {} {settings}", server.port), String::new());
         if is_secure {
             certify(&server.directory, user);

@@ -9,7 +9,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-/// It passes on the signals that it reads. Its input ends when the tests do, even if they are killed.
+/// A shell script that runs a server, and sends it each signal whose name it reads. Its input ends when the tests do,
+/// even if they are killed, and it then stops the server and removes its directory.
 const KEEPER: &str = r#""$@" </dev/null & pid=$!
 while read -r signal; do kill -s "$signal" $pid; [ "$signal" = KILL ] && { wait $pid; exit; }; done
 kill -s CONT $pid; case $1 in *postgres) kill -s QUIT $pid ;; *) kill -s KILL $pid ;; esac
@@ -89,7 +90,9 @@ impl Server {
             let (log, mut command) = (File::create(&path).unwrap(), Command::new("sh"));
             command.args(["-c", KEEPER, "keeper"]).args(&self.command).current_dir(&self.directory).process_group(0);
             command.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log);
-            let command = self.user.into_iter().fold(&mut command, |command, user| command.uid(user).gid(user));
+            if let Some(user) = self.user {
+                command.uid(user).gid(user);
+            }
             self.keeper = Some(command.spawn().unwrap());
             // The workers of a PostgreSQL that was killed take a moment to notice.
             let (logged, too_soon) = (|text| fs::read_to_string(&path).unwrap().contains(text), "is still in use");
@@ -117,7 +120,10 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.keeper.take().map(|mut keeper| keeper.wait());
+        if let Some(mut keeper) = self.keeper.take() {
+            // Waiting closes the keeper's input, which makes it stop the server.
+            let _ = keeper.wait();
+        }
         let _ = fs::remove_dir_all(&self.directory);
     }
 }

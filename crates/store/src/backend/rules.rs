@@ -66,7 +66,7 @@ pub fn next_token(last: u64, now: i64) -> u64 {
     (last + 1).max(now.clamp(0, (1 << 53) / 2000) as u64 * 1000)
 }
 
-/// Whether a lease of token `held` answers to a call that names `token`, or none.
+/// Whether a call that names `token` may act on a lease whose token is `held`. A call without a token always may.
 #[inline]
 pub fn holds(held: u64, token: Option<u64>) -> bool {
     token.is_none_or(|token| token == held)
@@ -88,7 +88,9 @@ pub(crate) fn lost_race(topic: &str, expected: u64, last_seq: u64) -> Error {
 
 /// The topic after `append`. The new entries end at its `last_seq`, and all have its `last_created_at`.
 pub fn append(topic: &str, info: Option<&TopicInfo>, append: &Append<'_>, now: i64) -> Result<TopicInfo> {
-    append.expected_id.map(|id| same_topic(topic, info, id)).transpose()?;
+    if let Some(id) = append.expected_id {
+        same_topic(topic, info, id)?;
+    }
     let mut info = info.cloned().unwrap_or(TopicInfo { id: append.new_id, last_created_at: now, ..Default::default() });
     if let Some(expected) = append.expected_last_seq.filter(|expected| *expected != info.last_seq) {
         return Err(lost_race(topic, expected, info.last_seq));
@@ -96,7 +98,8 @@ pub fn append(topic: &str, info: Option<&TopicInfo>, append: &Append<'_>, now: i
     info.last_seq += append.entries.len() as u64;
     info.last_created_at = info.last_created_at.max(now);
     for size in append.entries.iter().map(|entry| entry.len() as u64) {
-        (info.appended_bytes, info.largest_entry) = (info.appended_bytes + size, info.largest_entry.max(size));
+        info.appended_bytes += size;
+        info.largest_entry = info.largest_entry.max(size);
     }
     Ok(info)
 }

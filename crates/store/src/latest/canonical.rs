@@ -1,4 +1,5 @@
-//! The one spelling of a JSON value. serde_json keeps keys in their order, and writes NaN as null.
+//! Canonical JSON, in which equal values have equal text. serde_json would not do, since it leaves keys in the order
+//! that they come in, and writes NaN as null.
 
 use std::cmp::Ordering;
 
@@ -24,7 +25,8 @@ pub(super) fn write_string(text: &str, out: &mut Vec<u8>) {
         out.reserve(text.len() + 2);
         out.push(b'"');
         out.extend_from_slice(text.as_bytes());
-        return out.push(b'"');
+        out.push(b'"');
+        return;
     }
     // Writing text to memory cannot fail.
     let _ = serde_json::to_writer(out, text);
@@ -95,7 +97,9 @@ impl Nest<'_> {
     fn item(&mut self, value: &(impl Serialize + ?Sized)) -> Done {
         value.serialize(Writer { out: self.writer.out, depth: self.writer.depth })?;
         self.writer.out.push(b',');
-        self.members.last_mut().into_iter().for_each(|(_, end)| *end = self.writer.out.len());
+        if let Some((_, end)) = self.members.last_mut() {
+            *end = self.writer.out.len();
+        }
         Ok(())
     }
 
@@ -123,7 +127,9 @@ impl Nest<'_> {
         let mut piece = |end: usize| &written[std::mem::replace(&mut from, end - self.start)..end - self.start];
         let mut members: Vec<_> = self.members.iter().map(|(key, end)| (key, piece(*end))).collect();
         members.sort_unstable_by(|a, b| key_order(a.0, b.0));
-        members.iter().for_each(|(_, piece)| self.writer.out.extend_from_slice(piece));
+        for (_, piece) in &members {
+            self.writer.out.extend_from_slice(piece);
+        }
         let repeated = members.windows(2).find(|pair| pair[0].0 == pair[1].0);
         repeated.map_or(Ok(()), |pair| Err(Error::custom(format_args!("the key {:?} is repeated", pair[0].0))))
     }

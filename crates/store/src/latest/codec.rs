@@ -55,7 +55,10 @@ pub fn parse_exact_json(text: &str) -> Result<Value> {
     let (mut in_string, mut is_escaped) = (false, false);
     let outside_numbers = |c: char| {
         let was_in_string = in_string;
-        (in_string, is_escaped) = (in_string ^ (c == '"' && !is_escaped), in_string && c == '\\' && !is_escaped);
+        if c == '"' && !is_escaped {
+            in_string = !in_string;
+        }
+        is_escaped = was_in_string && c == '\\' && !is_escaped;
         was_in_string || !matches!(c, '0'..='9' | '-' | '+' | '.' | 'e' | 'E')
     };
     for number in text.split(outside_numbers).filter(|token| token.ends_with(|c: char| c.is_ascii_digit())) {

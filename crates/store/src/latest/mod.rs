@@ -91,7 +91,9 @@ impl<V, C: Codec<V>> Latest<V, C> {
     fn encode(&self, transition: &Transition<'_, V>) -> Result<Stored> {
         let &Transition { key, kind, event_time, value, reason, operation_id, received_at } = transition;
         limits::key(key)?;
-        operation_id.map(limits::key).transpose()?;
+        if let Some(id) = operation_id {
+            limits::key(id)?;
+        }
         if kind == Kind::Terminal && value.is_some() {
             return Err(Error::invalid(format!("the terminal for {key:?} has a value; give it a reason instead")));
         }
@@ -100,7 +102,9 @@ impl<V, C: Codec<V>> Latest<V, C> {
         let received_at = received_at.unwrap_or_else(|| self.store.options().clock.now().into());
         let mut stored =
             Stored { kind, event_time, received_at, operation: None, value, reason: reason.map(Into::into) };
-        operation_id.into_iter().for_each(|id| stored.identify(id));
+        if let Some(id) = operation_id {
+            stored.identify(id);
+        }
         Ok(stored)
     }
 

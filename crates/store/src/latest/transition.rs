@@ -26,8 +26,15 @@ impl<V> Clone for Transition<'_, V> {
 impl<'a, V> Transition<'a, V> {
     /// The key is live as of `event_time`.
     pub fn upsert(key: &'a str, event_time: impl Into<EventTime>) -> Self {
-        let (value, reason, operation_id, received_at) = Default::default();
-        Self { key, kind: Kind::Upsert, event_time: event_time.into(), value, reason, operation_id, received_at }
+        Self {
+            key,
+            kind: Kind::Upsert,
+            event_time: event_time.into(),
+            value: None,
+            reason: None,
+            operation_id: None,
+            received_at: None,
+        }
     }
 
     /// The key has ended as of `event_time`.

@@ -44,7 +44,8 @@ impl Topic {
     pub async fn archive(&self, location: &str, keep: Keep) -> Result<Option<ArchiveInfo>> {
         let segment_store = SegmentStore::open(location, self.store.options())?;
         let Some(mut info) = self.info().await? else { return Ok(None) };
-        let (topic, through) = (self.pinned(info.id), self.dispensable(&info, keep).await?);
+        let topic = self.pinned(info.id);
+        let through = self.dispensable(&info, keep).await?;
         loop {
             let step = match &info.archive {
                 Some(archive) if archive.location != segment_store.location => {
@@ -53,8 +54,12 @@ impl Topic {
                 archive if archive.as_ref().map_or(info.floor, |archive| archive.through) >= through => break,
                 _ => topic.archive_segment(&info, &segment_store, through).await,
             };
-            // After a conflict a rival has done the step, or made it a different one.
-            step.or_else(|error| if error.code() == "conflict" { Ok(()) } else { Err(error) })?;
+            // A conflict means that another process has archived or trimmed meanwhile, so go on from the new state.
+            if let Err(error) = step
+                && error.code() != "conflict"
+            {
+                return Err(error);
+            }
             info = topic.info().await?.unwrap_or_default();
         }
         if info.archive.is_some() {

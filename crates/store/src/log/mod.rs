@@ -117,7 +117,7 @@ pub struct Topic {
     cache: Arc<archive::Cache>,
 }
 
-/// The first byte of the records beside a topic.
+/// The byte after the topic's id in the key of a saved cursor. The archive's indexes have other bytes there.
 const CURSOR: u8 = b'c';
 
 impl Topic {

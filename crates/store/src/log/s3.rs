@@ -58,19 +58,22 @@ impl Bucket {
             .with_connect_timeout(options.timeout)
             .with_timeout(options.timeout.max(Duration::from_secs(1)) * 6)
             .with_allow_http(endpoint.as_ref().is_some_and(|endpoint| endpoint.starts_with("http:")));
-        let builder = AmazonS3Builder::new()
+        let mut builder = AmazonS3Builder::new()
             .with_bucket_name(bucket)
             .with_region(&region)
             .with_access_key_id(key_id)
             .with_secret_access_key(secret)
             .with_client_options(client_options)
             .with_retry(RetryConfig { max_retries: 3, retry_timeout: options.timeout, ..Default::default() });
-        let builder = endpoint
-            .iter()
-            .fold(token.iter().fold(builder, AmazonS3Builder::with_token), AmazonS3Builder::with_endpoint);
+        if let Some(token) = &token {
+            builder = builder.with_token(token);
+        }
+        if let Some(endpoint) = &endpoint {
+            builder = builder.with_endpoint(endpoint);
+        }
         let fault = |error: &dyn std::error::Error| Error::invalid(format!("cannot use s3://{body}: {error}"));
-        let (client, prefix) =
-            (builder.build().map_err(|error| fault(&error))?, Path::parse(prefix).map_err(|error| fault(&error))?);
+        let client = builder.build().map_err(|error| fault(&error))?;
+        let prefix = Path::parse(prefix).map_err(|error| fault(&error))?;
         let endpoint = endpoint.map_or(String::new(), |endpoint| format!("&endpoint={endpoint}"));
         Ok((format!("s3://{body}?region={region}{endpoint}"), Self { client, prefix }))
     }

@@ -73,7 +73,9 @@ impl Memory {
         }
         let mut counter = Counter::default();
         let result = work(&mut counter);
-        counters.extend((!counter.is_blank()).then(|| (key.into(), counter)));
+        if !counter.is_blank() {
+            counters.insert(key.into(), counter);
+        }
         Reply::ready(result)
     }
 
@@ -169,7 +171,10 @@ impl LeaseBackend for Memory {
         let (token, expires_at) = (rules::next_token(registry.last_token, now), now.saturating_add(ttl));
         registry.last_token = token;
         match registry.leases.slot(id).filter(|slot| slot.value.1 == value) {
-            Some(slot) => (slot.value.0, slot.expires_at) = (token, Some(expires_at)),
+            Some(slot) => {
+                slot.value.0 = token;
+                slot.expires_at = Some(expires_at);
+            }
             None => registry.leases.insert(id, (token, value.into()), Some(expires_at), &self.clock),
         }
         answer(Some((token, expires_at)))

@@ -19,7 +19,8 @@ impl Ring {
     fn trim(&mut self, topic: &str, id: u64, through: u64) -> Result<u64> {
         let floor = rules::trim(topic, Some(&self.info), id, through)?;
         if let Some(last) = self.entries.drain(..(floor - self.info.floor) as usize).next_back() {
-            (self.info.floor, self.info.floor_created_at) = (floor, last.created_at);
+            self.info.floor = floor;
+            self.info.floor_created_at = last.created_at;
         }
         Ok(floor)
     }

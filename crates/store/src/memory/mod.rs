@@ -72,7 +72,10 @@ impl LatestBackend for Memory {
         if outcome.as_ref().is_ok_and(Outcome::changed) {
             let expires_at = ttl.map(|ttl| now.saturating_add(ttl));
             match slot {
-                Some(slot) => (slot.value, slot.expires_at) = (incoming, expires_at),
+                Some(slot) => {
+                    slot.value = incoming;
+                    slot.expires_at = expires_at;
+                }
                 None => latest.insert(key, incoming, expires_at, &self.clock),
             }
         }
@@ -91,6 +94,7 @@ impl KvBackend for Memory {
 
     fn set<'a>(&'a self, key: &'a str, value: &'a [u8], ttl: Option<i64>) -> Reply<'a, ()> {
         let (expires_at, mut values) = (self.expiry(ttl), self.values.lock());
+        // The old value's buffer is used again, unless it is much larger than the new value needs.
         match values.slot(key).filter(|slot| slot.value.capacity() <= 2 * value.len() + 16) {
             Some(slot) => {
                 value.clone_into(&mut slot.value);

@@ -18,8 +18,8 @@ const NAME: &str = "PostgreSQL";
 const RETRY: Duration = Duration::from_millis(500);
 const PING: Duration = Duration::from_secs(10);
 
-pub(super) async fn forever(target: Target, channel: Arc<str>, bells: Arc<Hub>, timeout: Duration) {
-    while let Err(error) = listen(&target, &channel, &bells, timeout).await {
+pub(super) async fn forever(target: Target, channel: Arc<str>, listeners: Arc<Hub>, timeout: Duration) {
+    while let Err(error) = listen(&target, &channel, &listeners, timeout).await {
         tracing::debug!(%error, "cannot listen for notifications; followers poll until it connects again");
         sleep(RETRY).await;
     }
@@ -31,12 +31,12 @@ async fn in_time<T>(timeout: Duration, call: impl Future<Output = Result<T, toki
 }
 
 /// Listens until the connection is lost, and gives the reason. Behind a pooler, where it cannot, it returns `Ok`.
-async fn listen(target: &Target, channel: &str, bells: &Hub, timeout: Duration) -> Result<()> {
+async fn listen(target: &Target, channel: &str, listeners: &Hub, timeout: Duration) -> Result<()> {
     let (client, mut connection) = in_time(timeout, target.open()).await?;
     let receive = async {
         while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
             if let AsyncMessage::Notification(notification) = message.map_err(|error| failure(NAME, &error))? {
-                bells.send(notification.payload(), UNNUMBERED, &[]);
+                listeners.send(notification.payload(), UNNUMBERED, &[]);
             }
         }
         Err(Error::new("unavailable", format!("{NAME} closed the connection")))
@@ -46,7 +46,7 @@ async fn listen(target: &Target, channel: &str, bells: &Hub, timeout: Duration) 
             return Ok(());
         }
         in_time(timeout, client.batch_execute(&format!("LISTEN {channel}"))).await?;
-        bells.send_missed();
+        listeners.send_missed();
         loop {
             sleep(PING).await;
             in_time(timeout, client.batch_execute("")).await?;

@@ -34,7 +34,7 @@ pub(crate) struct Postgres {
     channel: Arc<str>,
     /// `None` on a pool of the caller's.
     target: Option<Target>,
-    bells: Arc<Hub>,
+    listeners: Arc<Hub>,
     listening: OnceLock<Task>,
     /// Whether the server is a [`pooler`]. The first connection finds out.
     is_pooled: OnceCell<bool>,
@@ -57,7 +57,7 @@ impl Postgres {
             timeout: options.timeout,
             channel: format!("retide_{}", options.namespace).into(),
             target: None,
-            bells: Arc::default(),
+            listeners: Arc::default(),
             listening: OnceLock::new(),
             is_pooled: OnceCell::new(),
         }
@@ -65,8 +65,8 @@ impl Postgres {
 
     /// Gives up in half the timeout, so that the caller knows that nothing was written.
     async fn borrow(&self) -> Result<Borrowed> {
-        let (name, patience) = (&self.name, self.timeout / 2);
-        match tokio::time::timeout(patience, self.pool.get()).await {
+        let (name, wait) = (&self.name, self.timeout / 2);
+        match tokio::time::timeout(wait, self.pool.get()).await {
             Ok(Ok(client)) => {
                 let is_pooled = self.is_pooled.get_or_try_init(|| pooler::is_pooled(&client)).await;
                 let is_pooled = *is_pooled.map_err(|error| failure(name, &error))?;
@@ -74,7 +74,7 @@ impl Postgres {
             }
             Ok(Err(PoolError::Backend(error))) => Err(failure(name, &error)),
             Ok(Err(error)) => Err(Error::new("unavailable", format!("{name}: {}", with_causes(&error)))),
-            Err(_) => Err(Error::new("timeout", format!("{name} gave no connection in {patience:?}"))),
+            Err(_) => Err(Error::new("timeout", format!("{name} gave no connection in {wait:?}"))),
         }
     }
 
@@ -114,11 +114,12 @@ impl Driver for Postgres {
         self.transact(access, job).boxed()
     }
 
-    fn listen(&self, bell: &str) -> Listener {
+    fn listen(&self, key: &str) -> Listener {
         if let Some(target) = &self.target {
-            let (channel, bells) = (Arc::clone(&self.channel), Arc::clone(&self.bells));
-            self.listening.get_or_init(|| Task::spawn(listen::forever(target.clone(), channel, bells, self.timeout)));
+            let (channel, listeners) = (Arc::clone(&self.channel), Arc::clone(&self.listeners));
+            self.listening
+                .get_or_init(|| Task::spawn(listen::forever(target.clone(), channel, listeners, self.timeout)));
         }
-        self.bells.listen(bell, 1)
+        self.listeners.listen(key, 1)
     }
 }

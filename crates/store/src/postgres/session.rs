@@ -27,7 +27,8 @@ pub(super) struct Borrowed {
     is_pooled: bool,
     /// Only a connection whose transaction has ended goes back to the pool.
     is_idle: AtomicBool,
-    rung: Mutex<Vec<String>>,
+    /// The keys to notify when the transaction commits.
+    notifications: Mutex<Vec<String>>,
 }
 
 pub(super) fn failure(name: &str, error: &tokio_postgres::Error) -> Error {
@@ -102,7 +103,7 @@ impl FromSql<'_> for Cell {
 
 impl Borrowed {
     pub fn new(client: Object, name: Arc<str>, is_pooled: bool) -> Self {
-        Self { client: Some(client), name, is_pooled, is_idle: false.into(), rung: Mutex::default() }
+        Self { client: Some(client), name, is_pooled, is_idle: false.into(), notifications: Mutex::default() }
     }
 
     async fn with<'a, T, F>(&'a self, work: impl FnOnce(&'a Object) -> F) -> Result<T>
@@ -127,9 +128,10 @@ impl Borrowed {
     }
 
     pub async fn commit(&self, channel: &str) -> Result<()> {
-        // A channel is a namespace and a bell is hexadecimal, so neither needs quoting.
-        let rings: String = self.rung.lock().iter().map(|bell| format!("NOTIFY {channel}, '{bell}';")).collect();
-        self.script(&(rings + "COMMIT")).await.map_err(Error::in_doubt)?;
+        // The channel is made from a namespace and each key is hexadecimal, so neither needs escaping.
+        let statements: String =
+            self.notifications.lock().iter().map(|key| format!("NOTIFY {channel}, '{key}';")).collect();
+        self.script(&(statements + "COMMIT")).await.map_err(Error::in_doubt)?;
         self.is_idle.store(true, Ordering::Relaxed);
         Ok(())
     }
@@ -188,7 +190,7 @@ impl Session for Borrowed {
         self.with(|client| client.batch_execute(sql)).boxed()
     }
 
-    fn ring(&self, bell: String) {
-        self.rung.lock().push(bell);
+    fn notify(&self, key: String) {
+        self.notifications.lock().push(key);
     }
 }

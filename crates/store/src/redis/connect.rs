@@ -25,7 +25,7 @@ pub(super) fn router(mut url: Url, name: &str, options: &Options) -> Result<Rout
     url.finish("namespace, timeout_ms, latest_prefix, node, sslrootcert, sslcert and sslkey")?;
 
     let form = "write redis://USER:PASSWORD@HOST:PORT/DATABASE, with the password percent-encoded";
-    // The client would take `#insecure` as leave to skip the certificate's check.
+    // A fragment is refused, since `#insecure` would make the client skip its check of the certificate.
     let plain = Some(format!("{}://{}", url.scheme, url.body)).filter(|text| !text.contains('#'));
     let mut info = plain.and_then(|text| text.into_connection_info().ok()).ok_or_else(|| Error::invalid(form))?;
     choose_provider();

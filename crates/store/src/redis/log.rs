@@ -59,12 +59,13 @@ impl Redis {
     }
 
     async fn try_append(&self, topic: &str, append: &Append<'_>, may_create: bool) -> Result<Option<TopicInfo>> {
-        let (bell, new_id) = (self.subscriber.channel("bell", topic), may_create.then_some(append.new_id));
+        let wake_channel = self.subscriber.channel("bell", topic);
+        let new_id = may_create.then_some(append.new_id);
         let appended = self.on_topic(
             topic,
             "append",
             |call| {
-                let call = call.arg(bell).optional(append.expected_id).optional(append.expected_last_seq);
+                let call = call.arg(wake_channel).optional(append.expected_id).optional(append.expected_last_seq);
                 append.entries.iter().fold(call.optional(new_id), |call, entry| call.arg(entry))
             },
             |reply| reply.flag(),
@@ -76,7 +77,8 @@ impl Redis {
         }
     }
 
-    /// The set of names is in another slot than the topics, so it may name too many, and never too few.
+    /// Adds a topic to the set of names with `SADD`, or removes it with `SREM`. The set is in another cluster slot than
+    /// the topic, so the two cannot change atomically. It may list a dropped topic, but never lacks a live one.
     async fn change_names(&self, change: &str, topic: &str) -> Result<()> {
         let key = format!("{}:topics", self.namespace);
         self.send(&key, cmd(change).arg(&key).arg(topic)).await.map(drop)

@@ -22,6 +22,7 @@ const CHECK_EVERY: Duration = Duration::from_millis(500);
 
 pub(super) struct Subscriber {
     shared: Arc<Shared>,
+    /// The task that checks the connection, and subscribes again after it was lost.
     keeper: OnceLock<Task>,
 }
 
@@ -31,8 +32,9 @@ struct Shared {
     /// subscribers also meet at the node that has its slot, which keeps their messages in one order.
     prefix: String,
     hub: Arc<Hub>,
+    /// The connection, with the channels that the server has it subscribed to.
     line: Mutex<Option<(Connection, BTreeSet<String>)>>,
-    needs_care: Arc<Notify>,
+    wake_keeper: Arc<Notify>,
     /// Whether the server may still count a subscriber that has left.
     has_left: Arc<AtomicBool>,
 }
@@ -40,15 +42,19 @@ struct Shared {
 struct Subscription {
     listener: Listener,
     /// It is dropped after the listener, so that the keeper finds that gone.
-    _farewell: Farewell,
+    _leave_guard: LeaveGuard,
 }
 
-struct Farewell(Arc<Notify>, Arc<AtomicBool>);
+/// When it is dropped, it tells the keeper that a subscriber has left.
+struct LeaveGuard {
+    wake_keeper: Arc<Notify>,
+    has_left: Arc<AtomicBool>,
+}
 
-impl Drop for Farewell {
+impl Drop for LeaveGuard {
     fn drop(&mut self) {
-        self.1.store(true, Ordering::SeqCst);
-        self.0.notify_one();
+        self.has_left.store(true, Ordering::SeqCst);
+        self.wake_keeper.notify_one();
     }
 }
 
@@ -62,19 +68,20 @@ impl Shared {
     async fn dial(&self) -> Result<Connection> {
         // Any command finds the node that has the slot now. Its reply does not matter, even if that is a refusal.
         let _ = self.router.send(&self.prefix, cmd("EXISTS").arg(&self.prefix)).await?;
-        let (hub, needs_care) = (Arc::clone(&self.hub), Arc::clone(&self.needs_care));
+        let (hub, wake_keeper) = (Arc::clone(&self.hub), Arc::clone(&self.wake_keeper));
         let on_push = move |push: PushInfo| match (push.kind, &push.data[..]) {
             (PushKind::Message, [Value::BulkString(channel), Value::BulkString(message)]) => {
                 hub.send(&String::from_utf8_lossy(channel), UNNUMBERED, message);
             }
-            (PushKind::Disconnection, _) => needs_care.notify_one(),
+            (PushKind::Disconnection, _) => wake_keeper.notify_one(),
             _ => {}
         };
         self.router.dial(&self.router.owner(&self.prefix), on_push).await
     }
 
-    /// Makes the server's subscriptions those of the hub and `more`. A failure or cancellation hangs up.
-    async fn align(&self, line: &mut Option<(Connection, BTreeSet<String>)>, more: Option<&str>) -> Result<()> {
+    /// Subscribes and unsubscribes until the server has exactly the hub's channels, and `more`. A failure or a
+    /// cancellation closes the connection.
+    async fn resubscribe(&self, line: &mut Option<(Connection, BTreeSet<String>)>, more: Option<&str>) -> Result<()> {
         let wanted: BTreeSet<_> = self.hub.channels().into_iter().chain(more.map(Into::into)).collect();
         let alive = line.take().filter(|(connection, _)| connection.is_alive());
         if wanted.is_empty() {
@@ -101,9 +108,10 @@ impl Shared {
     async fn keep(self: Arc<Self>) {
         loop {
             // A notification and a timeout both mean that it is time to check.
-            let _ = tokio::time::timeout(CHECK_EVERY, self.needs_care.notified()).await;
+            let _ = tokio::time::timeout(CHECK_EVERY, self.wake_keeper.notified()).await;
             let mut line = self.line.lock().await;
-            if let Err(error) = within(self.router.timeout, &self.router.name, self.align(&mut line, None)).await {
+            if let Err(error) = within(self.router.timeout, &self.router.name, self.resubscribe(&mut line, None)).await
+            {
                 drop(line);
                 tracing::debug!(%error, "cannot keep up the subscriptions; connecting again");
                 tokio::time::sleep(CHECK_EVERY / 5).await;
@@ -114,9 +122,16 @@ impl Shared {
 
 impl Subscriber {
     pub fn new(router: Arc<Router>, namespace: &str) -> Self {
-        let (prefix, (hub, line, needs_care, has_left)) =
-            (format!("{namespace}:{}", router.database()), Default::default());
-        Self { shared: Arc::new(Shared { router, prefix, hub, line, needs_care, has_left }), keeper: OnceLock::new() }
+        let prefix = format!("{namespace}:{}", router.database());
+        let shared = Shared {
+            router,
+            prefix,
+            hub: Arc::default(),
+            line: Mutex::default(),
+            wake_keeper: Arc::default(),
+            has_left: Arc::default(),
+        };
+        Self { shared: Arc::new(shared), keeper: OnceLock::new() }
     }
 
     pub fn channel(&self, kind: &str, name: &str) -> String {
@@ -127,11 +142,14 @@ impl Subscriber {
         let shared = &self.shared;
         self.keeper.get_or_init(|| Task::spawn(Arc::clone(shared).keep()));
         let mut line = shared.line.lock().await;
-        shared.align(&mut line, Some(&channel)).await?;
+        shared.resubscribe(&mut line, Some(&channel)).await?;
         let listener = shared.hub.listen(&channel, backlog);
         Ok(Box::new(Subscription {
             listener,
-            _farewell: Farewell(Arc::clone(&shared.needs_care), Arc::clone(&shared.has_left)),
+            _leave_guard: LeaveGuard {
+                wake_keeper: Arc::clone(&shared.wake_keeper),
+                has_left: Arc::clone(&shared.has_left),
+            },
         }))
     }
 }
@@ -142,7 +160,7 @@ impl PubSubBackend for Redis {
         Reply::later(async move {
             if shared.has_left.swap(false, Ordering::SeqCst) {
                 // A failure closes the connection, so the server stops counting the subscriber either way.
-                if let Err(error) = shared.align(&mut *shared.line.lock().await, None).await {
+                if let Err(error) = shared.resubscribe(&mut *shared.line.lock().await, None).await {
                     tracing::debug!(%error, "cannot unsubscribe before publishing");
                 }
             }

@@ -54,7 +54,7 @@ pub(super) struct Router {
     pub timeout: Duration,
     info: ConnectionInfo,
     map: Mutex<Map>,
-    surveying: tokio::sync::Mutex<()>,
+    refreshing_slots: tokio::sync::Mutex<()>,
 }
 
 /// Gives up on a connection whose answer never came, since a peer that vanished sends no reset.
@@ -84,7 +84,8 @@ impl Router {
             ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => (host.clone(), *port),
             _ => Address::default(),
         };
-        let router = Self { name: name.into(), timeout, info, map: Mutex::default(), surveying: Default::default() };
+        let router =
+            Self { name: name.into(), timeout, info, map: Mutex::default(), refreshing_slots: Default::default() };
         [first].into_iter().chain(seeds).try_for_each(|address| router.node(address).map(drop))?;
         Ok(router)
     }
@@ -168,10 +169,10 @@ impl Router {
         reply
     }
 
-    /// Asks any server that answers, but `suspect`, who has which slots.
-    async fn survey(&self, suspect: Option<&Arc<Node>>) {
+    /// Asks every known server but `suspect` which server has each slot, and keeps the first answer.
+    async fn refresh_slots(&self, suspect: Option<&Arc<Node>>) {
         // If another task is asking already, its answer will do.
-        let Ok(_alone) = self.surveying.try_lock() else { return };
+        let Ok(_alone) = self.refreshing_slots.try_lock() else { return };
         let is_other = |node: &&Arc<Node>| suspect.is_none_or(|suspect| !Arc::ptr_eq(node, suspect));
         let nodes: Vec<_> = self.map.lock().nodes.iter().filter(is_other).cloned().collect();
         let asks: Vec<_> = nodes.iter().map(|node| Box::pin(self.slots_known_to(node))).collect();
@@ -211,7 +212,8 @@ impl Router {
                 Ok(connection) => connection,
                 Err(error) => {
                     // Its slots may have failed over.
-                    if Box::pin(tokio::time::timeout(self.timeout / 4, self.survey(Some(&node)))).await.is_err() {
+                    if Box::pin(tokio::time::timeout(self.timeout / 4, self.refresh_slots(Some(&node)))).await.is_err()
+                    {
                         tracing::debug!("no server gave the cluster's slots in time, so the known ones are kept");
                     }
                     let failed = std::mem::replace(&mut node, self.owner(key));
@@ -225,12 +227,14 @@ impl Router {
             match self.exchange(connection, command, is_asking).await {
                 Err(error) if error.code() == Some("TRYAGAIN") => {
                     tokio::time::sleep(PAUSE_WHILE_MIGRATING).await;
-                    (node, is_asking) = (self.owner(key), false);
+                    node = self.owner(key);
+                    is_asking = false;
                 }
                 Err(error) if let Some(next) = self.redirect(&node, &error) => {
-                    (node, is_asking) = (next, error.code() == Some("ASK"));
+                    node = next;
+                    is_asking = error.code() == Some("ASK");
                     if !is_asking {
-                        Box::pin(self.survey(None)).await;
+                        Box::pin(self.refresh_slots(None)).await;
                     }
                 }
                 reply => return Ok(reply),

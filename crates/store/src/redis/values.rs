@@ -13,7 +13,7 @@ use crate::latest::{EventTime, Outcome, Status, Stored};
 use crate::records::BESIDE_TOPIC;
 use crate::{Record, Result};
 
-/// The hash that `event-watermark-store` has too.
+/// The fields of a record's hash. They are those of `event-watermark-store`, so each can read the other's records.
 const FIELDS: [&str; 11] = [
     "schema",
     "kind",

@@ -168,8 +168,8 @@ impl LeaseBackend for Sql {
     fn renew<'a>(&'a self, id: &'a str, token: Option<u64>, ttl: i64) -> Reply<'a, Option<i64>> {
         let key = Vec::from(id);
         self.write("lease", id, move |tx| async move {
-            let (update, expires_at) =
-                ("UPDATE @leases SET expires_at = $2 WHERE key = $1", tx.now.saturating_add(ttl));
+            let update = "UPDATE @leases SET expires_at = $2 WHERE key = $1";
+            let expires_at = tx.now.saturating_add(ttl);
             let is_renewed =
                 is_held(&tx, &key, token).await? && tx.execute(update, params![&key, expires_at]).await? > 0;
             Ok(is_renewed.then_some(expires_at))

@@ -32,8 +32,8 @@ pub(crate) trait Session: Send + Sync {
     /// Runs `sql` for each row of `width` parameters, in order, and gives the number of rows changed.
     fn execute_all<'a>(&'a self, sql: &'a str, width: usize, params: &'a [Param<'a>]) -> BoxFuture<'a, Result<u64>>;
     fn script<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<()>>;
-    /// Wakes those who listen to `bell`, if the transaction commits.
-    fn ring(&self, bell: String);
+    /// Wakes the listeners of `key`, if the transaction commits.
+    fn notify(&self, key: String);
 }
 
 /// The body of a transaction. It gets the time at which its lock was taken.
@@ -52,8 +52,8 @@ pub(crate) trait Driver: Send + Sync + 'static {
     fn dialect(&self) -> Dialect;
     /// Commits if the job succeeds. Only a failed commit is in doubt.
     fn run(&self, access: Access, job: Job) -> BoxFuture<'_, Result<()>>;
-    /// A ring can be lost, so whoever listens also polls.
-    fn listen(&self, bell: &str) -> Listener;
+    /// Listens for the notifications of `key`. One can be lost, so a listener must also poll.
+    fn listen(&self, key: &str) -> Listener;
     /// Rids its files of whatever was deleted. A server's files are its own to look after.
     fn purge(&self) -> BoxFuture<'_, Result<()>> {
         std::future::ready(Ok(())).boxed()
@@ -84,7 +84,8 @@ fn digest(namespace: &str, kind: &str, name: &str) -> u64 {
     xxh3_64([namespace, kind, name].join("\0").as_bytes())
 }
 
-fn bell(namespace: &str, kind: &str, name: &str) -> String {
+/// The key under which changes to a topic, or to the published messages, are announced.
+fn notification_key(namespace: &str, kind: &str, name: &str) -> String {
     format!("{:x}", digest(namespace, kind, name))
 }
 
@@ -184,7 +185,8 @@ impl Database {
         F: Future<Output = Result<T>> + Send + 'static,
         W: FnOnce(Transaction) -> F + Send + 'static,
     {
-        let ((sender, mut receiver), dialect) = (oneshot::channel(), self.dialect());
+        let (sender, mut receiver) = oneshot::channel();
+        let dialect = self.dialect();
         let job: Job = Box::new(move |session, now| {
             let work = work(Transaction { session, dialect, namespace, now, progress: None });
             let deliver = |value| {
@@ -202,7 +204,7 @@ impl Database {
     }
 
     pub(super) fn listen(&self, kind: &str, name: &str) -> Listener {
-        self.driver.listen(&bell(&self.namespace, kind, name))
+        self.driver.listen(&notification_key(&self.namespace, kind, name))
     }
 }
 
@@ -257,8 +259,8 @@ impl Transaction {
         self.session().script(&self.expand(sql)).await
     }
 
-    pub(super) fn ring(&self, kind: &str, name: &str) {
-        self.session.ring(bell(self.namespace.as_deref().unwrap_or_default(), kind, name));
+    pub(super) fn notify(&self, kind: &str, name: &str) {
+        self.session.notify(notification_key(self.namespace.as_deref().unwrap_or_default(), kind, name));
     }
 
     pub(super) fn expiry(&self, ttl: Option<i64>) -> Option<i64> {

@@ -49,7 +49,7 @@ async fn append(tx: &Transaction, topic: &String, append: Append<'_>) -> Result<
     let upsert = "INSERT INTO @topics VALUES ($1, $2, $3, $4, 0, 0, $5, $6, NULL, NULL, NULL, NULL) ON CONFLICT (name)
         DO UPDATE SET last_seq = $3, last_created_at = $4, appended_bytes = $5, largest_entry = $6";
     tx.execute(upsert, params![topic, id, last_seq, created_at, appended_bytes, largest_entry]).await?;
-    tx.ring(TOPIC, topic);
+    tx.notify(TOPIC, topic);
     Ok(info)
 }
 
@@ -73,7 +73,8 @@ impl Sql {
             let (mut through, mut bytes) = (None, 0);
             for mut row in tx.query(first, params![id, STEP]).await? {
                 if bytes < 4 * rules::PAGE_BYTES {
-                    (through, bytes) = (Some(row.unsigned()?), bytes + row.unsigned()?);
+                    through = Some(row.unsigned()?);
+                    bytes += row.unsigned()?;
                 }
             }
             if let Some(through) = through {
@@ -88,8 +89,8 @@ impl Sql {
 
 impl LogBackend for Sql {
     fn append<'a>(&'a self, topic: &'a str, request: &'a Append<'a>) -> Reply<'a, TopicInfo> {
-        let (name, entries) =
-            (topic.to_owned(), request.entries.iter().map(|entry| entry.to_vec()).collect::<Vec<_>>());
+        let name = topic.to_owned();
+        let entries: Vec<_> = request.entries.iter().map(|entry| entry.to_vec()).collect();
         let request = Append { entries: &[], ..*request };
         self.write(TOPIC, topic, move |tx| async move {
             let entries: Vec<&[u8]> = entries.iter().map(Vec::as_slice).collect();
@@ -157,7 +158,7 @@ impl LogBackend for Sql {
         let name = topic.to_owned();
         self.write(TOPIC, topic, |tx| async move {
             let id = tx.integer("DELETE FROM @topics WHERE name = $1 RETURNING id", params![&name]).await?;
-            tx.ring(TOPIC, &name);
+            tx.notify(TOPIC, &name);
             Ok(id.is_some() && tx.execute("INSERT INTO @dropped_topics VALUES ($1)", params![id]).await? > 0)
         })
     }

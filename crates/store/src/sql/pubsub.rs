@@ -44,7 +44,8 @@ async fn page(tx: Transaction, cursor: u64) -> Result<(u64, Vec<(u64, String, Ve
 }
 
 async fn relay(database: Database, hub: Arc<Hub>, mut cursor: u64) {
-    let (mut bell, mut was_cut_off) = (database.listen(MESSAGES, ""), false);
+    let mut wake_ups = database.listen(MESSAGES, "");
+    let mut was_cut_off = false;
     loop {
         let (last, messages) = match database.in_time(database.read(move |tx| page(tx, cursor))).await {
             Ok(page) => page,
@@ -69,7 +70,7 @@ async fn relay(database: Database, hub: Arc<Hub>, mut cursor: u64) {
         }
         if cursor >= last {
             // A wake-up and a timeout both mean that it is time to read again.
-            let _ = tokio::time::timeout(POLL, bell.receive()).await;
+            let _ = tokio::time::timeout(POLL, wake_ups.receive()).await;
         }
     }
 }
@@ -81,7 +82,7 @@ impl PubSubBackend for Sql {
         self.write(MESSAGES, "", move |tx| async move {
             let next = "UPDATE @sequences SET last = last + 1 WHERE name = 'message' RETURNING last";
             let (number, expires_at) = (tx.integer(next, &[]).await?, tx.expiry(Some(KEPT_MS)));
-            tx.ring(MESSAGES, "");
+            tx.notify(MESSAGES, "");
             let insert = "INSERT INTO @messages VALUES ($1, $2, $3, $4)";
             tx.execute(insert, params![number, &channel, expires_at, &message]).await.map(|_| listeners)
         })

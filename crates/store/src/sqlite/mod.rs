@@ -37,20 +37,20 @@ pub(crate) fn path_of(url: &Url) -> Result<String> {
 }
 
 pub(crate) struct Sqlite {
-    // The last connection to close folds the write-ahead log into the file, so that is the writer.
+    // Fields are dropped in order. The writer must close last, since the last connection checkpoints the WAL.
     reader: Worker,
     writer: Worker,
-    bells: Arc<Hub>,
+    listeners: Arc<Hub>,
     path: String,
     timeout: Duration,
 }
 
 impl Sqlite {
     pub async fn open(path: &str, mode: Mode, options: &Options) -> Result<Self> {
-        let bells = Arc::<Hub>::default();
-        let writer = Worker::start(Role::Writer, path, mode, options, &bells).await?;
-        let reader = Worker::start(Role::Reader, path, mode, options, &bells).await?;
-        Ok(Self { reader, writer, bells, path: path.into(), timeout: options.timeout })
+        let listeners = Arc::<Hub>::default();
+        let writer = Worker::start(Role::Writer, path, mode, options, &listeners).await?;
+        let reader = Worker::start(Role::Reader, path, mode, options, &listeners).await?;
+        Ok(Self { reader, writer, listeners, path: path.into(), timeout: options.timeout })
     }
 }
 
@@ -63,8 +63,8 @@ impl Driver for Sqlite {
         if matches!(access, Access::Read) { &self.reader } else { &self.writer }.run(job).boxed()
     }
 
-    fn listen(&self, bell: &str) -> Listener {
-        let listener = self.bells.listen(bell, 1);
+    fn listen(&self, key: &str) -> Listener {
+        let listener = self.listeners.listen(key, 1);
         // An empty job makes the reader look at whether anybody listens.
         self.reader.submit(Box::new(|_, _| async { Ok(()) }.boxed()));
         listener
@@ -72,8 +72,8 @@ impl Driver for Sqlite {
 
     /// It takes a connection of its own, since all that the workers run is inside a transaction.
     fn purge(&self) -> BoxFuture<'_, Result<()>> {
-        let (path, patience) = (self.path.clone(), self.timeout);
-        let work = tokio::task::spawn_blocking(move || session::File::open(path, Mode::Store, patience)?.purge());
+        let (path, busy_timeout) = (self.path.clone(), self.timeout);
+        let work = tokio::task::spawn_blocking(move || session::File::open(path, Mode::Store, busy_timeout)?.purge());
         let stopped = |error| Error::new("backend", format!("rewriting the SQLite file was stopped: {error}"));
         work.map(move |result| result.map_err(stopped)?).boxed()
     }

@@ -17,8 +17,9 @@ pub(super) struct File {
     connection: Mutex<Connection>,
     path: String,
     /// How long to wait for another process's lock.
-    patience: Duration,
-    pub rung: Mutex<Vec<String>>,
+    busy_timeout: Duration,
+    /// The keys to notify when the transaction ends.
+    pub notifications: Mutex<Vec<String>>,
 }
 
 /// SQLite's own handler backs off to 100 ms, which starves a process beside a busy one.
@@ -79,7 +80,7 @@ fn cell(value: ValueRef<'_>) -> Cell {
 }
 
 impl File {
-    pub fn open(path: String, mode: Mode, patience: Duration) -> Result<Self> {
+    pub fn open(path: String, mode: Mode, busy_timeout: Duration) -> Result<Self> {
         // The bundled SQLite reads a name that starts with `file:` as a URI, whatever the flags say.
         let plain = std::path::Path::new(".").join(&path);
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
@@ -87,7 +88,7 @@ impl File {
             if mode == Mode::Unlocked { unlocked::connect(&path) } else { Connection::open_with_flags(plain, flags) };
         let connection = connection.map_err(|error| failure(&path, &error))?;
         connection.set_prepared_statement_cache_capacity(64);
-        let file = Self { connection: connection.into(), path, patience, rung: Mutex::default() };
+        let file = Self { connection: connection.into(), path, busy_timeout, notifications: Mutex::default() };
         file.with(|connection| connection.busy_handler(Some(wait_briefly)))?;
         // Otherwise SQLite parses a statement again each time that its LIMIT is bound.
         file.with(|connection| connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true))?;
@@ -95,31 +96,31 @@ impl File {
             // These settings last only as long as the connection.
             let settings = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
             return file
-                .patiently(|| true, || file.with(|connection| connection.execute_batch(settings)))
+                .retry_while_busy(|| true, || file.with(|connection| connection.execute_batch(settings)))
                 .map(|()| file);
         }
         // This lets the file shrink. Only a new file can take it, and on any other it would wait for the write lock.
         if std::fs::metadata(&file.path).is_ok_and(|metadata| metadata.len() == 0) {
             let settings = "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL";
-            file.patiently(|| true, || file.with(|connection| connection.execute_batch(settings)))?;
+            file.retry_while_busy(|| true, || file.with(|connection| connection.execute_batch(settings)))?;
         }
         // Large pages halve the cost of large entries. A file keeps the size that it was made with.
         let settings =
             "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
             PRAGMA journal_size_limit = 67108864";
-        file.patiently(|| true, || file.with(|connection| connection.execute_batch(settings))).map(|()| file)
+        file.retry_while_busy(|| true, || file.with(|connection| connection.execute_batch(settings))).map(|()| file)
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
         work(&mut self.connection.lock()).map_err(|error| failure(&self.path, &error))
     }
 
-    /// Repeats `attempt` while another process is in the way and it `is_wanted`.
-    pub fn patiently(&self, is_wanted: impl Fn() -> bool, attempt: impl Fn() -> Result<()>) -> Result<()> {
+    /// Repeats `attempt` while another process holds a lock, until the busy timeout or until `is_wanted` is false.
+    pub fn retry_while_busy(&self, is_wanted: impl Fn() -> bool, attempt: impl Fn() -> Result<()>) -> Result<()> {
         let start = Instant::now();
         loop {
             match attempt() {
-                Err(error) if error.code() == "timeout" && start.elapsed() < self.patience && is_wanted() => {
+                Err(error) if error.code() == "timeout" && start.elapsed() < self.busy_timeout && is_wanted() => {
                     wait_briefly(0)
                 }
                 result => return result,
@@ -151,7 +152,7 @@ impl File {
     ///
     /// Deleted bytes stay in free pages, and also in the unused parts of pages that are in use. Only a vacuum finds both.
     pub fn purge(&self) -> Result<()> {
-        self.patiently(|| true, || self.with(|connection| connection.execute_batch("VACUUM")))?;
+        self.retry_while_busy(|| true, || self.with(|connection| connection.execute_batch("VACUUM")))?;
         let empty_log = || {
             // The first column says whether another connection kept the checkpoint from finishing.
             if self.pragma("wal_checkpoint(TRUNCATE)")? == 0 {
@@ -160,7 +161,7 @@ impl File {
             let cause = "another process is still using it, so its WAL could not be emptied; try again";
             Err(Error::new("timeout", format!("{}: {cause}", self.path)))
         };
-        self.patiently(|| true, empty_log)
+        self.retry_while_busy(|| true, empty_log)
     }
 
     /// A number that changes when another connection commits.
@@ -196,7 +197,7 @@ impl Session for File {
         ready(self.with(|connection| connection.execute_batch(sql))).boxed()
     }
 
-    fn ring(&self, bell: String) {
-        self.rung.lock().push(bell);
+    fn notify(&self, key: String) {
+        self.notifications.lock().push(key);
     }
 }

@@ -23,8 +23,8 @@ pub(crate) struct Unlocked {
     path: String,
     options: Options,
     opened: Mutex<Opened>,
-    /// Nobody rings these, so followers poll.
-    bells: Arc<Hub>,
+    /// Nothing notifies these, so followers poll.
+    listeners: Arc<Hub>,
 }
 
 #[derive(Clone)]
@@ -82,7 +82,7 @@ impl Unlocked {
     /// Opens a store that could not be opened in the usual way, for the reason `cause`.
     pub async fn open(path: String, options: &Options, cause: Error) -> Result<Self> {
         let opened = Opened::without_locks(&path, options, cause).await?.into();
-        Ok(Self { path, options: options.clone(), opened, bells: Arc::default() })
+        Ok(Self { path, options: options.clone(), opened, listeners: Arc::default() })
     }
 
     async fn opened_for(&self, access: Access) -> Result<Opened> {
@@ -118,7 +118,7 @@ impl Driver for Unlocked {
         self.transact(access, job).boxed()
     }
 
-    fn listen(&self, bell: &str) -> Listener {
-        self.bells.listen(bell, 1)
+    fn listen(&self, key: &str) -> Listener {
+        self.listeners.listen(key, 1)
     }
 }

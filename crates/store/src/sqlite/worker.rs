@@ -28,17 +28,18 @@ pub(super) enum Role {
     Writer,
 }
 
-type Order = (Job, Answer);
+type Request = (Job, Answer);
 
-pub(super) struct Worker(Option<(Sender<Order>, JoinHandle<()>)>);
+pub(super) struct Worker(Option<(Sender<Request>, JoinHandle<()>)>);
 
-struct Desk {
+/// What a worker's thread owns.
+struct Executor {
     file: Arc<File>,
     /// `None` for a database of the user's.
     headroom: Option<Headroom>,
     clock: Clock,
-    bells: Arc<Hub>,
-    requests: Receiver<(Job, Answer)>,
+    listeners: Arc<Hub>,
+    requests: Receiver<Request>,
 }
 
 fn stopped() -> Error {
@@ -46,23 +47,26 @@ fn stopped() -> Error {
 }
 
 impl Worker {
-    pub async fn start(role: Role, path: &str, mode: Mode, options: &Options, bells: &Arc<Hub>) -> Result<Self> {
-        let ((sender, requests), (opened, is_open)) = (mpsc::channel(), oneshot::channel());
+    pub async fn start(role: Role, path: &str, mode: Mode, options: &Options, listeners: &Arc<Hub>) -> Result<Self> {
+        let (sender, requests) = mpsc::channel();
+        let (opened, is_open) = oneshot::channel();
         let headroom = (mode == Mode::Store).then(|| Headroom::new(path));
         // Half the timeout, so that a call which cannot get the lock knows that it wrote nothing.
-        let (path, patience, clock, bells) =
-            (path.into(), options.timeout / 2, options.clock.clone(), Arc::clone(bells));
+        let busy_timeout = options.timeout / 2;
+        let path = path.to_owned();
+        let clock = options.clock.clone();
+        let listeners = Arc::clone(listeners);
         // A send on `opened` fails only if the caller has stopped waiting.
-        let serve = move || match File::open(path, mode, patience) {
+        let serve = move || match File::open(path, mode, busy_timeout) {
             Err(error) => {
                 let _ = opened.send(Err(error));
             }
             Ok(file) => {
                 let _ = opened.send(Ok(()));
-                let desk = Desk { file: Arc::new(file), headroom, clock, bells, requests };
+                let executor = Executor { file: Arc::new(file), headroom, clock, listeners, requests };
                 match role {
-                    Role::Reader => desk.serve_reads(),
-                    Role::Writer => desk.serve_writes(),
+                    Role::Reader => executor.serve_reads(),
+                    Role::Writer => executor.serve_writes(),
                 }
             }
         };
@@ -97,7 +101,7 @@ impl Drop for Worker {
     }
 }
 
-impl Desk {
+impl Executor {
     fn run(&self, job: Job) -> Result<()> {
         let waited = || Err(Error::new("backend", "a transaction waited for something outside SQLite"));
         job(Arc::clone(&self.file) as _, self.clock.now()).now_or_never().unwrap_or_else(waited)
@@ -114,13 +118,13 @@ impl Desk {
     fn serve_reads(&self) {
         let (mut version, mut checked_at) = (None, Instant::now());
         loop {
-            let is_watching = !self.bells.is_empty();
+            let is_watching = !self.listeners.is_empty();
             match self.requests.recv_timeout(if is_watching { WATCH } else { Duration::MAX }) {
                 Ok((job, answer)) if !answer.is_closed() => {
                     // Reading the version takes the snapshot, which has to wait while another process recovers the log.
                     let begun = self.file.command("BEGIN");
                     let begun = begun.and_then(|()| {
-                        self.file.patiently(|| !answer.is_closed(), || self.file.data_version().map(drop))
+                        self.file.retry_while_busy(|| !answer.is_closed(), || self.file.data_version().map(drop))
                     });
                     let result = begun.and_then(|()| self.run(job));
                     self.roll_back();
@@ -139,7 +143,7 @@ impl Desk {
                     }
                 };
                 if std::mem::replace(&mut version, seen) != seen {
-                    self.bells.send_missed();
+                    self.listeners.send_missed();
                 }
                 checked_at = Instant::now();
             }
@@ -153,8 +157,8 @@ impl Desk {
                 [first].into_iter().chain(self.requests.try_iter()).take(GROUP).unzip();
             let outcome = self.commit(jobs, &answers);
             self.roll_back();
-            for bell in self.file.rung.lock().drain(..) {
-                self.bells.send(&bell, UNNUMBERED, &[]);
+            for key in self.file.notifications.lock().drain(..) {
+                self.listeners.send(&key, UNNUMBERED, &[]);
             }
             for (index, answer) in answers.into_iter().enumerate() {
                 let result = match &outcome {
@@ -169,7 +173,7 @@ impl Desk {
 
     fn commit(&self, jobs: Vec<Job>, answers: &[Answer]) -> Result<Vec<Result<()>>> {
         let file = &self.file;
-        file.patiently(|| !answers.iter().all(Answer::is_closed), || file.command("BEGIN IMMEDIATE"))?;
+        file.retry_while_busy(|| !answers.iter().all(Answer::is_closed), || file.command("BEGIN IMMEDIATE"))?;
         if let Some(headroom) = &self.headroom {
             headroom.limit(file)?;
         }
@@ -177,10 +181,13 @@ impl Desk {
         let mut results = Vec::new();
         for (job, answer) in jobs.into_iter().zip(answers) {
             // A caller that timed out was told that it may have written. Writing much later would be worse.
-            if answer.is_closed() || is_alone {
-                if !answer.is_closed() {
-                    self.run(job)?;
-                }
+            if answer.is_closed() {
+                results.push(Ok(()));
+                continue;
+            }
+            // A job that is alone needs no savepoint, since its failure rolls back the whole transaction.
+            if is_alone {
+                self.run(job)?;
                 results.push(Ok(()));
                 continue;
             }
@@ -196,6 +203,6 @@ impl Desk {
             results.push(result);
         }
         // Outside WAL mode, which a database of the user's may be, a commit waits for readers.
-        file.patiently(|| true, || file.commit()).map(|()| results)
+        file.retry_while_busy(|| true, || file.commit()).map(|()| results)
     }
 }

@@ -37,7 +37,7 @@ local function bisect(time)
   return low
 end
 
--- ARGV: the channel to ring, the id and last seq expected, the id if it may create the topic, the entries.
+-- ARGV: the channel to notify, the id and last seq expected, the id if it may create the topic, the entries.
 if step == 'append' then
   if (ARGV[3] ~= '' and ARGV[3] ~= id) or (ARGV[4] ~= '' and ARGV[4] ~= (info[2] or '0'))
     or (not id and ARGV[5] == '') then
