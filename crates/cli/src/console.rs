@@ -31,11 +31,13 @@ pub fn open(path: &Path) -> Result<(String, Box<dyn Read + Send>), Error> {
 /// The name and content of a JSON document, which is held whole.
 pub fn read_document(path: &Path) -> Result<(String, Vec<u8>), Error> {
     const MAX_BYTES: u64 = 1 << 30;
-    let ((name, input), mut content) = (open(path)?, Vec::new());
-    match input.take(MAX_BYTES + 1).read_to_end(&mut content).map_err(|error| Error::reading(&name, error))? as u64 {
-        ..=MAX_BYTES => Ok((name, content)),
-        _ => Err(Error::reading(&name, "it is larger than 1 GiB; retide stream takes commands a line at a time")),
+    let (name, input) = open(path)?;
+    let mut content = Vec::new();
+    input.take(MAX_BYTES + 1).read_to_end(&mut content).map_err(|error| Error::reading(&name, error))?;
+    if content.len() as u64 > MAX_BYTES {
+        return Err(Error::reading(&name, "it is larger than 1 GiB; retide stream takes commands a line at a time"));
     }
+    Ok((name, content))
 }
 
 /// Puts an input's name before an error that starts with a line number.

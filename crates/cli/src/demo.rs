@@ -43,12 +43,17 @@ pub fn screen() -> Result<String, Error> {
 /// The events and the watermark, over the rows.
 fn draw(engine: &Engine) -> [String; 2] {
     let (mut events, mut rows) = (['.'; TICKS], [' '; TICKS]);
-    engine.watermark().into_iter().for_each(|watermark| events[watermark as usize] = '|');
-    engine.events().iter().for_each(|event| events[event.time as usize] = event.id.chars().next().unwrap_or('?'));
+    if let Some(watermark) = engine.watermark() {
+        events[watermark as usize] = '|';
+    }
+    for event in engine.events() {
+        events[event.time as usize] = event.id.chars().next().unwrap_or('?');
+    }
     for row in engine.rows() {
         let (start, end) = (row.start as usize, row.end as usize);
         rows[start..end].fill(if row.phase == Phase::Final { '#' } else { '-' });
-        (rows[start], rows[end]) = ('[', ')');
+        rows[start] = '[';
+        rows[end] = ')';
     }
     [events, rows].map(String::from_iter)
 }

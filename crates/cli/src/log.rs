@@ -104,7 +104,9 @@ struct DroppedJson {
 
 /// Commits whenever the input pauses, so that a live pipe is not held back.
 async fn append(topic: &Topic, appended: &mut usize) -> Result<u64, Failure> {
-    let (mut input, mut batch, mut bytes) = (BufReader::with_capacity(BATCH_BYTES, std::io::stdin()), Vec::new(), 0);
+    let mut input = BufReader::with_capacity(BATCH_BYTES, std::io::stdin());
+    let mut batch = Vec::new();
+    let mut bytes = 0;
     loop {
         let mut line = Vec::new();
         let read = input.by_ref().take(MAX_LINE_BYTES as u64 + 2).read_until(b'\n', &mut line);
@@ -169,7 +171,7 @@ async fn read(reading: Reading, place: &Place) -> Result<Ending, Failure> {
     let mut outage = Outage::default();
     while left > 0 && (reading.follow || follower.cursor() != last_seq) {
         let next = follower.next().await;
-        let Some(entry) = (if reading.follow { outage.bear(next)? } else { Some(next?) }) else { continue };
+        let Some(entry) = (if reading.follow { outage.tolerate(next)? } else { Some(next?) }) else { continue };
         if entry.created_at > until {
             break;
         }

@@ -36,8 +36,9 @@ fn unwritable(path: &Path, error: &std::io::Error) -> Error {
     Error::new("write", format!("cannot write {}: {error}", path.display()))
 }
 
-/// A checkpoint may replace a checkpoint. In place of other commands, it would lose those that were not accepted.
-fn keep_input(input: &Path, checkpoint: Option<&Path>) -> Result<(), Error> {
+/// Refuses to save the checkpoint over the input, which would lose the commands that were not accepted. `resume` does
+/// not check this, since its input is itself a checkpoint.
+fn check_input_is_kept(input: &Path, checkpoint: Option<&Path>) -> Result<(), Error> {
     // An input that cannot be resolved is not this file. It is reported when it is opened.
     match checkpoint.filter(|path| path.is_file() && path.canonicalize().ok() == input.canonicalize().ok()) {
         Some(path) => Err(Error::new(
@@ -57,7 +58,7 @@ fn save(path: &Path, checkpoint: &str) -> Result<(), Error> {
 
 impl Request {
     pub fn run(&self) -> Result<Ending, Error> {
-        keep_input(&self.file, self.checkpoint.as_deref())?;
+        check_input_is_kept(&self.file, self.checkpoint.as_deref())?;
         self.answer(|json| protocol::run(json))
     }
 
@@ -69,7 +70,9 @@ impl Request {
         let (name, request) = console::read_document(&self.file)?;
         let report = call(&request).map_err(|error| in_file(&name, error))?;
         // Saved first, so that a report is never seen whose checkpoint was lost.
-        self.checkpoint.iter().try_for_each(|path| save(path, report.checkpoint()))?;
+        if let Some(path) = &self.checkpoint {
+            save(path, report.checkpoint())?;
+        }
         console::write(&[report.json().as_bytes(), b"\n"])?;
         Ok(Ending::clean_if(report.is_clean()))
     }
@@ -77,18 +80,21 @@ impl Request {
 
 impl Lines {
     pub fn serve(&self) -> Result<Ending, Error> {
-        keep_input(&self.file, self.checkpoint.as_deref())?;
+        check_input_is_kept(&self.file, self.checkpoint.as_deref())?;
         // Better to learn now than after hours of answers that the checkpoint has nowhere to go.
-        for path in self.checkpoint.iter().filter(|path| !path.exists() || path.is_file() || path.is_dir()) {
+        if let Some(path) = &self.checkpoint
+            && (!path.exists() || path.is_file() || path.is_dir())
+        {
             WholeFile::create(path).map_err(|error| unwritable(path, &error))?;
         }
-        let ((name, input), interrupted) = (console::open(&self.file)?, interrupt::flag());
+        let (name, input) = console::open(&self.file)?;
+        let interrupted = interrupt::flag();
         let input =
             Interruptible::new(input, Arc::clone(&interrupted)).map_err(|error| Error::reading(&name, error))?;
         let mut stream = Stream::new();
         let served = stream.serve(input, std::io::stdout().lock());
-        if let (Some(path), Some(checkpoint)) =
-            (&self.checkpoint, self.checkpoint.as_ref().and_then(|_| stream.checkpoint()))
+        if let Some(path) = &self.checkpoint
+            && let Some(checkpoint) = stream.checkpoint()
         {
             save(path, &checkpoint)?;
         }

@@ -59,19 +59,18 @@ pub struct Args {
     every: String,
 }
 
+/// The token in `file`, or else the one that was `given` by a flag or a variable.
 fn token(file: &Option<PathBuf>, given: &Option<String>) -> Result<Option<String>, Error> {
     let filed = file.as_deref().map(console::read_document).transpose()?;
     let token = filed.map(|(_, bytes)| String::from_utf8_lossy(&bytes).trim().to_owned()).or_else(|| given.clone());
-    match token
-        .as_ref()
-        .is_none_or(|token| token.len() >= MIN_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic()))
-    {
-        true => Ok(token),
-        false => Err(Error::new(
-            "usage",
-            "a token has at least 8 characters of ASCII, and no spaces; openssl rand -hex 32 makes one",
-        )),
+    let is_valid = |token: &str| token.len() >= MIN_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic());
+    if token.as_deref().is_none_or(is_valid) {
+        return Ok(token);
     }
+    Err(Error::new(
+        "usage",
+        "a token has at least 8 characters of ASCII, and no spaces; openssl rand -hex 32 makes one",
+    ))
 }
 
 pub async fn execute(args: Args) -> Result<Ending, Failure> {
@@ -98,7 +97,8 @@ pub async fn execute(args: Args) -> Result<Ending, Failure> {
         return Err(Error::new("usage", "the read-only token is the same as the token; give it another value").into());
     }
     let listener = retide_server::bind(&args.listen, &settings).await?;
-    let (store, is_interrupted) = (args.store.open_to_write().await?, interrupt::flag());
+    let store = args.store.open_to_write().await?;
+    let is_interrupted = interrupt::flag();
     let stop = async {
         while !is_interrupted.load(Ordering::SeqCst) {
             tokio::time::sleep(Duration::from_millis(50)).await;

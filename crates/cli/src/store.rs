@@ -47,7 +47,7 @@ impl From<retide_table::Error> for Failure {
 
 impl Place {
     /// Refuses an output that would replace the store.
-    pub fn spare(&self, output: Option<&std::path::Path>) -> Result<(), Error> {
+    pub fn check_output(&self, output: Option<&std::path::Path>) -> Result<(), Error> {
         // A path that cannot be resolved does not exist yet, and so is not the same file as the other.
         let file = file_of(&self.url).and_then(|file| std::fs::canonicalize(file).ok());
         match output.filter(|output| file.is_some() && output.canonicalize().ok() == file) {
@@ -58,7 +58,7 @@ impl Place {
         }
     }
 
-    /// It also frees what has expired, since no command stays long enough for the store to do so.
+    /// Opens the store, and frees what has expired. Most commands end before the store would do that by itself.
     pub async fn open_to_write(&self) -> Result<Store, Failure> {
         crate::interrupt::survive_file_size_limit();
         let store = Store::open(&self.url).await?;
@@ -85,17 +85,19 @@ pub fn block_on(command: impl Future<Output = Result<Ending, Failure>>) -> Resul
     result.map_err(|Failure(error)| error)
 }
 
-/// Follows a store through an outage: a failure that may pass is said once, and any other ends the command.
+/// Keeps a command that follows a store going through an outage. It remembers whether the last call failed, so that
+/// each outage gets one warning.
 #[derive(Default)]
 pub struct Outage(bool);
 
 impl Outage {
-    pub fn bear<T, E: Into<Failure>>(&mut self, result: Result<T, E>) -> Result<Option<T>, Failure> {
-        self.bear_with(result, &|warning| console::say(&format!("warning: {warning}")))
+    /// Turns a transient failure into `None`, after which the caller tries again. Any other failure is returned.
+    pub fn tolerate<T, E: Into<Failure>>(&mut self, result: Result<T, E>) -> Result<Option<T>, Failure> {
+        self.tolerate_with(result, &|warning| console::say(&format!("warning: {warning}")))
     }
 
-    /// [`Self::bear`], with another way to say it.
-    pub fn bear_with<T, E: Into<Failure>>(
+    /// [`Self::tolerate`], with the warning given to `warn`.
+    pub fn tolerate_with<T, E: Into<Failure>>(
         &mut self,
         result: Result<T, E>,
         warn: &dyn Fn(&str),

@@ -35,13 +35,14 @@ fn is_loopback(host: &str) -> bool {
         || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
-/// A page elsewhere can make a browser send requests here, even under its own name.
+/// Whether the `Host` is a loopback address, and any `Origin` is this server. A page from another site can make a
+/// browser send requests here, either across origins or by DNS rebinding, and those must be refused.
 fn is_local(headers: &HeaderMap) -> bool {
     let host = text_of(headers, header::HOST).filter(|host| is_loopback(host));
     host.is_some() && text_of(headers, header::ORIGIN).is_none_or(|origin| origin.strip_prefix("http://") == host)
 }
 
-fn carries(headers: &HeaderMap, token: Option<&str>) -> bool {
+fn has_bearer_token(headers: &HeaderMap, token: Option<&str>) -> bool {
     let given = text_of(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
     given.zip(token).is_some_and(|((scheme, given), token)| {
         scheme.eq_ignore_ascii_case("bearer") && given.trim().as_bytes().ct_eq(token.as_bytes()).into()
@@ -63,10 +64,10 @@ pub(crate) fn admit(settings: &Settings, method: &Method, route: &str, headers: 
         let detail = "the Host or Origin is foreign; start the server with a token to serve others";
         return Err(Problem::new("forbidden", detail));
     }
-    if carries(headers, settings.token.as_deref()) {
+    if has_bearer_token(headers, settings.token.as_deref()) {
         return Ok(Access { can_write: true });
     }
-    if carries(headers, settings.read_token.as_deref()) {
+    if has_bearer_token(headers, settings.read_token.as_deref()) {
         if may_change_something(method, route) {
             return Err(Problem::new("forbidden", "this token is read-only; a change needs the server's other token"));
         }

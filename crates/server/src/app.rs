@@ -28,11 +28,12 @@ pub(crate) struct App {
     /// Replays, explanations and searches for events, which keep a core busy.
     pub replays: Quota,
     pub is_stopping: watch::Sender<bool>,
-    /// Each holds its engine, once it has been written to.
+    /// The open tables, by name. A handle keeps its engine in memory once the table has been written to.
     tables: Mutex<HashMap<String, Table>>,
 }
 
-/// Something of which only so much may be in use at once. Nobody waits for it.
+/// A limit on how much of a resource is in use at once, with the resource's name for messages. A request that would
+/// exceed it is refused, and does not wait.
 pub(crate) struct Quota(Arc<Semaphore>, &'static str);
 
 impl Quota {
@@ -74,7 +75,8 @@ impl App {
         self.tables.lock().remove(name);
     }
 
-    /// Runs `work` on a table, and again if another has rebuilt it, or dropped it and made a new one of its name.
+    /// Runs `work` on a table. If the cached handle is stale, because the table was rebuilt or was dropped and created
+    /// again, it opens the table anew and runs `work` once more.
     pub async fn on_table<T, F>(&self, name: &str, work: impl Fn(Table) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -82,7 +84,8 @@ impl App {
         let table = self.table(name).await?;
         match work(table.clone()).await {
             Err(problem) if problem.code == "dropped" => {}
-            // The request may be right for the new definition. It may also be its cursor that is of an old table.
+            // A 400 may come from checking the request against the old definition. A `rebuilt` may be about the
+            // request's cursor and not the handle. So both are retried only if the handle is stale.
             Err(problem)
                 if (problem.status == 400 || problem.code == "rebuilt") && table.is_stale().await == Ok(true) => {}
             result => return result,
@@ -91,7 +94,7 @@ impl App {
         work(self.table(name).await?).await
     }
 
-    /// Runs `work` on each table that is there and whole.
+    /// Runs `work` on every table. A table for which it fails is logged and skipped, unless the store is unavailable.
     pub async fn on_tables<T, F>(&self, work: impl Fn(Table) -> F) -> Result<Vec<T>>
     where
         F: Future<Output = Result<T>>,

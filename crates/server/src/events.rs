@@ -16,7 +16,7 @@ pub(crate) const MEDIA_TYPE: &str = "text/event-stream";
 /// The routes that can answer with events.
 const ROUTES: [&str; 3] = ["/v1/tables/{name}/changes", "/v1/topics/{name}/entries", "/v1/channels/{name}"];
 /// The id of the last event of a stream whose history is gone. A browser reconnects by itself when a stream ends, and
-/// with the id before this one it could resume in the middle of a namesake.
+/// with the id before this one it could resume in the middle of a new table or topic of the same name.
 const LOST: &str = "lost";
 
 pub(crate) trait Feed: Send + 'static {
@@ -64,7 +64,7 @@ pub(crate) fn numbered(id: impl ToString, json: String) -> Event {
     Event::default().id(id.to_string()).data(json)
 }
 
-/// It waits out an outage of the store. Any other error is its last event.
+/// Streams a feed to the client. The stream waits out an outage of the store, and any other error is its last event.
 pub(crate) fn respond(app: &App, feed: impl Feed) -> Result<Response> {
     let permit = app.subscribers.take(1)?;
     let mut is_stopping = app.is_stopping.subscribe();

@@ -1,4 +1,4 @@
-//! What every request passes: who may ask, how much, and the record of it.
+//! The middleware that every request passes: authorization, quotas, metrics and the request log.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -16,13 +16,15 @@ use crate::problem::{Problem, Result};
 
 pub(crate) const MAX_BODY_BYTES: usize = 16 << 20;
 
-/// Bytes count against the quota as they arrive, so a length that lies holds none of it.
+/// Reads a whole body. Bytes count against the quota as they arrive, so a false `Content-Length` cannot use it up.
 async fn receive(app: &App, body: Body) -> Result<(Vec<u8>, OwnedSemaphorePermit)> {
     let too_large = || Problem::new("too-large", "a body is at most 16 MiB; split it");
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(too_large());
     }
-    let (mut frames, mut bytes, mut held) = (body.into_data_stream(), Vec::new(), app.body_bytes.take(0)?);
+    let mut frames = body.into_data_stream();
+    let mut bytes = Vec::new();
+    let mut held = app.body_bytes.take(0)?;
     while let Some(frame) = frames.next().await {
         let frame = frame.map_err(|error| {
             tracing::debug!(%error, "cannot read a request's body");
@@ -40,7 +42,9 @@ async fn receive(app: &App, body: Body) -> Result<(Vec<u8>, OwnedSemaphorePermit
 async fn answer(app: &Arc<App>, mut request: Request, next: Next, route: &str) -> Result<Response> {
     let access = crate::access::admit(&app.settings, request.method(), route, request.headers())?;
     request.extensions_mut().insert(access);
-    let (_turn, (parts, body)) = (app.requests.take(usize::from(route != "/healthz"))?, request.into_parts());
+    // A health check takes none of the quota, so that a busy server still answers it.
+    let _permit = app.requests.take(usize::from(route != "/healthz"))?;
+    let (parts, body) = request.into_parts();
     let received = tokio::time::timeout(app.settings.client_timeout, receive(app, body)).await;
     let (bytes, _held) = received.map_err(|_| Problem::new("slow-client", "the body did not arrive in time"))??;
     let response = next.run(Request::from_parts(parts, bytes.into())).await;
@@ -53,7 +57,9 @@ async fn answer(app: &Arc<App>, mut request: Request, next: Next, route: &str) -
         _ => return Ok(response),
     };
     let mut refusal = problem.into_response();
-    refusal.headers_mut().extend(response.headers().get(header::ALLOW).map(|allowed| (header::ALLOW, allowed.clone())));
+    if let Some(allowed) = response.headers().get(header::ALLOW) {
+        refusal.headers_mut().insert(header::ALLOW, allowed.clone());
+    }
     Ok(refusal)
 }
 

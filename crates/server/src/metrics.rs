@@ -31,7 +31,7 @@ impl Drop for Subscriber {
 
 impl Metrics {
     pub fn new() -> Self {
-        let mut it = Self {
+        let mut metrics = Self {
             registry: Registry::with_prefix("retide"),
             requests: Family::default(),
             records: Family::default(),
@@ -39,12 +39,16 @@ impl Metrics {
             commits: Histogram::new(exponential_buckets(0.000_25, 2.0, 17)),
             subscribers: Gauge::default(),
         };
-        it.registry.register("requests", "Requests answered", it.requests.clone());
-        it.registry.register("records", "Records posted to this server", it.records.clone());
-        it.registry.register("refusals", "Posted records that were refused", it.refusals.clone());
-        it.registry.register("commit_seconds", "From a post's arrival until it is durable", it.commits.clone());
-        it.registry.register("subscribers", "Open streams of events", it.subscribers.clone());
-        it
+        metrics.registry.register("requests", "Requests answered", metrics.requests.clone());
+        metrics.registry.register("records", "Records posted to this server", metrics.records.clone());
+        metrics.registry.register("refusals", "Posted records that were refused", metrics.refusals.clone());
+        metrics.registry.register(
+            "commit_seconds",
+            "From a post's arrival until it is durable",
+            metrics.commits.clone(),
+        );
+        metrics.registry.register("subscribers", "Open streams of events", metrics.subscribers.clone());
+        metrics
     }
 
     pub fn registry(&self) -> &Registry {

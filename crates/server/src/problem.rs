@@ -1,4 +1,4 @@
-//! Errors, as RFC 9457 spells them.
+//! Errors, as the problem details of RFC 9457.
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -86,7 +86,9 @@ impl IntoResponse for Problem {
             429 | 503 => Some((header::RETRY_AFTER, "1")),
             _ => None,
         };
-        response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        if let Some((name, value)) = advice {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
         response.extensions_mut().insert(self);
         response
     }

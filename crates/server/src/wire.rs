@@ -50,7 +50,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
     }
 }
 
-/// JSON that is spelled already.
+/// A response whose JSON has been serialized already.
 pub(crate) fn json_response(json: String) -> Response {
     ([(CONTENT_TYPE, "application/json")], json).into_response()
 }
@@ -85,8 +85,11 @@ impl Payload {
 }
 
 pub(crate) fn limit(given: Option<usize>) -> Result<usize> {
-    let limit = Some(given.unwrap_or(DEFAULT_PAGE)).filter(|limit| (1..=MAX_PAGE).contains(limit));
-    limit.ok_or_else(|| Problem::invalid(format!("the limit must be from 1 to {MAX_PAGE}")))
+    let limit = given.unwrap_or(DEFAULT_PAGE);
+    if !(1..=MAX_PAGE).contains(&limit) {
+        return Err(Problem::invalid(format!("the limit must be from 1 to {MAX_PAGE}")));
+    }
+    Ok(limit)
 }
 
 pub(crate) fn ttl(milliseconds: Option<u64>) -> Option<Duration> {

@@ -46,7 +46,7 @@ pub struct Connector {
     pub table: String,
     pub name: String,
     pub kind: ConnectorKind,
-    /// It has no secrets.
+    /// Its URL without the user, password and parameters, which is safe to show.
     pub url: String,
     pub work: Work,
 }
@@ -101,7 +101,8 @@ fn connector(kind: ConnectorKind, mut entry: BTreeMap<String, Value>) -> Result<
         arguments.extend([format!("--to={url}"), "--".into(), table.clone()]);
     }
     let work = Work::try_parse_from(arguments).map_err(|error| cause_of(&error))?;
-    // What tells two streams of one Redis apart, or two SQL tables of one database, is not in the URL that is left.
+    // The default name is the URL without its parameters. That is the same for two streams of one Redis, or two SQL
+    // tables of one database, so the name of the stream or the table is added to it.
     let (checked, part) = match &work {
         Work::Ingest(args) => {
             let query = url.split_once('?').map_or("", |(_, query)| query);

@@ -163,7 +163,7 @@ impl Supervised {
         }
     }
 
-    /// It keeps what is still true of the last owner's report.
+    /// The report that a new owner starts with. It takes the version and the last error from the previous owner's.
     async fn first_report(&self) -> ConnectorReport {
         let Connector { name, kind, url, .. } = (*self.connector).clone();
         let earlier = self.reports.list().await.unwrap_or_default().into_iter().find(|report| report.name == name);
@@ -189,7 +189,8 @@ impl Supervised {
     async fn note_vitals(&self, report: &mut ConnectorReport, task: &Task) {
         let vitals = task.vitals();
         report.version = vitals.version.or(report.version);
-        // One that fails at each start would otherwise seem well for a moment each time.
+        // A failed connector counts as running again only once it has made progress, or has lasted a while. Otherwise
+        // one that fails at every start would seem healthy for a moment each time.
         let has_shown_life = vitals.lag.or(vitals.version).is_some() || task.age() > HEARTBEAT;
         match vitals.outage {
             Some(error) => self.note_error(report, ConnectorState::Waiting, error).await,

@@ -103,7 +103,7 @@ impl Task {
         self.started_at.elapsed()
     }
 
-    /// Those of whichever part is doing worst.
+    /// The worst of the vitals of its rows and of its adjustments.
     pub fn vitals(&self) -> Vitals {
         let parts: Vec<Vitals> = self.healths.iter().map(|health| health.vitals()).collect();
         Vitals {

@@ -59,7 +59,10 @@ impl Args {
         if let Some(to) = &self.to {
             query = query.to(table.parse_time("--to", to)?);
         }
-        Ok(self.through.into_iter().fold(query, AdjustmentQuery::through))
+        if let Some(through) = self.through {
+            query = query.through(through);
+        }
+        Ok(query)
     }
 }
 
@@ -85,9 +88,10 @@ pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
         writer.finish()?;
         return Ok(Ending::Clean);
     }
-    let (mut changes, mut outage) = (table.adjustment_changes(adjustments.version(), query).await?, Outage::default());
+    let mut changes = table.adjustment_changes(adjustments.version(), query).await?;
+    let mut outage = Outage::default();
     loop {
-        if let Some(page) = outage.bear(changes.wait().await)? {
+        if let Some(page) = outage.tolerate(changes.wait().await)? {
             write(&page)?;
         }
     }

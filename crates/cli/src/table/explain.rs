@@ -34,10 +34,10 @@ pub struct Args {
 }
 
 fn story(table: &Table, Explanation { rows, members, steps, is_abridged, .. }: &Explanation) -> String {
-    let (clock, aggregates) = (&table.schema().time_formatter, &table.schema().aggregates);
+    let (times, aggregates) = (&table.schema().time_formatter, &table.schema().aggregates);
     let format = |row: &Row| {
         let values = aggregates.iter().zip(row.values()).map(|(agg, value)| format!("{}={value}", agg.column_name()));
-        format!("[{}, {}) {}", clock.format(row.start), clock.format(row.end), values.collect::<Vec<_>>().join(" "))
+        format!("[{}, {}) {}", times.format(row.start), times.format(row.end), values.collect::<Vec<_>>().join(" "))
     };
     let section = |title: &str, lines: Vec<Vec<String>>| {
         let text = align(&lines, &mut Vec::new(), |_| false);
@@ -50,11 +50,11 @@ fn story(table: &Table, Explanation { rows, members, steps, is_abridged, .. }: &
     let member = |member: &retide_table::Member| {
         let fields = member.fields.iter().map(|(name, value)| format!("{name}={value}"));
         let id = Some(member.id.clone()).filter(|id| !id.is_empty());
-        [format!("v{}", member.version), clock.format(member.time)].into_iter().chain(id).chain(fields).collect()
+        [format!("v{}", member.version), times.format(member.time)].into_iter().chain(id).chain(fields).collect()
     };
     let step = |step: &Step| {
         let cause =
-            [Some(step.cause.to_owned()), step.id.clone(), step.time.map(|time| format!("at {}", clock.format(time)))];
+            [Some(step.cause.to_owned()), step.id.clone(), step.time.map(|time| format!("at {}", times.format(time)))];
         let head = format!("{} by {}", step.effect, cause.into_iter().flatten().collect::<Vec<_>>().join(" "));
         let befores = step.deltas.iter().filter(|_| step.effect != "closed").filter_map(|delta| delta.before.as_ref());
         let afters = step.deltas.iter().filter_map(|delta| delta.after.as_ref());

@@ -80,7 +80,8 @@ pub struct Args {
     partition_idle: Option<String>,
 }
 
-/// `rounding` is added to the microseconds before they are cut to milliseconds.
+/// Reads a flag that is a number of milliseconds or a timestamp. `rounding` is added to a timestamp's microseconds
+/// before they are truncated, so 999 rounds up and 0 rounds down.
 fn milliseconds(flag: &str, text: Option<&str>, rounding: i64) -> Result<Option<u64>, Error> {
     let read = |text: &str| {
         text.parse().or_else(|_| wall_time(flag, text).map(|micros| (micros + rounding).max(0) as u64 / 1000))
@@ -172,7 +173,8 @@ pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
         }
         WholeFile::create(&path).map_err(|error| Error::writing(&name, &error)).map(|file| (file, name))
     };
-    let (rejects, before) = (args.rejects.map(create).transpose()?, table.version().await?);
+    let rejects = args.rejects.map(create).transpose()?;
+    let before = table.version().await?;
     let result = table.ingest(ingest.interrupt_on(interrupt::flag()).on_notice(|notice| display.show(notice))).await;
     display.finish();
     let summary = result?;

@@ -170,7 +170,7 @@ async fn verify(table: Table, repairs: bool) -> Result<Ending, Failure> {
 pub async fn execute(args: Args) -> Result<Ending, Failure> {
     args.memory.apply();
     let (command, place) = (args.command, &args.store);
-    place.spare(match &command {
+    place.check_output(match &command {
         Command::Ingest(args) => args.rejects.as_deref(),
         Command::Rows(args) => args.output.as_deref(),
         Command::Adjustments(args) => args.output.as_deref(),

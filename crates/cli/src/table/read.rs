@@ -86,15 +86,18 @@ pub async fn rows(table: Table, args: Rows) -> Result<Ending, Failure> {
     if let Some(to) = time("--to", args.to)? {
         query = query.to(to);
     }
-    let query = if args.key.is_empty() { query } else { query.key(key(&table, &args.key)) };
-    let query =
-        if let Some(as_of) = &args.as_of { query.as_of(table.version_named("--as-of", as_of).await?) } else { query };
+    if !args.key.is_empty() {
+        query = query.key(key(&table, &args.key));
+    }
+    if let Some(as_of) = &args.as_of {
+        query = query.as_of(table.version_named("--as-of", as_of).await?);
+    }
     let schema = table.schema_of(&query)?;
     let mut rows = table.rows(query).await?;
     let (encoder, mut writer) = open_rows(schema, args.output.filter(|path| path != "-"), args.output_format, false)?;
-    while let Some(mut load) = rows.next_page().await?.map(OutputBatch::of) {
-        encoder.encode(&mut load);
-        writer.write(&load)?;
+    while let Some(mut batch) = rows.next_page().await?.map(OutputBatch::of) {
+        encoder.encode(&mut batch);
+        writer.write(&batch)?;
     }
     writer.finish()?;
     Ok(Ending::Clean)
@@ -105,9 +108,12 @@ pub async fn changes(table: Table, args: Changes) -> Result<Ending, Failure> {
         Some(since) => table.version_at(wall_time("--since", &since)? - 1).await?,
         None => args.after,
     };
-    let (mut changes, json, mut outage) = (table.changes(after).await?, Json::new(&table), Outage::default());
+    let mut changes = table.changes(after).await?;
+    let json = Json::new(&table);
+    let mut outage = Outage::default();
     loop {
-        let outcome = match if args.follow { outage.bear(changes.wait().await)? } else { changes.next().await? } {
+        let next = if args.follow { outage.tolerate(changes.wait().await)? } else { changes.next().await? };
+        let outcome = match next {
             Some(outcome) => outcome,
             None if args.follow => continue,
             None => return Ok(Ending::Clean),

@@ -130,7 +130,7 @@ impl Target {
             };
             let result = step.await;
             health.set_outage(result.as_ref().err().map(ToString::to_string));
-            match outage.bear_with(result, warn) {
+            match outage.tolerate_with(result, warn) {
                 Ok(Some(())) => {}
                 Ok(None) => tokio::time::sleep(RETRY).await,
                 Err(failure) => return failure,

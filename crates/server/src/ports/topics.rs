@@ -110,8 +110,8 @@ pub(crate) async fn append_entries(
     Path(name): Path<String>,
     Given(append): Given<Append>,
 ) -> Result<Json<Appended>> {
-    let (topic, entries) =
-        (users_topic(&app.store, &name)?, append.entries.into_iter().map(Payload::bytes).collect::<Result<Vec<_>>>()?);
+    let topic = users_topic(&app.store, &name)?;
+    let entries = append.entries.into_iter().map(Payload::bytes).collect::<Result<Vec<_>>>()?;
     let last_seq = if let Some(after) = append.after {
         topic.append_after(after, &entries).await
     } else {
@@ -167,18 +167,17 @@ pub(crate) async fn read_entries(
 ) -> Result<Response> {
     let bound = |name, text: Option<String>| text.map(|text| wall_time(name, &text)).transpose();
     let since = bound("since", reading.since)?.map(|micros| (micros + 999).div_euclid(1000));
-    let (topic, until) = (
-        users_topic(&app.store, &name)?,
-        bound("until", reading.until)?.map_or(i64::MAX, |micros| micros.div_euclid(1000)),
-    );
+    let topic = users_topic(&app.store, &name)?;
+    let until = bound("until", reading.until)?.map_or(i64::MAX, |micros| micros.div_euclid(1000));
     let after = match (events::last_id(&headers)?.or(reading.after), since) {
         (None, Some(since)) => topic.seek(since).await?,
         (after, _) => after.unwrap_or(0),
     };
-    let (since, is_pushed) = (since.unwrap_or(i64::MIN), events::is_wanted(&headers));
-    // For events, this only refuses a bad cursor while a status can still say so.
-    let entries = topic.read_some(after, if is_pushed { 0 } else { wire::limit(reading.limit)? }).await?;
-    if is_pushed {
+    let since = since.unwrap_or(i64::MIN);
+    let is_stream = events::is_wanted(&headers);
+    // A stream reads no entries here. The call only checks its cursor, while an error can still be an HTTP status.
+    let entries = topic.read_some(after, if is_stream { 0 } else { wire::limit(reading.limit)? }).await?;
+    if is_stream {
         return events::respond(&app, EntryFeed { follower: topic.follow(after), since });
     }
     let entries = entries.into_iter().filter(|entry| (since..=until).contains(&entry.created_at));
@@ -214,5 +213,6 @@ pub(crate) async fn save_cursor(
     Path((name, cursor)): Path<(String, String)>,
     Given(saved): Given<Cursor>,
 ) -> Result<StatusCode> {
-    Ok(users_topic(&app.store, &name)?.save_cursor(&cursor, saved.seq).await.map(|()| StatusCode::NO_CONTENT)?)
+    users_topic(&app.store, &name)?.save_cursor(&cursor, saved.seq).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

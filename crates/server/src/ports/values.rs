@@ -114,9 +114,14 @@ fn mark(latest::Mark { kind, event_time }: latest::Mark) -> Mark {
 pub(crate) async fn get_latest(State(app): Shared, Path(key): Path<String>) -> Result<Json<Latest>> {
     let record = app.store.latest().get(&key).await?.ok_or_else(|| missing("latest state of", &key))?;
     let Mark { kind, event_time } = mark(latest::Mark { kind: record.kind, event_time: record.event_time });
-    let (received_at, value, reason, operation_id) =
-        (exact(record.received_at), record.value, record.reason, record.operation_id);
-    Ok(Json(Latest { kind, event_time, received_at, value, reason, operation_id }))
+    Ok(Json(Latest {
+        kind,
+        event_time,
+        received_at: exact(record.received_at),
+        value: record.value,
+        reason: record.reason,
+        operation_id: record.operation_id,
+    }))
 }
 
 /// Judges a transition against the key's record, and stores it if it wins.
@@ -126,23 +131,30 @@ pub(crate) async fn apply_transition(
     Path(key): Path<String>,
     Given(given): Given<Transition>,
 ) -> Result<Json<Decision>> {
-    let (value, time) = (
-        given.value.map(|value| parse_exact_json(value.get())).transpose()?,
-        given.event_time.get().parse::<EventTime>()?,
-    );
-    let start =
-        if matches!(given.kind, Kind::Upsert) { latest::Transition::upsert } else { latest::Transition::terminal };
-    let transition = value.iter().fold(start(&key, time), latest::Transition::value);
-    let transition = given.reason.as_deref().into_iter().fold(transition, latest::Transition::reason);
-    let transition = given.operation_id.as_deref().into_iter().fold(transition, latest::Transition::operation_id);
-    let port =
-        ttl(given.ttl_ms).into_iter().fold(app.store.latest(), |port, ttl| port.upsert_ttl(ttl).terminal_ttl(ttl));
+    let value = given.value.map(|value| parse_exact_json(value.get())).transpose()?;
+    let time = given.event_time.get().parse::<EventTime>()?;
+    let mut transition = match given.kind {
+        Kind::Upsert => latest::Transition::upsert(&key, time),
+        Kind::Terminal => latest::Transition::terminal(&key, time),
+    };
+    if let Some(value) = &value {
+        transition = transition.value(value);
+    }
+    if let Some(reason) = &given.reason {
+        transition = transition.reason(reason);
+    }
+    if let Some(operation_id) = &given.operation_id {
+        transition = transition.operation_id(operation_id);
+    }
+    let mut port = app.store.latest::<Value>();
+    if let Some(ttl) = ttl(given.ttl_ms) {
+        port = port.upsert_ttl(ttl).terminal_ttl(ttl);
+    }
     let outcome = port.apply(transition).await?;
-    let (status, accepted, changed) = (outcome.status.name(), outcome.accepted(), outcome.changed());
     Ok(Json(Decision {
-        status,
-        accepted,
-        changed,
+        status: outcome.status.name(),
+        accepted: outcome.accepted(),
+        changed: outcome.changed(),
         previous: outcome.previous.map(mark),
         current: mark(outcome.current),
     }))
@@ -151,8 +163,8 @@ pub(crate) async fn apply_transition(
 /// A value, and what is left of its TTL.
 #[utoipa::path(get, path = "/v1/kv/{key}", tag = "coordination", responses((status = 200, body = Stored)))]
 pub(crate) async fn get_value(State(app): Shared, Path(key): Path<String>) -> Result<Json<Stored>> {
-    let (left, value) =
-        (app.store.kv().ttl(&key).await?, app.store.kv().get(&key).await?.ok_or_else(|| missing("key", &key))?);
+    let left = app.store.kv().ttl(&key).await?;
+    let value = app.store.kv().get(&key).await?.ok_or_else(|| missing("key", &key))?;
     Ok(Json(Stored { value: Payload::of(value), ttl_ms: left.map(|left| left.as_millis() as u64) }))
 }
 
@@ -163,7 +175,8 @@ pub(crate) async fn set_value(
     Path(key): Path<String>,
     Given(given): Given<Stored>,
 ) -> Result<StatusCode> {
-    Ok(app.store.kv().set(&key, given.value.bytes()?, ttl(given.ttl_ms)).await.map(|()| StatusCode::NO_CONTENT)?)
+    app.store.kv().set(&key, given.value.bytes()?, ttl(given.ttl_ms)).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Deletes a value.

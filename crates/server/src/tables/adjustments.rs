@@ -62,7 +62,9 @@ async fn adjustments(table: Table, given: &Parameters) -> Result<AdjustmentPage>
         through = Some(version as u64);
         position = Position { last, count };
     }
-    query = through.into_iter().fold(query, AdjustmentQuery::through);
+    if let Some(through) = through {
+        query = query.through(through);
+    }
     // The cursor's own version may have more adjustments, so it is read again.
     query = query.after(after.unwrap_or(0).max((position.last as u64).saturating_sub(1)));
     if !key.is_empty() {

@@ -65,7 +65,10 @@ async fn explanation(table: Table, given: &Subject) -> Result<String> {
         None => None,
     };
     if given.limit.is_none() && given.cursor.is_none() && given.offset.is_none() {
-        let subject = as_of.into_iter().fold(subject, Explain::as_of);
+        let subject = match as_of {
+            Some(version) => subject.as_of(version),
+            None => subject,
+        };
         return Ok(json.explanation(&table.explain_rows(subject).await?));
     }
 

@@ -7,7 +7,7 @@ pub(super) fn content_type_of(headers: &HeaderMap) -> ContentType {
     ContentType::parse(headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default())
 }
 
-/// What a string of RFC 8941 stands for, which is the form that the IETF's draft gives `Idempotency-Key`.
+/// The content of a quoted string of RFC 8941, which is the form that the IETF's draft gives `Idempotency-Key`.
 /// `None` if the header is not such a string.
 pub(super) fn unquoted(header: &[u8]) -> Option<Vec<u8>> {
     let mut bytes = header.strip_prefix(b"\"")?.strip_suffix(b"\"")?.iter().copied();

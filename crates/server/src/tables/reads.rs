@@ -108,7 +108,7 @@ async fn rows(table: Table, given: &RowQuery) -> Result<RowPage> {
         query = query.running(size);
     }
     // A shaped row depends on those before it, so each page is read from the first, and a position is just a count.
-    // So it is after an offset, which does not say where the rows that it skips end.
+    // The same holds after an offset, which does not say where the rows that it skips end.
     let is_counted = query.is_shaped() || (position.last == i64::MIN && position.count > 0);
     let from = given.from.as_ref().map(|text| table.parse_time("from", text)).transpose()?;
     // `from` selects the rows that end after it, and the rows that end at the cursor are needed too.

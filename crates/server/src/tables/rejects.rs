@@ -90,8 +90,8 @@ async fn each_reject(table: &Table, after: u64, through: u64, mut each: impl FnM
     Ok(())
 }
 
-/// Rejects can only be read forwards. So this counts those of ever more of the last versions until it has enough, and
-/// then reads those versions again.
+/// Rejects can only be read forwards. So this counts the rejects of the last 8 versions, then of the last 64, and so
+/// on until there are enough for the page. It then reads those versions again, and keeps the page's rejects.
 async fn newest_first(table: Table, given: &RejectQuery) -> Result<RejectPage> {
     let scope = fingerprint(&(given.after, given.through));
     let (through, offset) = match &given.cursor {
