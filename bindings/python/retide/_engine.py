@@ -68,7 +68,7 @@ class Engine:
         self._clock, self._decoder = clock, Decoder(clock, self._native.columns)
         if len(dict(self._native.columns)) < len(aggregates):
             raise Error("usage", "two aggregates have the same name; drop or rename one")
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
 
     def _outcome(self, verdict: Any) -> Outcome:
         refused, accepted = verdict
@@ -107,68 +107,68 @@ class Engine:
     def apply(self, changes: Iterable[Event | Remove]) -> Outcome:
         """Applies a transaction, whole or not at all. Each id may occur once."""
         plain = [self._plain(change) for change in changes]
-        with self._turn:
+        with self._lock:
             return self._outcome(self._native.apply(plain))
 
     def advance(self, to: GivenTime) -> Outcome:
         """Raises the watermark. "end" makes every row final."""
-        with self._turn:
+        with self._lock:
             return self._outcome(self._native.advance(self._clock.read_watermark(to), False))
 
     def forget(self, to: GivenTime) -> Outcome:
         """Raises the watermark, then frees what is final. Final rows leave `rows`, and their ids are sealed."""
-        with self._turn:
+        with self._lock:
             return self._outcome(self._native.advance(self._clock.read_watermark(to), True))
 
     def rows(self) -> list[Row]:
         """By key, then start, then end."""
-        with self._turn:
+        with self._lock:
             return [self._decoder.row(row) for row in self._native.rows()]
 
     def event(self, id: GivenId) -> Event | None:
         """The event with this id, without its revision, unless it is removed or sealed."""
-        with self._turn:
+        with self._lock:
             plain = self._native.event(text_of("an id", id))
         return None if plain is None else self._event(plain)
 
     def events(self) -> list[Event]:
         """Every event that is not removed or sealed, by id."""
-        with self._turn:
+        with self._lock:
             return [self._event(plain) for plain in self._native.events()]
 
     def is_correctable(self, id: GivenId) -> bool:
         """Whether the event is in no final row."""
-        with self._turn:
+        with self._lock:
             return self._native.is_correctable(text_of("an id", id))
 
     def is_within_lateness(self, key: GivenKey, time: GivenTime) -> bool:
         """Whether a new event would touch no final row."""
-        with self._turn:
+        with self._lock:
             return self._native.is_within_lateness(key_parts(key), self._clock.read("the time", time))
 
     def snapshot(self) -> bytes:
         """The engine's state, versioned and checksummed, for `Engine(snapshot=...)`."""
-        with self._turn:
+        with self._lock:
             return self._native.snapshot()
 
-    def _standing(self) -> tuple[int, int | None, int, int]:
-        with self._turn:
-            return self._native.standing()
+    def _status(self) -> tuple[int, int | None, int, int]:
+        with self._lock:
+            return self._native.status()
 
     @property
     def version(self) -> int:
         """How many commands have been accepted."""
-        return self._standing()[0]
+        return self._status()[0]
 
     @property
     def watermark(self) -> Watermark:
-        return self._clock.watermark(self._standing()[1])
+        return self._clock.watermark(self._status()[1])
 
     @property
     def live_events(self) -> int:
         """How many events are neither removed nor sealed."""
-        return self._standing()[2]
+        return self._status()[2]
 
     @property
     def sealed_events(self) -> int:
-        return self._standing()[3]
+        return self._status()[3]

@@ -126,7 +126,8 @@ class View:
         rows = list(rows)
         self._checker = _native.View([_comparable(row) for row in rows], version, watermark_ticks(watermark))
         self._rows = {_identity(row): row for row in rows}
-        self._standing = version, watermark
+        self._version = version
+        self._watermark = watermark
 
     def apply(self, outcome: Outcome) -> None:
         """Applies one outcome whole, or raises and stays as it was. The last one, delivered again, is a no-op."""
@@ -138,7 +139,8 @@ class View:
                 self._rows[_identity(after)] = after
             elif before:
                 self._rows.pop(_identity(before), None)
-        self._standing = outcome.version, outcome.watermark
+        self._version = outcome.version
+        self._watermark = outcome.watermark
 
     def rows(self) -> list[Row]:
         """By key, then start, then end."""
@@ -146,8 +148,8 @@ class View:
 
     @property
     def version(self) -> int:
-        return self._standing[0]
+        return self._version
 
     @property
     def watermark(self) -> Watermark:
-        return self._standing[1]
+        return self._watermark

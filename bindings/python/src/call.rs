@@ -15,13 +15,14 @@ use pyo3::prelude::*;
 use crate::error::{Failure, Result};
 
 /// How often a caller that blocks looks for Ctrl-C.
-pub const PATIENCE: Duration = Duration::from_millis(50);
+pub const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Runtime {
     /// A forked child has none of its parent's threads, and starts its own.
     pub process: u32,
     tokio: tokio::runtime::Runtime,
-    /// To the one thread that takes the GIL to wake callers. Others may be joined by a thread that holds it.
+    /// Sends callbacks to the one thread that takes the GIL to wake callers. No other thread may wait for the GIL,
+    /// since a caller that holds it may be joining that thread.
     wakes: Sender<Arc<Py<PyAny>>>,
 }
 
@@ -51,7 +52,9 @@ impl Runtime {
 pub fn block_on<T: Send>(py: Python<'_>, future: impl Future<Output = Result<T>> + Send) -> Result<T> {
     let (tokio, mut future) = (&Runtime::get()?.tokio, Box::pin(future));
     loop {
-        if let Ok(result) = py.detach(|| tokio.block_on(async { tokio::time::timeout(PATIENCE, &mut future).await })) {
+        if let Ok(result) =
+            py.detach(|| tokio.block_on(async { tokio::time::timeout(SIGNAL_CHECK_INTERVAL, &mut future).await }))
+        {
             return result;
         }
         if let Err(interrupt) = py.check_signals() {
@@ -96,7 +99,9 @@ impl Call {
             let (_entered, mut future) = (runtime.tokio.enter(), self.0.lock().unwrap_or_else(PoisonError::into_inner));
             let polled =
                 future.as_mut().map_or(Poll::Pending, |future| future.as_mut().poll(&mut Context::from_waker(&waker)));
-            future.take_if(|_| polled.is_ready());
+            if polled.is_ready() {
+                *future = None;
+            }
             polled
         });
         match polled {

@@ -53,7 +53,10 @@ fn change((action, revision): (PlainAction<'_>, Bound<'_, PyAny>)) -> Result<Cha
         }
         number => Ok(number),
     };
-    Ok(number(revision.extract()?)?.into_iter().fold(change, Change::revision))
+    Ok(match number(revision.extract()?)? {
+        Some(number) => change.revision(number),
+        None => change,
+    })
 }
 
 #[pyclass(module = "retide._native")]
@@ -153,7 +156,7 @@ impl Engine {
     }
 
     /// The version, the watermark, and the counts of live and of sealed events.
-    fn standing(&self) -> (u64, Option<Time>, u64, u64) {
+    fn status(&self) -> (u64, Option<Time>, u64, u64) {
         (self.engine.version(), self.engine.watermark(), self.engine.live_events(), self.engine.sealed_events())
     }
 }

@@ -37,8 +37,8 @@ pub fn schedule_of_job(py: Python<'_>, job: &str, data: &Bound<'_, PyAny>) -> Re
     schedule_text(py, &Plan::new(&parse(job)?)?.schema, data)
 }
 
-/// The column that the bounds of rows follow in having a zone or not. Times that `input_timezone` placed are instants,
-/// whatever their column is, so then there is none.
+/// The input column whose type decides whether the bounds of rows have a zone. With `input_timezone`, times are
+/// instants whatever their column's type is, so the name is then empty.
 pub fn model_for_bounds(job: &Job) -> &str {
     if job.input_timezone.is_some() { "" } else { &job.time }
 }

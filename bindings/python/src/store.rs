@@ -113,15 +113,23 @@ struct PlainTransition {
 }
 
 async fn transition(store: retide_store::Store, given: PlainTransition) -> Result<Outcome> {
-    let (time, value) =
-        (given.event_time.parse::<EventTime>()?, given.value.as_deref().map(parse_exact_json).transpose()?);
-    let transition =
+    let time = given.event_time.parse::<EventTime>()?;
+    let value = given.value.as_deref().map(parse_exact_json).transpose()?;
+    let mut transition =
         if given.is_terminal { Transition::terminal(&given.key, time) } else { Transition::upsert(&given.key, time) };
-    let transition = value.iter().fold(transition, Transition::value);
-    let transition = given.reason.as_deref().into_iter().fold(transition, Transition::reason);
-    let transition = given.operation_id.as_deref().into_iter().fold(transition, Transition::operation_id);
-    let ttl = given.ttl_ms.map(duration).transpose()?;
-    let latest = ttl.into_iter().fold(store.latest::<Value>(), |latest, ttl| latest.upsert_ttl(ttl).terminal_ttl(ttl));
+    if let Some(value) = &value {
+        transition = transition.value(value);
+    }
+    if let Some(reason) = &given.reason {
+        transition = transition.reason(reason);
+    }
+    if let Some(operation_id) = &given.operation_id {
+        transition = transition.operation_id(operation_id);
+    }
+    let mut latest = store.latest::<Value>();
+    if let Some(ttl) = given.ttl_ms.map(duration).transpose()? {
+        latest = latest.upsert_ttl(ttl).terminal_ttl(ttl);
+    }
     Ok(latest.apply(transition).await?)
 }
 

@@ -328,10 +328,18 @@ impl Table {
     ) -> Result<Frame> {
         let ((from, to), (after, through), (is_net, fill)) = (times, versions, form);
         let mut query = AdjustmentQuery::new().after(after).net(is_net).fill(fill);
-        query = key.map(Key::tuple).into_iter().fold(query, AdjustmentQuery::key);
-        query = from.into_iter().fold(query, AdjustmentQuery::from);
-        query = to.into_iter().fold(query, AdjustmentQuery::to);
-        query = through.into_iter().fold(query, AdjustmentQuery::through);
+        if let Some(key) = key {
+            query = query.key(Key::tuple(key));
+        }
+        if let Some(from) = from {
+            query = query.from(from);
+        }
+        if let Some(to) = to {
+            query = query.to(to);
+        }
+        if let Some(through) = through {
+            query = query.through(through);
+        }
         let table = self.0.get()?;
         block_on(py, async { adjustment_frame(table, &table.adjustments(query).await?.collect().await?) })
     }

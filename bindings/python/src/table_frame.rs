@@ -57,7 +57,8 @@ fn as_read(field: &FieldRef) -> Field {
     field_as_read(&as_written(field))
 }
 
-/// The field loses its metadata, and so any extension type. A UUID is then plain bytes, as ids that tables hold have it.
+/// The field loses its metadata, and so any extension type. A UUID is then plain bytes, which is how it appears in the
+/// ids that tables have stored.
 fn field_as_read(field: &Field) -> Field {
     Field::new(field.name(), type_as_read(field.data_type()), true)
 }

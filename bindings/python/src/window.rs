@@ -9,12 +9,13 @@ use pyo3::prelude::*;
 use retide_pipeline::internal::Plan;
 use retide_pipeline::{Emit, Job, Notice, Run, Summary};
 
-use crate::call::PATIENCE;
+use crate::call::SIGNAL_CHECK_INTERVAL;
 use crate::error::{Failure, Result};
 use crate::frame::{Data, Frame, Shaper};
 use crate::job;
 
-/// How many times [`PATIENCE`] an interrupted run gets to stop. One that waits for its input is left behind.
+/// How many times [`SIGNAL_CHECK_INTERVAL`] an interrupted run gets to stop. A run that is still waiting for its input
+/// after that is left behind.
 const GRACE: u32 = 20;
 
 /// The counts of a `retide.Summary`, in its order.
@@ -68,10 +69,13 @@ fn execute(job: Job, data: Data, threads: Option<usize>, interrupt: Arc<AtomicBo
     let shaper = Shaper::new(schema, job::model_for_bounds(&job), input);
     let shape =
         move |rows: &[_], outcomes: &[_]| if is_changelog { shaper.changes(outcomes) } else { shaper.rows(rows) };
-    let (nothing, mut warnings) = (shape(&[], &[])?, Vec::new());
+    let (empty_batch, mut warnings) = (shape(&[], &[])?, Vec::new());
     let ((batches, output), (rejects, refused)) = (Shared::pair(), Shared::pair());
 
-    let run = threads.into_iter().fold(Run::new(job), Run::threads).interrupt_on(interrupt).rejects_stream(refused);
+    let mut run = Run::new(job).interrupt_on(interrupt).rejects_stream(refused);
+    if let Some(threads) = threads {
+        run = run.threads(threads);
+    }
     let run = match data {
         Data::Files(paths) => paths.iter().fold(run, Run::input_file),
         Data::Bytes(bytes) => run.input_stream("data", Cursor::new(bytes)),
@@ -86,7 +90,9 @@ fn execute(job: Job, data: Data, threads: Option<usize>, interrupt: Arc<AtomicBo
         })
         .execute()?;
     let mut batches = batches.take();
-    batches.extend(batches.is_empty().then_some(nothing));
+    if batches.is_empty() {
+        batches.push(empty_batch);
+    }
     Ok((Frame(batches), counts(&summary), rejects.take(), warnings))
 }
 
@@ -99,7 +105,7 @@ pub fn window(py: Python<'_>, job: &str, data: &Bound<'_, PyAny>, threads: Optio
     spawned.map_err(|error| Failure::Coded("threads", format!("cannot start a thread: {error}")))?;
     py.detach(move || {
         loop {
-            match result.recv_timeout(PATIENCE) {
+            match result.recv_timeout(SIGNAL_CHECK_INTERVAL) {
                 Ok(result) => return result,
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(Failure::Coded("internal", "the job stopped".into()));
@@ -108,7 +114,7 @@ pub fn window(py: Python<'_>, job: &str, data: &Bound<'_, PyAny>, threads: Optio
             }
             if let Err(signal) = Python::attach(|py| py.check_signals()) {
                 interrupt.store(true, Ordering::SeqCst);
-                drop(result.recv_timeout(PATIENCE * GRACE));
+                drop(result.recv_timeout(SIGNAL_CHECK_INTERVAL * GRACE));
                 return Err(signal.into());
             }
         }

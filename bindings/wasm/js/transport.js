@@ -1,4 +1,4 @@
-// What the generated client stands on.
+// Requests and server-sent events for the generated client.
 import { RetideError } from "./bridge.js";
 import { parseExactly } from "./exact.js";
 
@@ -80,8 +80,10 @@ export class Transport {
         if (wasOpen && missed) yield missed;
         wasOpen = true;
         for await (const { event, id, data } of events(response)) {
-          if (event === "problem")
-            throw ((problem) => new RetideError(problem.code, problem.detail, problem))(JSON.parse(data));
+          if (event === "problem") {
+            const problem = JSON.parse(data);
+            throw new RetideError(problem.code, problem.detail, problem);
+          }
           headers["Last-Event-ID"] = id ?? headers["Last-Event-ID"];
           if (data) yield event === "missed" ? missed : this.parse(data);
         }

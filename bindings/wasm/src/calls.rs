@@ -46,7 +46,8 @@ pub struct Objects {
 }
 
 fn mark((kind, time): &(String, f64)) -> Result<(Kind, i64), Failure> {
-    // Doubles sort as these integers do.
+    // The time becomes an integer that sorts as the double does: a negative one has all but its sign bit flipped.
+    // Adding 0.0 first turns -0.0 into 0.0.
     let bits = (time + 0.0).to_bits() as i64;
     let kind = [("upsert", Kind::Upsert), ("terminal", Kind::Terminal)].into_iter().find(|(name, _)| name == kind);
     Ok((kind.ok_or_else(|| Failure::new("invalid", "a kind is upsert or terminal"))?.1, bits ^ (bits >> 63) & i64::MAX))

@@ -63,15 +63,20 @@ pub type Columns = Vec<Agg>;
 
 impl Settings {
     pub fn config(self) -> Result<(Config, Columns), Failure> {
-        let (mut job, text) = (Job::new("time"), |given: Option<Value>| {
-            given.map(|it| it.as_str().map_or_else(|| it.to_string(), Into::into))
-        });
-        [job.tumbling, job.sliding, job.slide, job.session] =
-            [self.tumbling, self.sliding, self.slide, self.session].map(text);
-        [job.cut, job.offset, job.lateness, job.remember] =
-            [self.cut, self.offset, self.lateness, self.remember].map(text);
-        (job.timezone, job.anchor, job.agg) = (self.timezone, self.anchor, self.agg.unwrap_or_default());
-        (job.trigger_count, job.members) = (self.trigger_count, self.members == Some(true));
+        let mut job = Job::new("time");
+        job.tumbling = self.tumbling.as_ref().map(text_of);
+        job.sliding = self.sliding.as_ref().map(text_of);
+        job.slide = self.slide.as_ref().map(text_of);
+        job.session = self.session.as_ref().map(text_of);
+        job.cut = self.cut.as_ref().map(text_of);
+        job.offset = self.offset.as_ref().map(text_of);
+        job.lateness = self.lateness.as_ref().map(text_of);
+        job.remember = self.remember.as_ref().map(text_of);
+        job.timezone = self.timezone;
+        job.anchor = self.anchor;
+        job.agg = self.agg.unwrap_or_default();
+        job.trigger_count = self.trigger_count;
+        job.members = self.members == Some(true);
         job.id = (self.append_only != Some(true)).then(|| "id".into());
         // An event's time is no field of it, so a field named `time` is like any other.
         let plan = Plan::with_options(&job, PlanOptions { has_numeric_time_extremes: true, ..PlanOptions::DEFAULT })?;
@@ -118,8 +123,13 @@ pub struct Change {
     revision: Option<Value>,
 }
 
+/// A string's own text, or the JSON of any other value.
+fn text_of(given: &Value) -> String {
+    given.as_str().map_or_else(|| given.to_string(), Into::into)
+}
+
 fn decimal(given: &Value) -> Result<Decimal, Failure> {
-    Ok(given.as_str().map_or_else(|| given.to_string(), Into::into).parse()?)
+    Ok(text_of(given).parse()?)
 }
 
 impl Change {
@@ -143,7 +153,10 @@ impl Change {
             }
             _ => return Err(Failure::new("invalid", "a change has one of put and remove")),
         };
-        Ok(self.revision.as_ref().map(decimal).transpose()?.into_iter().fold(change, retide_core::Change::revision))
+        Ok(match &self.revision {
+            Some(revision) => change.revision(decimal(revision)?),
+            None => change,
+        })
     }
 }
 

@@ -38,7 +38,8 @@ def _compute(inputs: Inputs, batches: Iterable[pa.RecordBatch]) -> tuple[pa.Tabl
 
 
 def _fail_on(refused: list[_Reject]) -> None:
-    for reason, message, record in refused[:1]:
+    if refused:
+        reason, message, record = refused[0]
         remedy = "retide.spark.rejects lists all such records, and on_reject='skip' leaves them out"
         raise Error(reason, f"{in_keywords(message)}, in {record}; {remedy}")
 

@@ -13,7 +13,7 @@ from retide.store._link import Link, text
 
 _LOG = logging.getLogger("retide")
 # How long a publisher waits for its own store's handlers, in seconds. Delivery is at most once, so it may never come.
-_ECHO_PATIENCE = 2.0
+_ECHO_TIMEOUT = 2.0
 _IS_IN_HANDLER = ContextVar("is_in_handler", default=False)
 
 
@@ -90,7 +90,7 @@ class PubSub:
         try:
             known = await self._call(_native.Store.publish, channel, message)
             if echoes:
-                await asyncio.wait([future for _, (_, future) in echoes], timeout=_ECHO_PATIENCE)
+                await asyncio.wait([future for _, (_, future) in echoes], timeout=_ECHO_TIMEOUT)
         finally:
             for listener, echo in echoes:
                 listener.expected.remove(echo)
