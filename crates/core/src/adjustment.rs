@@ -14,7 +14,8 @@ pub fn adjustment_columns(aggregates: &[Agg]) -> Vec<Agg> {
     columns
 }
 
-/// The row with the [columns of an adjustment](adjustment_columns). `before` and `after` have a value for each aggregate.
+/// The row with the [columns of an adjustment](adjustment_columns). `before` and `after` have a value for each
+/// aggregate.
 pub fn adjustment_row(aggregates: &[Agg], id: RowId, version: u64, before: Option<&Row>, after: Option<&Row>) -> Row {
     let mut values = vec![Value::from(version)];
     for (nth, agg) in aggregates.iter().enumerate() {

@@ -20,9 +20,13 @@ pub struct Input {
 pub struct Layout {
     /// The fields that aggregates read. Every record has one value for each.
     pub inputs: Vec<Input>,
+    /// The seed with which keys are hashed.
     pub(crate) seed: u64,
+    /// Whether records have ids.
     pub(crate) ids: bool,
+    /// Whether ids are kept as text, and not just as digests.
     pub(crate) id_text: bool,
+    /// Whether records name their source.
     pub(crate) sources: bool,
 }
 
@@ -61,7 +65,7 @@ impl Op {
     }
 }
 
-/// A filtered record retracts its id. So one that must touch no event goes by this id, which no event has.
+/// An id that no event has. A filtered record retracts its id, so one that must touch no event is given this one.
 pub const ID_OF_NO_EVENT: &str = "\0no event";
 
 /// One record on its way into a batch.
@@ -134,7 +138,7 @@ pub struct Batch {
     has_renames: bool,
     /// The records whose ids an [`IdNumbering`](crate::numbering::IdNumbering) has yet to number.
     pub(crate) unnumbered: Vec<u32>,
-    /// Whether it found a put to an id whose home is in another shard.
+    /// Whether numbering found a put whose id belongs to one shard and whose key belongs to another.
     pub(crate) crosses_shards: bool,
 }
 
@@ -252,7 +256,8 @@ impl Batch {
         }
     }
 
-    /// Makes those of the last puts that are not kept filtered records, which keep their times.
+    /// Applies a filter to the last puts, with one item of `are_kept` for each. A put that is not kept becomes a
+    /// filtered record, whose time still moves the watermark.
     pub fn filter_last(&mut self, are_kept: impl ExactSizeIterator<Item = bool>) {
         let first = self.records.len() - are_kept.len();
         for (record, is_kept) in self.records[first..].iter_mut().zip(are_kept) {

@@ -135,7 +135,7 @@ impl Decimal {
         Self::rounded(quotient, remainder, divisor, (self < Self::ZERO) != (other < Self::ZERO))
     }
 
-    /// `other` is not zero.
+    /// [`Self::checked_div`] for a divisor that is too large for long division in 128 bits. It must not be zero.
     fn big_quotient(self, other: Self) -> Option<Self> {
         let dividend = BigInt::from(self.0) * ONE * other.scaled().signum();
         Self::from_big(&divide_half_even(&dividend, &other.scaled().abs().into()))

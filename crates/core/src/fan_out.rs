@@ -7,13 +7,14 @@ use crate::{Config, Key, Time};
 
 /// The most windows that the puts of one transaction or commit may be in. Its deltas are held whole.
 pub const MAX_FAN_OUT: u64 = 5_000_000;
-/// An id in a row's list takes about this fraction of the row's memory.
+/// About this many ids in a list of members take as much memory as one row.
 const MEMBERS_PER_ROW: u64 = 10;
 
 /// The windows of the events that were added.
 #[derive(Clone, Debug, Default)]
 pub struct FanOut {
-    /// Only if windows overlap. Otherwise there are no more rows than events.
+    /// The windows, and how many of them each event is in. It is `None` unless they overlap, since there are otherwise
+    /// no more rows than events.
     grid: Option<(Grid, u64)>,
     lists_members: bool,
     /// Each key, with the last window of each of its events.

@@ -78,8 +78,8 @@ struct KeyProgress {
     running_totals: Vec<BigInt>,
 }
 
-/// The hidden values that a row has had. Each is paired with the horizon from which on it held, and is `None` while the
-/// row did not exist.
+/// The hidden values that a row has had, oldest first. Each is paired with the horizon at which it took effect, and is
+/// `None` while the row did not exist.
 type LevelHistory = Vec<(Time, Option<Vec<Value>>)>;
 
 /// The history of each row of one key, by the row's end.

@@ -19,7 +19,7 @@ pub struct Tuning {
     pub leaf_entries: usize,
     /// The most samples in one chunk of a key's series.
     pub chunk_samples: usize,
-    /// The most children of any other node of a timeline. It must be at least 4.
+    /// The most children of an inner node of a timeline. It must be at least 4.
     pub node_children: usize,
     /// The fewest events for which a row may have a tally for `distinct` and percentiles. It must be at least 1.
     pub large_row_events: u64,
@@ -43,7 +43,8 @@ pub struct Tuning {
     pub busy_checkpoint_work: u64,
     /// A block of a checkpoint's live rows is closed once it has this many bytes.
     pub live_block_bytes: usize,
-    /// The most bytes of records, rejects and deltas in an entry of a table's log. A larger commit stores them beside it.
+    /// The most bytes of records, rejects and deltas in an entry of a table's log. A larger commit stores them beside
+    /// it.
     pub max_entry_bytes: usize,
     /// A table does not compress fewer bytes than this, which keeps a small post quick.
     pub min_packed_bytes: usize,

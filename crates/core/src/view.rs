@@ -22,7 +22,7 @@ pub struct View {
     rows: BTreeMap<RowId, Row>,
     version: u64,
     watermark: Option<Time>,
-    /// Of the last outcome, to know it when it is delivered again.
+    /// The deltas of the last outcome, to recognise that outcome if it is delivered again.
     last_deltas: Option<Vec<Delta>>,
 }
 
@@ -77,7 +77,8 @@ impl View {
                 (before, None) => before.as_ref().and_then(|before| self.rows.remove(&before.id())),
             };
         }
-        (self.version, self.watermark) = (outcome.version, outcome.watermark);
+        self.version = outcome.version;
+        self.watermark = outcome.watermark;
         self.last_deltas = Some(outcome.deltas.clone());
         Ok(())
     }

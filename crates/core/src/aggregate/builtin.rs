@@ -92,6 +92,7 @@ pub(super) struct Edge {
     pub last: bool,
 }
 
+/// The time, id and arrival of the event that is first or last so far, and its value.
 type Placed = Option<(Time, Text, u64, Value)>;
 
 impl Edge {

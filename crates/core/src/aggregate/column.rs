@@ -9,8 +9,8 @@ use crate::event_slots::EventSlots;
 
 /// An aggregate whose events a table can spill. Every built-in one is.
 pub(super) trait Subtract: Aggregate {
-    /// Takes samples out of a state that has them, and returns true. If that cannot be done, it returns false and leaves
-    /// the state as it is. Adding the same samples a second time must then make no difference to the result.
+    /// Takes samples out of a state that has them, and returns true. If that cannot be done, it returns false and
+    /// leaves the state as it is. Adding the same samples a second time must then make no difference to the result.
     fn subtract(state: &mut Self::State, samples: &[Sample<'_>]) -> bool;
 }
 

@@ -1,7 +1,7 @@
 //! Aggregates: the built-in ones, and the trait for your own.
 //!
-//! To add a built-in one, implement [`Aggregate`] and `Subtract` for it in `builtin.rs`, give it a [`Function`] and a name here, and
-//! map that to its column in `Summaries::new`. The oracle needs it too, in its `aggregates.rs`.
+//! To add a built-in one, implement [`Aggregate`] and `Subtract` for it in `builtin.rs`, give it a [`Function`] and a
+//! name here, and map that to its column in `Summaries::new`. The oracle needs it too, in its `aggregates.rs`.
 
 mod builtin;
 mod column;
@@ -118,10 +118,10 @@ enum Function {
     Latest,
     /// The time of a row's last event.
     LastTime,
-    /// A column that is derived from an aggregate, such as its running total, and has this before its name. No engine
-    /// computes it, or the next.
+    /// A column that is derived from an aggregate, such as its running total, with the prefix of its name. It only
+    /// names a column of the output: no engine computes it.
     Derived(&'static str, Box<Self>),
-    /// The version that booked an adjustment.
+    /// The version that booked an adjustment. No engine computes this either.
     Version,
     Custom {
         name: String,

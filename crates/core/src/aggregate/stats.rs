@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::sum::{Sum, scaled_value};
 use crate::{Decimal, Value};
 
-/// Of one field. Exactly one cache line.
+/// The count, sum, minimum and maximum of one field. It fills exactly one cache line.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[repr(align(64))]
 pub(crate) struct Stats {
@@ -48,7 +48,7 @@ impl Stats {
     }
 
     /// Whether `stat` may be due to this value alone, and so cannot be known without it.
-    pub(super) fn may_rest_on(&self, stat: Stat, value: &Value) -> bool {
+    pub(super) fn may_depend_on(&self, stat: Stat, value: &Value) -> bool {
         match stat {
             Stat::Min => value.as_number() == Some(self.min),
             Stat::Max => value.as_number() == Some(self.max),

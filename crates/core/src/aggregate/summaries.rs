@@ -261,7 +261,7 @@ impl Summaries {
         let mut are_exact = Vec::new();
         for SpilledEvent { values, .. } in events {
             let are_stats_exact = self.outputs.iter().all(|output| match *output {
-                Output::Stat(nth, stat) => !stats[nth].may_rest_on(stat, &values[self.stat_inputs[nth]]),
+                Output::Stat(nth, stat) => !stats[nth].may_depend_on(stat, &values[self.stat_inputs[nth]]),
                 Output::Count | Output::Column(_) | Output::LookBack => true,
             });
             for (stats, &input) in stats.iter_mut().zip(&self.stat_inputs) {
@@ -345,7 +345,7 @@ impl Summaries {
         }
     }
 
-    /// For [`Self::finish`] to fill in.
+    /// Placeholders for [`Self::finish`] to overwrite. There are at most the four that a row holds inline.
     #[inline(always)]
     pub fn blank_values(&self) -> Values {
         Values::from_buf_and_len([ZERO; 4], self.outputs.len().min(4))
@@ -399,7 +399,7 @@ impl Summaries {
         })
     }
 
-    /// `None` if it is not a summary of these aggregates.
+    /// Puts a stored summary into a new slot. `None` if it is not a summary of these aggregates.
     pub fn load(&mut self, stored: &StoredSummary) -> Option<u32> {
         let fits = (stored.stats.len(), stored.columns.len()) == (self.stat_inputs.len(), self.columns.len());
         if !fits || stored.count == 0 || stored.stats.iter().any(|stats| stats.count > stored.count) {

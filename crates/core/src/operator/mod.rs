@@ -123,7 +123,8 @@ impl Operator {
         self.shards[0].state_mut()
     }
 
-    /// The state's snapshot as `take` makes it, then the assigner's state, and then the length of the former in 8 bytes.
+    /// The state's snapshot as `take` makes it, then the assigner's state, and then the length of the former in 8
+    /// bytes.
     fn snapshot(&self, take: fn(&State) -> Result<Vec<u8>, Error>) -> Result<Vec<u8>, Error> {
         join_snapshot(take(self.only_shard().state())?, &self.assigner.save())
     }

@@ -16,7 +16,7 @@ pub struct Shard {
     version: u64,
     /// How many of its records of the current routing are done. It is 0 unless the shard has paused.
     records_done: usize,
-    /// How many records have come since most of its memory fell idle.
+    /// How many records have come since most of its slots became unused.
     records_while_wasteful: usize,
     /// The deltas that are not yet in a version of the changelog, or in a commit.
     deltas: Vec<Delta>,

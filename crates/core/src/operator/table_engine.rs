@@ -35,8 +35,8 @@ pub enum Neighbourhood {
 ///
 /// A table also bounds its memory. Now and then it calls [`Self::spill`], and stores what it gets.
 /// From then on, it prepares each commit in two steps. It looks up the ids that the engine does not hold, and gives it
-/// those that it finds with [`Self::load_ids`]. Then it rebuilds the slices that [`Self::find_slices_to_rebuild`] names,
-/// and loads the samples that [`Self::find_samples_to_load`] names.
+/// those that it finds with [`Self::load_ids`]. Then it rebuilds the slices that [`Self::find_slices_to_rebuild`]
+/// names, and loads the samples that [`Self::find_samples_to_load`] names.
 pub struct TableEngine {
     operator: Operator,
     /// What the operator has emitted in this commit.
@@ -44,7 +44,7 @@ pub struct TableEngine {
     /// The live rows by identity, as of the end of the last commit. They are kept only while commits go by comparison,
     /// which saves folding them twice.
     baseline: Option<Vec<Row>>,
-    /// The memory of the baseline before that, for the next one.
+    /// The emptied buffer of the previous baseline, which the next one reuses.
     spare_rows: Vec<Row>,
     /// The adjustments of the commit that ended last.
     adjustments: Vec<Delta>,
@@ -218,7 +218,8 @@ impl TableEngine {
     /// Has the commit that has just begun spill its new events as they come, if that pays. It returns whether it will.
     ///
     /// `repeated` are the ids that more than one of the commit's records name. The caller must store the id of each
-    /// [applied record](Self::take_applied) that is spilled, and call [`Self::finish_eager_spill`] before the commit ends.
+    /// [applied record](Self::take_applied) that is spilled, and call [`Self::finish_eager_spill`] before the commit
+    /// ends.
     pub fn start_eager_spill(&mut self, repeated: &[IdDigest]) -> bool {
         let state = self.operator.state_mut();
         !state.defers_after_images() && state.put_into_slices(repeated)
@@ -303,7 +304,7 @@ impl TableEngine {
         join_snapshot(self.operator.only_shard().state().spilled_snapshot_without(is_erased)?, &assigner)
     }
 
-    /// What it will never again need of all that it has spilled so far.
+    /// Which of the events and tombstones that it has spilled it will never need again.
     pub fn obsolete(&self) -> Obsolete {
         self.operator.only_shard().state().obsolete()
     }
@@ -318,7 +319,7 @@ impl TableEngine {
         self.operator.only_shard().state().live_event(digest.into())
     }
 
-    /// The count to which a record with a loaded id would add, if it came next and were accepted.
+    /// How a record would be counted if it came next and were accepted. Its id must be loaded.
     pub fn predict(&self, batch: &Batch, index: usize) -> Accepted {
         let mut counts = Accepted::default();
         if batch.draft(index).op.is_filtered() {
@@ -376,7 +377,8 @@ impl TableEngine {
         self.operator.state_mut().reschedule(changes)
     }
 
-    /// Takes some stored events of a slice that [`Self::reschedule`] named. After an error, the engine is of no more use.
+    /// Takes some stored events of a slice that [`Self::reschedule`] named. After an error, the engine is of no more
+    /// use.
     pub fn move_spilled(&mut self, key: &Key, events: &[SpilledEvent]) -> Result<(), Error> {
         self.operator.state_mut().move_spilled(key, events)
     }

@@ -12,7 +12,9 @@ use super::rows::Span;
 use crate::window::Shape;
 use crate::{Delta, Key, Row, Time};
 
-/// Keys are named, and not given by their slots, since a key that loses all its events may lose its slot.
+/// The final rows that can still be adjusted, and the adjustments of the current commit.
+///
+/// It holds keys and not their slots, since a key that loses all its events may lose its slot.
 #[derive(Default)]
 pub(super) struct Adjustments {
     /// The end and the key of each final row whose entries are still to be forgotten.

@@ -33,7 +33,7 @@ pub(super) struct Backlog {
 }
 
 impl State {
-    /// Has a put wait in the backlog. The caller counts it as an event.
+    /// Appends a put to the backlog. The caller counts it as an event.
     #[inline(always)]
     pub(super) fn add_to_backlog(&mut self, key: u32, time: Time, values: &[Value]) {
         debug_assert!(self.mode.uses_backlog && !self.keys[key].is_idle());
@@ -50,7 +50,7 @@ impl State {
     /// Adds the backlog's puts once there are enough to pay for a pass over all summaries. This also keeps the
     /// backlog's memory in proportion to theirs.
     #[inline]
-    pub(super) fn work_off_backlog_if_full(&mut self) {
+    pub(super) fn drain_backlog_if_full(&mut self) {
         let limit = self.config.tuning.min_backlog.max(2 * self.summaries.occupancy().used);
         if self.backlog.len >= limit.min(u32::MAX as usize / 2) {
             self.add_waiting_puts();
@@ -58,7 +58,7 @@ impl State {
     }
 
     /// Adds all the backlog's puts to their summaries, and frees its memory.
-    pub(super) fn work_off_backlog(&mut self) {
+    pub(super) fn drain_backlog(&mut self) {
         if !self.backlog.partitions.is_empty() {
             self.add_waiting_puts();
             self.backlog = Backlog::default();

@@ -15,7 +15,7 @@ use crate::event_slots::{EventSlots, StoredEvent};
 const KEYS_AHEAD: u32 = 24;
 const ENDS_AHEAD: u32 = 12;
 
-/// It is there while the state's events are in no timeline.
+/// A state has one of these for as long as its events are in no timeline.
 #[derive(Clone, Copy)]
 pub(super) struct Deferral {
     /// No event has had an earlier time. It is `None` before the first.
@@ -103,7 +103,7 @@ impl State {
             let StoredEvent { time, key, .. } = events[slot];
             if self.mode.uses_backlog && self.keys[key].timeline.is_far_from_end(time) {
                 self.add_to_backlog(key, time, events.values(slot));
-                self.work_off_backlog_if_full();
+                self.drain_backlog_if_full();
             } else {
                 let summary = self.summary_for(key, time);
                 self.summaries.add(summary, time, events.values(slot), events.id(slot), 0);

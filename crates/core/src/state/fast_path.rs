@@ -18,7 +18,7 @@ use crate::key::KeyRef;
 use crate::prefetch::prefetch;
 use crate::routing::Routing;
 
-/// The longest run. All that so many records touch stays in the processor's first-level cache.
+/// The most records in a run. The memory that they touch fits the processor's first-level cache.
 const MAX_RUN: usize = 128;
 
 const NO_KEY: u32 = u32::MAX;
@@ -168,7 +168,7 @@ impl State {
             let record = &batch.records[index as usize];
             self.append(key, record.hash, record.time, batch.values(index as usize), "");
         }
-        self.work_off_backlog_if_full();
+        self.drain_backlog_if_full();
         let taken = hit_count + miss_count;
         RunEnd { taken, is_blocked: taken < run.len() }
     }

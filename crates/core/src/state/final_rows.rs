@@ -46,7 +46,7 @@ impl State {
         debug_assert!(self.emitter.is_paused || self.emitter.expired.is_empty());
         // Timers are set for times after the horizon, so the work that was put off is done before that moves.
         self.end_deferral_if_due(watermark);
-        self.work_off_backlog();
+        self.drain_backlog();
         self.progress.advance(watermark.max(self.progress.watermark()));
         // At the end of the input, everything is about to be dropped anyway.
         let forget = !self.progress.has_ended();

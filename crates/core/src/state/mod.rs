@@ -111,7 +111,7 @@ pub(crate) struct State {
     scratch: Scratch,
 }
 
-/// How the state works for its config. It never changes.
+/// How the state works for its config. It changes only if the input ends while timelines are deferred.
 struct Mode {
     holds: Holds,
     tree: TreeOptions,

@@ -22,7 +22,7 @@ impl State {
             // An image would need the timelines, and nothing has been forgotten yet that would be worth building them.
             return;
         }
-        self.work_off_backlog();
+        self.drain_backlog();
         if let Err(error) = self.image().and_then(|image| self.replace_by(image)) {
             tracing::warn!(%error, "the engine could not be compacted, so it keeps its unused memory");
         }

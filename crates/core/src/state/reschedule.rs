@@ -81,7 +81,8 @@ impl State {
         Ok(())
     }
 
-    /// Puts an entry back as it is if its `old` window is final, and so is kept for adjustments. It says whether it did.
+    /// Puts an entry back as it is if its `old` window is final, and so is kept for adjustments. It says whether it
+    /// did.
     fn keep_in_final_row(&mut self, key: u32, entry: Entry, old: Pane) -> Result<bool, Error> {
         if old.until > self.progress.horizon() {
             return Ok(false);
@@ -106,7 +107,7 @@ impl State {
         Ok(pane)
     }
 
-    /// Makes a summary that of a pane, or part of it.
+    /// Puts a summary into a pane of the key's timeline, and merges it with the one that is there, if there is one.
     fn move_summary(&mut self, key: u32, mut summary: u32, pane: Pane) {
         let holds = self.mode.holds;
         let timeline = &mut self.keys[key].timeline;

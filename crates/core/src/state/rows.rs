@@ -43,7 +43,7 @@ impl State {
     #[inline]
     pub(super) fn session_end(&self, session: &Session, timeline: &Timeline, entry: Entry) -> Time {
         let mut last = self.last_of(entry);
-        let (_, until) = session.room(entry.time);
+        let (_, until) = session.cut_bounds(entry.time);
         if self.mode.holds == Holds::Events {
             timeline.run_forward(&mut last, until, session.gap);
         }
@@ -55,7 +55,7 @@ impl State {
     pub(super) fn session_start(&self, session: &Session, timeline: &Timeline, entry: Entry) -> Time {
         let mut start = entry.time;
         if self.mode.holds == Holds::Events {
-            timeline.run_backward(&mut start, session.room(entry.time).0, session.gap);
+            timeline.run_backward(&mut start, session.cut_bounds(entry.time).0, session.gap);
         }
         start
     }

@@ -66,8 +66,8 @@ impl State {
         Ok(())
     }
 
-    /// Has the fast path add new events straight to their slices until the next spill, if that pays. The ids that
-    /// are `repeated` before then are left out, since a later record must find their events. It returns whether it will.
+    /// Makes the fast path add new events straight to their slices until the next spill, and returns true, if that
+    /// pays. The ids that are `repeated` before then are left out, since a later record must find their events.
     ///
     /// It does not pay for sessions, whose slices have bounds to keep up, nor for the tallies and member lists that a
     /// spill discards.
@@ -209,7 +209,7 @@ impl State {
         self.close_slice(key, OpenSlice { first, summary });
     }
 
-    /// What it will never again need of all that it has spilled so far.
+    /// Which of the events and tombstones that it has spilled it will never need again.
     pub fn obsolete(&self) -> Obsolete {
         let firsts = self.keys.slots().filter_map(|key| self.keys[key].timeline.first());
         let sealed_before = firsts.map(|first| first.time).min().unwrap_or(Time::MAX);

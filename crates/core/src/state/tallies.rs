@@ -115,7 +115,8 @@ impl State {
     }
 
     /// Prepares for the session `ahead`, in a state without ids, to grow back to `start` and take in any session on
-    /// the way. This cannot wait for the next read, when the values of the merged summaries can no longer be told apart.
+    /// the way. This cannot wait for the next read, when the values of the merged summaries can no longer be told
+    /// apart.
     #[inline(never)]
     pub(super) fn tally_merge(&mut self, key: u32, start: Time, ahead: Entry) {
         let Shape::Session(session) = self.windows.shape() else { return };

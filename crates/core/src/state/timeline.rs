@@ -210,7 +210,8 @@ impl Timeline {
         }
     }
 
-    /// Whether it has more than one leaf, and `time` is before its last entry. The way there is probably not cached.
+    /// Whether it has more than one leaf, and `time` is before its last entry. The nodes that lead to that time are
+    /// then probably not in the processor's cache.
     #[inline(always)]
     pub fn is_far_from_end(&self, time: Time) -> bool {
         matches!(self, Self::Inner(children) if children.last().is_some_and(|child| time < child.last.time))

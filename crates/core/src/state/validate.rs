@@ -169,7 +169,8 @@ impl State {
             });
         }
 
-        // A new session would be final from the start if its last event is new, or has lost the neighbour that followed it.
+        // A new session would be final from the start if its last event is new, or has lost the neighbour that followed
+        // it.
         let added: Vec<Time> = touches.iter().filter(|touch| touch.removed.is_none()).map(|touch| touch.time).collect();
         let mut gone: Vec<Entry> =
             touches.iter().filter_map(|touch| Some(Entry { time: touch.time, slot: touch.removed? })).collect();

@@ -81,7 +81,7 @@ impl Windows {
             return self.pane(time).times();
         };
         let into_slice = time.rem_euclid(session.gap);
-        let (from, until) = session.room(time);
+        let (from, until) = session.cut_bounds(time);
         time.saturating_sub(into_slice).max(from)..time.saturating_add(session.gap - into_slice).min(until)
     }
 

@@ -12,7 +12,7 @@ pub(crate) enum Step {
 }
 
 impl Step {
-    /// Bounds on its length in days. Tight for one month, and safe for any number.
+    /// A lower and an upper bound on its length in days. For several months they may be wider than need be.
     fn days(self) -> (i64, i64) {
         match self {
             Self::Days(days) => (days, days),

@@ -137,12 +137,12 @@ impl Session {
     /// Where a session would end if its last event were at `time`.
     #[inline]
     pub fn reach(&self, time: Time) -> Time {
-        (time + self.gap).min(self.room(time).1)
+        (time + self.gap).min(self.cut_bounds(time).1)
     }
 
     /// The bounds of the cut that `time` is in. No session crosses them.
     #[inline]
-    pub fn room(&self, time: Time) -> (Time, Time) {
+    pub fn cut_bounds(&self, time: Time) -> (Time, Time) {
         self.cut.as_ref().map_or((Time::MIN, Time::MAX), |cut| {
             let index = cut.last_started(time);
             (cut.start(index), cut.end(index))

@@ -136,7 +136,7 @@ impl Series {
         true
     }
 
-    /// Frees the samples before the start of a window, all but the last of them. It returns how many it had held.
+    /// Frees the samples before the start of a window, all but the last of them. It returns how many it freed.
     pub fn forget_before(&mut self, start: Time) -> usize {
         let Some((nth, after)) = self.partition_point(|_, entry| entry.time < start) else { return 0 };
         let in_last_chunk = after.saturating_sub(1);
@@ -234,7 +234,7 @@ impl Series {
         self.chunks[nth].outline().filter(|outline| outline.times().contains(&time))
     }
 
-    /// Holds the spilled samples that start at the time of the first of `readings` again.
+    /// Replaces an outline with its samples. `readings` are all of those in order, so the first says which outline.
     pub fn load(&mut self, readings: &[Reading<'_>], max_samples: usize) {
         let nth = self.chunks.partition_point(|chunk| chunk.first().time < readings[0].time);
         let mut loaded = Self::default();

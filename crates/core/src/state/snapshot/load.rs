@@ -142,7 +142,7 @@ impl State {
             }
             Shape::Grid(_) => (start == slice.start, slice.end),
             Shape::Session(session) => {
-                let (earliest_start, _) = session.room(stored.last);
+                let (earliest_start, _) = session.cut_bounds(stored.last);
                 (start >= earliest_start && self.windows.is_valid_time(start), session.reach(stored.last))
             }
         };

@@ -1,4 +1,5 @@
-//! Snapshots. One is `MAGIC`, a format version, an [`Image`] in postcard's wire format, and the XXH3-128 of all that.
+//! Snapshots. A snapshot is `MAGIC`, a format version, an [`Image`] in postcard's wire format, and the XXH3-128 of all
+//! that.
 //!
 //! An image depends only on what the state means, and never on slots, hashes or the order of past changes. So equal
 //! states give equal bytes.
@@ -23,6 +24,7 @@ use crate::{Config, Error, Key};
 const MAGIC: &[u8; 8] = b"retide\0S";
 /// A state that has spilled is of no use without what it spilled, so its snapshot is a kind of its own.
 const SPILLED_MAGIC: &[u8; 8] = b"retide\0T";
+/// The newest format. A state that needs nothing from it is still written in format 1.
 const FORMAT: u32 = 2;
 
 fn corrupt(what: &str) -> Error {
@@ -40,7 +42,7 @@ fn ensure(holds: bool, what: &str) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(corrupt(what)) }
 }
 
-fn seal(magic: &[u8; 8], base: &impl Serialize, meters: &Meters) -> Result<Vec<u8>, Error> {
+fn encode(magic: &[u8; 8], base: &impl Serialize, meters: &Meters) -> Result<Vec<u8>, Error> {
     let format = if meters.is_empty() { 1 } else { FORMAT };
     let header = [&magic[..], &format.to_le_bytes()].concat();
     let mut bytes = postcard::to_io(base, header).map_err(unstorable)?;
@@ -51,7 +53,7 @@ fn seal(magic: &[u8; 8], base: &impl Serialize, meters: &Meters) -> Result<Vec<u
     Ok(bytes)
 }
 
-fn open<T: DeserializeOwned>(magic: &[u8; 8], bytes: &[u8]) -> Result<(T, Meters), Error> {
+fn decode<T: DeserializeOwned>(magic: &[u8; 8], bytes: &[u8]) -> Result<(T, Meters), Error> {
     if !bytes.starts_with(magic) {
         return Err(Error::new("snapshot-corrupt", "this is not a retide snapshot, or its start is corrupt"));
     }
@@ -76,11 +78,11 @@ impl State {
     /// The snapshot of a state that has never spilled.
     pub fn snapshot(&self) -> Result<Vec<u8>, Error> {
         let Image { base, meters } = self.image()?;
-        seal(MAGIC, &base, &meters)
+        encode(MAGIC, &base, &meters)
     }
 
     pub fn restore(config: Config, tracks_deltas: bool, bytes: &[u8]) -> Result<Self, Error> {
-        let (base, meters): (v1::Image, Meters) = open(MAGIC, bytes)?;
+        let (base, meters): (v1::Image, Meters) = decode(MAGIC, bytes)?;
         let has_slices = !base.settings.append_only && base.keys.iter().any(|key| !key.summaries.is_empty());
         let mut pieces = meters.samples.iter().flat_map(|samples| samples.series.iter().flatten());
         let has_outlines = pieces.any(|piece| matches!(piece, PieceImage::Spilled(_)));
@@ -91,7 +93,7 @@ impl State {
     /// The snapshot of a state that has just spilled.
     pub fn spilled_snapshot(&self) -> Result<Vec<u8>, Error> {
         let (image, meters) = self.spilled_image()?;
-        seal(SPILLED_MAGIC, &image, &meters)
+        encode(SPILLED_MAGIC, &image, &meters)
     }
 
     /// The same without some keys, and without their lines of the schedule.
@@ -102,7 +104,7 @@ impl State {
         spilled.sealed_slices.retain(|slice| stays(&slice.key));
         meters.samples.retain(|samples| stays(&samples.key));
         meters.schedule = meters.schedule.without_keys(is_erased)?;
-        seal(SPILLED_MAGIC, &spilled, &meters)
+        encode(SPILLED_MAGIC, &spilled, &meters)
     }
 
     fn spilled_image(&self) -> Result<(SpilledImage, Meters), Error> {
@@ -123,7 +125,7 @@ impl State {
         if !bytes.starts_with(SPILLED_MAGIC) {
             return Self::restore(config, true, bytes);
         }
-        let (SpilledImage { image: base, sealed_slices }, meters) = open(SPILLED_MAGIC, bytes)?;
+        let (SpilledImage { image: base, sealed_slices }, meters) = decode(SPILLED_MAGIC, bytes)?;
         let mut state = Self::from_image(config, true, Image { base, meters })?;
         let latest_date = state.progress.tombstone_date();
         let dates = sealed_slices.iter().map(|slice| slice.date).chain([latest_date]);
