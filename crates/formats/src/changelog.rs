@@ -133,7 +133,8 @@ impl Rows {
         Self { times: TimeReader::new(Zone::utc()), has_timestamps: false }
     }
 
-    /// With whether each delta's kind fits its sides. `None` for a line that changes nothing.
+    /// Reads a line's outcome, and says whether each delta's `kind` agrees with its `before` and `after`.
+    /// `None` for a line that changes nothing.
     fn outcome(&mut self, line: &Node<'_>) -> Result<Option<(Outcome, bool)>, Flaw> {
         let status = line.get("status").map(Node::text).transpose()?;
         if line.get("summary").is_some() || matches!(status, Some("duplicate" | "conflict" | "rejected")) {
@@ -171,7 +172,8 @@ impl Rows {
         let phase = match default_phase.filter(|_| node.get("phase").is_none()) {
             Some(phase) => phase,
             None => {
-                let (phase, known) = (node.field("phase")?, [Phase::Open, Phase::Closing, Phase::Final]);
+                let phase = node.field("phase")?;
+                let known = [Phase::Open, Phase::Closing, Phase::Final];
                 let name = phase.text()?;
                 known
                     .into_iter()

@@ -1,9 +1,9 @@
 //! Dates as day numbers. These few lines are on the path of every record and row, where they are
 //! several times faster than going through a general date type.
 
-/// In microseconds.
+/// A second, in microseconds.
 pub const SECOND: i64 = 1_000_000;
-/// In microseconds.
+/// A day, in microseconds.
 pub const DAY: i64 = 86_400 * SECOND;
 /// Days from 0000-03-01 to 1970-01-01. Counting from March puts the leap day last.
 const EPOCH: i64 = 719_468;

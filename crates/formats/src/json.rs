@@ -44,10 +44,8 @@ pub(crate) fn decode<T>(text: &str, line: u64, decode: impl FnOnce(&Node<'_>) ->
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let placed = |flaw: Flaw, path: String| {
         let before = &text[..text.floor_char_boundary(flaw.at)];
-        let (line, column) = (
-            line + before.matches('\n').count() as u64,
-            before.rsplit('\n').next().unwrap_or_default().chars().count() + 1,
-        );
+        let line = line + before.matches('\n').count() as u64;
+        let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
         let path = path.strip_prefix('.').unwrap_or(&path);
         Error::new(
             "malformed",
@@ -202,7 +200,9 @@ impl<'a> Node<'a> {
             Kind::Text(text) => out.extend([&*format!("{}\"", text.len()), text]),
             Kind::List(items) => {
                 out.push('[');
-                items.iter().for_each(|item| item.canonical(out));
+                for item in items {
+                    item.canonical(out);
+                }
                 out.push(']');
             }
             Kind::Object(fields) => {

@@ -71,7 +71,7 @@ fn write_escaped(text: &str, out: &mut Vec<u8>) {
     }
 }
 
-/// Without a branch that depends on the length of a short key.
+/// Whether any byte is NUL. For 4 to 8 bytes, as many keys have, no branch depends on the length.
 #[inline(always)]
 pub(crate) fn has_nul(bytes: &[u8]) -> bool {
     match (bytes.first_chunk(), bytes.last_chunk(), bytes.len()) {
@@ -105,7 +105,7 @@ pub(crate) fn write_integer(integer: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes());
 }
 
-/// A name without its case, spaces and punctuation: `Event Time` and `event_time` are the same.
+/// A name without its case, spaces, hyphens and underscores: `Event Time` and `event_time` are the same.
 pub(crate) fn loosely(name: &str) -> String {
     name.chars()
         .filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-' | '\u{feff}'))

@@ -27,7 +27,9 @@ impl Fields {
             self.likely_records.clone_from(&chunk.input.likely_records);
         }
         self.seen.resize(parsed.seen.len(), false);
-        self.seen.iter_mut().zip(&parsed.seen).for_each(|(seen, here)| *seen |= here);
+        for (seen, is_in_chunk) in self.seen.iter_mut().zip(&parsed.seen) {
+            *seen |= is_in_chunk;
+        }
         if self.sampled < SAMPLED_LINES && self.known.len() < 1000 && self.seen.contains(&false) {
             let mut budget = SAMPLED_LINES - self.sampled;
             for name in chunk.field_names(&mut budget) {

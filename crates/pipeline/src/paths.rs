@@ -36,9 +36,11 @@ pub(crate) fn with_folders_listed(inputs: Vec<Data>) -> Result<Vec<Data>, Error>
     Ok(listed)
 }
 
-/// Also checks that the inputs exist, and gives their size if all are plain files.
+/// Fails if an input is missing, or if the output or the rejects would overwrite a file that is in use.
+/// It returns the size of the inputs if they are all plain files.
 pub(crate) fn check(inputs: &[Data], output: Option<&Path>, rejects: Option<&Path>) -> Result<Option<u64>, Error> {
-    let (mut total, mut read) = ((!inputs.is_empty()).then_some(0), Vec::new());
+    let mut total = (!inputs.is_empty()).then_some(0);
+    let mut read = Vec::new();
     for input in inputs {
         let mut size = None;
         if let Data::Path(path) = input {

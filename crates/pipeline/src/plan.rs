@@ -37,7 +37,7 @@ pub struct Plan {
     pub max_delay: Option<u64>,
     max_future: Option<u64>,
     pub quiet_after: Option<std::time::Duration>,
-    /// Flags that can have no effect.
+    /// Warnings about the job, such as of a flag that can have no effect.
     pub warnings: Vec<String>,
 }
 
@@ -118,6 +118,7 @@ fn window(job: &Job, zone: &Zone, durations: &mut Durations) -> Result<Window, E
 /// Refuses a flag without the one it needs, and warns of one that can have no effect.
 fn check_pairs(job: &Job, aggregates: &[Agg]) -> Result<Vec<String>, Error> {
     let (has_id, has_delay) = (job.id.is_some(), job.max_delay.is_some());
+    // Each pair is a flag, whether it is given, what it needs, and whether that is given.
     let lacking = |pairs: &[(&'static str, bool, &'static str, bool)]| -> Vec<(&str, &str)> {
         pairs.iter().filter(|(_, given, _, met)| *given && !met).map(|&(flag, _, needed, _)| (flag, needed)).collect()
     };
@@ -136,7 +137,7 @@ fn check_pairs(job: &Job, aggregates: &[Agg]) -> Result<Vec<String>, Error> {
     if let Some((flag, needed)) = errors.first() {
         return Err(usage(format!("{flag} needs {needed}")));
     }
-    let idle = lacking(&[
+    let ineffective = lacking(&[
         ("--lateness", job.lateness.is_some(), "--max-delay", has_delay),
         ("--remember", job.remember.is_some(), "--max-delay", has_delay),
         ("--source", job.source.is_some(), "--max-delay", has_delay),
@@ -144,12 +145,13 @@ fn check_pairs(job: &Job, aggregates: &[Agg]) -> Result<Vec<String>, Error> {
         ("--hold", job.hold.is_some(), "integral or twa", aggregates.iter().any(Agg::needs_level)),
         ("--trigger-count", job.trigger_count.is_some(), "--emit triggered or changes", job.emit != Emit::Final),
     ]);
-    let idle = idle.iter().map(|(flag, needed)| format!("{flag} has no effect without {needed}"));
-    let doubled = job.filter.iter().filter(|text| text.contains("=="));
-    Ok(idle
-        .chain(doubled.map(|text| format!("--where {} looks for a value that starts with =", quoted(text))))
-        .chain(revision_warning(job))
-        .collect())
+    let mut warnings: Vec<String> =
+        ineffective.iter().map(|(flag, needed)| format!("{flag} has no effect without {needed}")).collect();
+    for text in job.filter.iter().filter(|text| text.contains("==")) {
+        warnings.push(format!("--where {} looks for a value that starts with =", quoted(text)));
+    }
+    warnings.extend(revision_warning(job));
+    Ok(warnings)
 }
 
 fn time_format(job: &Job, timestamps: bool) -> Result<Option<TimeFormat>, Error> {
@@ -229,7 +231,7 @@ fn revision_warning(job: &Job) -> Option<String> {
     ))
 }
 
-/// What is in doubt about the job of a new table, which has no input yet to check its fields against.
+/// The warnings for the job of a new table, which has no input yet to check its fields against.
 pub fn table_warnings(job: &Job) -> Vec<String> {
     // Names such as `A+`, `km/h` and `energy-in` are common, so only these signs between two operands count.
     let is_arithmetic = |field: &str| {
@@ -249,7 +251,9 @@ pub fn table_warnings(job: &Job) -> Vec<String> {
 
 fn check_names(schema: &Schema, emit: Emit) -> Result<(), Error> {
     let mut names = schema.names();
-    names.extend((emit != Emit::Final).then(|| "phase".into()));
+    if emit != Emit::Final {
+        names.push("phase".into());
+    }
     names.sort();
     match names.windows(2).find(|pair| pair[0] == pair[1]) {
         Some(pair) => Err(usage(format!("two output columns would be named {}; drop or rename one", quoted(&pair[0])))),

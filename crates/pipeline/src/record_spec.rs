@@ -21,7 +21,7 @@ fn condition(text: &str) -> Result<Condition<'_>, Error> {
     Ok(Condition { field: unequal.unwrap_or(field), value, is_equality: unequal.is_none() })
 }
 
-/// The fields of an id that is named like a list of them.
+/// The fields of an id such as `source,id`. `None` if it names just one.
 fn id_parts(id: &str) -> Option<Vec<&str>> {
     let parts: Vec<&str> = id.split(',').map(str::trim).collect();
     (parts.len() > 1 && !parts.contains(&"")).then_some(parts)

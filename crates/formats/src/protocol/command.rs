@@ -9,7 +9,7 @@ use crate::text::{write_integer, write_json_array, write_json_string};
 pub(super) struct Command {
     pub id: Text,
     pub action: Action,
-    /// In one canonical spelling, so that equal content is equal bytes.
+    /// The command as JSON in one canonical spelling, so that equal content is equal bytes.
     pub json: Vec<u8>,
 }
 

@@ -35,7 +35,7 @@ pub(super) struct Ledger {
     journal: Vec<u8>,
     /// Where each is in the journal.
     accepted: HashMap<Text, Range<usize>>,
-    /// The engine drops these when it forgets.
+    /// Every row that has become final. They are kept here because the engine drops them when it forgets.
     final_rows: Vec<Row>,
     pub is_clean: bool,
     /// How many more bytes of deltas it may make, even where they are not written. `None` once it has run out.
@@ -94,7 +94,9 @@ impl Ledger {
         let rows = deltas.iter().flat_map(|delta| &delta.after);
         let spent = rows.map(|row| ROW_BYTES + MEMBER_BYTES * row.members().len()).sum();
         self.allowance = self.allowance.and_then(|left| left.checked_sub(spent));
-        self.journal.extend((!self.journal.is_empty()).then_some(b','));
+        if !self.journal.is_empty() {
+            self.journal.push(b',');
+        }
         self.accepted.insert(command.id.clone(), self.journal.len()..self.journal.len() + command.json.len());
         self.journal.extend_from_slice(&command.json);
         self.final_rows
@@ -122,7 +124,7 @@ impl Ledger {
         result.map_err(|refusal| refusal.to_string())
     }
 
-    /// Where the protocol is stricter than the engine.
+    /// Refuses a change that the engine would accept but the protocol does not.
     fn check(&self, change: &Change) -> Result<(), String> {
         let complaint = match (change.event(), &self.settings.value_field) {
             (Some(event), Some(field)) if event.fields[0].1.is_null() => {
@@ -190,7 +192,9 @@ impl Ledger {
             r#"{{"format":"{CHECKPOINT_FORMAT}","schema_version":1,"config":{},"commands":["#,
             self.settings.json
         );
-        [head.as_bytes(), &self.journal, b"]"].iter().for_each(|piece| json.extend_from_slice(piece));
+        json.extend_from_slice(head.as_bytes());
+        json.extend_from_slice(&self.journal);
+        json.push(b']');
         self.write_position(json);
         json.push(b'}');
     }

@@ -59,19 +59,20 @@ impl Report {
 
 /// Validates a whole request, then runs its commands.
 pub fn run(request: impl AsRef<[u8]>) -> Result<Report, Error> {
-    report(json::decode(json::utf8(request.as_ref(), 1)?, 1, |request| begin(request, usize::MAX))?, usize::MAX)
+    report(json::decode(json::utf8(request.as_ref(), 1)?, 1, |request| decode_run(request, usize::MAX))?, usize::MAX)
 }
 
 /// Replays a checkpoint, then runs the commands that come with it, if any.
 pub fn resume(request: impl AsRef<[u8]>) -> Result<Report, Error> {
-    report(json::decode(json::utf8(request.as_ref(), 1)?, 1, |request| go_on(request, usize::MAX))?, usize::MAX)
+    report(json::decode(json::utf8(request.as_ref(), 1)?, 1, |request| decode_resume(request, usize::MAX))?, usize::MAX)
 }
 
-/// [`run`] or [`resume`], as the request calls for. It stops once the steps, with a checkpoint's, have `max_bytes`.
+/// [`resume`] if the request has a checkpoint, and otherwise [`run`]. It fails once its steps, including those that
+/// replay the checkpoint, take more than `max_bytes`.
 #[doc(hidden)]
 pub fn replay_within(request: &[u8], max_bytes: usize) -> Result<Report, Error> {
     let either = |request: &Node<'_>| {
-        if has_checkpoint(request) { go_on(request, max_bytes) } else { begin(request, max_bytes) }
+        if has_checkpoint(request) { decode_resume(request, max_bytes) } else { decode_run(request, max_bytes) }
     };
     report(json::decode(json::utf8(request, 1)?, 1, either)?, max_bytes)
 }
@@ -80,7 +81,7 @@ fn has_checkpoint(request: &Node<'_>) -> bool {
     request.get("checkpoint").or(request.get("format")).is_some()
 }
 
-fn begin(request: &Node<'_>, max_bytes: usize) -> Result<(Ledger, Vec<Command>), Flaw> {
+fn decode_run(request: &Node<'_>, max_bytes: usize) -> Result<(Ledger, Vec<Command>), Flaw> {
     if has_checkpoint(request) {
         return Err(request.flaw("this has a checkpoint; give it to resume"));
     }
@@ -90,7 +91,7 @@ fn begin(request: &Node<'_>, max_bytes: usize) -> Result<(Ledger, Vec<Command>),
     Ok((ledger, commands))
 }
 
-fn go_on(request: &Node<'_>, max_bytes: usize) -> Result<(Ledger, Vec<Command>), Flaw> {
+fn decode_resume(request: &Node<'_>, max_bytes: usize) -> Result<(Ledger, Vec<Command>), Flaw> {
     if request.get("format").is_some() {
         return Ok((restore(request, max_bytes)?, Vec::new()));
     }
@@ -203,8 +204,8 @@ impl Stream {
     /// Answers every line of `input` before waiting for the next, and then writes the summary.
     /// It stops at a malformed line, and what was answered until then is still in [`Self::checkpoint`].
     pub fn serve(&mut self, input: impl Read, output: impl Write) -> Result<(), Error> {
-        let (mut input, mut output) =
-            (BufReader::with_capacity(1 << 16, input), BufWriter::with_capacity(1 << 16, output));
+        let mut input = BufReader::with_capacity(1 << 16, input);
+        let mut output = BufWriter::with_capacity(1 << 16, output);
         let unwritable = |error| Error::writing("the answer", &error);
         let mut buffer = Vec::new();
         while let Some(line) = json::read_line(&mut input, self.lines + 1, &mut buffer)? {

@@ -15,7 +15,7 @@ pub(super) struct Settings {
     pub config: Config,
     pub value_field: Option<String>,
     pub max_operations: Option<u64>,
-    /// With its defaults filled in.
+    /// The config as JSON, with its defaults filled in.
     pub json: String,
 }
 
@@ -63,7 +63,8 @@ impl Settings {
     pub fn decode(node: &Node<'_>) -> Result<Self, Flaw> {
         node.only(&["window", "lateness", "trigger", "value_field", "max_events", "max_operations"])?;
         let count = |name| node.get(name).map(|count| count.at_least(0)).transpose();
-        let ((window, window_json), lateness) = (window(node.field("window")?)?, count("lateness")?.unwrap_or(0));
+        let (window, window_json) = window(node.field("window")?)?;
+        let lateness = count("lateness")?.unwrap_or(0);
         let threshold = node.get("trigger").map_or(Ok(None), trigger_count)?;
         let value_field = node.get("value_field").map(super::command::name).transpose()?.map(str::to_owned);
         let (max_events, max_operations) = (count("max_events")?, count("max_operations")?);
@@ -77,18 +78,24 @@ impl Settings {
             write_json_string(field, &mut json);
         }
         for (name, cap) in [("max_events", max_events), ("max_operations", max_operations)] {
-            json.extend(cap.map(|cap| format!(",\"{name}\":{cap}")).unwrap_or_default().bytes());
+            if let Some(cap) = cap {
+                json.extend_from_slice(format!(",\"{name}\":{cap}").as_bytes());
+            }
         }
         json.push(b'}');
 
-        let config = Config::new(window)
+        let mut config = Config::new(window)
             .aggregates([Agg::count(), Agg::sum(MEASURE), Agg::min(MEASURE), Agg::max(MEASURE)])
             .members(true)
             .lateness(lateness)
             .initial_watermark(0)
             .hash_seed(RandomState::new().hash_one(0));
-        let config =
-            max_events.into_iter().fold(threshold.into_iter().fold(config, Config::trigger_count), Config::max_events);
+        if let Some(threshold) = threshold {
+            config = config.trigger_count(threshold);
+        }
+        if let Some(max_events) = max_events {
+            config = config.max_events(max_events);
+        }
         Ok(Self { config, value_field, max_operations, json: into_text(json) })
     }
 }

@@ -52,7 +52,7 @@ fn read_at(_: &File, _: &mut [u8], _: u64) -> io::Result<usize> {
 }
 
 impl Claim {
-    /// If this fails, the block holds nothing, and the reader meets the failure itself.
+    /// Reads the block. If that fails, the block holds nothing, and the reader gets the error when it reads there.
     pub fn fetch(self, mut buffer: Vec<u8>) -> Block {
         buffer.resize(buffer.len().max(self.len), 0);
         let read = read_at(&self.file, &mut buffer[..self.len], self.from);
@@ -61,7 +61,8 @@ impl Claim {
 }
 
 impl Positioned {
-    /// The block after `ahead` others of this size, unless it cannot hold the `carried` bytes before it.
+    /// Claims the block that comes after `ahead` others of this size. `None` if the `carried` bytes of an unfinished
+    /// record are more than a block overlaps the one before it.
     pub fn claim(&self, ahead: u64, size: usize, carried: usize) -> Option<Claim> {
         let start = self.position + ahead * size as u64;
         let from = start.saturating_sub(OVERLAP);
@@ -72,14 +73,14 @@ impl Positioned {
         })
     }
 
-    /// The part of `block` that is the last `carried` bytes that were read and then some more, if it has that.
-    pub fn sequel(&self, block: &Block, carried: usize) -> Option<Range<usize>> {
+    /// Where `block` has the last `carried` bytes that were read, followed by new ones. `None` if it does not.
+    pub fn continuation(&self, block: &Block, carried: usize) -> Option<Range<usize>> {
         let held = block.holds.as_ref().filter(|held| Arc::ptr_eq(&held.file, &self.file))?;
         let new_from = usize::try_from(self.position.checked_sub(held.from)?).ok().filter(|at| *at < held.len)?;
         Some(new_from.checked_sub(carried)?..held.len)
     }
 
-    pub fn pass(&mut self, bytes: usize) {
+    pub fn advance(&mut self, bytes: usize) {
         self.position += bytes as u64;
         self.bytes_read.fetch_add(bytes as u64, Ordering::Relaxed);
     }
@@ -87,6 +88,6 @@ impl Positioned {
 
 impl Read for Positioned {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        read_at(&self.file, buffer, self.position).inspect(|read| self.pass(*read))
+        read_at(&self.file, buffer, self.position).inspect(|read| self.advance(*read))
     }
 }

@@ -35,7 +35,6 @@ pub(super) struct Chunker {
 
 impl Chunker {
     pub fn new(text: Text, chunk_bytes: usize) -> Self {
-        let (encoding, framing) = (Encoding::Utf8, Framing::Lines);
         Self {
             text,
             chunk_bytes,
@@ -43,8 +42,8 @@ impl Chunker {
             carry_unseen: true,
             ended: false,
             lone_cr: false,
-            encoding,
-            framing,
+            encoding: Encoding::Utf8,
+            framing: Framing::Lines,
         }
     }
 
@@ -93,13 +92,13 @@ impl Chunker {
     }
 
     pub fn next(&mut self, input: &Arc<Input>, block: Block) -> io::Result<Option<Chunk>> {
-        if let Some(sequel) = self.plain_file().and_then(|file| file.sequel(&block, self.carry.len()))
-            && let (cut @ 1.., body) = self.cut(&block.buffer[sequel.clone()])
+        if let Some(continuation) = self.plain_file().and_then(|file| file.continuation(&block, self.carry.len()))
+            && let (cut @ 1.., body) = self.cut(&block.buffer[continuation.clone()])
             && let Text::File(file) = &mut self.text
         {
-            file.pass(sequel.len() - self.carry.len());
+            file.advance(continuation.len() - self.carry.len());
             self.carry.clear();
-            return Ok(Some(self.chunk(input, block.buffer, sequel, cut, body)));
+            return Ok(Some(self.chunk(input, block.buffer, continuation, cut, body)));
         }
         let (mut buffer, mut len) = (block.buffer, self.carry.len());
         if buffer.len() < len {
@@ -123,7 +122,7 @@ impl Chunker {
         Ok(Some(self.chunk(input, buffer, 0..len, cut, body)))
     }
 
-    /// The first `cut` of the bytes that were `read`. The rest is carried over.
+    /// Makes a chunk of the first `cut` bytes in the range `read` of `buffer`. The rest is carried over.
     fn chunk(&mut self, input: &Arc<Input>, buffer: Vec<u8>, read: Range<usize>, cut: usize, body: Body) -> Chunk {
         self.carry.extend_from_slice(&buffer[read.start + cut..read.end]);
         self.carry_unseen = cut >= csv::ENOUGH_BYTES;

@@ -23,8 +23,9 @@ pub(super) struct Path {
     pub kind: DataType,
     /// The key of the field, if the column is a map.
     pub map_key: Option<String>,
-    /// Two things that its Arrow type does not show.
+    /// Whether its 16 bytes are a UUID, which its Arrow type does not show.
     pub is_uuid: bool,
+    /// Whether Parquet stores it as INT96. Such a time is an instant, although its Arrow type has no zone.
     pub is_int96: bool,
 }
 
@@ -91,7 +92,7 @@ fn uuid(bytes: &[u8]) -> String {
     [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex(&bytes[group])).join("-")
 }
 
-/// No two values are written alike.
+/// Bytes as text if they are text, and otherwise as `\x` and their hex digits. No two values are written alike.
 fn text_or_hex(bytes: &[u8]) -> String {
     match str::from_utf8(bytes) {
         Ok(text) if !has_nul(bytes) && !text.starts_with("\\x") => text.into(),
@@ -225,7 +226,7 @@ impl Column {
         if matches!(self.values, Values::Entries(..)) { Cell::Missing } else { Cell::Null }
     }
 
-    /// [`Self::cell`] cannot be inlined into itself.
+    /// [`Self::cell`] for a value of a dictionary or a map. It is separate because that cannot be inlined into itself.
     #[inline(never)]
     fn entry(&self, place: usize) -> Cell<'_> {
         self.cell(place)

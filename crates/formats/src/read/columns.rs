@@ -21,9 +21,14 @@ use crate::text::{quoted, write_json_string};
 /// A chunk has fewer rows if their text is longer than this.
 const MAX_TEXT_BYTES: usize = 4 << 20;
 
-/// One for each wanted field, and then those that identify a row, if they are others.
+/// Where the fields that a job reads are in the batches of one input.
 #[derive(Debug)]
-pub(super) struct Columns(pub Vec<Path>, pub Option<Box<Columns>>);
+pub(super) struct Columns {
+    /// One for each wanted field.
+    pub paths: Vec<Path>,
+    /// The fields that identify a row, if those are not the wanted ones.
+    pub identifying: Option<Box<Columns>>,
+}
 
 /// Every field that is not a struct, with the names that lead to it.
 fn leaves<'a>(fields: &'a Fields, above: &[String], found: &mut Vec<(Vec<String>, &'a Field)>) {
@@ -51,7 +56,8 @@ pub(super) fn kinds(schema: &Schema) -> Vec<ColumnKind> {
     all.iter().map(|(_, field)| kind(field.data_type())).collect()
 }
 
-/// With the nulls of the structs that it is in, since a field of one that is null may hold anything.
+/// The array that a path leads to, and the nulls of the structs that it is in. Those are needed because a field of a
+/// null struct may hold anything.
 fn array_at<'a>(batch: &'a RecordBatch, path: &Path) -> Option<(&'a ArrayRef, Option<NullBuffer>)> {
     let (mut array, mut nulls) = (batch.column_by_name(path.names.first()?)?, None);
     for name in &path.names[1..] {
@@ -92,14 +98,14 @@ pub fn column_type(schema: &Schema, name: &str) -> Option<DataType> {
     if matches!(locate(name, &fields), Location::Inside(..)) {
         return None;
     }
-    match columns.0.into_iter().next()?.kind {
+    match columns.paths.into_iter().next()?.kind {
         DataType::Dictionary(_, values) => Some(*values),
         kind => Some(kind),
     }
 }
 
 impl Columns {
-    /// Also gives the names of all columns.
+    /// Finds the wanted fields in a schema. It also returns the names of all the schema's columns.
     pub fn find(schema: &Schema, wanted: &Wanted) -> Result<(Self, Vec<String>), Error> {
         let mut all = Vec::new();
         leaves(schema.fields(), &[], &mut all);
@@ -117,7 +123,7 @@ impl Columns {
             Some(identifying) => Some(Box::new(Self::find(schema, &identifying)?.0)),
             None => None,
         };
-        Ok((Self(paths, identifying), fields))
+        Ok((Self { paths, identifying }, fields))
     }
 
     pub fn sniffed(self, fields: Vec<String>) -> Sniffed {
@@ -126,19 +132,19 @@ impl Columns {
 
     fn of(&self, batch: &RecordBatch) -> Vec<Column> {
         let column = |path| array_at(batch, path).map(|(array, nulls)| Column::of(array, path, nulls.as_ref()));
-        self.0.iter().map(|path| column(path).unwrap_or(Column::MISSING)).collect()
+        self.paths.iter().map(|path| column(path).unwrap_or(Column::MISSING)).collect()
     }
 
     /// How much text the wanted columns of these rows have.
     fn text_bytes(&self, batch: &RecordBatch) -> usize {
-        self.0.iter().map(|path| text_bytes(batch, path)).sum()
+        self.paths.iter().map(|path| text_bytes(batch, path)).sum()
     }
 
     #[inline(never)]
     pub fn scan(&self, batch: &RecordBatch, line: &mut u32, visitor: &mut impl Visitor) -> ControlFlow<()> {
         let columns = self.of(batch);
         // The rows of a run all have the same fields, which the rows of a map need not.
-        if self.0.iter().any(|path| path.map_key.is_some()) {
+        if self.paths.iter().any(|path| path.map_key.is_some()) {
             let rows = Rows { columns: &columns, rows: 0..batch.num_rows() };
             let mut cells = vec![Cell::Missing; columns.len()];
             *line = batch.num_rows() as u32;
@@ -159,7 +165,7 @@ impl Columns {
     /// [`Self::describe`] as it is in the digests that tables have stored. Those were taken of INT96 times in
     /// nanoseconds, which wrap around outside the years 1677 to 2262.
     pub fn identify(&self, batch: &RecordBatch, row: usize) -> String {
-        self.1.as_deref().unwrap_or(self).to_json(batch, row, |path, cell| match cell {
+        self.identifying.as_deref().unwrap_or(self).to_json(batch, row, |path, cell| match cell {
             Cell::Instant(micros) if path.is_int96 => Cell::Instant(micros.wrapping_mul(1000).div_euclid(1000)),
             _ => cell,
         })
@@ -168,7 +174,7 @@ impl Columns {
     fn to_json(&self, batch: &RecordBatch, row: usize, shown: for<'a> fn(&Path, Cell<'a>) -> Cell<'a>) -> String {
         let mut json = Vec::new();
         for (path, column) in
-            self.0.iter().zip(self.of(&batch.slice(row, 1))).filter(|(path, _)| !path.names.is_empty())
+            self.paths.iter().zip(self.of(&batch.slice(row, 1))).filter(|(path, _)| !path.names.is_empty())
         {
             json.push(if json.is_empty() { b'{' } else { b',' });
             write_json_string(&[&path.names[..], path.map_key.as_slice()].concat().join("."), &mut json);

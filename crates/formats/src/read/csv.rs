@@ -21,7 +21,7 @@ pub(super) const ENOUGH_BYTES: usize = 1 << 20;
 pub(super) struct Csv {
     pub separator: u8,
     pub header: Vec<String>,
-    /// The columns up to the last that has a name.
+    /// How many columns there are, up to the last that has a name.
     pub named: usize,
     /// For each wanted field, its column.
     pub columns: Vec<Option<usize>>,
@@ -39,7 +39,8 @@ pub(super) enum Frame {
     Partial,
 }
 
-/// The end of the field that the quote at `open` starts: `Ok(None)` if it is yet to be read.
+/// The end of the field that the quote at `open` starts. It is `Ok(None)` if that is yet to be read, and `Err` if the
+/// quote is not closed properly.
 fn quoted_end(bytes: &[u8], open: usize, separator: u8, ended: bool) -> Result<Option<usize>, ()> {
     let (mut at, more) = (open + 1, if ended || bytes.len() > MAX_RECORD_BYTES { Err(()) } else { Ok(None) });
     loop {
@@ -141,7 +142,8 @@ impl Csv {
         ControlFlow::Continue(())
     }
 
-    /// Fills a row of `columns` from an ordinary line, and gives the start of the next. `slots` has each field's column.
+    /// Fills a row of `columns` from an ordinary line, and gives the start of the next. `slots` has each field's
+    /// column.
     #[inline(always)]
     fn plain_line(
         &self,
@@ -216,8 +218,12 @@ impl Csv {
         }
         let mut all = split(text, self.separator, self.padded);
         let fields: Vec<Cow<str>> = all.by_ref().take(self.header.len()).collect();
-        let (mut extra, mut has_extra_value) = (0, false);
-        all.for_each(|field| (extra, has_extra_value) = (extra + 1, has_extra_value || !field.trim_ascii().is_empty()));
+        let mut extra = 0;
+        let mut has_extra_value = false;
+        for field in all {
+            extra += 1;
+            has_extra_value |= !field.trim_ascii().is_empty();
+        }
         let width = self.named;
         if has_extra_value {
             let (count, separator) = (fields.len() + extra, char::from(self.separator));

@@ -104,7 +104,7 @@ impl Cursor<'_> {
     }
 
     /// The time of day, which is midnight if there is none.
-    fn time_formatter(&mut self) -> Option<i64> {
+    fn clock_time(&mut self) -> Option<i64> {
         self.skip(b" ,:Tt_");
         if self.eat_word("at ") || self.digits_ahead() > 0 {
             let compact = self.digits_ahead() > 2;
@@ -131,7 +131,7 @@ impl Cursor<'_> {
         Some(0)
     }
 
-    /// The offset from UTC: `Some(None)` if there is none.
+    /// The offset from UTC. It is `Some(None)` if the text has none, and `None` if it is malformed.
     fn offset(&mut self) -> Option<Option<i64>> {
         self.skip(b" ");
         let is_utc = ["utc", "gmt", "z"].iter().any(|word| self.eat_word(word));
@@ -151,7 +151,7 @@ impl Cursor<'_> {
 
     /// The rest of the text, as a time on day 0.
     fn rest(mut self) -> Option<Stamp> {
-        let stamp = Stamp { local: self.time_formatter()?, offset: self.offset()? };
+        let stamp = Stamp { local: self.clock_time()?, offset: self.offset()? };
         self.0.is_empty().then_some(stamp)
     }
 }
@@ -213,7 +213,9 @@ fn year_first(mut cursor: Cursor<'_>) -> Option<Stamp> {
     let year = cursor.number(4, 4)?;
     let mark = cursor.eat(b"-/.");
     let day = if cursor.eat(b"W").is_some() {
-        let (week, _, weekday) = (cursor.number(2, 2)?, cursor.eat(b"-"), cursor.number(1, 1)?);
+        let week = cursor.number(2, 2)?;
+        cursor.eat(b"-");
+        let weekday = cursor.number(1, 1)?;
         let weekday = jiff::civil::Weekday::from_monday_one_offset(weekday as i8).ok()?;
         let date = jiff::civil::ISOWeekDate::new(year as i16, week as i8, weekday).ok()?.date();
         day_number(date.year() as u32, date.month() as u32, date.day() as u32)
@@ -226,7 +228,9 @@ fn year_first(mut cursor: Cursor<'_>) -> Option<Stamp> {
         if cursor.0.is_empty() && mark == Some(b'-') {
             day_number(year, month, 1)
         } else {
-            (cursor.eat(b"-/.") == mark).then_some(())?;
+            if cursor.eat(b"-/.") != mark {
+                return None;
+            }
             day_number(year, month, cursor.number(least, 2)?).filter(|_| mark.is_none() || cursor.digits_ahead() == 0)
         }
     };
@@ -245,9 +249,9 @@ fn month_named_first(mut cursor: Cursor<'_>) -> Option<Stamp> {
     let day = cursor.number(1, 2).filter(|_| cursor.digits_ahead() == 0)?;
     skip_ordinal(&mut cursor);
     if cursor.0.get(cursor.digits_ahead()) == Some(&b':') && cursor.digits_ahead() <= 2 {
-        let (time_formatter, year) = cursor.0.split_at(cursor.0.iter().rposition(|byte| *byte == b' ')?);
+        let (time, year) = cursor.0.split_at(cursor.0.iter().rposition(|byte| *byte == b' ')?);
         let year = Some(Cursor(&year[1..])).filter(|year| year.0.len() == 4)?.number(4, 4)?;
-        return Cursor(time_formatter).rest()?.on(day_number(year, month, day));
+        return Cursor(time).rest()?.on(day_number(year, month, day));
     }
     let year = cursor.year()?;
     cursor.rest()?.on(day_number(year, month, day))
@@ -260,9 +264,10 @@ fn day_or_month_first(mut cursor: Cursor<'_>) -> Option<Reading> {
     let named = cursor.name(&MONTHS);
     let second = named.or_else(|| cursor.number(1, 2).filter(|_| cursor.0.first().copied() == mark))?;
     cursor.skip(b" ,.-/");
-    let (year, time_formatter) = (cursor.year()?, cursor.rest()?);
-    let (day_first, month_first) =
-        (time_formatter.on(day_number(year, second, first)), time_formatter.on(day_number(year, first, second)));
+    let year = cursor.year()?;
+    let time = cursor.rest()?;
+    let day_first = time.on(day_number(year, second, first));
+    let month_first = time.on(day_number(year, first, second));
     match named {
         Some(_) => day_first.map(Reading::Named),
         None => {

@@ -27,7 +27,7 @@ impl DurationUnits {
     pub fn check(&mut self, input: &str, columns: &Columns, wanted: &Wanted) -> Result<Vec<String>, Error> {
         let mut warnings = Vec::new();
         for &slot in &wanted.numbers {
-            let DataType::Duration(unit) = columns.0[slot].kind else { continue };
+            let DataType::Duration(unit) = columns.paths[slot].kind else { continue };
             let fact = format!("{} is a duration in {}", quoted(&wanted.names[slot]), describe(unit));
             match self.0.get(&slot) {
                 Some((earlier, _)) if *earlier == unit => {}

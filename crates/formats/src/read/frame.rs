@@ -23,7 +23,7 @@ impl Frame {
     pub(super) fn open(self, name: &str, wanted: &Wanted, chunk_bytes: usize) -> Result<(Sniffed, Slicer), Error> {
         let (columns, fields) = Columns::find(&self.schema, wanted).map_err(|error| error.at(name))?;
         let rows: usize = self.batches.iter().map(RecordBatch::num_rows).sum();
-        for path in &columns.0 {
+        for path in &columns.paths {
             let bytes: usize = self.batches.iter().map(|batch| text_bytes(batch, path)).sum();
             if bytes / rows.max(1) > MAX_RECORD_BYTES {
                 return Err(values_too_long(name, &path.names.join(".")));

@@ -64,7 +64,7 @@ impl Indirect {
             let is_json = match &input.dialect {
                 Dialect::Json(_) | Dialect::Debezium(_) => true,
                 #[cfg(feature = "parquet")]
-                Dialect::Columns(columns) if columns.0[slot].map_key.is_some() => return Origin::Cell,
+                Dialect::Columns(columns) if columns.paths[slot].map_key.is_some() => return Origin::Cell,
                 Dialect::JsonColumns(columns) if columns.is_in_map(slot) => return Origin::Cell,
                 _ => false,
             };

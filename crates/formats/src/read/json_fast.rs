@@ -1,7 +1,8 @@
 //! A scanner for NDJSON that expects each line to be like the one before.
 //!
-//! It first tries the whole [`Shape`] of an earlier line. Failing that it goes field by field. Between two values comes a "lead" such as `,"key":`. If it is the lead that the last line had
-//! there, one comparison passes it. Whatever the scanner is not sure of, it leaves to the full parser.
+//! It first tries the whole [`Shape`] of an earlier line. Failing that, it goes field by field. Between two values
+//! comes a *lead*, such as `,"key":`. If that is the lead that the last line had there, one comparison passes it.
+//! Whatever the scanner is not sure of, it leaves to the full parser.
 
 use std::ops::ControlFlow;
 
@@ -14,7 +15,7 @@ use super::json_token::{digit_bits, number_end, string_stop, string_stops};
 use super::run::{Lines, Span, block};
 use super::{Cell, Hint, MAX_NESTING, MAX_RECORD_BYTES, Place, Visitor, checked_text};
 
-/// After this many, the shape is not tried until it is learned again.
+/// After this many lines in a row that do not fit the shape, it is not tried until it has been learned again.
 const MAX_MISFITS: u32 = 4;
 const UNWANTED: u32 = u32::MAX;
 /// The lead that closes the line.

@@ -29,7 +29,8 @@ impl Element {
     /// Its length, once its end is among `bytes`.
     fn end(&mut self, bytes: &[u8]) -> Option<usize> {
         for (at, &byte) in bytes.iter().enumerate().skip(self.seen) {
-            // No string holds a line break. If the element is that one line, its closing bracket was lost in the string.
+            // No string holds a line break. If the element is that one line, its closing bracket was lost in the
+            // string.
             if byte == b'\n' && !std::mem::replace(&mut self.spans_lines, true) && self.in_string {
                 return Some(at);
             }

@@ -262,7 +262,9 @@ pub(super) fn field_names(json: &[u8], names: &mut Vec<String>) {
                 peek if path.len() > 500 => json.known_skip(peek)?,
                 Peek::Object if depth < 8 => walk(json, &format!("{path}."), depth + 1, names)?,
                 peek => {
-                    names.extend((!names.contains(&path)).then_some(path));
+                    if !names.contains(&path) {
+                        names.push(path);
+                    }
                     json.known_skip(peek)?;
                 }
             }

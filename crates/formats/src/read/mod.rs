@@ -140,7 +140,7 @@ impl<'a> Cell<'a> {
         }
     }
 
-    /// The integer that it plainly is.
+    /// Its value, if it is an integer or the plain digits of one.
     #[inline(always)]
     fn integer(&self) -> Option<i64> {
         match *self {
@@ -151,7 +151,7 @@ impl<'a> Cell<'a> {
         }
     }
 
-    /// The integer that a JSON number is, however many digits it has.
+    /// The value of a JSON number that is a 64-bit integer. Unlike [`Self::integer`], it takes 19 digits.
     fn integer_of_number(&self) -> Option<i64> {
         if let Self::Number(text) = self { text.parse().ok() } else { None }
     }
@@ -162,7 +162,7 @@ impl<'a> Cell<'a> {
         if let Self::Counted(count, _) = *self { Self::Integer(count).text() } else { self.text() }
     }
 
-    /// `"ts" is "soon", ` and then the cause.
+    /// The message for a bad value of the field `name`, such as `"ts" is "soon", ` followed by the cause.
     #[cold]
     fn complaint(&self, name: &str, cause: &str) -> String {
         let name = quoted(name);
@@ -198,7 +198,7 @@ pub struct Wanted {
     pub id: Option<usize>,
     /// Which the id is computed from, if it is computed.
     pub id_fields: Vec<usize>,
-    /// The two ways to find an id that is named like a list of fields.
+    /// Where an id of several fields is, as with `--id A,B`.
     pub tuple: Option<TupleFields>,
     /// Which is the operation. A file may lack it.
     pub op: Option<usize>,
@@ -300,7 +300,7 @@ pub enum Hint<'a> {
     Write(Cell<'a>),
     /// It is a change event that empties a table.
     Truncate,
-    /// It has this many fields of that many, which only a retraction may get away with.
+    /// It is a row of CSV that is cut short, with its number of fields and the header's. Only a retraction may be.
     Short(u32, u32),
 }
 
@@ -434,7 +434,7 @@ enum Body {
 }
 
 impl Chunk {
-    /// One with no text.
+    /// A chunk of `input` that has no text.
     fn of(input: &Arc<Input>, body: Body) -> Self {
         Self { input: Arc::clone(input), encoding_doubt: None, is_legacy: false, buffer: Vec::new(), text: 0..0, body }
     }
@@ -553,7 +553,8 @@ pub fn scan_generally(chunk: &Chunk, wanted: &Wanted, visitor: &mut impl Visitor
 fn visit_lines(dialect: &Dialect, bytes: &[u8], line: &mut u32, visitor: &mut impl Visitor) -> ControlFlow<()> {
     let mut start = 0;
     bytes.split_inclusive(|byte| *byte == b'\n').try_for_each(|text| {
-        (start, *line) = (start + text.len(), *line + 1);
+        start += text.len();
+        *line += 1;
         visit(dialect, bytes, Place::new(*line - 1, start - text.len()..start), visitor)
     })
 }

@@ -40,7 +40,8 @@ pub(super) fn open(
     start(name, spool, wanted, chunk_bytes)
 }
 
-/// The field with each of its leaves in the type that `retype` gives. It visits them in the order of the file's columns.
+/// The field with each of its leaves in the type that `retype` gives. It visits them in the order of the file's
+/// columns.
 fn retyped(field: &FieldRef, retype: &mut dyn FnMut(&DataType) -> DataType) -> FieldRef {
     let kind = match field.data_type() {
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| retyped(field, retype)).collect()),
@@ -103,7 +104,7 @@ fn mark_durations(columns: &mut Columns, footer: &Arc<ParquetMetaData>, wanted: 
     };
     for &slot in &wanted.numbers {
         if let Some(kind @ DataType::Duration(_)) = column_type(written.schema(), &wanted.names[slot]) {
-            columns.0[slot].kind = kind;
+            columns.paths[slot].kind = kind;
         }
     }
 }
@@ -122,7 +123,7 @@ fn start(
     let schema = builder.parquet_schema();
     let is_wanted = |&leaf: &usize| {
         columns
-            .0
+            .paths
             .iter()
             .any(|path| !path.names.is_empty() && schema.column(leaf).path().parts().starts_with(&path.names))
     };
@@ -136,8 +137,8 @@ fn start(
     }
     let decoded = (0..schema.num_columns()).filter(|leaf| wanted.keeps_all_columns || is_wanted(leaf));
     let projection = ProjectionMask::leaves(schema, decoded);
-    let identifying = columns.1.iter_mut().flat_map(|identifying| &mut identifying.0);
-    for path in columns.0.iter_mut().chain(identifying) {
+    let identifying = columns.identifying.iter_mut().flat_map(|identifying| &mut identifying.paths);
+    for path in columns.paths.iter_mut().chain(identifying) {
         let leaf = schema.columns().iter().find(|leaf| leaf.path().parts() == path.names);
         path.is_uuid = leaf.is_some_and(|leaf| leaf.logical_type_ref() == Some(&LogicalType::Uuid));
         path.is_int96 = leaf.is_some_and(|leaf| leaf.physical_type() == Type::INT96);

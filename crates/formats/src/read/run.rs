@@ -7,7 +7,7 @@ use wide::u8x16;
 use super::number::read_digits;
 use super::{Cell, Hint, Place, Visitor};
 
-/// The most records in a run. All its columns fit the first cache.
+/// The most records in a run. All its columns fit the processor's first-level cache.
 pub(super) const RUN: usize = 128;
 /// In a column of integers, a cell that is not plainly one.
 pub(super) const NO_INTEGER: i64 = i64::MIN;
@@ -110,7 +110,8 @@ impl<'t> Lines<'t> {
     }
 }
 
-/// Apart, so that its loop has all the registers.
+/// Fills rows for as long as `fit` takes the lines, and returns how many it filled. It is a function of its own so that
+/// its loop has all the registers.
 #[inline(never)]
 fn fill(
     bytes: &[u8],

@@ -31,7 +31,7 @@ pub enum TimeFormat {
 }
 
 impl TimeFormat {
-    /// For people.
+    /// Its name in messages.
     pub fn describe(self) -> &'static str {
         match self {
             Self::Ticks => "integers",
@@ -117,7 +117,7 @@ fn is_civil(time: &Time) -> bool {
     (FIRST_CIVIL..=LAST_CIVIL).contains(time)
 }
 
-/// Microseconds, from a flag or parameter `name` that is a time by the wall clock.
+/// Reads the wall-clock time that a flag or parameter `name` gives, in microseconds. With no zone it is in UTC.
 pub fn wall_time(name: &str, text: &str) -> Result<Time, crate::Error> {
     TimeReader::argument(name, text, Some(&Zone::utc()))
 }
@@ -339,12 +339,11 @@ impl TimeReader {
             let rest = text
                 .get(len..)
                 .filter(|rest| parts.hour().is_none() && !rest.starts_with(|c: char| c.is_ascii_digit()));
-            let Some(Reading::Iso(time_formatter)) =
-                rest.and_then(|rest| date_text::read(&format!("1970-01-01{rest}")))
+            let Some(Reading::Iso(time_of_day)) = rest.and_then(|rest| date_text::read(&format!("1970-01-01{rest}")))
             else {
                 return Err(invalid(format!("which goes on past --time-format {:?}", self.pattern)));
             };
-            stamp = Stamp { local: stamp.local + time_formatter.local, offset: time_formatter.offset };
+            stamp = Stamp { local: stamp.local + time_of_day.local, offset: time_of_day.offset };
         }
         match parts.iana_time_zone().filter(|_| stamp.offset.is_none()) {
             Some(name) => Zone::named(name)
@@ -381,7 +380,9 @@ fn not_a_tick() -> TimeFault {
 fn ambiguous(text: &str) -> TimeFault {
     let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
     let mut next = || numbers.next().unwrap_or_default();
-    let (first, second, year) = (next(), next(), if next().len() == 2 { "%y" } else { "%Y" });
+    let first = next();
+    let second = next();
+    let year = if next().len() == 2 { "%y" } else { "%Y" };
     let date = |month: &str, day: &str| {
         let month = jiff::civil::Date::new(2000, month.parse().unwrap_or(1), 1).unwrap_or_default();
         format!("{} {}", month.strftime("%B"), day.trim_start_matches('0'))

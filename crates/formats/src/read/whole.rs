@@ -17,7 +17,7 @@ impl Chunk {
             #[cfg(feature = "parquet")]
             rows: match (&self.body, &self.input.dialect) {
                 (super::Body::Columns(batch), super::Dialect::Columns(columns)) => {
-                    Some(super::json_rows::JsonRows::new(batch, &columns.0))
+                    Some(super::json_rows::JsonRows::new(batch, &columns.paths))
                 }
                 _ => None,
             },

@@ -64,7 +64,8 @@ impl ColumnTypes {
         Self { kinds, zone: zone.map(Into::into), kind_of_times: OnceLock::new(), schema }
     }
 
-    /// Results are of the kind of the column of `input` that they come from. So are bounds, if `time` names no zone.
+    /// Gives each aggregate the kind of type that its column has in `input`. If the column `time` there has no zone,
+    /// and the job is in UTC, then bounds have no zone either.
     pub fn like(schema: Schema, time: &str, input: &arrow_schema::Schema) -> Self {
         let mut types = Self::new(schema);
         for (kind, agg) in types.kinds.iter_mut().zip(&types.schema.aggregates).filter(|(_, agg)| !agg.is_count()) {
@@ -152,7 +153,7 @@ impl ColumnTypes {
         })
     }
 
-    /// A row for each row.
+    /// Converts rows to an Arrow batch.
     pub fn batch<'a>(&self, rows: impl Iterator<Item = &'a Row> + Clone) -> Result<RecordBatch, Error> {
         let part =
             |nth| Arc::new(rows.clone().map(|row| row.key.parts().nth(nth)).collect::<StringArray>()) as ArrayRef;
@@ -164,7 +165,9 @@ impl ColumnTypes {
         }
         if self.schema.members {
             let mut lists = ListBuilder::new(StringBuilder::new());
-            rows.clone().for_each(|row| lists.append_value(row.members().iter().map(|id| Some(&**id))));
+            for row in rows.clone() {
+                lists.append_value(row.members().iter().map(|id| Some(&**id)));
+            }
             columns.push(Arc::new(lists.finish()));
         }
         if self.schema.phase {

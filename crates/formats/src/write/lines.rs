@@ -58,7 +58,8 @@ impl Encoder {
         header
     }
 
-    /// Merges the runs of `load`, and turns what it can into bytes. It gives the runs back, empty.
+    /// Merges the runs of a batch, and encodes it if the format is CSV or NDJSON. For any other format it leaves the
+    /// rows to the writer. It returns the emptied runs, for reuse.
     pub fn encode(&self, OutputBatch { runs, outcomes, bytes, rows }: &mut OutputBatch) -> Vec<Vec<Row>> {
         let mut merged: Vec<&Row> = Vec::with_capacity(runs.iter().map(Vec::len).sum());
         runs.iter().for_each(|run| merged.extend(run));

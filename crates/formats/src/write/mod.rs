@@ -139,7 +139,7 @@ impl Target {
 }
 
 enum Kind {
-    /// With the header, until that is written.
+    /// CSV or NDJSON. It holds the header until that is written.
     Lines(Target, Vec<u8>),
     Table(Target, Box<table::Table>),
     #[cfg(feature = "parquet")]
@@ -168,12 +168,12 @@ impl Writer {
         Ok(Self { name, kind })
     }
 
-    /// One for an encoder of [`OutputFormat::Rows`].
+    /// A writer that hands rows to `consumer`. Its encoder must have the format [`OutputFormat::Rows`].
     pub fn to_consumer(consumer: Consumer) -> Self {
         Self { name: "the output".into(), kind: Kind::Rows(consumer) }
     }
 
-    /// Writes a load that was encoded.
+    /// Writes a batch that has been through [`Encoder::encode`].
     pub fn write(&mut self, OutputBatch { rows, outcomes, bytes, .. }: &OutputBatch) -> Result<(), Error> {
         let result = match &mut self.kind {
             Kind::Lines(target, header) => target

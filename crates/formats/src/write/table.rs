@@ -51,8 +51,8 @@ impl Table {
             let bounds = [row.start, row.end].map(|time| self.schema.time_formatter.format(time));
             let members =
                 self.schema.members.then(|| row.members().iter().map(Text::to_string).collect::<Vec<_>>().join(" "));
-            let (values, phase) =
-                (row.values().iter().map(Value::to_string), self.schema.phase.then(|| row.phase.to_string()));
+            let values = row.values().iter().map(Value::to_string);
+            let phase = self.schema.phase.then(|| row.phase.to_string());
             self.page.push(keys.chain(bounds).chain(values).chain(members).chain(phase).collect());
             if self.page.len() >= PAGE_ROWS {
                 self.flush(out)?;

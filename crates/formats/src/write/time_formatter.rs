@@ -14,8 +14,11 @@ pub struct TimeFormatter {
     day: i64,
     /// `2024-12-10T00:00:00.000000Z` for that day.
     midnight: [u8; 27],
+    /// The text of up to two times that were written repeatedly.
     recent: [Recent; 2],
+    /// The last two times that were not in `recent`.
     missed: [Time; 2],
+    /// Which entry of `recent` and `missed` was replaced last.
     turn: usize,
 }
 
@@ -121,7 +124,7 @@ impl TimeFormatter {
         let local = time.saturating_add(offset.unwrap_or(0));
         let (day, micros) = (local.div_euclid(DAY), local.rem_euclid(DAY) as u64);
         if day != self.day {
-            self.turn_to(day, out);
+            self.set_day(day, out);
         }
         let (seconds, fraction) = ((micros / SECOND as u64) as u32, (micros % SECOND as u64) as u32);
         // Filling in all and cutting back is quicker than a copy of varying length.
@@ -146,8 +149,9 @@ impl TimeFormatter {
         }
     }
 
-    /// A year that needs more than four digits gets ISO 8601's sign and two more, and is not remembered.
-    fn turn_to(&mut self, day: i64, out: &mut Vec<u8>) {
+    /// Puts the date of `day` into `midnight`. For a year outside 0 to 9999, it also appends ISO 8601's sign and two
+    /// more digits to `out`, and such a day is not remembered.
+    fn set_day(&mut self, day: i64, out: &mut Vec<u8>) {
         let (year, month, day_of_month) = date(day);
         self.day = day;
         if !(0..=9999).contains(&year) {

@@ -67,13 +67,15 @@ pub(super) fn flags(input: &Job, format: Format, fields: &[Field], time: &Field)
     if let Some(zone) = input.input_timezone.as_ref().filter(|_| time.times.format != Some(TimeFormat::Ticks)) {
         flag("input-timezone", zone);
     }
-    // The first of the formats that its remedy offers.
+    // If the times are ambiguous, this takes the first format that the message about them offers.
     let offered = time
         .times
         .ambiguity
         .as_ref()
         .and_then(|remedy| remedy.split("--time-format ").nth(1)?.split([' ', ',']).next());
-    offered.iter().for_each(|format| flag("time-format", format.trim_matches('\'')));
+    if let Some(pattern) = offered {
+        flag("time-format", pattern.trim_matches('\''));
+    }
 
     let is_usable = |name: &str| !name.contains(',') && !matches!(name, "start" | "end" | "count");
     let others = || fields.iter().filter(|field| field.present > 0 && !field.is_time() && is_usable(&field.name));
@@ -110,16 +112,18 @@ pub(super) fn flags(input: &Job, format: Format, fields: &[Field], time: &Field)
             flag("where", &format!("type={}", types.example));
         }
     } else {
-        key.iter().for_each(|key| flag("key", &key.name));
-        id.iter().for_each(|id| flag("id", &id.name));
-        op.iter().for_each(|op| flag("op", &op.name));
+        for (name, field) in [("key", key), ("id", id), ("op", op)] {
+            if let Some(field) = field {
+                flag(name, &field.name);
+            }
+        }
     }
     let tables = fields.iter().find(|field| format == Format::Debezium && field.name == "source.table");
     if let Some(tables) = tables.filter(|tables| tables.distinct.len() > 1) {
         flag("where", &format!("source.table={}", tables.example));
     }
-    let (span, [.., disorder]) =
-        (time.times.span.map_or(DAY as u64 * 30, |(low, high)| high.abs_diff(low)), time.times.disorder());
+    let span = time.times.span.map_or(DAY as u64 * 30, |(low, high)| high.abs_diff(low));
+    let [_, _, disorder] = time.times.disorder();
     let is_ticks = time.times.format == Some(TimeFormat::Ticks);
     let sizes = [(120 * DAY, "1mo"), (4 * DAY, "1d"), (DAY / 6, "1h"), (240 * SECOND, "1m"), (0, "1s")];
     let size = sizes.iter().find(|(least, _)| span >= *least as u64).map_or("1s", |(_, size)| size);

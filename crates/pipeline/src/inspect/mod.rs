@@ -182,7 +182,8 @@ impl Inspect {
                 .first_fault
                 .take()
                 .map(|(line, fault)| format!("{file}line {}: {}", before + u64::from(line), fault.message));
-            (first_fault, buffer) = (first_fault.or(fault), chunk.into_buffer());
+            first_fault = first_fault.or(fault);
+            buffer = chunk.into_buffer();
         }
         Ok((survey, first_fault))
     }
@@ -212,18 +213,20 @@ impl Inspect {
         if let Some(sheet) = first.input.sheet().filter(|_| self.input.sheet.is_none()) {
             return self.clone().sheet(sheet).find(source, name);
         }
-        let mut names = Wanted::default();
-        first
-            .field_names(&mut { usize::MAX })
-            .iter()
-            .filter(|name| !name.is_empty())
-            .for_each(|name| _ = names.slot(name));
-        let (all, names) = (names.names.len(), &names.names[..names.names.len().min(MAX_FIELDS)]);
+        let mut found = Wanted::default();
+        let mut line_budget = usize::MAX;
+        for field in first.field_names(&mut line_budget) {
+            if !field.is_empty() {
+                found.slot(&field);
+            }
+        }
+        let all = found.names.len();
+        let names = &found.names[..all.min(MAX_FIELDS)];
         let (mut survey, fault) = self.survey(source, names, &vec![None; names.len()])?;
         if survey.fields.iter().any(|field| field.times.ambiguity.is_some() && field.times.format.is_some()) {
-            survey = self
-                .survey(source, names, &survey.fields.iter().map(|field| field.times.format).collect::<Vec<_>>())?
-                .0;
+            // A later value has settled a format, so the values before it are read again in that format.
+            let formats: Vec<_> = survey.fields.iter().map(|field| field.times.format).collect();
+            survey = self.survey(source, names, &formats)?.0;
         }
 
         if let Some(list) = &first.input.likely_records
@@ -234,17 +237,25 @@ impl Inspect {
         }
 
         let mut head = vec![format!("{name}: {}, {} records", format_name(&first.input), survey.records)];
-        head.extend(advice::are_cloudevents(&survey.fields).then(|| "they are CloudEvents".into()));
-        head.extend(self.input.records.iter().map(|list| format!("they are in the list {}", quoted(list))));
-        head.extend(
-            first.input.sheet().map(|sheet| format!("they are in the sheet {}; --sheet names another", quoted(sheet))),
-        );
+        if advice::are_cloudevents(&survey.fields) {
+            head.push("they are CloudEvents".into());
+        }
+        if let Some(list) = &self.input.records {
+            head.push(format!("they are in the list {}", quoted(list)));
+        }
+        if let Some(sheet) = first.input.sheet() {
+            head.push(format!("they are in the sheet {}; --sheet names another", quoted(sheet)));
+        }
         // A list in each of many records is usually just a field.
         if first.input.likely_records.is_none() {
             head.extend(first.input.warnings.iter().cloned());
         }
-        head.extend(fault.map(|fault| format!("{} more cannot be read; the first is {fault}", survey.faults)));
-        head.extend((all > names.len()).then(|| format!("only the first {MAX_FIELDS} of its {all} fields are shown")));
+        if let Some(fault) = fault {
+            head.push(format!("{} more cannot be read; the first is {fault}", survey.faults));
+        }
+        if all > names.len() {
+            head.push(format!("only the first {MAX_FIELDS} of its {all} fields are shown"));
+        }
         let fields = survey.fields.iter().map(|field| field_summary(field, survey.records)).collect();
 
         let named = |time: &String| {
@@ -296,7 +307,8 @@ fn time_lines(field: &Field) -> Vec<String> {
     }
     let time_formatter = if is_ticks { TimeFormatter::ticks() } else { TimeFormatter::timestamps(Zone::utc()) };
     let length = |ticks: u64| if is_ticks { ticks.to_string() } else { duration::format(ticks) };
-    let ((low, high), [median, p99, max]) = (field.times.span.unwrap_or_default(), field.times.disorder().map(length));
+    let (low, high) = field.times.span.unwrap_or_default();
+    let [median, p99, max] = field.times.disorder().map(length);
     vec![
         format!(
             "{name} spans {} to {} ({})",

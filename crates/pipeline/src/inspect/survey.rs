@@ -74,8 +74,11 @@ impl Times {
         match result {
             Ok(time) => {
                 let (low, high) = self.span.unwrap_or((time, time));
-                self.behind.extend((time < high).then(|| high.abs_diff(time)));
-                (self.format, self.span) = (format, Some((low.min(time), high.max(time))));
+                if time < high {
+                    self.behind.push(high.abs_diff(time));
+                }
+                self.format = format;
+                self.span = Some((low.min(time), high.max(time)));
                 self.count += 1;
             }
             Err(TimeFault::Ambiguous(remedy)) => {
@@ -87,11 +90,13 @@ impl Times {
 }
 
 impl Field {
-    /// The lowercase words of its name: `source.tsMs` has `source`, `ts` and `ms`.
+    /// Whether its name has any of these lowercase words. `source.tsMs` has `source`, `ts` and `ms`.
     pub fn has_word(&self, words: &[&str]) -> bool {
         let mut spaced = String::new();
         for (c, before) in self.name.chars().zip(" ".chars().chain(self.name.chars())) {
-            spaced.extend((c.is_uppercase() && before.is_lowercase()).then_some(' '));
+            if c.is_uppercase() && before.is_lowercase() {
+                spaced.push(' ');
+            }
             spaced.extend(c.to_lowercase());
         }
         spaced.split(|c: char| !c.is_alphanumeric()).any(|word| words.contains(&word))
@@ -114,7 +119,7 @@ pub(super) struct Survey {
     pub fields: Vec<Field>,
     pub records: u64,
     pub faults: u64,
-    /// With its line in its chunk.
+    /// The first record of the current chunk that cannot be read: its line in the chunk, and the cause.
     pub first_fault: Option<(u32, Fault)>,
     named_like_time: Vec<bool>,
     reader: TimeReader,

@@ -19,7 +19,7 @@ pub struct RecordReader {
     second_copy: Option<Data>,
     /// The wanted fields that no record has had so far. `None` until there is a put.
     unseen_fields: Option<BTreeSet<usize>>,
-    doubts: Warnings,
+    input_warnings: Warnings,
     /// The warnings that have not been taken yet.
     warnings: Vec<String>,
     /// The error that follows the records that were returned last.
@@ -36,7 +36,7 @@ impl RecordReader {
         }
         Self {
             second_copy: data.reopen(),
-            doubts: Warnings::new(matches!(data, Data::Stream(..))),
+            input_warnings: Warnings::new(matches!(data, Data::Stream(..))),
             reader: Reader::new(vec![data], plan.spec.wanted.clone(), options),
             sequencer: Sequencer::new(plan.formats.clone()),
             plan,
@@ -81,7 +81,7 @@ impl RecordReader {
             return Err(error);
         }
         let Some(raw) = self.reader.next(Vec::new())? else {
-            self.warnings.extend(self.doubts.at_end());
+            self.warnings.extend(self.input_warnings.at_end());
             self.warn_of_unseen_fields();
             return Ok(None);
         };
@@ -93,7 +93,7 @@ impl RecordReader {
             parsed.fill(raw, &plan.spec, formats, None);
         });
 
-        self.warnings.extend(self.doubts.of_chunk(&chunk, u32::MAX));
+        self.warnings.extend(self.input_warnings.of_chunk(&chunk, u32::MAX));
         self.failure = chunk.ambiguity_error();
         if chunk.parsed.has_puts {
             let seen = &chunk.parsed.seen;

@@ -8,7 +8,7 @@ use super::ParsedChunk;
 
 const REPEATED_TIME_REMEDY: &str = "write times with their offset, or in UTC";
 
-/// What the chunks so far have given cause to warn of. It must see them in order.
+/// Finds the warnings in each chunk that have not been given yet. It must see the chunks in order.
 #[derive(Default)]
 pub(crate) struct Warnings {
     /// Whether the input may never end, so that no warning can wait for that.

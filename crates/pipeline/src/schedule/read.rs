@@ -20,7 +20,7 @@ const FROM: usize = 0;
 const EVERY: usize = 1;
 const TIMEZONE: usize = 2;
 
-/// A billion lines would only exhaust the memory.
+/// A schedule is held in memory, so its length is limited.
 const MAX_LINES: usize = 10_000_000;
 
 fn invalid(message: impl Into<String>) -> Error {
@@ -43,7 +43,7 @@ struct LineReader<'a> {
     /// The job's zone. `None` for ticks.
     job_zone: Option<&'a Zone>,
     zones: HashMap<String, Zone>,
-    /// Any zone that is never on UTC. A time with no offset is another instant in it than in UTC.
+    /// Any zone that is never on UTC. A time is read both in it and in UTC, and has no offset if the two differ.
     other_zone: Zone,
     lines: Vec<ScheduleLine>,
     /// The number of each of those in its input.

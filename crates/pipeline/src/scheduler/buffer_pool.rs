@@ -18,7 +18,7 @@ impl<T> BufferPool<T> {
         self.0.push((worker, spare));
     }
 
-    /// The worker's own newest, or else the oldest of another's.
+    /// Takes the worker's newest buffer, or else the oldest buffer of any other.
     pub fn take(&mut self, worker: usize) -> Option<T> {
         let at = self.0.iter().rposition(|(owner, _)| *owner == worker).unwrap_or(0);
         (at < self.0.len()).then(|| self.0.remove(at).1)

@@ -79,7 +79,8 @@ impl Drop for CloseOnDrop<'_> {
     fn drop(&mut self) {
         let mut tasks = self.0.lock();
         tasks.is_closed = true;
-        // An unfinished file must be removed now, since the thread that waits on live input may keep the scheduler alive.
+        // An unfinished file must be removed now, since the thread that waits on live input may keep the scheduler
+        // alive.
         tasks.write_stage.discard_writer();
         tasks.failure.get_or_insert_with(|| Error::new("internal", "a worker thread stopped"));
         self.0.changed.notify_all();

@@ -92,7 +92,7 @@ pub(super) struct Evaluator<'a, 'r> {
     pub rows: usize,
     /// The column that is being evaluated.
     pub column: usize,
-    /// For each record, in bytes.
+    /// How many bytes of text have been made for each record.
     text_made: &'a mut [usize],
 }
 
@@ -106,7 +106,7 @@ impl<'a> Evaluator<'a, '_> {
         self.fail(Source::Column(self.column), Cell::Null, cause)
     }
 
-    /// Its depth is that of the expression, which is limited.
+    /// Evaluates a node into the first column of `free`. It recurses as deep as the expression is, which is limited.
     fn evaluate(&mut self, node: &'a Node, earlier: &[Value<'a>], free: &mut [Value<'a>]) {
         let rows = self.rows;
         for (before, argument) in node.arguments.iter().enumerate() {

@@ -4,7 +4,7 @@ use super::Source;
 use crate::read::Cell;
 
 /// A number is a [`Cell::Integer`] or a [`Cell::Decimal`], and text is a [`Cell::Text`]. Only a field as it was read
-/// can be another cell. No value is always [`Cell::Null`].
+/// can be another cell. The lack of a value is always [`Cell::Null`].
 #[derive(Clone, Copy, Debug)]
 pub(in crate::read) enum Value<'a> {
     Cell(Cell<'a>),

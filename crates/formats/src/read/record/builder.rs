@@ -22,7 +22,7 @@ use crate::text::{has_nul, quoted};
 
 pub(super) enum Problem {
     Invalid(Fault),
-    /// With the style that is far more usual, if one is.
+    /// A value has two readings. It holds the message, and the style of numbers that is far more usual, if one is.
     Ambiguous(Column, String, Option<NumberStyle>),
     /// The record's expressions failed on a value that can be read now, so they must be evaluated again.
     Stale,
@@ -40,8 +40,9 @@ pub(super) struct Builder<'a> {
     pub scratch: Option<Box<Scratch>>,
     /// Where semicolons separate fields, commas are likely to be decimal.
     pub commas_likely: bool,
-    /// Where tabs or bars do, they may be.
+    /// Where anything but commas separates fields, they may be.
     pub commas_possible: bool,
+    /// The ambiguity to settle, if the chunk is being read only to look ahead.
     pub settling: Option<&'a Ambiguity>,
     /// The filters that choose a database's table.
     pub table_filters: Vec<&'a Filter>,
@@ -254,6 +255,7 @@ impl<'a> Builder<'a> {
         let mut draft = Draft { op: Op::Remove, time: 0, key: "", id: &id, revision, source: &source };
         let single_key;
         if removes {
+            // A retraction needs no time, key or values.
         } else if self.is_kept(cells, computed)? {
             let inputs = spec.inputs.iter().map(|(slot, _)| *slot);
             self.require([spec.time].into_iter().chain(inputs).chain(spec.keys.iter().copied()), computed)?;

@@ -1,4 +1,6 @@
-//! The fast path: it reads the plain puts of a run a column at a time. Whatever is in doubt is left to the builder's general path.
+//! The fast path, which reads the plain puts of a run a column at a time.
+//!
+//! Whatever is in doubt is left to the builder's general path.
 
 use std::ops::{ControlFlow, Range};
 
@@ -111,7 +113,8 @@ impl Builder<'_> {
         }
     }
 
-    /// Only in a format that is decided, and not so near 1970 as to need a warning.
+    /// Reads the times of a run. It leaves a time to the general path if its format is not decided yet, or if it is so
+    /// near 1970 that it needs a warning.
     #[inline(never)]
     fn read_times(&self, run: &impl Run, times: &mut [Time]) {
         let (slot, format) = (self.spec.time, self.out.formats.time);

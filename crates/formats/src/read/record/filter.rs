@@ -3,6 +3,7 @@
 use retide_core::Decimal;
 use retide_core::internal::read_decimal;
 
+use super::measure::exact_number;
 use crate::read::{Cell, NumberStyle, read_number};
 
 /// A condition of `--where`.
@@ -50,7 +51,7 @@ impl Filter {
         Self {
             slot,
             value: value.into(),
-            number: read_decimal(value.as_bytes()).ok().filter(|(_, rounded)| !rounded).map(|(number, _)| number),
+            number: exact_number(value),
             is_plain_number: is_plain_number(value, false),
             is_integer: value.bytes().all(|byte| byte.is_ascii_digit()),
             is_boolean: ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(value)),

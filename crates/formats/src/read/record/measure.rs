@@ -17,7 +17,8 @@ pub struct MissingWords {
     numbers: Vec<Decimal>,
 }
 
-fn exact_number(text: &str) -> Option<Decimal> {
+/// The number that text spells, unless it would have to be rounded.
+pub(super) fn exact_number(text: &str) -> Option<Decimal> {
     read_decimal(text.as_bytes()).ok().filter(|(_, rounded)| !rounded).map(|(number, _)| number)
 }
 

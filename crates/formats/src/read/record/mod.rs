@@ -67,11 +67,11 @@ impl RecordSpec {
 /// What has been decided about the formats of one input's columns.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ColumnFormats {
-    /// Of the time.
+    /// The format of the time.
     pub time: Option<TimeFormat>,
-    /// Of the revision. Ticks stand for any number.
+    /// The format of the revision. Ticks stand for any number.
     pub revision: Option<TimeFormat>,
-    /// Of each input, and then of each field that an expression reads as a number.
+    /// The style of each input, and then of each field that an expression reads as a number.
     pub numbers: Vec<Option<NumberStyle>>,
 }
 
@@ -159,7 +159,7 @@ pub struct Parsed {
 }
 
 impl Parsed {
-    /// One with nothing in it.
+    /// An empty result, whose batch has this layout.
     pub fn new(layout: &Layout) -> Self {
         Self {
             batch: Batch::new(layout),
@@ -176,7 +176,7 @@ impl Parsed {
         }
     }
 
-    /// Its warnings through `last_line`, in order, but for those of a kind that is in `warned`, which it adds to.
+    /// Its warnings through `last_line`, in order. It leaves out the kinds that are in `warned`, and adds the others.
     pub fn warnings_of(
         &self,
         chunk: &Chunk,

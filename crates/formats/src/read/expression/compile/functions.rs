@@ -13,7 +13,7 @@ use crate::read::expression::value::NULL;
 use crate::read::expression::{Kind, Node, Operation, pattern};
 use crate::text::quoted;
 
-/// Of all the expressions of a job together.
+/// The most patterns in all the expressions of a job together.
 const MAX_PATTERNS: usize = 256;
 
 /// Each function, with how many arguments it takes and an example.

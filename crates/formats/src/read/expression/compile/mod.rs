@@ -16,7 +16,7 @@ use crate::Error;
 use crate::read::{Cell, Wanted};
 use crate::text::quoted;
 
-/// Of all the expressions of a job together.
+/// The most text in all the expressions of a job together.
 const MAX_JOB_BYTES: usize = 64 << 10;
 const MAX_EXPRESSIONS: usize = 256;
 /// The most texts that one may be joined from. Only fields that repeat earlier fields can come to so many.
