@@ -304,7 +304,7 @@ impl Store {
     }
 
     fn topic_save_cursor(&self, name: String, cursor: String, seq: u64) -> Result<Call> {
-        self.call(async move |store| Ok(store.topic(&name).save_cursor(&cursor, seq).await?))
+        self.call(async move |store| Ok(users_topic(&store, &name)?.save_cursor(&cursor, seq).await?))
     }
 
     fn topic_cursor(&self, name: String, cursor: String) -> Result<Call> {

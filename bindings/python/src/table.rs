@@ -34,6 +34,11 @@ impl Table {
     fn new(table: retide_table::Table) -> Result<Self> {
         Ok(Self(Local::new(table)?, watch::Sender::new(false)))
     }
+
+    /// For the table that has taken this one's place. Closing it also ends the waits that began before.
+    fn successor(&self, table: retide_table::Table) -> Result<Self> {
+        Ok(Self(Local::new(table)?, self.1.clone()))
+    }
 }
 
 fn keep_warnings(warnings: &mut Vec<String>) -> impl FnMut(Notice<'_>) + Send {
@@ -179,7 +184,7 @@ impl Table {
         let (table, mut warnings) = (self.0.get()?, Vec::new());
         let rebuild = rebuild_of(table, flags, &unset, &skipped)?.on_notice(keep_warnings(&mut warnings));
         let new = block_on(py, async { Ok(table.rebuild(rebuild, keep_as).await?) })?;
-        Ok((Self::new(new)?, warnings))
+        Ok((self.successor(new)?, warnings))
     }
 
     /// Each difference as JSON, and the warnings.
@@ -208,7 +213,7 @@ impl Table {
         let erasure = block_on(py, async {
             Ok(if dry_run { table.preview_erasure(erase).await? } else { table.erase(erase).await? })
         })?;
-        Ok((Self::new(table.newest())?, json::to_string(&Json::erasure_value(erasure))))
+        Ok((self.successor(table.newest())?, json::to_string(&Json::erasure_value(erasure))))
     }
 
     fn preview_advance(&self, py: Python<'_>, to: Time) -> Result<PlainPreview> {

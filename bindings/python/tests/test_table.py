@@ -108,6 +108,7 @@ def test_digits_are_a_version_and_never_a_time_in_1970():
 def test_closing_ends_a_wait_for_changes():
     table = Table.create("usage", store="memory:", **JOB)
     changes = table.changes(after=1, follow=True)
+    table.erase("acme", dry_run=True)
     threading.Timer(0.05, table.close).start()
     with pytest.raises(retide.Error) as raised:
         next(changes)

@@ -165,7 +165,10 @@ async fn read(reading: Reading, place: &Place) -> Result<Ending, Failure> {
         }
         (after, _) => after.unwrap_or(0),
     };
-    let (mut follower, mut left) = (topic.follow(after), reading.limit.unwrap_or(usize::MAX));
+    // The search by time may have passed entries that were appended since the end was read.
+    let last_seq = if since.is_some() { last_seq.max(after) } else { last_seq };
+    let mut follower = topic.follow(after);
+    let mut left = reading.limit.unwrap_or(usize::MAX);
     let mut time_formatter = TimeFormatter::utc();
     let mut out = Vec::new();
     let mut outage = Outage::default();

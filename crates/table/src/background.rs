@@ -28,7 +28,11 @@ impl<T: Send + 'static> Background<T> {
     /// Waits for its end.
     pub async fn result(mut self) -> Result<T> {
         let result = match &mut self.0 {
-            Stage::Running(task) => task.await.ok(),
+            Stage::Running(task) => match task.await {
+                // As `unavailable`, a follower would try it again for ever.
+                Err(error) if error.is_panic() => Some(Err(Error::new("threads", error.to_string()))),
+                result => result.ok(),
+            },
             Stage::Ended(result) => result.take(),
         };
         result.unwrap_or_else(|| Err(Error::new("unavailable", "work in the background was stopped")))

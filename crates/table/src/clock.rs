@@ -70,7 +70,7 @@ impl Table {
                 return Ok(committed_at);
             }
         }
-        // Nothing shows how old it is, so it is not taken for old: `--older-than` would delete it.
+        // Nothing shows how old it is, so it is taken to be a minute old. A usual `--older-than` then keeps it.
         Ok(latest - 2 * MAX_DRIFT)
     }
 }

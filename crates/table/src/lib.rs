@@ -103,7 +103,7 @@ pub mod internal {
     pub use crate::format::v2::connectors::ConnectorReport;
     pub use crate::json::Json;
     pub use crate::log::Bookmark;
-    pub use crate::read::{StoredGroup, StoredRecord};
+    pub use crate::read::{StoredGroup, StoredRecord, take_rows};
     pub use crate::rebuild::with_changed_flags;
     pub use crate::topics::{users_topic, users_topics};
 

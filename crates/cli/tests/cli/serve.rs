@@ -272,6 +272,20 @@ fn a_browser_can_reconnect_during_an_outage_but_not_to_a_namesake() {
 }
 
 #[test]
+fn a_page_of_entries_is_not_empty_because_its_first_entries_are_too_early() {
+    let desk = Desk::new();
+    let server = Server::start(&desk, "");
+    let client = server.client();
+    for _ in 0..2 {
+        client.ok("POST /v1/topics/l/entries", r#"{"entries": ["a"]}"#);
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    let second = client.ok("GET /v1/topics/l/entries?after=1", "");
+    let since = second["entries"][0]["created_at"].as_str().unwrap();
+    assert_eq!(client.ok(&format!("GET /v1/topics/l/entries?after=0&since={since}&limit=1"), ""), second);
+}
+
+#[test]
 fn the_ports_answer() {
     let desk = Desk::new();
     let server = Server::start(&desk, "");

@@ -176,9 +176,14 @@ pub(crate) async fn read_entries(
     let since = since.unwrap_or(i64::MIN);
     let is_stream = events::is_wanted(&headers);
     // A stream reads no entries here. The call only checks its cursor, while an error can still be an HTTP status.
-    let entries = topic.read_some(after, if is_stream { 0 } else { wire::limit(reading.limit)? }).await?;
+    let limit = if is_stream { 0 } else { wire::limit(reading.limit)? };
+    let mut entries = topic.read_some(after, limit).await?;
     if is_stream {
         return events::respond(&app, EntryFeed { follower: topic.follow(after), since });
+    }
+    // An empty page would mean the end, so entries that are all too early are passed over.
+    while let Some(last) = entries.last().filter(|last| last.created_at < since) {
+        entries = topic.read_some(topic.seek(since).await?.max(last.seq), limit).await?;
     }
     let entries = entries.into_iter().filter(|entry| (since..=until).contains(&entry.created_at));
     Ok(Json(Entries { entries: entries.map(Into::into).collect() }).into_response())

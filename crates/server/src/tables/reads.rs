@@ -7,7 +7,7 @@ use axum::response::sse::Event;
 use futures_util::FutureExt;
 use retide_core::{Key, Row};
 use retide_formats::internal::wall_time;
-use retide_table::internal::{Bookmark, Json, json};
+use retide_table::internal::{Bookmark, Json, json, take_rows};
 use retide_table::{Changes, Table};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -68,15 +68,10 @@ async fn matching_rows(
     let mut rows = table.rows(query).await?;
     let mut found = Vec::new();
     while found.len() < limit
-        && let Some(some) = rows.next_page().await?
+        && let Some(mut page) = rows.next_page().await?
     {
-        for row in some.into_iter().filter(|row| row.key.parts().any(|part| part.to_lowercase().contains(&text))) {
-            if skipped > 0 {
-                skipped -= 1;
-            } else if found.len() < limit {
-                found.push(row);
-            }
-        }
+        page.retain(|row| row.key.parts().any(|part| part.to_lowercase().contains(&text)));
+        take_rows(page, &mut skipped, limit, &mut found);
         // Blocks that are already in memory never make the task wait, and a search may go through many.
         tokio::task::yield_now().await;
     }

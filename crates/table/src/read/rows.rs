@@ -316,7 +316,7 @@ impl StoredRows {
 }
 
 /// Passes over the first `skipped` of some rows, and adds the others to `taken` until that has `limit`.
-pub(super) fn take_rows(rows: Vec<Row>, skipped: &mut u64, limit: usize, taken: &mut Vec<Row>) {
+pub fn take_rows(rows: Vec<Row>, skipped: &mut u64, limit: usize, taken: &mut Vec<Row>) {
     let skipped_here = (*skipped).min(rows.len() as u64);
     *skipped -= skipped_here;
     taken.extend(rows.into_iter().skip(skipped_here as usize).take(limit - taken.len()));

@@ -19,8 +19,9 @@ use crate::format::v2::{RecordGroup, positions};
 use crate::writer::{GroupEncoder, Replayed, Submission};
 use crate::{Error, InputOptions, Job, Reject, Result, Table};
 
-/// The reasons of the rejects that say what a source has lost. They stand for no stored record.
-const LOSSES: [&str; 4] = ["cut-short", "rotated", "trimmed", "truncated"];
+/// The reasons of the rejects that say what a source has lost, or could make no record of. They stand for no stored
+/// record.
+const LOSSES: [&str; 5] = ["bad-message", "cut-short", "rotated", "trimmed", "truncated"];
 /// The reasons for which the engine refuses a record that could be read.
 const VERDICTS: [Reason; 8] = [
     Reason::Final,

@@ -1,5 +1,6 @@
 //! Reads a blocking source on a thread of its own, and gathers what it reads into commits.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
@@ -48,7 +49,9 @@ impl ReaderThread {
     ) -> Result<Self> {
         let (sender, chunks) = mpsc::channel(READ_AHEAD);
         let pump = move || {
-            while let Some(chunk) = read().transpose() {
+            // The caller's own reader may panic, and that must not look like the end of the input.
+            let panicked = |_| Err(Error::new("threads", "the thread that reads the input panicked"));
+            while let Some(chunk) = catch_unwind(AssertUnwindSafe(&mut read)).unwrap_or_else(panicked).transpose() {
                 let has_failed = chunk.is_err();
                 let is_abandoned = sender.blocking_send(chunk).is_err();
                 if has_failed || is_abandoned {

@@ -210,3 +210,16 @@ async fn totals_that_would_overflow_are_damage() -> Result<()> {
     assert_eq!(code(table.post(Post::new("t\n1\n")).await), "damaged");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_reader_that_panics_is_not_taken_to_have_ended() {
+    struct Panicking;
+    impl std::io::Read for Panicking {
+        fn read(&mut self, _: &mut [u8]) -> std::io::Result<usize> {
+            panic!("this reader is broken")
+        }
+    }
+    let input = std::io::Read::chain(&b"t\n1\n2\n"[..], Panicking);
+    let ingest = retide_table::Ingest::new().stream("pipe", input);
+    assert_eq!(code(new_table("tumbling=10").await.ingest(ingest).await), "threads");
+}

@@ -85,8 +85,7 @@ impl Builder<'_> {
 
         let mut from = 0;
         while from < rows {
-            let until =
-                times[from..].iter().position(|time| *time == SLOW_PATH).map_or(rows, |fast_path| from + fast_path);
+            let until = times[from..].iter().position(|time| *time == SLOW_PATH).map_or(rows, |offset| from + offset);
             if until > from {
                 let numbers = numbers.iter().map(|column| &column[from..until]);
                 self.out.batch.push_puts(&times[from..until], &keys[from..until], &ids[from..until], numbers);
@@ -130,8 +129,10 @@ impl Builder<'_> {
             }
         };
         run.integers(slot, times);
-        let fast_path = 365 * DAY / micros..=LAST_CIVIL / micros;
-        times.iter_mut().for_each(|time| *time = if fast_path.contains(time) { *time * micros } else { SLOW_PATH });
+        let usual = 365 * DAY / micros..=LAST_CIVIL / micros;
+        for time in times {
+            *time = if usual.contains(time) { *time * micros } else { SLOW_PATH };
+        }
     }
 
     #[inline(never)]

@@ -230,13 +230,12 @@ impl Source for KafkaSource {
                 self.catching_up = Some(context.catching_up.token());
                 Ok(Next::Pending)
             }
-            Ok(Next::End) if progress.has_finished.load(SeqCst) => {
+            Ok(Next::End) => {
                 if let Some(group) = &mut self.group {
                     group.report_now(context, &self.committed).await;
                 }
                 Ok(Next::End)
             }
-            Ok(Next::End) => Err(Error::new("threads", format!("the thread that reads {} failed", self.input.topic))),
             Err(error) if error.code() == RESTART && self.restarts < MAX_RESTARTS => {
                 tracing::debug!(%error, "reading again from the stored position");
                 self.restarts += 1;

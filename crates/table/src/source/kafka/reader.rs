@@ -37,8 +37,6 @@ const RECHECK: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(super) struct Progress {
     pub is_abandoned: AtomicBool,
-    /// Whether it has given all that there was to read. A thread that panics ends without this.
-    pub has_finished: AtomicBool,
     /// The offset that each partition is to reach.
     goals: Mutex<Vec<i64>>,
     /// When the broker last confirmed that there was nothing more to read, unless there has been since.
@@ -183,7 +181,6 @@ impl Reader {
         let mut waits_since = Instant::now();
         while !self.progress.is_abandoned.load(SeqCst) {
             if self.last_stop == Stop::CaughtUp && !self.follows {
-                self.progress.has_finished.store(true, SeqCst);
                 break;
             }
             if self.last_stop != Stop::Fetching {
@@ -265,7 +262,7 @@ impl Reader {
                     ignored_tombstone.get_or_insert(address);
                 }
                 Written::Malformed(cause) => {
-                    let reject = Reject::lost(address.in_topic(&self.url), "malformed", cause);
+                    let reject = Reject::lost(address.in_topic(&self.url), "bad-message", cause);
                     malformed.push(Reject { record: String::from_utf8_lossy(text).into(), ..reject });
                 }
             }

@@ -39,6 +39,13 @@ async fn a_bad_message_is_a_reject_that_names_its_partition_and_offset() {
         (format!("{url} partition {partition} offset {offset}"), value.into())
     };
     assert_eq!(found, places.map(name).collect::<Vec<_>>());
+
+    let rebuilt = table.rebuild(retide_table::Rebuild::new(), "old").await.unwrap();
+    let mut kept: Vec<_> = rejects(&rebuilt).await.into_iter().map(|reject| reject.record).collect();
+    kept.sort();
+    let mut records: Vec<_> = found.into_iter().map(|(_, record)| record).collect();
+    records.sort();
+    assert_eq!(kept, records);
 }
 
 #[tokio::test(flavor = "multi_thread")]
