@@ -61,7 +61,7 @@ impl Matches {
         let fetcher = table.fetcher(selection, false)?;
         let mut events = Events::open(fetcher.clone(), None).await?;
         let mut matches = Self { fetcher, as_of: table.bookmark(events.version()).await?, targets: BTreeMap::new() };
-        if let Some(all) = events.scan(MAX_EVENTS).boxed().await? {
+        if let Some(all) = events.scan(MAX_EVENTS).await? {
             matches.add(all)?;
         } else {
             while let Some(page) = events.next_page().await? {

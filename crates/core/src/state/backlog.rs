@@ -5,10 +5,13 @@
 //! appended to partitions by key, and are later added one key at a time, in time order.
 
 use super::State;
+use crate::prefetch::prefetch_at;
 use crate::{Time, Value};
 
 /// Appending to this many partitions stays within the first-level cache.
 const PARTITIONS: usize = 64;
+/// The most puts of one key whose memory is prefetched together.
+const RUN: usize = 128;
 
 #[derive(Clone, Copy)]
 struct Waiting {
@@ -73,10 +76,17 @@ impl State {
             puts.sort_unstable_by_key(|put| {
                 i128::from(put.key) << 64 | i128::from(put.time.wrapping_sub(Time::MIN) as u64)
             });
-            for Waiting { time, key, number } in puts.drain(..) {
-                let summary = self.summary_for(key, time);
-                self.summaries.add(summary, time, &values[number as usize * width..][..width], "", 0);
+            for run in puts.chunk_by(|a, b| a.key == b.key).flat_map(|of_one_key| of_one_key.chunks(RUN)) {
+                for put in run {
+                    prefetch_at(values, put.number as usize * width);
+                }
+                self.prefetch_summaries(run[0].key, run[0].time..run[run.len() - 1].time);
+                for &Waiting { time, key, number } in run {
+                    let summary = self.summary_for(key, time);
+                    self.summaries.add(summary, time, &values[number as usize * width..][..width], "", 0);
+                }
             }
+            puts.clear();
             values.clear();
         }
         self.backlog = Backlog { partitions, len: 0 };

@@ -11,9 +11,10 @@ use super::{Mode, State};
 use crate::Time;
 use crate::event_slots::{EventSlots, StoredEvent};
 
-/// How many events ahead a key's state is prefetched, and the end of its timeline.
+/// How many events ahead a key's state is prefetched, the end of its timeline, and its last summary.
 const KEYS_AHEAD: u32 = 24;
-const ENDS_AHEAD: u32 = 12;
+const ENDS_AHEAD: u32 = 16;
+const SUMMARIES_AHEAD: u32 = 8;
 
 /// A state has one of these for as long as its events are in no timeline.
 #[derive(Clone, Copy)]
@@ -99,6 +100,9 @@ impl State {
             if let Some(ahead) = events.get(slot + KEYS_AHEAD) {
                 self.keys[ahead.key].prefetch();
                 self.keys[events[slot + ENDS_AHEAD].key].prefetch_end();
+                if let Some(last) = self.keys[events[slot + SUMMARIES_AHEAD].key].timeline.last() {
+                    self.summaries.prefetch(last.slot);
+                }
             }
             let StoredEvent { time, key, .. } = events[slot];
             if self.mode.uses_backlog && self.keys[key].timeline.is_far_from_end(time) {

@@ -141,6 +141,9 @@ impl State {
         for &(_, summary) in hits {
             self.summaries.prefetch(summary);
         }
+        for &(index, _) in misses.iter().filter(|(_, key)| *key == NO_KEY) {
+            self.keys.prefetch_candidate(batch.records[index as usize].hash);
+        }
         for (index, key) in misses.iter_mut() {
             if *key == NO_KEY {
                 *key = self.keys.find_or_insert(batch.key(*index as usize));
@@ -267,15 +270,7 @@ impl State {
             self.ids.prefetch(batch.digest(index as usize));
         }
         self.events.prefetch_insertions(run.len());
-        for &index in run.iter().rev() {
-            let key = batch.key(index as usize);
-            let cached = self.pane_cache.slot(key.hash);
-            let slot = if cached.is_for(key, &self.keys) { Some(cached.key) } else { self.keys.find(key) };
-            if let Some(slot) = slot {
-                *cached = CachedPane::of_key(key.head, slot);
-            }
-            lookups.0.push(slot);
-        }
+        self.find_keys(batch, run, lookups);
         if self.deferral.is_some() && !self.samples.are_kept() {
             return;
         }
@@ -290,6 +285,32 @@ impl State {
         }
         for &key in lookups.0.iter().flatten() {
             self.keys[key].timeline.prefetch_last_child();
+        }
+    }
+
+    /// Fills `lookups`, from the pane cache where that has the key, and otherwise from the table of keys.
+    #[inline(always)]
+    fn find_keys(&mut self, batch: &Batch, run: &[u32], lookups: &mut KeyLookups) {
+        // A miss is a record with its position in `lookups`. As in `put_summaries`, there is no branch on a hit.
+        let mut misses = [(0, 0); MAX_RUN];
+        let mut miss_count = 0;
+        for &index in run.iter().rev() {
+            let key = batch.key(index as usize);
+            let cached = self.pane_cache.slot(key.hash);
+            misses[miss_count % MAX_RUN] = (index, lookups.0.len() as u32);
+            miss_count += usize::from(!cached.is_for(key, &self.keys));
+            lookups.0.push(Some(cached.key));
+        }
+        for &(index, _) in &misses[..miss_count] {
+            self.keys.prefetch_candidate(batch.records[index as usize].hash);
+        }
+        for &(index, position) in &misses[..miss_count] {
+            let key = batch.key(index as usize);
+            let slot = self.keys.find(key);
+            if let Some(slot) = slot {
+                *self.pane_cache.slot(key.hash) = CachedPane::of_key(key.head, slot);
+            }
+            lookups.0[position as usize] = slot;
         }
     }
 

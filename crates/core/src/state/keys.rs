@@ -168,6 +168,14 @@ impl Keys {
         self.table.find(key.hash, |&slot| key.is(&self[slot].key)).copied()
     }
 
+    /// Prefetches the key that [`Self::find`] will first compare with one of this hash.
+    #[inline(always)]
+    pub fn prefetch_candidate(&self, hash: u64) {
+        if let Some(&slot) = self.table.iter_hash(hash).next() {
+            prefetch(&self[slot].key);
+        }
+    }
+
     /// [`Self::find`] for a key that has not been hashed.
     pub fn lookup(&self, key: &Key) -> Option<u32> {
         self.find(key.hashed(self.seed))

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 pub(crate) use fetch::Fetcher;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 pub(crate) use id_history::has_word;
 pub use id_history::{IdHistory, IdRecord};
 use index::EventIndex;
@@ -145,15 +146,19 @@ impl Events {
     /// Some events, or `None` at the end.
     pub async fn next_page(&mut self) -> Result<Option<Vec<StoredEvent>>> {
         while self.ready.is_empty() {
-            if !self.places.is_empty() {
-                self.read_records().boxed().await?;
-            } else if self.has_more_places {
-                self.find_places().boxed().await?;
-            } else {
+            if self.places.is_empty() && !self.has_more_places {
                 return Ok(None);
             }
+            self.step().await?;
         }
         Ok(Some(self.ready.drain(..self.ready.len().min(PAGE)).collect()))
+    }
+
+    /// Finds more places, or reads the records of those that it has. It is boxed for the reason that
+    /// [`Table::commit`] gives.
+    #[inline(never)]
+    fn step(&mut self) -> BoxFuture<'_, Result<()>> {
+        if self.places.is_empty() { self.find_places().boxed() } else { self.read_records().boxed() }
     }
 
     /// After the last page: what may not be as it was meant, such as a filter on a field that no record had.

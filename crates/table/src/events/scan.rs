@@ -5,12 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
 use super::fetch::{Fetcher, LANES, STRETCH_BYTES};
 use super::groups::GroupReader;
 use super::selection::hash_of;
 use super::{Events, StoredEvent};
 use crate::background::Background;
 use crate::commit::Commit;
+use crate::format::v2::history::event_bound;
 use crate::spill::{DAMAGED_RUN, Search};
 use crate::{Result, busy};
 
@@ -78,7 +82,14 @@ impl Fetcher {
 impl Events {
     /// All its events in no order, and without their records, if a scan suits its conditions and finds at most about
     /// `limit`. Otherwise they must be read a page at a time.
-    pub(crate) async fn scan(&self, limit: usize) -> Result<Option<Vec<StoredEvent>>> {
+    ///
+    /// It is boxed for the reason that [`Table::commit`](crate::Table::commit) gives.
+    #[inline(never)]
+    pub(crate) fn scan(&self, limit: usize) -> BoxFuture<'_, Result<Option<Vec<StoredEvent>>>> {
+        self.scan_if_suited(limit).boxed()
+    }
+
+    async fn scan_if_suited(&self, limit: usize) -> Result<Option<Vec<StoredEvent>>> {
         if !self.fetcher.conditions.has_only_filter() {
             return Ok(None);
         }
@@ -93,11 +104,17 @@ impl Events {
         let version = self.index.version;
         let Some(puts) = self.fetcher.all_passing_puts(version, limit).await? else { return Ok(None) };
         let keys: BTreeSet<_> = puts.iter().map(|put| hash_of(&put.key)).collect();
+        let bounds: BTreeSet<_> = puts.iter().map(|put| event_bound(put.key.encoded_bytes(), put.time)).collect();
         let mut by_place: BTreeMap<_, _> = puts.into_iter().map(|put| (put.place(), put)).collect();
         let (Some(first), Some(last)) = (by_place.keys().next(), by_place.keys().next_back()) else {
             return Ok(Some(Vec::new()));
         };
-        let search = Search { keys: Some(keys.into_iter().collect()), times: first.time..=last.time, id: None };
+        let search = Search {
+            keys: Some(keys.into_iter().collect()),
+            bounds: Some(bounds.into_iter().collect()),
+            times: first.time..=last.time,
+            id: None,
+        };
         let survivors =
             self.index.spill.wanted_survivors(&search, version, |place| by_place.contains_key(place)).await?;
         Ok(Some(survivors.iter().filter_map(|place| by_place.remove(place)).collect()))

@@ -114,7 +114,12 @@ impl Conditions {
 
     /// What the history alone can tell of them. It has only the hash of each key, and so cannot match a part of one.
     pub fn search(&self) -> Search {
-        Search { keys: self.whole_key().map(|key| vec![hash_of(key)]), times: self.times.clone(), id: self.id.clone() }
+        Search {
+            keys: self.whole_key().map(|key| vec![hash_of(key)]),
+            bounds: None,
+            times: self.times.clone(),
+            id: self.id.clone(),
+        }
     }
 
     /// After a search, says what suggests that the conditions are not as they were meant.

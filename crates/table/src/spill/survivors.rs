@@ -33,6 +33,8 @@ pub(crate) struct EventPlace {
 pub(crate) struct Search {
     /// They are sorted. `None` stands for every key.
     pub keys: Option<Vec<KeyHash>>,
+    /// If the key and the time of each event are known, their bounds, sorted. They must agree with `keys`.
+    pub bounds: Option<Vec<Bound>>,
     pub times: RangeInclusive<Time>,
     pub id: Option<String>,
 }
@@ -41,6 +43,15 @@ pub(crate) struct Search {
 type KeyRange = [KeyHash; 2];
 
 impl Search {
+    #[inline]
+    fn may_want(&self, bound: Bound) -> bool {
+        match (&self.bounds, &self.keys) {
+            (Some(bounds), _) => bounds.binary_search(&bound).is_ok(),
+            (None, Some(keys)) => keys.binary_search(&[bound[0], bound[1]]).is_ok(),
+            (None, None) => true,
+        }
+    }
+
     fn key_ranges(&self) -> Vec<KeyRange> {
         match &self.keys {
             Some(keys) if keys.len() <= MAX_SOUGHT_KEYS => keys.iter().map(|key| [*key; 2]).collect(),
@@ -190,8 +201,9 @@ impl Spill {
                     let bound = bound_of(entry);
                     (first_time..=last_time).contains(&time_of(bound))
                         && !is_watermark(bound)
-                        && entry.get(BOUND_BYTES..).is_none_or(|rest| rest.starts_with(&encoded_id))
-                        && search.keys.as_ref().is_none_or(|keys| keys.binary_search(&[bound[0], bound[1]]).is_ok())
+                        && (encoded_id.is_empty()
+                            || entry.get(BOUND_BYTES..).is_none_or(|rest| rest.starts_with(&encoded_id)))
+                        && search.may_want(bound)
                 };
                 if !is_wanted(entry) {
                     if first_key == last_key && time_of(bound_of(entry)) > last_time {

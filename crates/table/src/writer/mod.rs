@@ -28,6 +28,7 @@ pub(crate) use apply::{COMMIT_WORK, LISTED_CHARACTERS};
 pub(crate) use copier::{Copier, Results};
 pub(crate) use encoder::GroupEncoder;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 pub(crate) use recover::Rewrite;
 pub(crate) use request::{Advance, Request};
 use retide_core::{Row, Time};
@@ -85,9 +86,11 @@ impl Table {
         }
     }
 
-    pub(crate) async fn commit(&self, request: &Request<'_>) -> Result<Committed> {
-        // This future is large and deeply nested, and would otherwise be part of every caller's type.
-        self.0.writer.lock().await.commit(self, request).boxed().await
+    /// The body of an `async fn` is compiled by each crate that awaits it, at that crate's level of optimisation. This
+    /// one is large and on every record's path, so it is boxed here, and compiled once for speed.
+    #[inline(never)]
+    pub(crate) fn commit<'a>(&'a self, request: &'a Request<'_>) -> BoxFuture<'a, Result<Committed>> {
+        async move { self.0.writer.lock().await.commit(self, request).await }.boxed()
     }
 
     /// The newest metadata under any of these keys.

@@ -68,7 +68,7 @@ pub(crate) fn bound_of(key: &[u8]) -> Bound {
         padded
     });
     let (numbers, _) = padded.as_chunks();
-    [0, 1, 2].map(|index| u64::from_be_bytes(numbers[index]))
+    [u64::from_be_bytes(numbers[0]), u64::from_be_bytes(numbers[1]), u64::from_be_bytes(numbers[2])]
 }
 
 /// The numbers in the key of a block. `last` is the bound of its last entry, and `number` counts a section's blocks.
