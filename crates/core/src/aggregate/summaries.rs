@@ -209,7 +209,11 @@ impl Summaries {
     #[inline(always)]
     pub fn prefetch(&self, slot: u32) {
         prefetch_at(&self.extents, slot as usize);
-        prefetch_at(&self.stats, slot as usize * self.stat_inputs.len());
+        let first = slot as usize * self.stat_inputs.len();
+        prefetch_at(&self.stats, first);
+        for nth in 1..self.stat_inputs.len() {
+            prefetch_at(&self.stats, first + nth);
+        }
     }
 
     /// Prefetches the slots that the next so many allocations will take.

@@ -41,27 +41,36 @@ pub(super) struct ReaderThread {
     total_bytes: Option<u64>,
 }
 
+/// Calls `read` on a new thread until it returns `None` or fails, or until the receiver is dropped.
+pub(super) fn read_ahead<T: Send + 'static>(
+    capacity: usize,
+    mut read: impl FnMut() -> Result<Option<T>> + Send + 'static,
+) -> Result<mpsc::Receiver<Result<T>>> {
+    let (sender, receiver) = mpsc::channel(capacity);
+    let pump = move || {
+        // The caller's own reader may panic, and that must not look like the end of the input.
+        let panicked = |_| Err(Error::new("threads", "the thread that reads the input panicked"));
+        while let Some(item) = catch_unwind(AssertUnwindSafe(&mut read)).unwrap_or_else(panicked).transpose() {
+            let has_failed = item.is_err();
+            let is_abandoned = sender.blocking_send(item).is_err();
+            if has_failed || is_abandoned {
+                return;
+            }
+        }
+    };
+    std::thread::Builder::new()
+        .spawn(pump)
+        .map_err(|error| Error::new("threads", format!("cannot start a thread: {error}")))?;
+    Ok(receiver)
+}
+
 impl ReaderThread {
-    /// Calls `read` on a new thread until it returns `None` or fails, or until this is dropped.
+    /// Starts to [read ahead](read_ahead).
     pub fn spawn(
         total_bytes: Option<u64>,
-        mut read: impl FnMut() -> Result<Option<ReadChunk>> + Send + 'static,
+        read: impl FnMut() -> Result<Option<ReadChunk>> + Send + 'static,
     ) -> Result<Self> {
-        let (sender, chunks) = mpsc::channel(READ_AHEAD);
-        let pump = move || {
-            // The caller's own reader may panic, and that must not look like the end of the input.
-            let panicked = |_| Err(Error::new("threads", "the thread that reads the input panicked"));
-            while let Some(chunk) = catch_unwind(AssertUnwindSafe(&mut read)).unwrap_or_else(panicked).transpose() {
-                let has_failed = chunk.is_err();
-                let is_abandoned = sender.blocking_send(chunk).is_err();
-                if has_failed || is_abandoned {
-                    return;
-                }
-            }
-        };
-        std::thread::Builder::new()
-            .spawn(pump)
-            .map_err(|error| Error::new("threads", format!("cannot start a thread: {error}")))?;
+        let chunks = read_ahead(READ_AHEAD, read)?;
         Ok(Self { chunks, held: None, total_bytes })
     }
 

@@ -45,7 +45,7 @@ impl Settler {
     }
 
     pub fn add(&mut self, key: &[u8], is_settled: bool, writer: &mut RunWriter<'_>) {
-        if !key.starts_with(&self.keys[..self.prefix_length]) {
+        if !self.held.is_empty() && !key.starts_with(&self.keys[..self.prefix_length]) {
             self.finish_event(writer);
         }
         if self.held.is_empty() {

@@ -273,9 +273,17 @@ impl<'a> Evaluator<'a, '_> {
             if let (Value::Cell(Cell::Integer(integer)), Value::Cell(Cell::Decimal(number)))
             | (Value::Cell(Cell::Decimal(number)), Value::Cell(Cell::Integer(integer))) = (*left, *right)
                 && matches!(operation, Arithmetic::Multiply)
+                && let Some(product) = number.scaled().checked_mul(integer.into()).and_then(Decimal::from_scaled)
             {
-                let product = number.scaled().checked_mul(integer.into()).and_then(Decimal::from_scaled);
-                *left = self.number_or_overflow(product);
+                *left = Value::Cell(Cell::Decimal(product));
+                continue;
+            }
+            // Overwriting a number in place spares the stall of copying a value that was just written in pieces.
+            if let (Value::Cell(Cell::Decimal(number)), Value::Cell(Cell::Decimal(other))) = (&mut *left, right)
+                && matches!(operation, Arithmetic::Add | Arithmetic::Subtract)
+                && let Some(Cell::Decimal(result)) = operation.of_decimals(*number, *other)
+            {
+                *number = result;
                 continue;
             }
             *left = match (decimal(&left.cell()), decimal(&right.cell())) {
@@ -358,13 +366,18 @@ fn map_texts<'a>(values: &mut [Value<'a>], mut function: impl FnMut(&'a str) -> 
 fn choose_cases<'a>(values: &mut [Value<'a>], others: &[Value<'a>]) {
     let rows = values.len();
     for (row, value) in values.iter_mut().enumerate() {
+        // With one condition, the choice needs no branch, which the processor could seldom predict.
+        if let (Value::Boolean(truth), true) = (&*value, others.len() == 2 * rows) {
+            *value = others[row + usize::from(!truth) * rows];
+            continue;
+        }
         let mut result_at = row;
-        let mut condition = *value;
-        *value = loop {
+        let mut condition = &*value;
+        *value = *loop {
             match condition {
-                Value::Boolean(true) => break others[result_at],
+                Value::Boolean(true) => break &others[result_at],
                 Value::Failed(_) => break condition,
-                _ => condition = others[result_at + rows],
+                _ => condition = &others[result_at + rows],
             }
             result_at += 2 * rows;
             // What was taken for the next condition is the default.

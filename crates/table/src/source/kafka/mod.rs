@@ -13,6 +13,7 @@
 //! | [`group`] | Reports the offsets to a consumer group |
 
 mod continuity;
+mod encoding;
 mod group;
 mod lines;
 mod merge;
@@ -193,9 +194,9 @@ impl Source for KafkaSource {
         let formats = position.formats.clone();
         let Some(connection) = self.connection.take() else { unreachable!("a source is identified before it seeks") };
         let progress = Arc::new(Progress::default());
-        let mut reader = Reader::new(context, &self.input, connection, position, Arc::clone(&progress))?;
+        let reader = Reader::new(context, &self.input, connection, position, Arc::clone(&progress))?;
         // A total size, even 0, marks the source as not live, so that its commits are filled before they are closed.
-        let chunks = ReaderThread::spawn((!context.follows).then_some(0), move || reader.next_chunk())?;
+        let chunks = encoding::spawn((!context.follows).then_some(0), reader, Arc::clone(&progress))?;
         self.reading = Some(Reading { chunks, progress });
         Ok(formats)
     }

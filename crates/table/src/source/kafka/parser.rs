@@ -11,7 +11,7 @@ use retide_pipeline::internal::{ParsedChunk, Plan, RecordReader, wall_clock};
 use crate::format::v2::kafka::TopicPosition;
 use crate::format::v2::positions::KeptFormats;
 use crate::source::Context;
-use crate::writer::{EncodedSlice, GroupEncoder, RecordSlice};
+use crate::writer::{GroupEncoder, RecordSlice};
 use crate::{Error, InputOptions, Result, Table};
 
 /// No more kinds of warning than this are given.
@@ -36,7 +36,7 @@ pub(super) struct Parser {
     /// The ingest's options, with the format that is being read.
     options: InputOptions,
     plan: Arc<Plan>,
-    encoder: GroupEncoder,
+    pub encoder: Arc<GroupEncoder>,
     /// `None` until a flag or a message has decided it.
     pub is_debezium: Option<bool>,
     pub formats: KeptFormats,
@@ -63,7 +63,7 @@ impl Parser {
         let options = with_format(&context.options, is_debezium);
         Ok(Self {
             plan: table.0.compiled.plan_for_entries(&options)?,
-            encoder: GroupEncoder::new(&table, &options),
+            encoder: Arc::new(GroupEncoder::new(&table, &options)),
             table,
             url: url.into(),
             options,
@@ -88,7 +88,7 @@ impl Parser {
         };
         self.options = with_format(&self.options, self.is_debezium);
         self.plan = compiled.plan_for_entries(&self.options)?;
-        self.encoder = GroupEncoder::new(&self.table, &self.options);
+        self.encoder = Arc::new(GroupEncoder::new(&self.table, &self.options));
         Ok(())
     }
 
@@ -142,8 +142,8 @@ impl Parser {
         Ok(times)
     }
 
-    /// The records of some lines, ready for a commit.
-    pub fn slices(&mut self, lines: &[u8], addresses: Vec<Address>) -> Result<Vec<EncodedSlice>> {
+    /// The records of some lines, ready to be encoded.
+    pub fn slices(&mut self, lines: &[u8], addresses: Vec<Address>) -> Result<Vec<RecordSlice>> {
         let (chunks, warnings) = self.parse(lines, &addresses)?;
         for warning in &warnings {
             let (place, warning) = self.locate(warning, &addresses);
@@ -156,8 +156,7 @@ impl Parser {
             let addresses = Arc::clone(&addresses);
             let lines_before = chunk.lines_before;
             let name_line = move |line: usize| Some(addresses.get(lines_before as usize + line)?.in_topic(&url));
-            let slice = RecordSlice { name_line: Some(Box::new(name_line)), ..RecordSlice::new(chunk) };
-            slices.push(self.encoder.encode(slice));
+            slices.push(RecordSlice { name_line: Some(Box::new(name_line)), ..RecordSlice::new(chunk) });
         }
         Ok(slices)
     }

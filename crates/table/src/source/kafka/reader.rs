@@ -2,8 +2,8 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -13,6 +13,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use retide_core::internal::MAX_FAN_OUT;
 
 use super::continuity::{Extent, reconcile};
+use super::encoding::UnencodedChunk;
 use super::lines::{LineWriter, Written};
 use super::merge::{Merge, Stop};
 use super::parser::Parser;
@@ -37,6 +38,8 @@ const RECHECK: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(super) struct Progress {
     pub is_abandoned: AtomicBool,
+    /// How many chunks it has made that the source cannot receive yet, because they are being encoded.
+    pub chunks_on_their_way: AtomicUsize,
     /// The offset that each partition is to reach.
     goals: Mutex<Vec<i64>>,
     /// When the broker last confirmed that there was nothing more to read, unless there has been since.
@@ -53,7 +56,8 @@ impl Progress {
 
     /// Whether the topic is silent. It is not known to be while its broker does not answer.
     pub fn is_caught_up(&self) -> bool {
-        self.caught_up_at.lock().is_some_and(|at| at.elapsed() < REFRESH)
+        let is_confirmed = self.caught_up_at.lock().is_some_and(|at| at.elapsed() < REFRESH);
+        is_confirmed && self.chunks_on_their_way.load(SeqCst) == 0
     }
 }
 
@@ -120,14 +124,17 @@ impl Reader {
     }
 
     /// The next chunk, however long that takes. `None` at the end, or once nobody wants it.
-    pub fn next_chunk(&mut self) -> Result<Option<ReadChunk>> {
-        let mut merge = match self.merge.take() {
-            Some(merge) => merge,
-            None => return self.start().map(Some),
+    pub fn next_chunk(&mut self) -> Result<Option<UnencodedChunk>> {
+        let chunk = match self.merge.take() {
+            None => Some(self.start()?),
+            Some(mut merge) => {
+                let chunk = self.wait_for_chunk(&mut merge);
+                self.merge = Some(merge);
+                chunk?
+            }
         };
-        let chunk = self.wait_for_chunk(&mut merge);
-        self.merge = Some(merge);
-        chunk
+        self.progress.chunks_on_their_way.fetch_add(usize::from(chunk.is_some()), SeqCst);
+        Ok(chunk)
     }
 
     fn count_partitions(&self, connection: &Connection) -> Result<usize> {
@@ -135,7 +142,7 @@ impl Reader {
     }
 
     /// Fits the position to the topic, and starts to fetch. The chunk has no records, and reports any losses.
-    fn start(&mut self) -> Result<ReadChunk> {
+    fn start(&mut self) -> Result<UnencodedChunk> {
         let connection = &self.fetcher.connection;
         let extent = Extent::of(&self.control, &self.topic, self.count_partitions(connection)?)?;
         let mut position = self.position.clone();
@@ -162,22 +169,23 @@ impl Reader {
     }
 
     /// A chunk with no records yet, which moves the position.
-    fn chunk_at(&mut self, position: TopicPosition, lost: Vec<Reject>) -> ReadChunk {
+    fn chunk_at(&mut self, position: TopicPosition, lost: Vec<Reject>) -> UnencodedChunk {
         let must_commit = position.partitions != self.position.partitions;
         self.position = position;
         self.position.is_debezium = self.fetcher.parser.is_debezium;
         self.position.formats.clone_from(&self.fetcher.parser.formats);
-        ReadChunk {
+        let chunk = ReadChunk {
             slices: Vec::new(),
             lost,
             position: positions::encode(&(), &self.position),
             must_commit,
             warnings: std::mem::take(&mut self.fetcher.parser.warnings),
             bytes_read: self.bytes_read,
-        }
+        };
+        UnencodedChunk { chunk, slices: Vec::new(), encoder: Arc::clone(&self.fetcher.parser.encoder) }
     }
 
-    fn wait_for_chunk(&mut self, merge: &mut Merge) -> Result<Option<ReadChunk>> {
+    fn wait_for_chunk(&mut self, merge: &mut Merge) -> Result<Option<UnencodedChunk>> {
         let mut waits_since = Instant::now();
         while !self.progress.is_abandoned.load(SeqCst) {
             if self.last_stop == Stop::CaughtUp && !self.follows {
@@ -187,10 +195,10 @@ impl Reader {
                 waits_since = Instant::now();
             }
             self.watch_topic(merge, waits_since.max(merge.fetched_at).elapsed())?;
-            let chunk = self.read_chunk(merge)?;
+            let read = self.read_chunk(merge)?;
             *self.progress.goals.lock() = merge.partitions().map(Partition::goal).collect();
-            if chunk.must_commit {
-                return Ok(Some(chunk));
+            if read.chunk.must_commit {
+                return Ok(Some(read));
             }
         }
         Ok(None)
@@ -244,7 +252,7 @@ impl Reader {
     }
 
     /// Takes the messages that can be merged now. There may be none.
-    fn read_chunk(&mut self, merge: &mut Merge) -> Result<ReadChunk> {
+    fn read_chunk(&mut self, merge: &mut Merge) -> Result<UnencodedChunk> {
         let mut lines = Vec::new();
         let mut addresses = Vec::new();
         let mut malformed = Vec::new();
@@ -281,6 +289,6 @@ impl Reader {
         }
         let slices = if addresses.is_empty() { Vec::new() } else { parser.slices(&lines, addresses)? };
         let partitions = merge.partitions().map(Partition::position).collect();
-        Ok(ReadChunk { slices, ..self.chunk_at(TopicPosition { partitions, ..self.position.clone() }, malformed) })
+        Ok(UnencodedChunk { slices, ..self.chunk_at(TopicPosition { partitions, ..self.position.clone() }, malformed) })
     }
 }

@@ -107,8 +107,9 @@ async fn a_refill_sends_only_what_differs() {
     publisher.sync().await.unwrap();
     post(&table, "t,id,op\n12,d,\n0,c,delete\n").await;
     post(&table, "t,id\n31,e\n").await;
+    post(&table, "t,id\n32,e\n").await;
     table.trim(retide_table::Keep::Last(1)).await.unwrap();
-    assert_eq!(table.status().await.unwrap().trimmed_through, 3);
+    assert!(table.status().await.unwrap().trimmed_through > 2, "the topic is at version 2, and must need a refill");
     publisher.sync().await.unwrap();
     assert_eq!(topic.messages(NAME).len(), 3 + 3);
     check_compacted(&topic, NAME, &table).await;
