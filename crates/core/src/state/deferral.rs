@@ -37,6 +37,10 @@ impl State {
         if self.mode.holds == Holds::Summaries || self.mode.tracks_deltas || self.config.settings.members {
             return;
         }
+        // Memory must stay bounded once ids expire, and only its timeline shows that a key has no events left.
+        if self.config.settings.remember.is_some() {
+            return;
+        }
         if self.windows.are_sessions() && self.watermark().is_some() {
             return;
         }
@@ -113,5 +117,22 @@ impl State {
                 self.summaries.add(summary, time, events.values(slot), events.id(slot), 0);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Config, Window};
+
+    #[test]
+    fn a_state_whose_ids_expire_is_not_deferred_and_so_frees_its_idle_keys() {
+        let is_deferred = |config: Config| {
+            let mut state = State::new(config.members(false), false).unwrap();
+            state.defer_timelines();
+            state.deferral.is_some()
+        };
+        assert!(is_deferred(Config::new(Window::tumbling(10))));
+        assert!(!is_deferred(Config::new(Window::tumbling(10)).remember(5)));
     }
 }

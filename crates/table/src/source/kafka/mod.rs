@@ -196,7 +196,8 @@ impl Source for KafkaSource {
         let progress = Arc::new(Progress::default());
         let reader = Reader::new(context, &self.input, connection, position, Arc::clone(&progress))?;
         // A total size, even 0, marks the source as not live, so that its commits are filled before they are closed.
-        let chunks = encoding::spawn((!context.follows).then_some(0), reader, Arc::clone(&progress))?;
+        let chunks = encoding::spawn((!context.follows).then_some(0), reader, Arc::clone(&progress))
+            .inspect_err(|_| progress.is_abandoned.store(true, SeqCst))?;
         self.reading = Some(Reading { chunks, progress });
         Ok(formats)
     }
