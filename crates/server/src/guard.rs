@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderValue, Method, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
@@ -39,9 +39,23 @@ async fn receive(app: &App, body: Body) -> Result<(Vec<u8>, OwnedSemaphorePermit
     Ok((bytes, held))
 }
 
+/// Routes that take a body ignore the query. One that asks there for a dry run must not get the real thing.
+fn refuse_dry_run_in_query(request: &Request) -> Result<()> {
+    let mut names = request.uri().query().unwrap_or_default().split('&').filter_map(|pair| pair.split('=').next());
+    let asks_for_dry_run = names.any(|name| name.replace(['_', '-'], "").eq_ignore_ascii_case("dryrun"));
+    if asks_for_dry_run && request.method() != Method::GET {
+        let remedy = r#"where a route has one, put "dry_run": true in the body"#;
+        return Err(Problem::invalid(format!(
+            "a dry run cannot be asked for in the URL, so nothing was done; {remedy}"
+        )));
+    }
+    Ok(())
+}
+
 async fn answer(app: &Arc<App>, mut request: Request, next: Next, route: &str) -> Result<Response> {
     let access = crate::access::admit(&app.settings, request.method(), route, request.headers())?;
     request.extensions_mut().insert(access);
+    refuse_dry_run_in_query(&request)?;
     // A health check takes none of the quota, so that a busy server still answers it.
     let _permit = app.requests.take(usize::from(route != "/healthz"))?;
     let (parts, body) = request.into_parts();

@@ -237,6 +237,21 @@ impl Table {
         warnings
     }
 
+    /// For the command: its children, their children, and so on.
+    #[doc(hidden)]
+    pub async fn descendants(&self) -> Result<Vec<Table>> {
+        let mut descendants = Vec::new();
+        let mut parents = vec![self.newest()];
+        while let Some(parent) = parents.pop() {
+            for (_, child) in parent.children().await? {
+                let child = child?;
+                parents.push(child.clone());
+                descendants.push(child);
+            }
+        }
+        Ok(descendants)
+    }
+
     /// For the command: the name of each child, and of each of theirs, with the version that it made of one of this
     /// table's. The numbers differ once a child has made a commit of its own.
     #[doc(hidden)]

@@ -44,6 +44,23 @@ async fn confirm(table: &Table, to: Time) -> Result<(), Failure> {
     Err(Error::new("usage", "the watermark was not moved; --force moves it without asking").into())
 }
 
+/// The descendants of a table whose watermarks are before `time`.
+async fn children_behind(table: &Table, time: Time) -> Result<Vec<Table>, Failure> {
+    let mut behind = Vec::new();
+    for child in table.descendants().await? {
+        if child.status().await?.watermark < Some(time) {
+            behind.push(child);
+        }
+    }
+    Ok(behind)
+}
+
+/// An advance is logged only if it moves the watermark, so no child hears of one that does not.
+fn warn_of_open_child(child: &Table) {
+    let cause = format!("the watermark was there already, so the child {} does not move", child.name());
+    say(&format!("warning: {cause}; advance that table itself"));
+}
+
 pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
     let time = if args.to == "end" { Time::MAX } else { table.parse_time("--to", &args.to)? };
     if !args.force {
@@ -58,10 +75,19 @@ pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
             }
         }
     }
-    if args.dry_run {
-        return print(describe(&table, &table.preview_advance(time).await?));
-    }
     let before = table.status().await?;
+    let moves = before.watermark < Some(time);
+    if args.dry_run {
+        let ending = print(describe(&table, &table.preview_advance(time).await?))?;
+        for child in children_behind(&table, time).await? {
+            if moves {
+                say(&format!("in {}, {}", child.name(), describe(&child, &child.preview_advance(time).await?)));
+            } else {
+                warn_of_open_child(&child);
+            }
+        }
+        return Ok(ending);
+    }
     let version = table.force_advance(time).await?;
     let after = table.status().await?;
     let to = Json::new(&table).time(time).replace('"', "");
@@ -71,5 +97,10 @@ pub async fn execute(table: Table, args: Args) -> Result<Ending, Failure> {
         after.live_rows
     ));
     show_other_versions(&table, version).await?;
+    if !moves {
+        for child in children_behind(&table, time).await? {
+            warn_of_open_child(&child);
+        }
+    }
     Ok(Ending::Clean)
 }

@@ -178,3 +178,27 @@ fn a_write_to_a_parent_warns_of_what_its_children_make_of_it() {
     desk.run("table advance t --to 10", "").exits(0);
     desk.run("table retract t --id x", "").exits(0).says("the child child refused: 1");
 }
+
+#[test]
+fn the_dry_run_of_a_rebuild_notices_what_leaves_the_final_rows_alone() {
+    let desk = Desk::new();
+    desk.run("table create t --time t --id id --tumbling 10 --agg sum:v --adjust forever", "").exits(0);
+    desk.run("table ingest t", "id,t,v\nx,1,10\n").exits(0);
+    desk.run("table advance t --to 10", "").exits(0);
+    desk.run("table ingest t", "id,t,v\nx,1,4\n").exits(0);
+    assert!(!desk.run("table rebuild t --filter v>3 --dry-run", "").exits(0).err.contains("warning"));
+    desk.run("table rebuild t --filter v>5 --dry-run", "").exits(0).says("with their adjustments applied: 1");
+    desk.run("table rebuild t --unset adjust --dry-run", "").exits(0).says("would be newly refused: 1");
+}
+
+#[test]
+fn an_advance_says_what_becomes_of_the_children() {
+    let desk = Desk::new();
+    desk.run("table create t --time t --tumbling 10 --max-delay 0", "").exits(0);
+    desk.run("table create child --from-table t --time t --tumbling 5", "").exits(0);
+    desk.run("table ingest t", "t\n1\n6\n10\n").exits(0);
+    desk.run("table advance t --to 20 --dry-run", "").exits(0).says("in child, rows that would become final 3");
+    desk.run("table advance t --to 10 --dry-run", "").exits(0).says("the child child does not move");
+    desk.run("table advance t --to 10", "").exits(0).says("the child child does not move");
+    assert!(!desk.run("table advance t --to 20", "").exits(0).err.contains("warning"));
+}

@@ -286,6 +286,23 @@ fn a_page_of_entries_is_not_empty_because_its_first_entries_are_too_early() {
 }
 
 #[test]
+fn a_dry_run_that_is_asked_for_in_the_url_changes_nothing() {
+    let desk = Desk::new();
+    let server = Server::start(&desk, "");
+    let client = server.client();
+    client.ok("PUT /v1/tables/t", JOB);
+    client.ok("POST /v1/tables/t/events", "id,k,t\na,x,0\n");
+    for (request, body) in [
+        ("POST /v1/tables/t/watermark?dry_run=true", r#"{"to": 1000}"#),
+        ("POST /v1/tables/t/erasures?a=b&dry-run", r#"{"key": ["x"]}"#),
+        ("DELETE /v1/tables/t?dryRun=All", ""),
+    ] {
+        assert_eq!(client.refusal(request, body), "400 invalid", "{request}");
+    }
+    assert_eq!(client.ok("GET /v1/tables/t", "")["version"], 2);
+}
+
+#[test]
 fn the_ports_answer() {
     let desk = Desk::new();
     let server = Server::start(&desk, "");

@@ -11,7 +11,7 @@ use crate::commit::by_end;
 use crate::json::{Difference, Json};
 use crate::replay::Translator;
 use crate::table::PREFIX;
-use crate::{Query, Result, Rows, Table};
+use crate::{Notice, Query, Result, Rows, Table};
 
 /// The rows that a rebuild would change, by end, then key, then start.
 pub struct Differences {
@@ -30,8 +30,8 @@ struct Side {
 }
 
 impl Side {
-    async fn new(table: &Table, version: u64) -> Result<Self> {
-        Ok(Self { json: Json::new(table), rows: table.rows(Query::new().as_of(version)).await?, page: VecDeque::new() })
+    async fn new(table: &Table, query: Query) -> Result<Self> {
+        Ok(Self { json: Json::new(table), rows: table.rows(query).await?, page: VecDeque::new() })
     }
 
     async fn peek(&mut self) -> Result<Option<&Row>> {
@@ -52,13 +52,29 @@ impl Table {
         let definition = self.check_rebuild(&job, &skipped).await?;
         let (scratch, directory) = crate::spill::temporary_store(self.0.compiled.tuning).await?;
         let new = self.start_successor(&scratch, &scratch.topic(&format!("{PREFIX}~dry-run")), definition).await?;
-        let version = self.version().await?;
+        let status = self.status().await?;
+        let version = status.version;
+        let query = Query::new().as_of(version);
         // This comes first, while the version is the last, and so quick to read.
-        let old = Side::new(self, version).await?;
+        let old = Side::new(self, query.clone()).await?;
         Box::pin(Translator::for_successor(self, &new, &skipped, true).replay_through(version, &mut notify)).await?;
         new.finish_cleanup().await;
         let has_same_columns = self.schema().names() == new.schema().names();
-        Ok(Differences { old, new: Side::new(&new, version).await?, has_same_columns, _directory: directory })
+
+        // A final row can stay as it is while its credit note changes, or while a correction to it is refused.
+        if self.job().adjust.is_some() || new.job().adjust.is_some() {
+            let restated = query.clone().restated(true);
+            let (old, new) = (Side::new(self, restated.clone()).await?, Side::new(&new, restated).await?);
+            let count = Differences { old, new, has_same_columns, _directory: None }.count().await?;
+            if count > 0 {
+                notify(Notice::Warning(&format!("rows that would differ with their adjustments applied: {count}")));
+            }
+        }
+        let refused = new.status().await?.summary.refused().saturating_sub(status.summary.refused());
+        if refused > 0 {
+            notify(Notice::Warning(&format!("records that would be newly refused: {refused}")));
+        }
+        Ok(Differences { old, new: Side::new(&new, query).await?, has_same_columns, _directory: directory })
     }
 }
 
@@ -84,6 +100,14 @@ impl Differences {
                 return Ok(Some(Delta { before, after }));
             }
         }
+    }
+
+    async fn count(mut self) -> Result<u64> {
+        let mut count = 0;
+        while self.next().await?.is_some() {
+            count += 1;
+        }
+        Ok(count)
     }
 
     /// For the command, the server and Python: [`Self::next`], as JSON.
