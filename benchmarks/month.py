@@ -182,19 +182,22 @@ def close_many_keys(store: Store, keys: int, folder: str) -> None:
     store.run("drop keys")
 
 
-def backfill(store: Store, job: str, source: str) -> None:
-    """Creates a child with the parent's own job, and one with another key. Each is to be compared with an ingest."""
-    by_model = job.replace("--key customer", "--key model")
-    store.run(f"create direct {by_model}")
+def backfill(store: Store, name: str, job: str, same_as: str) -> None:
+    """Creates a child with this job, which is that of the table `same_as`."""
+    ran = store.run(f"create child --from-table usage {job}")
+    report(f"{name} s", ran.seconds)
+    report(f"{name} MB", ran.megabytes)
+    assert store.run("rows child").output == store.run(f"rows {same_as}").output
+    store.run("drop child")
+
+
+def by_model(store: Store, job: str, source: str) -> None:
+    """Compares an ingest and a backfill of a job with only three keys."""
+    job = job.replace("--key customer", "--key model")
+    store.run(f"create direct {job}")
     report("ingest by model s", store.run(f"ingest direct {source}").seconds)
+    backfill(store, "backfill by model", job, "direct")
     store.run("drop direct")
-    for name, flags in [("backfill", job), ("backfill by model", by_model)]:
-        ran = store.run(f"create child --from-table usage {flags}")
-        report(f"{name} s", ran.seconds)
-        report(f"{name} MB", ran.megabytes)
-        if flags == job:
-            assert store.run("rows child").output == store.run("rows usage").output
-        store.run("drop child")
 
 
 def main() -> None:
@@ -208,7 +211,8 @@ def main() -> None:
     parser.add_argument("--posts", type=int, help="post this many single records to a server")
     parser.add_argument("--audit", action="store_true", help="also list and retract events")
     parser.add_argument("--keys", type=int, help="also close a window of this many keys")
-    parser.add_argument("--backfill", action="store_true", help="also create tables with --from-table")
+    parser.add_argument("--backfill", action="store_true", help="also create a table with --from-table")
+    parser.add_argument("--by-model", action="store_true", help="also ingest and backfill a table of three keys")
     parser.add_argument("--adjust", action="store_true", help="also book adjustments after the close")
     parser.add_argument("--erase", action="store_true", help="also erase a key")
     args = parser.parse_args()
@@ -222,7 +226,9 @@ def main() -> None:
         if not args.store:
             report("disk MB", sum(path.stat().st_size for path in Path(folder).iterdir()) / 1e6)
         if args.backfill:
-            backfill(store, job, args.file)
+            backfill(store, "backfill", job, "usage")
+        if args.by_model:
+            by_model(store, job, args.file)
         if args.peer:
             report("ClickHouse s", clickhouse_seconds(args.file))
         if args.check:
