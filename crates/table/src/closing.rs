@@ -41,24 +41,25 @@ impl Table {
     /// one of its children or theirs would, since those take the advance too.
     #[doc(hidden)]
     pub async fn check_advance(&self, to: Time) -> Result<()> {
-        let Some(mut warning) = self.advance_warning(to).await? else { return Ok(()) };
-        let mut family = vec![self.clone()];
-        while let Some(table) = family.pop() {
-            // The tables of older releases have neither, and the scripts that close those must keep working.
-            if table.job().adjust.is_some() || !table.current_schedule().await?.is_empty() {
-                if table.name() != self.name() {
-                    warning = format!("{warning}, and the same goes for the child {:?}", table.name());
-                }
-                return Err(Error::new(
-                    "needs-force",
-                    format!("{warning}; if that is meant, pass --force, or set force in a call"),
-                ));
-            }
-            for (_, child) in table.children().await? {
-                family.push(child?);
+        let Some(warning) = self.advance_warning(to).await? else { return Ok(()) };
+        let refusal = |cause| {
+            Error::new("needs-force", format!("{cause}; if that is meant, pass --force, or set force in a call"))
+        };
+        if self.needs_force_past_clock().await? {
+            return Err(refusal(warning));
+        }
+        for child in self.descendants().await? {
+            if child.needs_force_past_clock().await? {
+                return Err(refusal(format!("{warning}, and the same goes for the child {:?}", child.name())));
             }
         }
         Ok(())
+    }
+
+    /// Whether an advance past the wall clock must be forced. The tables of older releases have neither adjustments nor
+    /// a schedule, and the scripts that close those must keep working.
+    async fn needs_force_past_clock(&self) -> Result<bool> {
+        Ok(self.job().adjust.is_some() || !self.current_schedule().await?.is_empty())
     }
 
     /// What to tell someone who moves the watermark to this time, if that takes it past the wall clock.

@@ -112,7 +112,7 @@ fn connector(kind: ConnectorKind, mut entry: BTreeMap<String, Value>) -> Result<
         Work::Sync(args) => (args.check().map(drop), args.into.clone().or(args.adjustments_into.clone())),
     };
     checked.map_err(|Failure(error)| error.to_string())?;
-    let part = part.filter(|_| !url.starts_with("kafka://"));
+    let part = part.filter(|_| !kafka::is_url(&url));
     let url = without_secrets(&url);
     let name = name.unwrap_or_else(|| part.map_or_else(|| url.clone(), |part| format!("{url} {part}")));
     if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {

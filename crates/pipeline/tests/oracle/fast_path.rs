@@ -29,13 +29,31 @@ pub(crate) fn record(id: String, event: Option<(u64, i64, i128)>) -> Record {
     Record { change: Change { id, put, revision: None }, source: String::new(), passes_filter: true }
 }
 
-pub(crate) fn keyed_job(mut job: Job, aggregates: &[&str], has_ids: bool, max_delay: Option<i64>) -> Job {
+fn keyed_job(mut job: Job, aggregates: &[&str], has_ids: bool, max_delay: Option<i64>) -> Job {
     job.key = vec!["k".into(), "j".into()];
     job.agg = aggregates.iter().map(ToString::to_string).collect();
     job.id = has_ids.then(|| "id".into());
     job.op = has_ids.then(|| "op".into());
     job.max_delay = max_delay.map(|ticks| ticks.to_string());
     job
+}
+
+/// A keyed job, and the oracle's model of it.
+pub(crate) fn job_and_stream(
+    (job, windows): (Job, Windows),
+    aggregates: &[&'static str],
+    has_ids: bool,
+    (max_delay, lateness, remember): (Option<i64>, i64, Option<i64>),
+) -> (Job, Stream) {
+    let mut job = keyed_job(job, aggregates, has_ids, max_delay);
+    job.lateness = Some(lateness.to_string());
+    job.remember = remember.map(|ticks| ticks.to_string());
+    let mut model = Model::new(windows, aggregates.to_vec());
+    model.lateness = lateness;
+    model.remember = remember;
+    let mut stream = Stream::new(model);
+    stream.max_delay = max_delay;
+    (job, stream)
 }
 
 fn crowded_cases() -> impl Strategy<Value = Case> {
@@ -48,15 +66,8 @@ fn crowded_cases() -> impl Strategy<Value = Case> {
     let correction = option::weighted(0.08, (1..30_usize, any::<bool>()));
     let records = collection::vec((any::<u64>(), behind, -9..99_i128, correction), 60..160);
     (windows(), aggregates, limits, crowd, records).prop_map(
-        |((job, windows), aggregates, (delay, lateness, remember), (keys, per_tick, has_ids), drawn)| {
-            let mut job = keyed_job(job, aggregates, has_ids, delay);
-            job.lateness = Some(lateness.to_string());
-            job.remember = remember.map(|ticks| ticks.to_string());
-            let mut model = Model::new(windows, aggregates.to_vec());
-            model.lateness = lateness;
-            model.remember = remember;
-            let mut stream = Stream::new(model);
-            stream.max_delay = delay;
+        |(windows, aggregates, limits, (keys, per_tick, has_ids), drawn)| {
+            let (job, stream) = job_and_stream(windows, aggregates, has_ids, limits);
 
             let mut records = Vec::new();
             for (nth, &(_, behind, value, correction)) in drawn.iter().enumerate() {

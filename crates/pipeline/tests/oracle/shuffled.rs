@@ -6,9 +6,8 @@
 use proptest::prelude::*;
 use proptest::{collection, option, sample};
 use retide_core::internal::Tuning;
-use retide_oracle::{Model, Stream};
 
-use crate::fast_path::{keyed_job, record};
+use crate::fast_path::{job_and_stream, record};
 use crate::{Case, STATS, check, seeded, windows};
 
 fn shuffled_cases() -> impl Strategy<Value = Case> {
@@ -19,15 +18,8 @@ fn shuffled_cases() -> impl Strategy<Value = Case> {
     let correction = option::weighted(0.25, (any::<usize>(), prop::bool::weighted(0.4)));
     let records = collection::vec((any::<u64>(), 0..200_i64, -9..99_i128, correction), 60..160);
     (windows(), aggregates, limits, crowd, records).prop_map(
-        |((job, windows), aggregates, (delay, lateness, remember), (keys, has_ids, moves_keys), drawn)| {
-            let mut job = keyed_job(job, aggregates, has_ids, delay);
-            job.lateness = Some(lateness.to_string());
-            job.remember = remember.map(|ticks| ticks.to_string());
-            let mut model = Model::new(windows, aggregates.to_vec());
-            model.lateness = lateness;
-            model.remember = remember;
-            let mut stream = Stream::new(model);
-            stream.max_delay = delay;
+        |(windows, aggregates, limits, (keys, has_ids, moves_keys), drawn)| {
+            let (job, stream) = job_and_stream(windows, aggregates, has_ids, limits);
 
             let mut records = Vec::new();
             for (nth, &(key, time, value, correction)) in drawn.iter().enumerate() {

@@ -10,7 +10,6 @@ use futures_util::future::BoxFuture;
 
 use super::fetch::{Fetcher, LANES, STRETCH_BYTES};
 use super::groups::GroupReader;
-use super::selection::hash_of;
 use super::{Events, StoredEvent};
 use crate::background::Background;
 use crate::commit::Commit;
@@ -103,8 +102,8 @@ impl Events {
     async fn surviving_puts(&self, limit: usize) -> Result<Option<Vec<StoredEvent>>> {
         let version = self.index.version;
         let Some(puts) = self.fetcher.all_passing_puts(version, limit).await? else { return Ok(None) };
-        let keys: BTreeSet<_> = puts.iter().map(|put| hash_of(&put.key)).collect();
         let bounds: BTreeSet<_> = puts.iter().map(|put| event_bound(put.key.encoded_bytes(), put.time)).collect();
+        let keys: BTreeSet<_> = bounds.iter().map(|&[high, low, _]| [high, low]).collect();
         let mut by_place: BTreeMap<_, _> = puts.into_iter().map(|put| (put.place(), put)).collect();
         let (Some(first), Some(last)) = (by_place.keys().next(), by_place.keys().next_back()) else {
             return Ok(Some(Vec::new()));
