@@ -134,8 +134,8 @@ impl Csv {
         };
         let (mut lines, mut start) = (Lines::new(text, wanted), 0);
         while start < bytes.len() {
-            start = lines.take(start, line, visitor, |bytes, at, columns, row| {
-                self.plain_line(bytes, at, &slots, columns, row)
+            start = lines.take(start, line, visitor, |lines| {
+                lines.fill_by_line(|bytes, at, columns, row| self.plain_line(bytes, at, &slots, columns, row))
             })?;
             start = self.any_record(bytes, start, line, visitor)?;
         }

@@ -94,13 +94,14 @@ impl Cursor<'_> {
     fn fraction(&mut self) -> i64 {
         let [b'.' | b',', b'0'..=b'9', ..] = self.0 else { return 0 };
         self.0 = &self.0[1..];
-        let (digits, rest) = self.0.split_at(self.digits_ahead());
-        self.0 = rest;
-        digits
-            .iter()
-            .zip([100_000, 10_000, 1000, 100, 10, 1])
-            .map(|(digit, worth)| i64::from(digit - b'0') * worth)
-            .sum()
+        let mut micros = 0;
+        for worth in [100_000, 10_000, 1000, 100, 10, 1] {
+            let [digit @ b'0'..=b'9', rest @ ..] = self.0 else { return micros };
+            micros += i64::from(digit - b'0') * worth;
+            self.0 = rest;
+        }
+        self.0 = &self.0[self.digits_ahead()..];
+        micros
     }
 
     /// The time of day, which is midnight if there is none.
@@ -174,27 +175,50 @@ impl Stamp {
     }
 }
 
-/// `2024-12-10T17:36:46`, an optional fraction, and `Z` or nothing: most timestamps, read quickly.
-#[inline(always)]
-pub(super) fn read_fast(text: &[u8]) -> Option<Stamp> {
-    let (&[y1, y2, y3, y4, b'-', mo1, mo2, b'-', d1, d2, b'T' | b' ', h1, h2, b':', m1, m2, b':', s1, s2], rest) =
-        text.split_first_chunk()?
-    else {
-        return None;
-    };
-    let digits = [y1, y2, y3, y4, mo1, mo2, d1, d2, h1, h2, m1, m2, s1, s2].map(|byte| byte.wrapping_sub(b'0'));
-    if digits.iter().fold(false, |wrong, digit| wrong | (*digit > 9)) {
-        return None;
+/// The start of a timestamp, as in `2024-12-10T17:36`. The next one in a column often starts the same.
+#[derive(Clone, Copy)]
+pub(super) struct Minute {
+    text: [u8; 16],
+    day: i64,
+    hour: u32,
+    minute: u32,
+}
+
+impl Minute {
+    pub const EPOCH: Self = Self { text: *b"1970-01-01T00:00", day: 0, hour: 0, minute: 0 };
+
+    #[inline(always)]
+    fn read(text: [u8; 16]) -> Option<Self> {
+        let [y1, y2, y3, y4, b'-', mo1, mo2, b'-', d1, d2, b'T' | b' ', h1, h2, b':', m1, m2] = text else {
+            return None;
+        };
+        let day =
+            day_number(two_digits(y1, y2)? * 100 + two_digits(y3, y4)?, two_digits(mo1, mo2)?, two_digits(d1, d2)?)?;
+        Some(Self { text, day, hour: two_digits(h1, h2)?, minute: two_digits(m1, m2)? })
     }
-    let two = |at: usize| u32::from(digits[at]) * 10 + u32::from(digits[at + 1]);
+}
+
+#[inline(always)]
+fn two_digits(tens: u8, ones: u8) -> Option<u32> {
+    (tens.is_ascii_digit() & ones.is_ascii_digit()).then(|| u32::from(tens - b'0') * 10 + u32::from(ones - b'0'))
+}
+
+/// `2024-12-10T17:36:46`, an optional fraction, and `Z` or nothing: most timestamps, read quickly. `recent` is the
+/// start of the last one that was read.
+#[inline(always)]
+pub(super) fn read_fast(text: &[u8], recent: &mut Minute) -> Option<Stamp> {
+    let (start, &[b':', s1, s2, ref rest @ ..]) = text.split_first_chunk()? else { return None };
+    if *start != recent.text {
+        *recent = Minute::read(*start)?;
+    }
     let mut cursor = Cursor(rest);
-    let local = time_of_day(two(8), two(10), two(12), cursor.fraction())?;
+    let local = time_of_day(recent.hour, recent.minute, two_digits(s1, s2)?, cursor.fraction())?;
     let offset = match cursor.0 {
         [b'Z'] => Some(0),
         [] => None,
         _ => cursor.offset().filter(|_| cursor.0.is_empty())?,
     };
-    Stamp { local, offset }.on(day_number(two(0) * 100 + two(2), two(4), two(6)))
+    Stamp { local, offset }.on(Some(recent.day))
 }
 
 pub(super) fn read(text: &str) -> Option<Reading> {
@@ -282,6 +306,7 @@ mod tests {
 
     #[test]
     fn the_usual_spellings_name_the_same_instant() {
+        let mut recent = Minute::EPOCH;
         let expected = "2024-12-10T17:36:00Z".parse::<jiff::Timestamp>().unwrap().as_microsecond();
         for text in [
             "2024-12-10T17:36:00Z",
@@ -316,12 +341,13 @@ mod tests {
                 panic!("{text} was not read");
             };
             assert_eq!(stamp.local - stamp.offset.unwrap_or(0), expected, "{text}");
-            assert!(read_fast(text.as_bytes()).is_none_or(|fast_path| fast_path == stamp), "{text}");
+            assert!(read_fast(text.as_bytes(), &mut recent).is_none_or(|fast_path| fast_path == stamp), "{text}");
         }
     }
 
     #[test]
     fn what_is_no_time_is_not_read() {
+        let mut recent = Minute::EPOCH;
         for text in [
             "",
             "2024",
@@ -341,7 +367,7 @@ mod tests {
             "2024-12-10T17:",
             "2024-12-10T17:36:4",
         ] {
-            assert_eq!((read(text), read_fast(text.as_bytes())), (None, None), "{text}");
+            assert_eq!((read(text), read_fast(text.as_bytes(), &mut recent)), (None, None), "{text}");
         }
     }
 }

@@ -56,8 +56,9 @@ pub(super) fn scan(bytes: &[u8], paths: &Paths, line: &mut u32, visitor: &mut im
     while start < bytes.len() {
         if scanner.misfits < MAX_MISFITS {
             let before = start;
-            start = lines
-                .take(start, line, visitor, |bytes, at, columns, row| scanner.shape.fit(bytes, at, columns, row))?;
+            start = lines.take(start, line, visitor, |lines| {
+                lines.fill_by_group(|bytes, starts, columns, row| scanner.shape.fit(bytes, starts, columns, row))
+            })?;
             scanner.misfits = if start == before { scanner.misfits + 1 } else { 1 };
         }
         scanner.is_learning = line.is_multiple_of(32);
@@ -352,21 +353,39 @@ mod tests {
         )
     }
 
+    fn assert_agrees_with_the_full_parser(text: &str) {
+        let paths = Paths::new(["t", "k", "n.v", "é"].map(String::from).into());
+        let (mut quick, mut full, mut start) = (Log::default(), Log::default(), 0);
+        let _ = scan(text.as_bytes(), &paths, &mut 0, &mut quick);
+        for (line, nth) in text.split_inclusive('\n').zip(0..) {
+            if !line.trim_ascii().is_empty() {
+                let _ = paths.visit(line, Place::new(nth, start..start + line.len()), &mut full);
+            }
+            start += line.len();
+        }
+        assert_eq!(quick.0, full.0);
+    }
+
+    #[test]
+    fn a_line_of_another_shape_is_read_wherever_it_falls_in_a_run() {
+        let shapes: [fn(usize) -> String; 2] =
+            [|n| format!("{{\"t\":{n}}}\n"), |n| format!("{{\"k\":\"{}\", \"t\":{n}.5}}\r\n", "a".repeat(n % 90))];
+        for shape in shapes {
+            for misfit in ["\n\n\n", "{\"k\":\"x\\n\",\"t\":1}\n", "{\"t\":1\n", "{\"k\":\"a\n"] {
+                for place in 0..280 {
+                    let line = |n| if n == place { misfit.into() } else { shape(n) };
+                    assert_agrees_with_the_full_parser(&(0..280).map(line).collect::<String>());
+                }
+            }
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
         fn agrees_with_the_full_parser(lines in prop::collection::vec(lines(), 1..8)) {
-            let (text, paths) = (lines.concat(), Paths::new(["t", "k", "n.v", "é"].map(String::from).into()));
-            let (mut quick, mut full, mut start) = (Log::default(), Log::default(), 0);
-            let _ = scan(text.as_bytes(), &paths, &mut 0, &mut quick);
-            for (line, nth) in text.split_inclusive('\n').zip(0..) {
-                if !line.trim_ascii().is_empty() {
-                    let _ = paths.visit(line, Place::new(nth, start..start + line.len()), &mut full);
-                }
-                start += line.len();
-            }
-            prop_assert_eq!(quick.0, full.0);
+            assert_agrees_with_the_full_parser(&lines.concat());
         }
     }
 }

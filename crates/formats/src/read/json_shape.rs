@@ -83,32 +83,65 @@ impl Shape {
         }
     }
 
-    /// Fills a row of `columns` from the line at `at`, and gives the start of the next.
-    #[inline(always)]
-    pub fn fit(&self, bytes: &[u8], mut at: usize, columns: &mut [[Span; RUN]], row: usize) -> Option<usize> {
+    /// Fills the rows of `columns` from `first_row` on, from the lines at `starts`. It stops at the first line that does
+    /// not fit, and returns how many did.
+    ///
+    /// Within a line, each step must wait for the one before. So a step is taken in all the lines before the next is,
+    /// which lets the processor work on several lines at once.
+    #[inline(never)]
+    pub fn fit(&self, bytes: &[u8], starts: &[u32], columns: &mut [[Span; RUN]], first_row: usize) -> usize {
+        let mut rows = if self.steps.is_empty() { 0 } else { starts.len() };
+        let mut places = [0; RUN];
+        places[..rows].copy_from_slice(&starts[..rows]);
         for step in &self.steps {
-            let ahead: &[u8; 48] = window(bytes, at)?;
-            if u8x16::from_array(*ahead.first_chunk()?).simd_eq(step.fixed).to_bitmask() | step.unused != u32::MAX {
-                return None;
-            }
-            let (start, value): (_, &[u8; 17]) =
-                (at + step.len as usize % 32, ahead[step.len as usize % 32..].first_chunk()?);
-            let span = &mut columns[step.slot as usize][row];
-            match step.value {
-                Value::String => {
-                    at = match string_stops(u8x16::from_array(*value.first_chunk()?)) {
+            let (places, spans) = (&mut places[..rows], &mut columns[step.slot as usize][first_row..]);
+            rows = match step.value {
+                Value::String => step.take(bytes, places, spans, |start, value, span| {
+                    let end = match string_stops(u8x16::from_array(*value.first_chunk()?)) {
                         0 => string_stop(bytes, start + 16)?,
                         stops => start + stops.trailing_zeros() as usize,
                     };
-                    *span = Span::new(Kind::Text, start..at);
-                }
-                Value::Bare => match short_integer(value) {
-                    Some(digits) => (*span, at) = (Span::new(Kind::Number, start..start + digits), start + digits),
-                    None => (*span, at) = bare(bytes, start)?,
-                },
-                Value::None => at = start,
-            }
+                    *span = Span::new(Kind::Text, start..end);
+                    Some(end)
+                }),
+                Value::Bare => step.take(bytes, places, spans, |start, value, span| {
+                    let end;
+                    (*span, end) = match short_integer(value) {
+                        Some(digits) => (Span::new(Kind::Number, start..start + digits), start + digits),
+                        None => bare(bytes, start)?,
+                    };
+                    Some(end)
+                }),
+                Value::None => step.take(bytes, places, spans, |start, _, _| Some(start)),
+            };
         }
-        (!self.steps.is_empty()).then_some(at)
+        rows
+    }
+}
+
+impl Step {
+    /// Moves each of `places` past this step, until one does not fit, and returns how many did. `read_value` gets the
+    /// start of a value and its first bytes. It sets the value's span, and returns its end.
+    #[inline(never)]
+    fn take(
+        &self,
+        bytes: &[u8],
+        places: &mut [u32],
+        spans: &mut [Span],
+        read_value: impl Fn(usize, &[u8; 17], &mut Span) -> Option<usize>,
+    ) -> usize {
+        let len = self.len as usize % 32;
+        let pass = |at: usize, span: &mut Span| {
+            let ahead: &[u8; 48] = window(bytes, at)?;
+            if u8x16::from_array(*ahead.first_chunk()?).simd_eq(self.fixed).to_bitmask() | self.unused != u32::MAX {
+                return None;
+            }
+            read_value(at + len, ahead[len..].first_chunk()?, span)
+        };
+        for (row, (place, span)) in places.iter_mut().zip(spans).enumerate() {
+            let Some(end) = pass(*place as usize, span) else { return row };
+            *place = end as u32;
+        }
+        places.len()
     }
 }

@@ -9,6 +9,8 @@ use super::{Cell, Hint, Place, Visitor};
 
 /// The most records in a run. All its columns fit the processor's first-level cache.
 pub(super) const RUN: usize = 128;
+/// How many lines are scanned together after one that did not fit.
+const SMALLEST_GROUP: usize = 4;
 /// In a column of integers, a cell that is not plainly one.
 pub(super) const NO_INTEGER: i64 = i64::MIN;
 
@@ -75,30 +77,30 @@ pub(super) struct Lines<'t> {
     pub text: &'t str,
     /// For each wanted field, and one more for the rest.
     pub columns: Vec<[Span; RUN]>,
-    /// Where each line starts, and then where the last ends.
-    starts: [u32; RUN + 1],
+    /// Where each line starts, and then where the last ends. [`Self::find_starts`] may write one place more.
+    starts: [u32; RUN + 2],
     first_line: u32,
     rows: usize,
 }
 
 impl<'t> Lines<'t> {
     pub fn new(text: &'t str, wanted: usize) -> Self {
-        Self { text, columns: vec![[Span::default(); RUN]; wanted + 1], starts: [0; RUN + 1], first_line: 0, rows: 0 }
+        Self { text, columns: vec![[Span::default(); RUN]; wanted + 1], starts: [0; RUN + 2], first_line: 0, rows: 0 }
     }
 
-    /// Gives `visitor` the lines from `start` on, for as long as `fit` takes them, and gives the start of the next.
-    /// `fit` gets a line's start, and fills its row of the columns. It never takes the last line.
+    /// Gives `visitor` the lines from `start` on, for as long as `fill` takes them, and gives the start of the next.
+    /// `fill` makes one run of the lines, and returns how many it took. It never takes the last line.
     #[inline(always)]
     pub fn take(
         &mut self,
         mut start: usize,
         line: &mut u32,
         visitor: &mut impl Visitor,
-        fit: impl Fn(&[u8], usize, &mut [[Span; RUN]], usize) -> Option<usize>,
+        fill: impl Fn(&mut Self) -> usize,
     ) -> ControlFlow<(), usize> {
         loop {
             (self.first_line, self.starts[0]) = (*line, start as u32);
-            self.rows = fill(self.text.as_bytes(), &mut self.starts, &mut self.columns, &fit);
+            self.rows = fill(self);
             (start, *line) = (self.starts[self.rows] as usize, *line + self.rows as u32);
             if self.rows > 0 {
                 visitor.run(self, self.columns.len() - 1)?;
@@ -108,23 +110,66 @@ impl<'t> Lines<'t> {
             }
         }
     }
-}
 
-/// Fills rows for as long as `fit` takes the lines, and returns how many it filled. It is a function of its own so that
-/// its loop has all the registers.
-#[inline(never)]
-fn fill(
-    bytes: &[u8],
-    starts: &mut [u32; RUN + 1],
-    columns: &mut [[Span; RUN]],
-    fit: &impl Fn(&[u8], usize, &mut [[Span; RUN]], usize) -> Option<usize>,
-) -> usize {
-    let mut at = starts[0] as usize;
-    for row in 0..RUN {
-        let Some(end) = fit(bytes, at, columns, row).filter(|end| *end < bytes.len()) else { return row };
-        (starts[row + 1], at) = (end as u32, end);
+    /// Fills a run one line at a time, for as long as `fit` takes the lines. `fit` gets a line's start, fills its row of
+    /// the columns, and returns its end. This is a function of its own so that its loop has all the registers.
+    #[inline(never)]
+    pub fn fill_by_line(&mut self, fit: impl Fn(&[u8], usize, &mut [[Span; RUN]], usize) -> Option<usize>) -> usize {
+        let (bytes, columns) = (self.text.as_bytes(), &mut self.columns[..]);
+        let mut at = self.starts[0] as usize;
+        for row in 0..RUN {
+            let Some(end) = fit(bytes, at, columns, row).filter(|end| *end < bytes.len()) else { return row };
+            (self.starts[row + 1], at) = (end as u32, end);
+        }
+        RUN
     }
-    RUN
+
+    /// Fills a run with many lines at a time, in a format where every line break ends a record. `fit` gets the starts of
+    /// some lines and the row of the first. It fills the rows of the leading lines that it takes, and counts those.
+    #[inline(always)]
+    pub fn fill_by_group(&mut self, fit: impl Fn(&[u8], &[u32], &mut [[Span; RUN]], usize) -> usize) -> usize {
+        // The work on the lines after a misfit is wasted. So unless the last run was full, the groups start small.
+        let mut wanted = if self.rows == RUN { RUN } else { SMALLEST_GROUP };
+        let mut rows = 0;
+        while rows < RUN {
+            let found = self.find_starts(rows, wanted);
+            rows += fit(self.text.as_bytes(), &self.starts[rows..found], &mut self.columns, rows);
+            if rows < wanted {
+                break;
+            }
+            wanted = (2 * wanted).min(RUN);
+        }
+        rows
+    }
+
+    /// Finds the ends of the lines after the first `found`, up to `wanted` lines in all, and returns how many are then
+    /// known. It does not look into the last 63 bytes or fewer of the text.
+    #[inline(never)]
+    fn find_starts(&mut self, mut found: usize, wanted: usize) -> usize {
+        let bytes = self.text.as_bytes();
+        let mut at = self.starts[found];
+        while found < wanted.min(RUN)
+            && let Some(ahead) = window::<64>(bytes, at as usize)
+        {
+            let mut breaks = 0;
+            for (nth, block) in ahead.as_chunks().0.iter().enumerate() {
+                breaks |= u64::from(u8x16::from_array(*block).simd_eq(u8x16::splat(b'\n')).to_bitmask()) << (16 * nth);
+            }
+            loop {
+                // A branch on the number of breaks could not be predicted, so two places are written in any case.
+                for _ in 0..2 {
+                    self.starts[found + 1] = at + breaks.trailing_zeros() + 1;
+                    found += usize::from(breaks != 0);
+                    breaks &= breaks.wrapping_sub(1);
+                }
+                if breaks == 0 || found >= RUN {
+                    break;
+                }
+            }
+            at += 64;
+        }
+        found.min(wanted)
+    }
 }
 
 impl Run for Lines<'_> {

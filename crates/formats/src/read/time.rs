@@ -6,7 +6,7 @@ use retide_core::internal::{FIRST_CIVIL, LAST_CIVIL, read_decimal};
 use retide_core::{Time, Zone};
 
 use super::Cell;
-use super::date_text::{self, Reading, Stamp};
+use super::date_text::{self, Minute, Reading, Stamp};
 use crate::civil::{DAY, SECOND};
 
 /// How a column's times are written.
@@ -162,11 +162,17 @@ impl TimeReader {
             }
             (Some(TimeFormat::Ticks), _) => cell.integer(),
             (Some(TimeFormat::Iso), Cell::Loose(text) | Cell::Text(text)) => {
-                let (time, is_repeated) = self.instant(date_text::read_fast(text.as_bytes())?);
-                Some(time).filter(|time| is_civil(time) && !is_repeated)
+                self.read_iso(text, &mut { Minute::EPOCH })
             }
             _ => None,
         }
+    }
+
+    /// [`Self::read_fast`] for text in a column of ISO 8601. `recent` is the start of the text before.
+    #[inline(always)]
+    pub(super) fn read_iso(&self, text: &str, recent: &mut Minute) -> Option<Time> {
+        let (time, is_repeated) = self.instant(date_text::read_fast(text.as_bytes(), recent)?);
+        Some(time).filter(|time| is_civil(time) && !is_repeated)
     }
 
     /// The instant, and whether it is only the first of two at which the local clock showed that.

@@ -9,6 +9,7 @@ use retide_core::{Decimal, Time};
 
 use super::builder::Builder;
 use crate::civil::DAY;
+use crate::read::date_text::Minute;
 use crate::read::expression::Value;
 use crate::read::run::{NO_INTEGER, RUN, Run};
 use crate::read::{Cell, NumberStyle, TimeFormat};
@@ -121,8 +122,16 @@ impl Builder<'_> {
             Some(TimeFormat::Ticks) => return run.integers(slot, times),
             Some(TimeFormat::Epoch(nanos @ 1000..)) => nanos / 1000,
             _ => {
-                for (row, time) in times.iter_mut().enumerate() {
-                    let read = self.spec.times.read_fast(&run.cell(slot, row), format);
+                let mut texts = [None; RUN];
+                if format == Some(TimeFormat::Iso) {
+                    run.texts(slot, &mut texts[..times.len()]);
+                }
+                let mut recent = Minute::EPOCH;
+                for (row, (time, text)) in times.iter_mut().zip(&texts).enumerate() {
+                    let read = match text {
+                        Some(text) => self.spec.times.read_iso(text, &mut recent),
+                        None => self.spec.times.read_fast(&run.cell(slot, row), format),
+                    };
                     *time = read.filter(|time| *time >= 365 * DAY).unwrap_or(SLOW_PATH);
                 }
                 return;
