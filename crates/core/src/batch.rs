@@ -2,7 +2,7 @@
 
 use crate::digest::Digest;
 use crate::edit::{Edit, Put};
-use crate::key::{Head, KeyRef};
+use crate::key::{Head, KeyRef, widen_hash};
 use crate::prefetch::prefetch_at;
 use crate::{Decimal, Key, Time, Value};
 
@@ -85,7 +85,7 @@ pub struct Draft<'a> {
     pub source: &'a str,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Extent {
     start: u32,
     end: u32,
@@ -93,11 +93,12 @@ struct Extent {
 
 pub(crate) struct Record {
     head: Head,
-    pub hash: u64,
+    short_hash: u32,
     pub time: Time,
-    long_key: Extent,
     pub op: Op,
 }
+
+const _: () = assert!(size_of::<Record>() == 32, "records pass between cores, so two must fit a cache line");
 
 impl Extent {
     #[inline]
@@ -110,16 +111,21 @@ impl Extent {
 
 impl Record {
     #[inline(always)]
-    fn new(op: Op, time: Time, key: &str, seed: u64, text: &mut String) -> Self {
+    fn new(op: Op, time: Time, key: &str, seed: u64) -> Self {
         let head = Head::of(key.as_bytes());
-        let long_key = if head.is_whole() { Extent { start: 0, end: 0 } } else { Extent::keep(key, text) };
-        Self { head, hash: KeyRef::new(head, key, seed).hash, time, long_key, op }
+        Self { head, short_hash: head.short_hash(key, seed), time, op }
     }
 
-    /// Bits of its key's hash that a table of keys does not use.
+    /// The hash of its key.
+    #[inline(always)]
+    pub fn hash(&self) -> u64 {
+        widen_hash(self.short_hash)
+    }
+
+    /// Bits of its key's hash that say nothing of its place in a table of keys.
     #[inline(always)]
     pub fn route(&self) -> usize {
-        (self.hash >> 40) as usize
+        (self.hash() >> 40) as usize
     }
 }
 
@@ -131,6 +137,8 @@ pub struct Batch {
     /// place is quicker than making a new value.
     pub(crate) values: Vec<Value>,
     pub(crate) digests: Vec<Digest>,
+    /// The keys that are too long for their heads, by record. It ends at the last such key.
+    long_keys: Vec<Extent>,
     ids: Vec<Extent>,
     sources: Vec<Extent>,
     revisions: Vec<Decimal>,
@@ -150,6 +158,7 @@ impl Batch {
             records: Vec::new(),
             values: Vec::new(),
             digests: Vec::new(),
+            long_keys: Vec::new(),
             ids: Vec::new(),
             sources: Vec::new(),
             revisions: Vec::new(),
@@ -160,10 +169,23 @@ impl Batch {
         }
     }
 
+    /// Makes room for about so many records, which saves growing step by step.
+    pub fn reserve(&mut self, records: usize) {
+        self.records.reserve(records);
+        self.values.reserve(records * self.width());
+        if self.layout.ids {
+            self.digests.reserve(records);
+        }
+        if self.layout.ids && self.layout.id_text {
+            self.ids.reserve(records);
+        }
+    }
+
     /// Empties it, keeping its memory.
     pub fn clear(&mut self) {
         self.records.clear();
         self.digests.clear();
+        self.long_keys.clear();
         self.ids.clear();
         self.sources.clear();
         self.revisions.clear();
@@ -245,9 +267,18 @@ impl Batch {
                 }
             }
         }
-        let record =
-            |(time, key): (&Time, &Option<&str>)| Record::new(Op::Put, *time, key.unwrap_or(""), seed, &mut self.text);
-        self.records.extend(times.iter().zip(keys).map(record));
+        let first_record = self.len();
+        let mut has_long_keys = false;
+        self.records.extend(times.iter().zip(keys).map(|(time, key)| {
+            let record = Record::new(Op::Put, *time, key.unwrap_or(""), seed);
+            has_long_keys |= !record.head.is_whole();
+            record
+        }));
+        if has_long_keys {
+            for (index, key) in (first_record..).zip(keys) {
+                self.keep_if_long(index, key.unwrap_or(""));
+            }
+        }
         if self.layout.ids {
             self.digests.extend(ids.iter().map(|id| Digest::of(id.unwrap_or(""))));
         }
@@ -268,7 +299,8 @@ impl Batch {
     /// Adds a record.
     #[inline(always)]
     pub fn push(&mut self, draft: Draft<'_>) {
-        self.records.push(Record::new(draft.op, draft.time, draft.key, self.layout.seed, &mut self.text));
+        self.records.push(Record::new(draft.op, draft.time, draft.key, self.layout.seed));
+        self.keep_if_long(self.len() - 1, draft.key);
         if self.layout.ids {
             self.digests.push(Digest::of(draft.id));
             if let Some(revision) = draft.revision {
@@ -280,6 +312,15 @@ impl Batch {
         }
         if self.layout.sources {
             self.sources.push(Extent::keep(draft.source, &mut self.text));
+        }
+    }
+
+    /// Keeps the key of the record at `index`, unless its head holds it.
+    #[inline(always)]
+    fn keep_if_long(&mut self, index: usize, key: &str) {
+        if !self.records[index].head.is_whole() {
+            self.long_keys.resize(index, Extent::default());
+            self.long_keys.push(Extent::keep(key, &mut self.text));
         }
     }
 
@@ -372,8 +413,8 @@ impl Batch {
     /// A record as it was added.
     #[inline]
     pub fn draft(&self, index: usize) -> Draft<'_> {
-        let Record { head, time, long_key, op, .. } = &self.records[index];
-        let key = if head.is_whole() { head.text() } else { self.text(Some(long_key)) };
+        let Record { head, time, op, .. } = &self.records[index];
+        let key = if head.is_whole() { head.text() } else { self.text(self.long_keys.get(index)) };
         let revision = self.revisions.get(index).copied();
         Draft { op: *op, time: *time, key, id: self.id(index), revision, source: self.source(index) }
     }
@@ -381,8 +422,8 @@ impl Batch {
     /// The encoding of a record's key. It is quicker to get as bytes than as text.
     #[inline]
     pub fn encoded_key(&self, index: usize) -> &[u8] {
-        let Record { head, long_key, .. } = &self.records[index];
-        if head.is_whole() { head.bytes() } else { self.text(Some(long_key)).as_bytes() }
+        let Record { head, .. } = &self.records[index];
+        if head.is_whole() { head.bytes() } else { self.text(self.long_keys.get(index)).as_bytes() }
     }
 
     /// The key and the values of a put.
@@ -393,8 +434,8 @@ impl Batch {
     #[inline(always)]
     pub(crate) fn key(&self, index: usize) -> KeyRef<'_> {
         let record = &self.records[index];
-        let long = self.text(Some(&record.long_key).filter(|_| !record.head.is_whole()));
-        KeyRef { head: record.head, long, hash: record.hash }
+        let long = if record.head.is_whole() { "" } else { self.text(self.long_keys.get(index)) };
+        KeyRef { head: record.head, long, hash: record.hash() }
     }
 
     /// The values of a put, one for each input.

@@ -33,12 +33,22 @@ pub(crate) struct EventSlots {
     width: usize,
     /// There is one for each slot, if the job needs details at all.
     details: Option<Vec<Detail>>,
+    /// The free slots that new events take, highest first. Events that arrive together then lie together in memory.
     free: Vec<u32>,
+    /// The slots that were freed since `free` was last filled.
+    released: Vec<u32>,
 }
 
 impl EventSlots {
     pub fn new(width: usize, detailed: bool) -> Self {
-        Self { slots: Vec::new(), values: Vec::new(), width, details: detailed.then(Vec::new), free: Vec::new() }
+        Self {
+            slots: Vec::new(),
+            values: Vec::new(),
+            width,
+            details: detailed.then(Vec::new),
+            free: Vec::new(),
+            released: Vec::new(),
+        }
     }
 
     pub fn has_details(&self) -> bool {
@@ -46,13 +56,13 @@ impl EventSlots {
     }
 
     pub fn occupancy(&self) -> Occupancy {
-        Occupancy::of(self.slots.len(), &self.free)
+        Occupancy { used: self.slots.len() - self.free.len() - self.released.len(), allocated: self.slots.len() }
     }
 
     /// The slots that have events, in order.
     pub fn used_slots(&self) -> impl Iterator<Item = u32> + use<> {
         let mut is_used = vec![true; self.slots.len()];
-        for &slot in &self.free {
+        for &slot in self.free.iter().chain(&self.released) {
             is_used[slot as usize] = false;
         }
         (0..).zip(is_used).filter_map(|(slot, is_used)| is_used.then_some(slot))
@@ -79,10 +89,10 @@ impl EventSlots {
         prefetch_at(&self.values, first + self.width);
     }
 
-    /// Prefetches the slots that the next so many events will take.
+    /// Prefetches the slots that the next so many events will take. Most are neighbours, so every other will do.
     #[inline(always)]
     pub fn prefetch_insertions(&self, events: usize) {
-        for &slot in self.free.iter().rev().take(events) {
+        for &slot in self.free.iter().rev().take(events).step_by(2) {
             self.prefetch(slot);
         }
     }
@@ -105,11 +115,30 @@ impl EventSlots {
             }
         } else {
             self.slots.push(stored);
-            self.values.extend_from_slice(values);
+            Value::append_all(values, &mut self.values);
             if let Some(details) = &mut self.details {
                 details.push(detail());
             }
         }
+        if self.free.is_empty() && self.released.len() > self.slots.len() / 4 {
+            self.reuse_released();
+        }
+    }
+
+    /// Fills `free` from `released`. Those are so many that marking them sorts them quickest.
+    #[inline(never)]
+    fn reuse_released(&mut self) {
+        let mut marks = vec![0_u64; self.slots.len().div_ceil(64)];
+        for slot in self.released.drain(..) {
+            marks[slot as usize / 64] |= 1 << (slot % 64);
+        }
+        for (nth, mut word) in marks.into_iter().enumerate() {
+            while word != 0 {
+                self.free.push(64 * nth as u32 + word.trailing_zeros());
+                word &= word - 1;
+            }
+        }
+        self.free.reverse();
     }
 
     #[inline(always)]
@@ -123,7 +152,7 @@ impl EventSlots {
         if let Some(details) = &mut self.details {
             details[slot as usize] = Detail::default();
         }
-        self.free.push(slot);
+        self.released.push(slot);
         self[slot]
     }
 

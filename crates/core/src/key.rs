@@ -13,11 +13,13 @@ const ESCAPED_NUL: &str = "\0\u{1}";
 const INLINE_BYTES: usize = 15;
 
 /// The first 15 bytes of an encoded key, then its length capped at 16. Heads sort as their keys do.
+///
+/// Its bytes are held as two words, because the compiler would write an array of bytes in many small pieces.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Head([u8; 16]);
+pub struct Head([u64; 2]);
 
 impl Head {
-    pub(crate) const OF_NO_KEY: Self = Self([u8::MAX; 16]);
+    pub(crate) const OF_NO_KEY: Self = Self([u64::MAX; 2]);
 
     #[inline(always)]
     pub(crate) fn of(encoded: &[u8]) -> Self {
@@ -34,12 +36,28 @@ impl Head {
             _ => (word(0), word(7) >> 8),
         };
         let high = high | (len.min(INLINE_BYTES + 1) as u64) << 56;
-        Self((u128::from(high) << 64 | u128::from(low)).to_le_bytes())
+        Self([low.to_le(), high.to_le()])
+    }
+
+    /// The length of the encoded key, capped at 16.
+    #[inline(always)]
+    fn len(self) -> usize {
+        (u64::from_le(self.0[1]) >> 56) as usize
     }
 
     #[inline]
     pub(crate) fn is_whole(self) -> bool {
-        usize::from(self.0[INLINE_BYTES]) <= INLINE_BYTES
+        self.len() <= INLINE_BYTES
+    }
+
+    /// The hash of the key with this head. `long` is its whole encoding, which is read only if the head is not whole.
+    #[inline(always)]
+    pub(crate) fn short_hash(self, long: &str, seed: u64) -> u32 {
+        if self.is_whole() {
+            mix(u64::from_le(self.0[0]), u64::from_le(self.0[1]), seed) as u32
+        } else {
+            xxh3_64_with_seed(long.as_bytes(), seed) as u32
+        }
     }
 
     /// The encoded key, if it is whole.
@@ -51,12 +69,12 @@ impl Head {
     /// [`Self::text`] as bytes.
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
-        &self.0[..usize::from(self.0[INLINE_BYTES])]
+        &bytemuck::bytes_of(&self.0)[..self.len().min(INLINE_BYTES)]
     }
 
     #[inline]
     pub(crate) fn rank(self) -> u128 {
-        u128::from_be_bytes(self.0)
+        u128::from(u64::from_be(self.0[0])) << 64 | u128::from(u64::from_be(self.0[1]))
     }
 }
 
@@ -76,6 +94,8 @@ pub struct Key {
 }
 
 impl Key {
+    pub(crate) const EMPTY: Self = Self { head: Head([0; 2]), long: None };
+
     /// The key of several parts.
     pub fn tuple<S: AsRef<str>>(parts: impl IntoIterator<Item = S>) -> Self {
         let mut encoded = String::new();
@@ -137,8 +157,15 @@ impl Key {
     pub fn encoded_bytes(&self) -> &[u8] {
         match &self.long {
             Some(long) => long.as_bytes(),
-            None => &self.head.0[..usize::from(self.head.0[INLINE_BYTES]).min(INLINE_BYTES)],
+            None => self.head.bytes(),
         }
+    }
+
+    /// A number that orders keys as far as their first bytes do.
+    #[doc(hidden)]
+    #[inline]
+    pub fn rank(&self) -> u128 {
+        self.head.rank()
     }
 
     #[inline]
@@ -177,13 +204,7 @@ pub(crate) struct KeyRef<'a> {
 impl<'a> KeyRef<'a> {
     #[inline(always)]
     pub fn new(head: Head, long: &'a str, seed: u64) -> Self {
-        let bits = u128::from_le_bytes(head.0);
-        let hash = if head.is_whole() {
-            mix(bits as u64, (bits >> 64) as u64, seed)
-        } else {
-            xxh3_64_with_seed(long.as_bytes(), seed)
-        };
-        Self { head, long, hash }
+        Self { head, long, hash: widen_hash(head.short_hash(long, seed)) }
     }
 
     #[inline(always)]
@@ -195,6 +216,12 @@ impl<'a> KeyRef<'a> {
     pub fn to_key(self) -> Key {
         Key { head: self.head, long: (!self.head.is_whole()).then(|| self.long.into()) }
     }
+}
+
+/// Spreads a key's hash over 64 bits, since a hash table reads both the lowest and the highest.
+#[inline(always)]
+pub(crate) fn widen_hash(short_hash: u32) -> u64 {
+    u64::from(short_hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// Hashes 128 bits. Both halves meet the seed, so input cannot be crafted to zero a product.

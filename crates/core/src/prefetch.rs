@@ -23,6 +23,14 @@ pub(crate) fn prefetch_after<T>(items: &[T], count: usize) {
     prefetch_address(items.as_ptr_range().end.wrapping_add(count).wrapping_byte_sub(1));
 }
 
+/// Prefetches all the memory that an item would take, if it were pushed `ahead` places after the next.
+#[inline(always)]
+pub(crate) fn prefetch_spare<T>(items: &[T], ahead: usize) {
+    for offset in (0..size_of::<T>()).step_by(64) {
+        prefetch_address(items.as_ptr_range().end.wrapping_add(ahead).wrapping_byte_add(offset));
+    }
+}
+
 #[inline(always)]
 fn prefetch_address<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]

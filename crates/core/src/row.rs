@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{Key, Text, Time, Value};
+use crate::{Decimal, Key, Text, Time, Value};
 
 pub(crate) type Values = SmallVec<[Value; 4]>;
 
@@ -70,6 +70,16 @@ pub struct Row {
 }
 
 impl Row {
+    /// A row to fill in place. Its values are numbers, as most are, since overwriting a number is quickest.
+    pub(crate) const BLANK: Self = Self {
+        key: Key::EMPTY,
+        start: 0,
+        end: 0,
+        phase: Phase::Final,
+        values: Values::from_const([const { Value::Number(Decimal::ZERO) }; 4]),
+        members: None,
+    };
+
     /// A row that was read from elsewhere, to give to a [`View`](crate::View).
     pub fn new(id: RowId, phase: Phase, values: impl IntoIterator<Item = Value>) -> Self {
         let RowId { key, start, end } = id;

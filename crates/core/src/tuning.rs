@@ -11,7 +11,7 @@ pub struct Tuning {
     pub chunk_bytes: usize,
     /// How many puts the fast path takes at a time, from 1 to 128.
     pub fast_path_run: usize,
-    /// The most slots in the pane cache. It must be a power of two.
+    /// The most cache lines in the pane cache, and in the key cache. It must be a power of two.
     pub pane_cache_slots: usize,
     /// The fewest puts that fill the backlog of those that are far out of order.
     pub min_backlog: usize,

@@ -131,6 +131,17 @@ impl Value {
         }
     }
 
+    /// Appends copies of `values`. A general clone is a call, which takes far longer than copying a number.
+    #[inline(always)]
+    pub(crate) fn append_all(values: &[Self], all: &mut Vec<Self>) {
+        for value in values {
+            match *value {
+                Self::Number(number) => all.extend(std::iter::once_with(|| Self::Number(number))),
+                _ => all.push(value.clone()),
+            }
+        }
+    }
+
     /// The text, if this is text.
     pub fn as_text(&self) -> Option<&str> {
         match self {

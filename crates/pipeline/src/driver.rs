@@ -181,6 +181,9 @@ impl<'a, 'r> Driver<'a, 'r> {
         let batch = &mut work.chunk.parsed.batch;
         if let Some(numbering) = &parser.numbering {
             numbering.finish(batch)?;
+            if let Some(total_bytes) = self.inputs.total_bytes {
+                numbering.set_progress(self.inputs.bytes_read.load(Ordering::Relaxed), total_bytes);
+            }
         }
         if self.shards > 1 && batch.may_cross_shards() {
             self.wait_for_steps()?;

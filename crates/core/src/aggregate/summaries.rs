@@ -326,9 +326,10 @@ impl Summaries {
 
     #[inline(always)]
     fn total_stats(&self, nth: usize, parts: &Parts, events: &EventSlots) -> Stats {
-        let mut total = Stats::EMPTY;
-        for &slot in &parts.summaries {
-            total.merge(&self.stats[slot as usize * self.stat_inputs.len() + nth]);
+        let mut all = parts.summaries.iter().map(|&slot| &self.stats[slot as usize * self.stat_inputs.len() + nth]);
+        let mut total = *all.next().unwrap_or(&Stats::EMPTY);
+        for stats in all {
+            total.merge(stats);
         }
         for &slot in &parts.events {
             total.add(&events.values(slot)[self.stat_inputs[nth]]);
@@ -349,12 +350,6 @@ impl Summaries {
         }
     }
 
-    /// Placeholders for [`Self::finish`] to overwrite. There are at most the four that a row holds inline.
-    #[inline(always)]
-    pub fn blank_values(&self) -> Values {
-        Values::from_buf_and_len([ZERO; 4], self.outputs.len().min(4))
-    }
-
     /// Fills in the values of the row that `parts`, with `count` events, make up.
     ///
     /// If any part is a cache, the holistic values must come from the row's `tally`.
@@ -367,9 +362,10 @@ impl Summaries {
         mut tally: Option<&mut Tally>,
         values: &mut Values,
     ) {
-        if self.outputs.len() > 4 {
+        if self.outputs.len() > values.len() {
             values.resize(self.outputs.len(), ZERO);
         }
+        values.truncate(self.outputs.len());
         let mut held = (usize::MAX, Stats::EMPTY);
         for (output, value) in self.outputs.iter().zip(values) {
             match *output {

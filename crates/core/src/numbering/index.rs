@@ -6,6 +6,8 @@
 use crate::prefetch::prefetch_at;
 
 const WIDTH: usize = 8;
+/// How much of the input must have been read to predict the number of its ids. It limits what a wrong guess wastes.
+const LEAST_SHARE_READ: f64 = 1.0 / 16.0;
 
 /// A bucket is filled from the front. What does not fit goes on to the next bucket.
 #[derive(Clone, Copy, Default)]
@@ -60,11 +62,13 @@ impl NumberIndex {
         prefetch_at(&self.buckets, self.home(tag_of(hash)));
     }
 
-    /// Makes room for so many more.
-    pub fn reserve(&mut self, more: usize) {
+    /// Makes room for so many more. `share_read` is about how much of the input has been read, or 0 if that is unknown.
+    pub fn reserve(&mut self, more: usize, share_read: f64) {
         while (self.used + more) * 4 > self.buckets.len() * WIDTH * 3 {
-            let doubled = vec![Bucket::default(); 2 * self.buckets.len()];
-            let old = std::mem::replace(&mut self.buckets, doubled);
+            // Once enough has been read to tell, it grows straight to a size that all the ids should fill to 5/8.
+            let factor = if share_read >= LEAST_SHARE_READ { (1.2 / share_read).max(1.5) } else { 2.0 };
+            let grown = vec![Bucket::default(); (factor * self.buckets.len() as f64).ceil() as usize];
+            let old = std::mem::replace(&mut self.buckets, grown);
             let mut filled = vec![0_u8; self.buckets.len()];
             for (tag, number) in
                 old.iter().flat_map(|bucket| bucket.tags.into_iter().zip(bucket.numbers).take(WIDTH - bucket.count(0)))
@@ -114,7 +118,7 @@ mod tests {
         let (hash, mut index) =
             (|number: u32| u64::from(!(number % 7) * u32::from(number > 3)) << 32, NumberIndex::new(1));
         for number in 0..200 {
-            index.reserve(1);
+            index.reserve(1, f64::from(number) / 300.0);
             assert_eq!(index.find_or_add(hash(number), |found| found == number, Some(number)), None);
             assert!((0..=number).all(|old| index.find_or_add(hash(old), |found| found == old, None) == Some(old)));
         }

@@ -8,6 +8,7 @@
 
 mod index;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use index::NumberIndex;
@@ -37,6 +38,8 @@ pub struct IdNumbering {
     shard_bits: u32,
     /// With revisions, a retraction that comes before its put leaves a tombstone, which needs a number.
     numbers_retractions: bool,
+    /// The bits of an `f64`: about how much of the input has been read, or 0 if that is unknown.
+    share_read: AtomicU64,
 }
 
 impl Part {
@@ -55,7 +58,13 @@ impl IdNumbering {
             let digests = vec![vec![Digest::default()]; 1 << shard_bits];
             Mutex::new(Part { index: NumberIndex::new(PARTS + nth), digests })
         };
-        Self { parts: std::array::from_fn(part), seed, shard_bits, numbers_retractions }
+        Self { parts: std::array::from_fn(part), seed, shard_bits, numbers_retractions, share_read: AtomicU64::new(0) }
+    }
+
+    /// Says how much of the input has been read. The index then needs fewer steps to grow to its last size.
+    pub fn set_progress(&self, bytes_read: u64, total_bytes: u64) {
+        let share = bytes_read as f64 / total_bytes.max(1) as f64;
+        self.share_read.store(share.to_bits(), Ordering::Relaxed);
     }
 
     /// Replaces each id of a newly filled batch with its number. An id's home is with the key of a put to it, so a
@@ -82,7 +91,7 @@ impl IdNumbering {
 
     fn assign_in(&self, part: &mut Part, nth: usize, searches: &[(u64, u32)], batch: &mut Batch) {
         let last_shard = part.digests.len() - 1;
-        part.index.reserve(searches.len());
+        part.index.reserve(searches.len(), f64::from_bits(self.share_read.load(Ordering::Relaxed)));
         for &(hash, _) in searches.iter().take(AHEAD) {
             part.index.prefetch(hash);
         }

@@ -39,8 +39,8 @@ impl State {
         self.finish_advance(forget);
     }
 
-    /// Fires the timers that are due first, and appends their rows by key. After each row it calls `each` with the
-    /// row's key, span and number of events. Some timer must be due.
+    /// Fires the timers that are due first, and appends their rows by key. In a state that tracks deltas, it
+    /// calls `each` after each row, with the row's key, span and number of events. Some timer must be due.
     pub(super) fn fold_next_due(
         &mut self,
         frontier: Frontier,
@@ -56,8 +56,12 @@ impl State {
             Shape::Grid(grid) if !keys.is_empty() => grid.first_unended(last_time),
             _ => 0,
         };
+        let final_window = if forget && !keys.is_empty() { self.final_window(first_window, due) } else { None };
         for (nth, &(_, key)) in keys.iter().enumerate() {
             self.prefetch_rows(&keys[nth..], due);
+            if final_window.is_some_and(|window| self.emit_panes(key, window, &mut parts, rows)) {
+                continue;
+            }
             let own_window = self.keys[key].periods.as_ref().map(|periods| periods.grid.first_unended(last_time));
             let mut window = own_window.unwrap_or(first_window);
             while let Some(span) = self.next_span_if_due(frontier, key, due, window) {
@@ -94,7 +98,7 @@ impl State {
             let (_, key) = keys[nth];
             let state = &mut self.keys[key];
             if state.fire_timer(frontier, due) {
-                keys[kept] = (state.key.head().rank(), key);
+                keys[kept] = (state.key.rank(), key);
                 kept += 1;
             }
         }

@@ -5,15 +5,17 @@
 //! appended to partitions by key, and are later added one key at a time, in time order.
 
 use super::State;
+use super::timeline::{Entry, Timeline};
 use crate::prefetch::prefetch_at;
+use crate::window::Shape;
 use crate::{Time, Value};
 
 /// Appending to this many partitions stays within the first-level cache.
 const PARTITIONS: usize = 64;
-/// The most puts of one key whose memory is prefetched together.
-const RUN: usize = 128;
+/// The most puts, and the most summaries, of one key that are prefetched.
+const PREFETCHED: usize = 512;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Waiting {
     time: Time,
     /// The slot of its key. That key has a summary, so it keeps its slot.
@@ -46,7 +48,7 @@ impl State {
         }
         let partition = &mut backlog.partitions[key as usize % PARTITIONS];
         partition.puts.push(Waiting { time, key, number: partition.puts.len() as u32 });
-        partition.values.extend_from_slice(values);
+        Value::append_all(values, &mut partition.values);
         backlog.len += 1;
     }
 
@@ -70,21 +72,15 @@ impl State {
 
     #[inline(never)]
     fn add_waiting_puts(&mut self) {
-        let width = self.inputs().len();
         let mut partitions = std::mem::take(&mut self.backlog.partitions);
+        let mut by_key = Vec::new();
         for Partition { puts, values } in &mut partitions {
-            puts.sort_unstable_by_key(|put| {
-                i128::from(put.key) << 64 | i128::from(put.time.wrapping_sub(Time::MIN) as u64)
-            });
-            for run in puts.chunk_by(|a, b| a.key == b.key).flat_map(|of_one_key| of_one_key.chunks(RUN)) {
-                for put in run {
-                    prefetch_at(values, put.number as usize * width);
+            group_by_key(puts, &mut by_key);
+            for of_one_key in by_key.chunk_by_mut(|a, b| a.key == b.key) {
+                for put in of_one_key.iter().take(PREFETCHED) {
+                    prefetch_at(values, put.number as usize * self.inputs().len());
                 }
-                self.prefetch_summaries(run[0].key, run[0].time..run[run.len() - 1].time);
-                for &Waiting { time, key, number } in run {
-                    let summary = self.summary_for(key, time);
-                    self.summaries.add(summary, time, &values[number as usize * width..][..width], "", 0);
-                }
+                self.merge_into_timeline(of_one_key, values);
             }
             puts.clear();
             values.clear();
@@ -92,5 +88,71 @@ impl State {
         self.backlog = Backlog { partitions, len: 0 };
         // Sessions have merged, so a cached one may be gone.
         self.pane_cache.clear();
+    }
+
+    /// Adds one key's puts. It builds the key's timeline anew, in one pass over the puts and the old entries.
+    fn merge_into_timeline(&mut self, puts: &mut [Waiting], values: &[Value]) {
+        let (key, width) = (puts[0].key, self.inputs().len());
+        let mut old = Vec::new();
+        std::mem::take(&mut self.keys[key].timeline).into_entries(&mut self.summaries, &mut old);
+        for entry in old.iter().take(PREFETCHED) {
+            self.summaries.prefetch(entry.slot);
+        }
+        puts.sort_unstable_by_key(|put| put.time);
+
+        let mut merged: Vec<Entry> = Vec::with_capacity(old.len() + PREFETCHED);
+        let mut old = old.into_iter().peekable();
+        for &Waiting { time, number, .. } in &*puts {
+            while let Some(entry) = old.next_if(|entry| entry.time <= time) {
+                self.push_or_join(entry, &mut merged);
+            }
+            let start = if self.windows.are_sessions() { time } else { self.pane(key, time).from };
+            let slot = match merged.last() {
+                Some(&last) if self.extends_to(last, start) => last.slot,
+                _ => merged.push_mut(Entry { time: start, slot: self.summaries.allocate() }).slot,
+            };
+            self.summaries.add(slot, time, &values[number as usize * width..][..width], "", 0);
+        }
+        for entry in old {
+            self.push_or_join(entry, &mut merged);
+        }
+        self.keys[key].timeline = Timeline::from_sorted(&merged, &self.mode.tree);
+        self.arm_timers_for_event(key, puts[0].time);
+    }
+
+    /// Whether a pane or session that starts at `start` is part of the one of `entry`, which starts no later.
+    #[inline(always)]
+    fn extends_to(&self, entry: Entry, start: Time) -> bool {
+        match self.windows.shape() {
+            Shape::Session(session) => start < session.reach(self.summaries.last(entry.slot)),
+            Shape::Grid(_) => start == entry.time,
+        }
+    }
+
+    /// Appends an entry, unless the session before it has grown to reach it. The two are then merged.
+    #[inline(always)]
+    fn push_or_join(&mut self, entry: Entry, entries: &mut Vec<Entry>) {
+        match entries.last_mut() {
+            Some(last) if self.extends_to(*last, entry.time) => last.slot = self.summaries.merge(last.slot, entry.slot),
+            _ => entries.push(entry),
+        }
+    }
+}
+
+/// Fills `grouped` with the puts of one partition, those of each key side by side. It is a counting sort.
+fn group_by_key(puts: &[Waiting], grouped: &mut Vec<Waiting>) {
+    let group_of = |put: &Waiting| put.key as usize / PARTITIONS;
+    let mut places = vec![0; puts.iter().map(group_of).max().map_or(0, |last| last + 1)];
+    for put in puts {
+        places[group_of(put)] += 1;
+    }
+    let mut total = 0;
+    for place in &mut places {
+        total += std::mem::replace(place, total);
+    }
+    grouped.resize(puts.len(), Waiting::default());
+    for put in puts {
+        grouped[places[group_of(put)]] = *put;
+        places[group_of(put)] += 1;
     }
 }

@@ -109,7 +109,7 @@ impl State {
                 }
             }
             let StoredEvent { time, key, .. } = events[slot];
-            if self.mode.uses_backlog && self.keys[key].timeline.is_far_from_end(time) {
+            if self.mode.uses_backlog && time < self.keys[key].timeline.distant_before() {
                 self.add_to_backlog(key, time, events.values(slot));
                 self.drain_backlog_if_full();
             } else {

@@ -7,14 +7,12 @@
 use std::hint::select_unpredictable;
 
 use super::State;
-use super::keys::Keys;
 use super::pane_cache::CachedPane;
 use super::timeline::Holds;
 use super::write::NewEvent;
 use crate::Time;
 use crate::batch::{Batch, Op, Record};
 use crate::edit::Edit;
-use crate::key::KeyRef;
 use crate::prefetch::prefetch;
 use crate::routing::Routing;
 
@@ -37,15 +35,6 @@ struct RunEnd {
     is_blocked: bool,
 }
 
-impl CachedPane {
-    #[inline(always)]
-    fn is_for(&self, key: KeyRef<'_>, keys: &Keys) -> bool {
-        // `&` needs no branch. Only a key that is too long for its head is compared in full.
-        let has_same_head = self.head == key.head;
-        has_same_head & (key.head.is_whole() || (has_same_head && key.is(&keys[self.key].key)))
-    }
-}
-
 impl State {
     /// Writes `records` of the batch from the first on, for as long as they suit the fast path. It returns how many
     /// it wrote. The caller must handle the next record itself before it calls again with the same `lookups`.
@@ -58,7 +47,10 @@ impl State {
     ) -> usize {
         let run_length = self.config.tuning.fast_path_run.min(MAX_RUN);
         let mut taken = 0;
-        self.pane_cache.fit(self.keys.occupancy().used);
+        match self.mode.holds {
+            Holds::Summaries => self.pane_cache.fit(self.keys.occupancy().used),
+            Holds::Events => self.key_cache.fit(self.keys.occupancy().used),
+        }
         while taken < records.len() {
             if !batch.is_plain() || !self.has_room(MAX_RUN as u64, 0) {
                 lookups.0.clear();
@@ -100,14 +92,6 @@ impl State {
         }
     }
 
-    #[inline(always)]
-    fn prefetch_run(&self, batch: &Batch, run: &[u32]) {
-        for &index in run {
-            self.pane_cache.prefetch(batch.records[index as usize].hash);
-            batch.prefetch(index as usize);
-        }
-    }
-
     /// The fast path without ids. Most puts hit the pane cache, since they go where their key's last put went.
     /// The order of adding makes no difference, so all the hits are added first, and then the misses.
     #[inline(never)]
@@ -119,15 +103,27 @@ impl State {
         let mut misses = [(0, 0); MAX_RUN];
         let mut hit_count = 0;
         let mut miss_count = 0;
-        self.prefetch_run(batch, run);
+        let mut distant_count = 0;
+        let has_backlog = self.mode.uses_backlog && routing.last_watermark() == Time::MIN;
+        for &index in run {
+            self.pane_cache.prefetch(batch.records[index as usize].hash());
+            batch.prefetch(index as usize);
+        }
         for &index in run {
             let record = &batch.records[index as usize];
             if !is_on_time(record, index as usize) {
                 break;
             }
             // A branch on a hit could not be predicted. So the record goes into both lists, and only one of them grows.
-            let cached = self.pane_cache.slot(record.hash);
-            let is_same_key = cached.is_for(batch.key(index as usize), &self.keys);
+            let cached = self.pane_cache.slot(record.hash());
+            let key = batch.key(index as usize);
+            let is_same_key = self.keys.confirms(cached.key, cached.head == key.head, key);
+            if has_backlog && is_same_key & (record.time < cached.distant_before) {
+                let key = cached.key;
+                self.add_to_backlog(key, record.time, batch.values(index as usize));
+                distant_count += 1;
+                continue;
+            }
             let is_hit = is_same_key & (cached.from <= record.time) & (record.time < cached.until);
             cached.until = cached.until.max(select_unpredictable(is_hit, record.time + gap, Time::MIN));
             hits[hit_count % MAX_RUN] = (index, cached.summary);
@@ -142,7 +138,7 @@ impl State {
             self.summaries.prefetch(summary);
         }
         for &(index, _) in misses.iter().filter(|(_, key)| *key == NO_KEY) {
-            self.keys.prefetch_candidate(batch.records[index as usize].hash);
+            self.keys.prefetch_candidate(batch.records[index as usize].hash());
         }
         for (index, key) in misses.iter_mut() {
             if *key == NO_KEY {
@@ -154,7 +150,7 @@ impl State {
 
         let highest = self.summaries.add_all(batch, hits);
         self.progress.observe(highest);
-        self.progress.count_arrivals(hit_count as u64);
+        self.progress.count_arrivals((hit_count + distant_count) as u64);
 
         for &(_, key) in misses.iter() {
             self.keys[key].prefetch_end();
@@ -162,17 +158,16 @@ impl State {
         if self.samples.are_kept() {
             self.samples.prefetch_ends(misses.iter().map(|&(_, key)| key));
         }
-        let has_backlog = self.mode.uses_backlog && routing.last_watermark() == Time::MIN;
         let misses = if has_backlog { self.put_off_distant(batch, misses) } else { misses };
         if misses.len() > MAX_RUN / 2 {
             self.prefetch_paths(misses.iter().map(|&(index, key)| (key, batch.records[index as usize].time)));
         }
         for &(index, key) in misses.iter() {
             let record = &batch.records[index as usize];
-            self.append(key, record.hash, record.time, batch.values(index as usize), "");
+            self.append(key, record.hash(), record.time, batch.values(index as usize), "");
         }
         self.drain_backlog_if_full();
-        let taken = hit_count + miss_count;
+        let taken = hit_count + miss_count + distant_count;
         RunEnd { taken, is_blocked: taken < run.len() }
     }
 
@@ -182,8 +177,13 @@ impl State {
         let mut kept = 0;
         for nth in 0..puts.len() {
             let (index, key) = puts[nth];
-            let time = batch.records[index as usize].time;
-            if self.keys[key].timeline.is_far_from_end(time) {
+            let record = &batch.records[index as usize];
+            let time = record.time;
+            let state = &self.keys[key];
+            let distant_before = state.timeline.distant_before();
+            if time < distant_before {
+                *self.pane_cache.slot(record.hash()) =
+                    CachedPane { distant_before, ..CachedPane::of_key(state.key.head(), key) };
                 // The key has a later event, so the highest time stays as it is.
                 self.add_to_backlog(key, time, batch.values(index as usize));
             } else {
@@ -265,7 +265,10 @@ impl State {
     /// Finds the keys of a run, and prefetches all that its puts will touch.
     #[inline(always)]
     fn look_up_keys(&mut self, batch: &Batch, run: &[u32], lookups: &mut KeyLookups) {
-        self.prefetch_run(batch, run);
+        for &index in run {
+            self.key_cache.prefetch(batch.records[index as usize].hash());
+            batch.prefetch(index as usize);
+        }
         for &index in run {
             self.ids.prefetch(batch.digest(index as usize));
         }
@@ -288,7 +291,7 @@ impl State {
         }
     }
 
-    /// Fills `lookups`, from the pane cache where that has the key, and otherwise from the table of keys.
+    /// Fills `lookups`, from the key cache where that has the key, and otherwise from the table of keys.
     #[inline(always)]
     fn find_keys(&mut self, batch: &Batch, run: &[u32], lookups: &mut KeyLookups) {
         // A miss is a record with its position in `lookups`. As in `put_summaries`, there is no branch on a hit.
@@ -296,19 +299,19 @@ impl State {
         let mut miss_count = 0;
         for &index in run.iter().rev() {
             let key = batch.key(index as usize);
-            let cached = self.pane_cache.slot(key.hash);
+            let (slot, is_alike) = self.key_cache.candidate(key);
             misses[miss_count % MAX_RUN] = (index, lookups.0.len() as u32);
-            miss_count += usize::from(!cached.is_for(key, &self.keys));
-            lookups.0.push(Some(cached.key));
+            miss_count += usize::from(!self.keys.confirms(slot, is_alike, key));
+            lookups.0.push(Some(slot));
         }
         for &(index, _) in &misses[..miss_count] {
-            self.keys.prefetch_candidate(batch.records[index as usize].hash);
+            self.keys.prefetch_candidate(batch.records[index as usize].hash());
         }
         for &(index, position) in &misses[..miss_count] {
             let key = batch.key(index as usize);
             let slot = self.keys.find(key);
             if let Some(slot) = slot {
-                *self.pane_cache.slot(key.hash) = CachedPane::of_key(key.head, slot);
+                self.key_cache.insert(key, slot);
             }
             lookups.0[position as usize] = slot;
         }

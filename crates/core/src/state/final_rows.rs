@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use super::State;
 use super::rows::Span;
-use super::timeline::Holds;
-use super::timers::Frontier;
+use super::timeline::{Entry, Holds};
+use super::timers::{Frontier, Timers};
 use crate::window::Shape;
 use crate::{Row, Time};
 
-/// How many sessions ahead the emitter prefetches events, and summaries.
+/// How many rows ahead the emitter prefetches events, and summaries.
 const EVENTS_AHEAD: usize = 4;
 const SUMMARIES_AHEAD: usize = 12;
 
@@ -17,16 +17,16 @@ const SUMMARIES_AHEAD: usize = 12;
 #[derive(Default)]
 pub(super) struct Emitter {
     is_paused: bool,
-    /// The sessions that have been collected but not emitted, last first. It is empty unless the emitter is paused.
-    expired: Vec<ExpiredSession>,
+    /// The rows that have been collected but not emitted, last first. It is empty unless the emitter is paused.
+    expired: Vec<ExpiredRow>,
 }
 
-/// A session that has become final.
-struct ExpiredSession {
+/// A session or a tumbling window that has become final.
+struct ExpiredRow {
     end: Time,
     start: Time,
     key: u32,
-    /// The slot of its first entry. Without ids, that entry is the summary of the whole session.
+    /// The slot of its first entry. Without ids, that entry is the summary of the whole row.
     slot: u32,
 }
 
@@ -55,12 +55,14 @@ impl State {
                 self.emitter.is_paused = true;
                 return false;
             }
-            if !self.windows.are_sessions() {
-                self.fold_next_due(Frontier::Final, forget, rows, |_, _, _, _, _| {});
-            } else if self.emitter.expired.is_empty() {
+            if !self.emitter.expired.is_empty() {
+                self.fold_expired_rows(forget, rows, budget);
+            } else if self.windows.are_sessions() {
                 self.collect_expired_sessions();
+            } else if self.can_collect_all_windows() {
+                self.collect_all_windows();
             } else {
-                self.fold_expired_sessions(forget, rows, budget);
+                self.fold_next_due(Frontier::Final, forget, rows, |_, _, _, _, _| {});
             }
         }
         self.emitter.is_paused = false;
@@ -80,6 +82,30 @@ impl State {
             Some(next) => next.end - 1,
             None => self.timers.none_due_through(Frontier::Final).min(self.progress.horizon()),
         }
+    }
+
+    /// Whether the input has ended, and each window that is left is one pane with one summary.
+    fn can_collect_all_windows(&self) -> bool {
+        self.progress.has_ended()
+            && !self.mode.tracks_deltas
+            && self.mode.holds == Holds::Summaries
+            && self.windows.are_tumbling()
+    }
+
+    /// Collects every window at once. That walks each timeline once, where timers would come back to it for each row.
+    fn collect_all_windows(&mut self) {
+        self.timers = Timers::new();
+        let mut expired = Vec::with_capacity(self.summaries.occupancy().used);
+        let mut entries = Vec::new();
+        for key in self.keys.sorted().into_iter().rev() {
+            std::mem::take(&mut self.keys[key].timeline).into_entries(&mut self.summaries, &mut entries);
+            for Entry { time, slot } in entries.drain(..) {
+                expired.push(ExpiredRow { end: self.pane(key, time).until, start: time, key, slot });
+            }
+        }
+        // The sort is stable, so the rows of one window stay in the order of their keys.
+        expired.sort_by_key(|row| Reverse(row.end));
+        self.emitter.expired = expired;
     }
 
     /// Sessions end at many different times, so this takes many timers at once, and sorts the sessions of their keys.
@@ -115,7 +141,7 @@ impl State {
     }
 
     /// Collects the sessions of the keys of `timers`. Each is a due time and a key, and some have been superseded.
-    fn fire_session_timers(&mut self, timers: &[(u128, u32)], through: Time, expired: &mut Vec<ExpiredSession>) {
+    fn fire_session_timers(&mut self, timers: &[(u128, u32)], through: Time, expired: &mut Vec<ExpiredRow>) {
         // Each pass prefetches what the next one reads.
         for &(_, key) in timers {
             self.keys[key].prefetch();
@@ -136,7 +162,7 @@ impl State {
 
     /// Appends the key's sessions that end by `through`, and sets its timer for the next one.
     #[inline]
-    fn collect_sessions_of(&mut self, key: u32, through: Time, expired: &mut Vec<ExpiredSession>) {
+    fn collect_sessions_of(&mut self, key: u32, through: Time, expired: &mut Vec<ExpiredRow>) {
         let Shape::Session(session) = self.windows.shape() else { return };
         let state = &self.keys[key];
         let mut from = state.final_until;
@@ -146,17 +172,17 @@ impl State {
                 self.timers.arm(Frontier::Final, &mut self.keys, key, end);
                 return;
             }
-            expired.push(ExpiredSession { end, start: entry.time, key, slot: entry.slot });
+            expired.push(ExpiredRow { end, start: entry.time, key, slot: entry.slot });
             from = end;
         }
     }
 
-    /// Emits the sessions that were collected. It never pauses between rows that have the same end, because none of
+    /// Emits the rows that were collected. It never pauses between rows that have the same end, because none of
     /// those can be merged with the rows of other shards before all of them are out.
-    fn fold_expired_sessions(&mut self, forget: bool, rows: &mut Vec<Row>, budget: usize) {
+    fn fold_expired_rows(&mut self, forget: bool, rows: &mut Vec<Row>, budget: usize) {
         let mut expired = std::mem::take(&mut self.emitter.expired);
         let mut parts = std::mem::take(&mut self.scratch.parts);
-        while let Some(ExpiredSession { end, start, key, slot }) = expired.pop() {
+        while let Some(ExpiredRow { end, start, key, slot }) = expired.pop() {
             let span = Span { start, end, index: 0 };
             if self.mode.holds == Holds::Events {
                 if let Some(ahead) = expired.get(expired.len().wrapping_sub(EVENTS_AHEAD)) {
@@ -172,7 +198,9 @@ impl State {
                 parts.summaries.push(slot);
                 self.fold_parts(key, span, &parts, None, rows);
             }
-            self.record_final(key, span, forget);
+            if self.windows.are_sessions() {
+                self.record_final(key, span, forget);
+            }
             if rows.len() >= budget && expired.last().is_some_and(|next| next.end > end) {
                 break;
             }

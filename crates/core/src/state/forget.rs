@@ -86,13 +86,19 @@ impl State {
                 }
             }
             Holds::Summaries => {
-                for &slot in drained.iter() {
-                    self.progress.count_sealed(self.summaries.count(slot));
-                    self.summaries.release(slot);
+                while let Some(slot) = self.scratch.drained.pop() {
+                    self.forget_summary(slot);
                 }
             }
         }
-        drained.clear();
+        self.scratch.drained.clear();
+    }
+
+    /// Frees the summary of a pane or session that is in final rows only, in a state without ids.
+    #[inline(always)]
+    pub(super) fn forget_summary(&mut self, slot: u32) {
+        self.progress.count_sealed(self.summaries.count(slot));
+        self.summaries.release(slot);
     }
 
     /// Frees the slices among the entries that were just drained, and leaves only the events there.
@@ -124,6 +130,7 @@ impl State {
             let needed_after = if self.windows.are_sessions() { self.progress.remembered_from() } else { Time::MAX };
             self.keys.collect_idle(needed_after);
             self.pane_cache.clear();
+            self.key_cache.clear();
         }
     }
 

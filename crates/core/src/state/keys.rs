@@ -109,6 +109,8 @@ pub(super) struct Keys {
     table: HashTable<u32>,
     slots: Vec<KeyState>,
     free: Vec<u32>,
+    /// What [`Self::sorted_again`] last gave, and then the slots of newer keys. It is emptied when a key is removed.
+    last_sorted: Vec<u32>,
     seed: u64,
     schedule: Schedule,
     /// The job's windows, if the schedule has lines.
@@ -126,6 +128,7 @@ impl Keys {
             table: HashTable::new(),
             slots: Vec::new(),
             free: Vec::new(),
+            last_sorted: Vec::new(),
             seed,
             schedule: Schedule::default(),
             default_grid: None,
@@ -168,6 +171,13 @@ impl Keys {
         self.table.find(key.hash, |&slot| key.is(&self[slot].key)).copied()
     }
 
+    /// Whether `key` is the one in `slot`, given whether their heads are the same.
+    #[inline(always)]
+    pub fn confirms(&self, slot: u32, has_same_head: bool, key: KeyRef<'_>) -> bool {
+        // `&` needs no branch. Only a key that is too long for its head is compared in full.
+        has_same_head & (key.head.is_whole() || (has_same_head && key.is(&self[slot].key)))
+    }
+
     /// Prefetches the key that [`Self::find`] will first compare with one of this hash.
     #[inline(always)]
     pub fn prefetch_candidate(&self, hash: u64) {
@@ -202,6 +212,9 @@ impl Keys {
         });
         debug_assert!(self[slot].is_idle(), "a free slot still had entries");
         self[slot].key = key.to_key();
+        if !self.last_sorted.is_empty() {
+            self.last_sorted.push(slot);
+        }
         if self.default_grid.is_some() {
             self.renew_periods(slot);
         }
@@ -214,6 +227,7 @@ impl Keys {
         debug_assert!(self[slot].is_idle(), "a key was removed with its entries");
         if let Ok(entry) = self.table.find_entry(self.hash(slot), |&found| found == slot) {
             entry.remove();
+            self.last_sorted.clear();
             self[slot] = KeyState::vacant();
             self.free.push(slot);
         }
@@ -235,6 +249,7 @@ impl Keys {
             let is_needed = !state.is_idle() || state.final_until > remembered_from;
             if !is_needed {
                 *state = KeyState::vacant();
+                self.last_sorted.clear();
                 self.free.push(slot);
             }
             is_needed
@@ -268,9 +283,20 @@ impl Keys {
     /// The slots in use, by key.
     pub fn sorted(&self) -> Vec<u32> {
         // A key's first bytes settle most comparisons, without a visit to its slot.
-        let mut ranked: Vec<(u128, u32)> = self.slots().map(|slot| (self[slot].key.head().rank(), slot)).collect();
+        let mut ranked: Vec<(u128, u32)> = self.slots().map(|slot| (self[slot].key.rank(), slot)).collect();
         ranked.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| self[a.1].key.cmp(&self[b.1].key)));
         ranked.into_iter().map(|(_, slot)| slot).collect()
+    }
+
+    /// [`Self::sorted`] for a caller that asks again and again. It is quick if few keys have come, and none has gone.
+    pub fn sorted_again(&mut self) -> Vec<u32> {
+        if self.last_sorted.is_empty() {
+            self.last_sorted = self.sorted();
+        } else {
+            // This sort finds the old keys in order, and only merges the new ones in.
+            self.last_sorted.sort_by_key(|&slot| &self.slots[slot as usize].key);
+        }
+        self.last_sorted.clone()
     }
 }
 

@@ -21,14 +21,14 @@
 //! # Layout
 //!
 //! The state is made of parts. Each owns its fields and asserts its own invariants: `progress`, `windows`, `keys`
-//! with their `timeline`s, `pane_cache`, `large_rows`, `ids`, `samples`, `slices` and `timers`, as well as the event
-//! slots and the summaries.
+//! with their `timeline`s, `key_cache`, `pane_cache`, `large_rows`, `ids`, `samples`, `slices` and `timers`, as well as
+//! the event slots and the summaries.
 //!
 //! The other modules are the operations that span several parts. A change is first checked without touching anything
 //! (`validate`), and then made (`write`), so nothing is ever rolled back. Rows are not stored: `rows` folds them from
 //! a timeline when they are needed. `advance` moves the watermark, and `forget` frees what has become final.
-//! `fast_path` and `final_rows` write and emit in bulk, for callers that need no deltas. For those, `deferral` and
-//! `backlog` also put work off until a row can be final. `tallies` reads rows through their tallies, and
+//! `fast_path`, `final_rows` and `final_panes` write and emit in bulk, for callers that need no deltas. For those,
+//! `deferral` and `backlog` also put work off until a row can be final. `tallies` reads rows through their tallies, and
 //! `after_images` lets a commit fold each row once, however many of its records touch it. `history` answers what a
 //! table asks in order to index the changes to each key.
 
@@ -38,10 +38,12 @@ mod after_images;
 mod backlog;
 mod deferral;
 mod fast_path;
+mod final_panes;
 mod final_rows;
 mod forget;
 mod history;
 mod ids;
+mod key_cache;
 mod keys;
 mod large_rows;
 mod pane_cache;
@@ -71,6 +73,7 @@ use deferral::Deferral;
 pub(crate) use fast_path::KeyLookups;
 use final_rows::Emitter;
 use ids::{IdState, Ids};
+use key_cache::KeyCache;
 use keys::Keys;
 use large_rows::LargeRows;
 use pane_cache::PaneCache;
@@ -94,6 +97,7 @@ pub(crate) struct State {
     windows: Windows,
     progress: Progress,
     keys: Keys,
+    key_cache: KeyCache,
     pane_cache: PaneCache,
     ids: Ids,
     events: EventSlots,
@@ -220,6 +224,7 @@ impl State {
             progress: Progress::new(settings, config.initial_watermark.unwrap_or(Time::MIN)),
             keys,
             samples,
+            key_cache: KeyCache::new(config.tuning.pane_cache_slots),
             pane_cache: PaneCache::new(config.tuning.pane_cache_slots),
             ids: Ids::new(&config),
             events: EventSlots::new(summaries.inputs().len(), keeps_details),

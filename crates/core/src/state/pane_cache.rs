@@ -1,4 +1,4 @@
-//! A cache in front of the keys. It leads from a key's hash straight to its newest pane or session.
+//! A cache in front of the keys of a state without ids. It leads from a key's hash to its newest pane or session.
 //!
 //! Each slot is one cache line, and has all that the fast path needs. Only the keys that are busy at the same time
 //! need a slot. Two keys that share one evict each other, and are then looked up in the table of keys.
@@ -13,11 +13,13 @@ pub(super) struct CachedPane {
     pub head: Head,
     /// The key's slot.
     pub key: u32,
-    /// In a state without ids, an on-time put at a time in `from..until` is added to the summary in this slot.
+    /// An on-time put at a time in `from..until` is added to the summary in this slot.
     /// A pane that is forgotten ends behind the horizon, so no on-time put can reach it, and it may stay cached.
     pub summary: u32,
     pub from: Time,
     pub until: Time,
+    /// A put before this time is far out of order, and can go to the backlog without a look at its key.
+    pub distant_before: Time,
 }
 
 impl CachedPane {
@@ -25,7 +27,7 @@ impl CachedPane {
 
     /// An entry that leads to a key, but to no summary.
     pub const fn of_key(head: Head, key: u32) -> Self {
-        Self { head, key, summary: 0, from: 0, until: Time::MIN }
+        Self { head, key, summary: 0, from: 0, until: Time::MIN, distant_before: Time::MIN }
     }
 }
 

@@ -50,16 +50,6 @@ impl State {
         }
     }
 
-    /// Prefetches the summaries of a key's panes or sessions that start within `times`, in a state without ids.
-    pub(super) fn prefetch_summaries(&mut self, key: u32, times: Range<Time>) {
-        let parts = &mut self.scratch.parts;
-        parts.clear();
-        self.keys[key].timeline.gather_entries(&times, Holds::Summaries, parts);
-        for &slot in &parts.summaries {
-            self.summaries.prefetch(slot);
-        }
-    }
-
     #[inline(always)]
     pub(super) fn prefetch_first_session(&self, key: u32) {
         if self.mode.holds == Holds::Summaries

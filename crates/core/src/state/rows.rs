@@ -7,6 +7,7 @@ use super::State;
 use super::keys::MemberList;
 use super::timeline::{Entry, Holds, Timeline};
 use crate::aggregate::{Parts, Tally};
+use crate::prefetch::prefetch_spare;
 use crate::window::{Grid, Session, Shape};
 use crate::{Phase, Row, Time};
 
@@ -163,16 +164,13 @@ impl State {
         } else {
             self.live_phase(end, count, self.progress.watermark())
         };
-        let values = || self.summaries.blank_values();
-        rows.extend(std::iter::once_with(|| Row {
-            key: state.key.clone(),
-            start,
-            end,
-            phase,
-            values: values(),
-            members: None,
-        }));
+        prefetch_spare(rows, 3);
+        rows.extend(std::iter::once_with(|| Row::BLANK));
         let Some(row) = rows.last_mut() else { return count };
+        row.key.clone_from(&state.key);
+        row.start = start;
+        row.end = end;
+        row.phase = phase;
         self.summaries.finish(parts, count, &self.events, tally, &mut row.values);
         if self.samples.are_kept() {
             self.samples.finish(key, start..end, &mut row.values);
@@ -231,7 +229,7 @@ impl State {
         if self.progress.has_ended() {
             return;
         }
-        let keys = self.keys.sorted();
+        let keys = self.keys.sorted_again();
         // Many keys have all their events in one tumbling window, whose bounds a calendar is slow to compute.
         let mut common: Option<Span> = None;
         for (index, &key) in keys.iter().enumerate() {

@@ -10,8 +10,8 @@ use crate::spilled::SliceId;
 
 #[derive(Default)]
 pub(super) struct Slices {
-    /// The loaded events that their slices' summaries may still show.
-    not_subtracted: BTreeSet<Digest>,
+    /// The loaded events that their slices' summaries may still show, by the ranks of their digests.
+    not_subtracted: BTreeSet<u128>,
     /// The slices whose rows are final, each with the date of its ids' tombstones. They are kept only if tombstones
     /// expire, and only until then.
     sealed: BTreeMap<SliceId, Time>,
@@ -23,7 +23,7 @@ pub(super) struct Slices {
 
 impl Slices {
     pub fn mark_not_subtracted(&mut self, digest: Digest) {
-        self.not_subtracted.insert(digest);
+        self.not_subtracted.insert(digest.rank());
     }
 
     pub fn are_all_subtracted(&self) -> bool {
@@ -31,11 +31,11 @@ impl Slices {
     }
 
     pub fn is_subtracted(&self, digest: Digest) -> bool {
-        !self.not_subtracted.contains(&digest)
+        !self.not_subtracted.contains(&digest.rank())
     }
 
     pub fn mark_subtracted(&mut self, digest: Digest) {
-        self.not_subtracted.remove(&digest);
+        self.not_subtracted.remove(&digest.rank());
     }
 
     pub fn take_puts_except(&mut self, digests: impl Iterator<Item = Digest>, seed: u64) {

@@ -194,6 +194,18 @@ impl Default for Timeline {
 }
 
 impl Timeline {
+    /// The timeline of these entries, which must be in order.
+    pub fn from_sorted(entries: &[Entry], tree: &TreeOptions) -> Self {
+        if entries.len() <= tree.leaf_entries {
+            return Self::Leaf(entries.into());
+        }
+        let mut per_child = tree.leaf_entries;
+        while per_child * tree.children < entries.len() {
+            per_child *= tree.children;
+        }
+        Self::Inner(entries.chunks(per_child).map(|some| Child::new(Self::from_sorted(some, tree), tree.gap)).collect())
+    }
+
     #[inline]
     pub fn first(&self) -> Option<Entry> {
         match self {
@@ -210,11 +222,14 @@ impl Timeline {
         }
     }
 
-    /// Whether it has more than one leaf, and `time` is before its last entry. The nodes that lead to that time are
-    /// then probably not in the processor's cache.
+    /// The time of its last entry if it has more than one leaf, and else [`Time::MIN`]. The nodes that lead to an
+    /// earlier time are probably not in the processor's cache.
     #[inline(always)]
-    pub fn is_far_from_end(&self, time: Time) -> bool {
-        matches!(self, Self::Inner(children) if children.last().is_some_and(|child| time < child.last.time))
+    pub fn distant_before(&self) -> Time {
+        match self {
+            Self::Inner(children) if let Some(child) = children.last() => child.last.time,
+            _ => Time::MIN,
+        }
     }
 
     /// The last entry at or before `time`.

@@ -84,7 +84,7 @@ impl State {
         let slots = self.ids.occupancy().used.max(self.summaries.occupancy().used) as u64;
         // The highest bits of an entry tell an event from a slice.
         let has_room_for_events = self.mode.holds == Holds::Summaries
-            || (self.events.occupancy().used as u64 + added < SLICE.into()
+            || (self.events.occupancy().allocated as u64 + added < SLICE.into()
                 && self.summaries.occupancy().used as u64 + added < (SLICE_END / 2).into());
         !over_limit && slots + added <= MAX_SLOTS && has_room_for_events
     }

@@ -43,6 +43,10 @@ impl Windows {
         matches!(self.shape, Shape::Session(_))
     }
 
+    pub fn are_tumbling(&self) -> bool {
+        matches!(&self.shape, Shape::Grid(grid) if grid.is_tumbling())
+    }
+
     /// The gap of sessions, or 0 for other windows.
     #[inline(always)]
     pub fn session_gap(&self) -> i64 {

@@ -270,7 +270,8 @@ impl State {
             // Only a key's last session is cached, since an earlier one could grow into the next.
             (Shape::Session(_), _) => return,
         };
-        *self.pane_cache.slot(hash) = CachedPane { head: self.keys[key].key.head(), key, summary, from, until };
+        *self.pane_cache.slot(hash) =
+            CachedPane { summary, from, until, ..CachedPane::of_key(self.keys[key].key.head(), key) };
     }
 
     /// The slot of the summary that an event at `time` belongs in. It is made if there is none.

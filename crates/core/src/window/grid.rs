@@ -117,6 +117,15 @@ impl Grid {
         }
     }
 
+    /// Whether each window starts where the one before ends, so that it is one pane.
+    pub fn is_tumbling(&self) -> bool {
+        match self {
+            Self::Fixed { size, slide, .. } | Self::Clock(Clock { size, slide, .. }) => size == slide,
+            Self::Calendar(calendar) => calendar.is_tumbling(),
+            Self::Scheduled(_) => true,
+        }
+    }
+
     pub fn times(&self) -> RangeInclusive<Time> {
         match self {
             // The windows on either side of an event's own are computed too.

@@ -61,17 +61,10 @@ impl Encoder {
     /// Merges the runs of a batch, and encodes it if the format is CSV or NDJSON. For any other format it leaves the
     /// rows to the writer. It returns the emptied runs, for reuse.
     pub fn encode(&self, OutputBatch { runs, outcomes, bytes, rows }: &mut OutputBatch) -> Vec<Vec<Row>> {
-        let mut merged: Vec<&Row> = Vec::with_capacity(runs.iter().map(Vec::len).sum());
-        runs.iter().for_each(|run| merged.extend(run));
-        if runs.len() > 1 {
-            // This sort finds the runs, and only merges them.
-            merged.sort_by(|a, b| a.end.cmp(&b.end).then_with(|| a.key.cmp(&b.key)));
-        }
+        let merged = merge(runs);
         match self.format {
             OutputFormat::Csv | OutputFormat::Ndjson => self.encode_rows(merged, bytes),
-            OutputFormat::Table | OutputFormat::Parquet | OutputFormat::Rows => {
-                rows.extend(merged.into_iter().cloned())
-            }
+            OutputFormat::Table | OutputFormat::Parquet | OutputFormat::Rows => rows.extend(merged.cloned()),
         }
         if self.format != OutputFormat::Rows {
             outcomes.drain(..).for_each(|outcome| self.encode_outcome(&outcome, bytes));
@@ -218,6 +211,19 @@ impl Encoder {
         }
         out.extend_from_slice(quote.as_bytes());
     }
+}
+
+/// The rows of some runs, each of which is sorted by end and key, in that order.
+fn merge(runs: &[Vec<Row>]) -> impl Iterator<Item = &Row> {
+    // Another core may have written the rows. Reading their starts in one loop lets those cache misses overlap.
+    let mut merged = Vec::with_capacity(runs.iter().map(Vec::len).sum());
+    for run in runs {
+        let rank = |row: &Row| i128::from(row.end) << 64 | (row.key.rank() >> 64) as i128;
+        merged.extend(run.iter().map(|row| (rank(row), row)));
+    }
+    // This sort finds the runs, and only merges them.
+    merged.sort_by(|(a_rank, a), (b_rank, b)| if a_rank == b_rank { a.key.cmp(&b.key) } else { a_rank.cmp(b_rank) });
+    merged.into_iter().map(|(_, row)| row)
 }
 
 pub(crate) fn write_members(row: &Row, out: &mut Vec<u8>) {

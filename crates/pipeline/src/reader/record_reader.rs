@@ -19,6 +19,8 @@ pub struct RecordReader {
     second_copy: Option<Data>,
     /// The wanted fields that no record has had so far. `None` until there is a put.
     unseen_fields: Option<BTreeSet<usize>>,
+    /// How many records and bytes the last chunk had.
+    last_size: (usize, usize),
     input_warnings: Warnings,
     /// The warnings that have not been taken yet.
     warnings: Vec<String>,
@@ -41,6 +43,7 @@ impl RecordReader {
             sequencer: Sequencer::new(plan.formats.clone()),
             plan,
             unseen_fields: None,
+            last_size: (0, 0),
             warnings: Vec::new(),
             failure: None,
         }
@@ -87,12 +90,18 @@ impl RecordReader {
         };
         let plan = &*self.plan;
         let mut chunk = ParsedChunk { raw, parsed: Parsed::new(&plan.layout), lines_before: 0 };
+        let (last_records, last_bytes) = self.last_size;
+        if chunk.raw.text_bytes() >= last_bytes / 2 {
+            // It is probably much like the last chunk.
+            chunk.parsed.batch.reserve(last_records + last_records / 16);
+        }
         let inputs = || self.second_copy.iter().filter_map(Data::reopen).collect();
         let look_ahead = LookAhead { inputs: &inputs, interrupt: None };
         self.sequencer.accept(plan, &mut chunk, None, &look_ahead, |raw, formats, parsed| {
             parsed.fill(raw, &plan.spec, formats, None);
         });
 
+        self.last_size = (chunk.parsed.batch.len(), chunk.raw.text_bytes());
         self.warnings.extend(self.input_warnings.of_chunk(&chunk, u32::MAX));
         self.failure = chunk.ambiguity_error();
         if chunk.parsed.has_puts {
