@@ -13,6 +13,9 @@ use super::{Mode, unlocked};
 use crate::sql::{Cell, Param, Row, Session};
 use crate::{Error, Result};
 
+/// A WAL of this many pages is copied into the file. It is SQLite's own default.
+const CHECKPOINT_PAGES: i64 = 1000;
+
 pub(super) struct File {
     connection: Mutex<Connection>,
     path: String,
@@ -105,9 +108,10 @@ impl File {
             file.retry_while_busy(|| true, || file.with(|connection| connection.execute_batch(settings)))?;
         }
         // Large pages halve the cost of large entries. A file keeps the size that it was made with.
+        // Checkpoints are left to `checkpoint_if_due`.
         let settings =
             "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-            PRAGMA journal_size_limit = 67108864";
+            PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 0";
         file.retry_while_busy(|| true, || file.with(|connection| connection.execute_batch(settings))).map(|()| file)
     }
 
@@ -137,6 +141,17 @@ impl File {
         let result = self.connection.lock().prepare_cached("COMMIT").and_then(|mut commit| commit.raw_execute());
         let is_in_doubt = |error: &rusqlite::Error| error.sqlite_error_code() == Some(ErrorCode::SystemIoFailure);
         result.map(drop).map_err(|error| failure(&self.path, &error).in_doubt_if(is_in_doubt(&error)))
+    }
+
+    /// Copies the WAL into the file once it is long. SQLite would do that within a commit, and keep its callers waiting.
+    pub fn checkpoint_if_due(&self) -> Result<()> {
+        let count_pages = |connection: &mut Connection| {
+            connection.prepare_cached("PRAGMA wal_checkpoint(NOOP)")?.query_row([], |row| row.get::<_, i64>(1))
+        };
+        if self.with(count_pages)? >= CHECKPOINT_PAGES {
+            self.pragma("wal_checkpoint(PASSIVE)")?;
+        }
+        Ok(())
     }
 
     pub fn is_in_transaction(&self) -> bool {

@@ -168,6 +168,10 @@ impl Executor {
                 // This fails only if the caller has stopped waiting.
                 let _ = answer.send(result);
             }
+            let is_store = self.headroom.is_some();
+            if is_store && let Err(error) = self.file.checkpoint_if_due() {
+                tracing::debug!(%error, "SQLite's WAL could not be checkpointed; the next commit tries again");
+            }
         }
     }
 

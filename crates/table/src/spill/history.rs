@@ -8,6 +8,7 @@ use std::ops::{Range, RangeInclusive};
 use retide_core::internal::{AppliedRecord, Batch, Op, TableEngine};
 use retide_core::{Time, Value};
 
+use super::hash_sort::sort_by_hash;
 use super::key_history::Scope;
 use super::run_writer::RunWriter;
 use super::settle::{Retention, Settler};
@@ -20,6 +21,7 @@ use crate::format::v2::runs::Bound;
 /// How many changes are fetched into the processor's cache at a time.
 const FETCHED_CHANGES: usize = 64;
 
+#[derive(Clone)]
 struct BufferedChange {
     bound: Bound,
     /// Where the rest of its key is in the buffer's bytes.
@@ -133,11 +135,7 @@ impl HistoryBuffer {
     /// Records that the engine has spilled all the events that the changes so far have left.
     pub(super) fn end_spill(&mut self) {
         let start = self.spilled_changes();
-        // The start of the hash nearly always tells two keys apart, and one number is much quicker to compare.
-        self.changes[start..].sort_unstable_by_key(|change| change.bound[0]);
-        for same_start in self.changes[start..].chunk_by_mut(|a, b| a.bound[0] == b.bound[0]) {
-            same_start.sort_unstable_by_key(|change| (change.bound[1], change.bound[2]));
-        }
+        sort_by_hash(&mut self.changes[start..], |change| change.bound[0], |a, b| a.bound.cmp(&b.bound));
         self.spills.push(start..self.changes.len());
     }
 

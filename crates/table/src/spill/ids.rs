@@ -5,6 +5,7 @@ use std::ops::Range;
 use retide_core::internal::{Batch, IdDigest, SpillSink, SpilledTombstone};
 use retide_core::{Decimal, Key, Time, Value};
 
+use super::hash_sort::sort_by_hash;
 use super::run_writer::RunWriter;
 use crate::Result;
 use crate::format::v2::runs::{ABSENT, encode_live_id, encode_tombstone};
@@ -12,6 +13,7 @@ use crate::format::v2::runs::{ABSENT, encode_live_id, encode_tombstone};
 /// How many ids' values are fetched into the processor's cache at a time.
 const FETCHED_IDS: usize = 64;
 
+#[derive(Clone)]
 struct BufferedId {
     digest: u128,
     /// Where its value is in the buffer's bytes. It is empty for an absent id.
@@ -24,6 +26,32 @@ pub(super) struct IdBuffer {
     ids: Vec<BufferedId>,
     /// For each spill, where its ids are. Those of one spill are sorted.
     spills: Vec<Range<usize>>,
+}
+
+/// A word for each of some digests, with one bit set for each. It tells quickly that most other digests are not those.
+struct Sieve(Vec<u64>);
+
+impl Sieve {
+    fn of(digests: &[u128]) -> Self {
+        let mut sieve = Self(vec![0; digests.len().max(1)]);
+        for &digest in digests {
+            let (word, bit) = sieve.place(digest);
+            sieve.0[word] |= bit;
+        }
+        sieve
+    }
+
+    /// Sorted digests have their words in order, so a walk over them reads the sieve from start to end.
+    #[inline]
+    fn place(&self, digest: u128) -> (usize, u64) {
+        ((((digest >> 64) * self.0.len() as u128) >> 64) as usize, 1 << (digest % 64))
+    }
+
+    #[inline]
+    fn may_have(&self, digest: u128) -> bool {
+        let (word, bit) = self.place(digest);
+        self.0[word] & bit != 0
+    }
 }
 
 /// Leaves only the last of the neighbours that have one digest, among the ids from `start` on.
@@ -75,10 +103,8 @@ impl IdBuffer {
     pub fn end_spill(&mut self, loaded: impl Iterator<Item = u128>) {
         self.ids.extend(loaded.map(|digest| BufferedId { digest, value: 0..0 }));
         let start = self.spills.last().map_or(0, |spill| spill.end);
-        self.ids[start..].sort_unstable_by_key(|id| id.digest);
-        for same in self.ids[start..].chunk_by_mut(|a, b| a.digest == b.digest) {
-            same.sort_unstable_by_key(|id| id.value.end);
-        }
+        let order = |id: &BufferedId| (id.digest, id.value.end);
+        sort_by_hash(&mut self.ids[start..], |id| (id.digest >> 64) as u64, |a, b| order(a).cmp(&order(b)));
         keep_last_of_each(&mut self.ids, start);
         self.spills.push(start..self.ids.len());
     }
@@ -101,28 +127,29 @@ impl IdBuffer {
 
     /// Takes the digests that it has out of a sorted list, and returns each with its newest value.
     pub fn find(&self, digests: &mut Vec<u128>) -> Vec<(u128, &[u8])> {
-        let mut found = Vec::new();
-        for spill in self.spills.iter().rev() {
+        let mut newest: Vec<Option<&BufferedId>> = vec![None; digests.len()];
+        let mut sieve = None;
+        for spill in &self.spills {
             let ids = &self.ids[spill.clone()];
-            let found_before = found.len();
-            // Walking both lists is quicker than searching, unless one is much the shorter.
+            // Walking the spill is quicker than searching it, unless the list is much the shorter.
             if digests.len() < ids.len() / 32 {
-                let search = |digest| ids.binary_search_by_key(digest, |id| id.digest).ok();
-                found.extend(digests.iter().filter_map(search).map(|index| &ids[index]));
-            } else {
-                let (mut wanted, mut held) = (0, 0);
-                while let (Some(&digest), Some(id)) = (digests.get(wanted), ids.get(held)) {
-                    if digest == id.digest {
-                        found.push(id);
+                for (digest, newest) in digests.iter().zip(&mut newest) {
+                    if let Ok(index) = ids.binary_search_by_key(digest, |id| id.digest) {
+                        *newest = Some(&ids[index]);
                     }
-                    wanted += usize::from(digest <= id.digest);
-                    held += usize::from(digest >= id.digest);
+                }
+                continue;
+            }
+            let sieve = sieve.get_or_insert_with(|| Sieve::of(digests));
+            for id in ids.iter().filter(|id| sieve.may_have(id.digest)) {
+                if let Ok(index) = digests.binary_search(&id.digest) {
+                    newest[index] = Some(id);
                 }
             }
-            let mut settled = found[found_before..].iter().map(|id| id.digest).peekable();
-            digests.retain(|digest| settled.next_if_eq(digest).is_none());
         }
-        found.into_iter().map(|id| (id.digest, self.value_of(id))).collect()
+        let mut are_found = newest.iter().map(Option::is_some);
+        digests.retain(|_| are_found.next() == Some(false));
+        newest.into_iter().flatten().map(|id| (id.digest, self.value_of(id))).collect()
     }
 
     fn value_of(&self, id: &BufferedId) -> &[u8] {

@@ -11,6 +11,7 @@ mod budget;
 mod copy;
 mod cursor;
 mod filter;
+mod hash_sort;
 mod history;
 mod ids;
 mod key_history;
@@ -29,6 +30,7 @@ use std::ops::Range;
 
 use budget::Share;
 pub use budget::set_memory_budget;
+use hash_sort::sort_by_hash;
 use history::HistoryBuffer;
 use ids::IdBuffer;
 use rebuild::{Content, TakenBack};
@@ -88,7 +90,7 @@ fn sorted_digests(records: &[&Records<'_>]) -> (Vec<u128>, Vec<IdDigest>) {
     for Records { batch, indexes, .. } in records {
         digests.extend(indexes.clone().map(|index| u128::from_be_bytes(batch.id_digest(index))));
     }
-    digests.sort_unstable();
+    sort_by_hash(&mut digests, |digest| (digest >> 64) as u64, Ord::cmp);
     let repeats = digests.chunk_by(|a, b| a == b).filter(|same| same.len() > 1);
     let repeated = repeats.map(|same| same[0].to_be_bytes()).collect();
     digests.dedup();

@@ -38,6 +38,9 @@ impl<'a> StoredValue<'a> {
     }
 }
 
+/// The most bytes that postcard writes for an integer of 64 bits.
+const LONGEST_INTEGER: usize = 10;
+
 /// Serializes onto the end of a vector.
 struct Append<'a>(&'a mut Vec<u8>);
 
@@ -52,7 +55,15 @@ impl Flavor for Append<'_> {
 
     #[inline]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        self.0.extend_from_slice(bytes);
+        // Most pieces are integers, which postcard has just written a byte at a time. Copying those at once would
+        // stall the processor.
+        if bytes.len() <= LONGEST_INTEGER {
+            for &byte in bytes {
+                self.0.push(byte);
+            }
+        } else {
+            self.0.extend_from_slice(bytes);
+        }
         Ok(())
     }
 
