@@ -41,6 +41,12 @@ fn refusals_name_their_reason_and_event() {
 }
 
 #[test]
+fn the_very_first_window_is_emitted_although_it_starts_before_any_valid_time() {
+    let rows = rows(Config::new(Window::tumbling(10)), [Event::at(Time::MIN + 30)]).unwrap();
+    assert_eq!(rows.iter().map(|row| (row.start, row.end)).collect::<Vec<_>>(), [(Time::MIN + 28, Time::MIN + 38)]);
+}
+
+#[test]
 fn extreme_times_are_taken_or_refused_but_never_overflow() {
     let paris = || Zone::named("Europe/Paris").unwrap();
     let year = 31_556_952_000_000;

@@ -6,8 +6,9 @@
 use crate::prefetch::prefetch_at;
 
 const WIDTH: usize = 8;
-/// How much of the input must have been read to predict the number of its ids. It limits what a wrong guess wastes.
-const LEAST_SHARE_READ: f64 = 1.0 / 16.0;
+/// How much of the input must have been read to predict the number of its ids. The rest may bring no new id at all, so
+/// this limits what a wrong guess wastes.
+const LEAST_SHARE_READ: f64 = 0.25;
 
 /// A bucket is filled from the front. What does not fit goes on to the next bucket.
 #[derive(Clone, Copy, Default)]
@@ -42,7 +43,7 @@ fn tag_of(hash: u64) -> u32 {
 }
 
 impl NumberIndex {
-    /// Indexes that start at different sizes grow at different times.
+    /// Indexes that start at different sizes first grow at different times.
     pub fn new(buckets: usize) -> Self {
         Self { buckets: vec![Bucket::default(); buckets], used: 0 }
     }

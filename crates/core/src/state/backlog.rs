@@ -146,9 +146,12 @@ fn group_by_key(puts: &[Waiting], grouped: &mut Vec<Waiting>) {
     for put in puts {
         places[group_of(put)] += 1;
     }
+    // Each count becomes the sum of those before it, which is where its items start.
     let mut total = 0;
     for place in &mut places {
-        total += std::mem::replace(place, total);
+        let count = *place;
+        *place = total;
+        total += count;
     }
     grouped.resize(puts.len(), Waiting::default());
     for put in puts {

@@ -5,7 +5,7 @@
 
 use super::State;
 use super::rows::Span;
-use super::timeline::{Holds, Timeline};
+use super::timeline::Timeline;
 use super::timers::Frontier;
 use crate::aggregate::Parts;
 use crate::window::Shape;
@@ -23,10 +23,8 @@ impl State {
     /// The window number `index`, if it alone ends at `due`, and if a final row needs nothing but its panes.
     pub(super) fn final_window(&self, index: i64, due: Time) -> Option<FinalWindow> {
         let Shape::Grid(grid) = self.windows.shape() else { return None };
-        let needs_only_panes =
-            self.mode.holds == Holds::Summaries && !self.mode.tracks_deltas && !self.samples.are_kept();
         let span = Span { start: grid.start(index), end: grid.end(index), index };
-        if !needs_only_panes || span.end != due {
+        if !self.mode.emits_summaries || self.samples.are_kept() || span.end != due {
             return None;
         }
         let window = FinalWindow { span, next_start: grid.start(index + 1), next_end: grid.end(index + 1) };

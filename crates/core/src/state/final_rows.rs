@@ -86,10 +86,7 @@ impl State {
 
     /// Whether the input has ended, and each window that is left is one pane with one summary.
     fn can_collect_all_windows(&self) -> bool {
-        self.progress.has_ended()
-            && !self.mode.tracks_deltas
-            && self.mode.holds == Holds::Summaries
-            && self.windows.are_tumbling()
+        self.progress.has_ended() && self.mode.emits_summaries && self.windows.are_tumbling()
     }
 
     /// Collects every window at once. That walks each timeline once, where timers would come back to it for each row.
@@ -100,7 +97,9 @@ impl State {
         for key in self.keys.sorted().into_iter().rev() {
             std::mem::take(&mut self.keys[key].timeline).into_entries(&mut self.summaries, &mut entries);
             for Entry { time, slot } in entries.drain(..) {
-                expired.push(ExpiredRow { end: self.pane(key, time).until, start: time, key, slot });
+                // The very first pane starts before any time that an event can have.
+                let end = self.pane(key, time.max(*self.valid_times().start())).until;
+                expired.push(ExpiredRow { end, start: time, key, slot });
             }
         }
         // The sort is stable, so the rows of one window stay in the order of their keys.

@@ -132,6 +132,8 @@ struct Mode {
     caches_panes: bool,
     /// Whether such a put can wait in the backlog while there is no watermark. It can if only final rows are read.
     uses_backlog: bool,
+    /// Whether its timelines hold summaries, of which only the final rows are read, and each only once.
+    emits_summaries: bool,
 }
 
 /// Buffers that are kept only to save allocating them. No operation depends on what another left in them.
@@ -149,7 +151,7 @@ struct Scratch {
 fn has_one_summary_per_row(config: &Config, shape: &Shape) -> bool {
     config.settings.append_only
         && match shape {
-            Shape::Grid(grid) => grid.overlap() == Some(1),
+            Shape::Grid(grid) => grid.is_tumbling(),
             Shape::Session(_) => true,
         }
 }
@@ -194,6 +196,7 @@ impl Mode {
             keeps_tallies,
             caches_panes,
             uses_backlog: caches_panes && !tracks_deltas,
+            emits_summaries: settings.append_only && !tracks_deltas && settings.adjust.is_none(),
         }
     }
 }

@@ -5,7 +5,7 @@ use jiff::civil::Date;
 use super::{DAY, Zone};
 use crate::{Error, Time};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Step {
     Days(i64),
     Months(i64),
@@ -59,10 +59,6 @@ impl Calendar {
             (Step::Months(size), Step::Months(slide)) => (slide <= size).then(|| (size - 1) / slide + 1),
             (size, slide) => (slide.days().1 <= size.days().0).then(|| (size.days().1 - 1) / slide.days().0 + 1),
         }
-    }
-
-    pub fn is_tumbling(&self) -> bool {
-        self.size == self.slide
     }
 
     pub fn longest(&self) -> i64 {

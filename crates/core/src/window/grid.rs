@@ -119,11 +119,7 @@ impl Grid {
 
     /// Whether each window starts where the one before ends, so that it is one pane.
     pub fn is_tumbling(&self) -> bool {
-        match self {
-            Self::Fixed { size, slide, .. } | Self::Clock(Clock { size, slide, .. }) => size == slide,
-            Self::Calendar(calendar) => calendar.is_tumbling(),
-            Self::Scheduled(_) => true,
-        }
+        self.overlap() == Some(1)
     }
 
     pub fn times(&self) -> RangeInclusive<Time> {

@@ -169,7 +169,7 @@ impl Shape {
     /// The grid, if its windows follow one another. Otherwise the error says that `what` needs that.
     pub fn tumbling_grid(&self, what: &str) -> Result<&Grid, Error> {
         match self {
-            Self::Grid(grid) if grid.overlap() == Some(1) => Ok(grid),
+            Self::Grid(grid) if grid.is_tumbling() => Ok(grid),
             _ => Err(Error::config(format!("{what} needs tumbling windows, not sliding ones or sessions"))),
         }
     }

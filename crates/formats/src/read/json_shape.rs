@@ -83,8 +83,8 @@ impl Shape {
         }
     }
 
-    /// Fills the rows of `columns` from `first_row` on, from the lines at `starts`. It stops at the first line that does
-    /// not fit, and returns how many did.
+    /// Fills the rows of `columns` from `first_row` on, from the lines at `starts`. It stops at the first line that
+    /// does not fit, and returns how many did.
     ///
     /// Within a line, each step must wait for the one before. So a step is taken in all the lines before the next is,
     /// which lets the processor work on several lines at once.
@@ -105,11 +105,11 @@ impl Shape {
                     Some(end)
                 }),
                 Value::Bare => step.take(bytes, places, spans, |start, value, span| {
-                    let end;
-                    (*span, end) = match short_integer(value) {
+                    let (found, end) = match short_integer(value) {
                         Some(digits) => (Span::new(Kind::Number, start..start + digits), start + digits),
                         None => bare(bytes, start)?,
                     };
+                    *span = found;
                     Some(end)
                 }),
                 Value::None => step.take(bytes, places, spans, |start, _, _| Some(start)),

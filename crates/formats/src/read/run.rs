@@ -111,8 +111,8 @@ impl<'t> Lines<'t> {
         }
     }
 
-    /// Fills a run one line at a time, for as long as `fit` takes the lines. `fit` gets a line's start, fills its row of
-    /// the columns, and returns its end. This is a function of its own so that its loop has all the registers.
+    /// Fills a run one line at a time, for as long as `fit` takes the lines. `fit` gets a line's start, fills its row
+    /// of the columns, and returns its end. This is a function of its own so that its loop has all the registers.
     #[inline(never)]
     pub fn fill_by_line(&mut self, fit: impl Fn(&[u8], usize, &mut [[Span; RUN]], usize) -> Option<usize>) -> usize {
         let (bytes, columns) = (self.text.as_bytes(), &mut self.columns[..]);
@@ -124,8 +124,8 @@ impl<'t> Lines<'t> {
         RUN
     }
 
-    /// Fills a run with many lines at a time, in a format where every line break ends a record. `fit` gets the starts of
-    /// some lines and the row of the first. It fills the rows of the leading lines that it takes, and counts those.
+    /// Fills a run with many lines at a time, in a format where every line break ends a record. `fit` gets the starts
+    /// of some lines and the row of the first. It fills the rows of the leading lines that it takes, and counts those.
     #[inline(always)]
     pub fn fill_by_group(&mut self, fit: impl Fn(&[u8], &[u32], &mut [[Span; RUN]], usize) -> usize) -> usize {
         // The work on the lines after a misfit is wasted. So unless the last run was full, the groups start small.

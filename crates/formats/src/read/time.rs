@@ -162,7 +162,8 @@ impl TimeReader {
             }
             (Some(TimeFormat::Ticks), _) => cell.integer(),
             (Some(TimeFormat::Iso), Cell::Loose(text) | Cell::Text(text)) => {
-                self.read_iso(text, &mut { Minute::EPOCH })
+                let mut recent = Minute::EPOCH;
+                self.read_iso(text, &mut recent)
             }
             _ => None,
         }

@@ -215,14 +215,17 @@ impl Encoder {
 
 /// The rows of some runs, each of which is sorted by end and key, in that order.
 fn merge(runs: &[Vec<Row>]) -> impl Iterator<Item = &Row> {
-    // Another core may have written the rows. Reading their starts in one loop lets those cache misses overlap.
+    // Another core may have written the rows. Reading what they are sorted by in one loop overlaps those cache misses.
     let mut merged = Vec::with_capacity(runs.iter().map(Vec::len).sum());
     for run in runs {
         let rank = |row: &Row| i128::from(row.end) << 64 | (row.key.rank() >> 64) as i128;
         merged.extend(run.iter().map(|row| (rank(row), row)));
     }
-    // This sort finds the runs, and only merges them.
-    merged.sort_by(|(a_rank, a), (b_rank, b)| if a_rank == b_rank { a.key.cmp(&b.key) } else { a_rank.cmp(b_rank) });
+    if runs.len() > 1 {
+        // This sort finds the runs, and only merges them.
+        merged
+            .sort_by(|(a_rank, a), (b_rank, b)| if a_rank == b_rank { a.key.cmp(&b.key) } else { a_rank.cmp(b_rank) });
+    }
     merged.into_iter().map(|(_, row)| row)
 }
 

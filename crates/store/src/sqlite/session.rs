@@ -143,7 +143,7 @@ impl File {
         result.map(drop).map_err(|error| failure(&self.path, &error).in_doubt_if(is_in_doubt(&error)))
     }
 
-    /// Copies the WAL into the file once it is long. SQLite would do that within a commit, and keep its callers waiting.
+    /// Copies the WAL into the file once it is long. SQLite would do that within a commit, while its callers wait.
     pub fn checkpoint_if_due(&self) -> Result<()> {
         let count_pages = |connection: &mut Connection| {
             connection.prepare_cached("PRAGMA wal_checkpoint(NOOP)")?.query_row([], |row| row.get::<_, i64>(1))

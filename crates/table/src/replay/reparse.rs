@@ -31,7 +31,7 @@ struct Pending {
 enum Reading {
     Parse(Arc<Plan>),
     /// They are the ids of a retraction.
-    Retract(Batch),
+    Retract(Box<Batch>),
     /// Only the start of the record was kept.
     CutShort,
     /// The target's job cannot read their input at all.
@@ -116,7 +116,7 @@ impl Translator {
                     parsed.ambiguity.take().map(|ambiguity| Fault { reason: "ambiguous", message: ambiguity.message })
                 }
                 Reading::Retract(batch) => {
-                    parsed.batch = batch;
+                    parsed.batch = *batch;
                     parsed.places.clone_from(&places.places);
                     None
                 }
@@ -155,9 +155,10 @@ impl Translator {
         let opened = match piece.kind {
             PieceKind::Whole => self.open(source),
             PieceKind::CutShort => Ok((Input::unparsed(name), Reading::CutShort)),
-            PieceKind::Erased(index) => {
-                Ok((Input::unparsed(name), Reading::Retract(self.erased_retraction(source.batch.draft(index)))))
-            }
+            PieceKind::Erased(index) => Ok((
+                Input::unparsed(name),
+                Reading::Retract(Box::new(self.erased_retraction(source.batch.draft(index)))),
+            )),
         };
         let (input, reading) =
             opened.unwrap_or_else(|error| (Input::unparsed(name), Reading::Refuse(fault_of(&error))));
@@ -168,7 +169,7 @@ impl Translator {
     fn open(&self, source: &Unpacked) -> Result<(Input, Reading)> {
         let origin = &source.origin;
         let Some(mut shape) = origin.shape() else {
-            return Ok((Input::unparsed(&origin.input), Reading::Retract(self.retractions(source)?)));
+            return Ok((Input::unparsed(&origin.input), Reading::Retract(Box::new(self.retractions(source)?))));
         };
         let plan = self.plan_for(&origin.options)?;
         // Change events that were taken for plain JSON can be read as what they are.

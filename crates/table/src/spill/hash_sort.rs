@@ -27,9 +27,12 @@ fn distribute<T: Clone>(items: &[T], sorted: &mut [T], digit: impl Fn(&T) -> usi
     for item in items {
         places[digit(item)] += 1;
     }
+    // Each count becomes the sum of those before it, which is where its items start.
     let mut total = 0;
     for place in &mut places {
-        total += std::mem::replace(place, total);
+        let count = *place;
+        *place = total;
+        total += count;
     }
     for item in items {
         let place = &mut places[digit(item)];
