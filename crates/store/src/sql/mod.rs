@@ -65,8 +65,9 @@ impl Sql {
         if self.read(move |tx| async move { tx.row(&due(1), params![tx.now]).await }).await?.is_none() {
             return Ok(false);
         }
-        // PostgreSQL judges the outer condition again on a row that was renewed meanwhile.
-        let delete = format!("DELETE FROM {table} WHERE expires_at <= $1 AND key IN ({})", due(STEP));
+        // PostgreSQL judges the outer condition again on a row that was renewed meanwhile. The `+ 0` keeps it from
+        // starting with that condition, which old statistics may say is rare, and running the subquery for each row.
+        let delete = format!("DELETE FROM {table} WHERE expires_at + 0 <= $1 AND key IN ({})", due(STEP));
         self.write("sweep", table, |tx| async move { Ok(tx.execute(&delete, params![tx.now]).await? == STEP) }).await
     }
 

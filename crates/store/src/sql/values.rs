@@ -128,8 +128,14 @@ impl RecordsBackend for Sql {
     fn delete_some<'a>(&'a self, name: &'a str, from: &'a [u8], to: Option<&'a [u8]>) -> Reply<'a, bool> {
         let (owned, from, to) = owned_range(name, from, to);
         self.write("records", name, |tx| async move {
-            let delete = format!("DELETE FROM @records WHERE name = $1 AND key IN (SELECT key {FIRST_OF_RANGE})");
-            Ok(tx.execute(&delete, params![&owned, &from, &to, STEP]).await? == STEP)
+            // This must not be one statement with a subquery. If PostgreSQL's statistics lack the name, it runs the
+            // subquery again for each of the name's records.
+            let select = format!("SELECT key {FIRST_OF_RANGE} OFFSET {STEP}");
+            let first_kept = tx.row(&select, params![&owned, &from, &to, 1_u64]).await?;
+            let first_kept = first_kept.map(|mut row| row.bytes()).transpose()?;
+            let delete = "DELETE FROM @records WHERE name = $1 AND key >= $2 AND key < $3";
+            tx.execute(delete, params![&owned, &from, first_kept.as_ref().unwrap_or(&to)]).await?;
+            Ok(first_kept.is_some())
         })
     }
 }

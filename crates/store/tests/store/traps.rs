@@ -127,3 +127,25 @@ async fn postgres_refuses_a_corrupt_record_and_frees_expired_ones_unread() -> Re
     assert_eq!(psql(server, &format!("SELECT count(*) FROM {namespace}.kv")), "0");
     Ok(())
 }
+
+#[tokio::test]
+async fn postgres_deletes_many_rows_that_its_statistics_do_not_know_of() -> Result<()> {
+    let (server, namespace) = (&testbed::postgres().url, testbed::fresh_name());
+    let store = open(&format!("{server}?namespace={namespace}")).await;
+    store.kv().set("k", "v", None).await?;
+    let script = |sql: &str| psql(server, &sql.replace('@', &format!("{namespace}.")));
+    script(
+        "ALTER TABLE @records SET (autovacuum_enabled = off);
+        ALTER TABLE @kv SET (autovacuum_enabled = off);
+        INSERT INTO @records SELECT 'old', int4send(n), '' FROM generate_series(1, 1000) n;
+        INSERT INTO @kv SELECT int4send(n), NULL, '' FROM generate_series(1, 1000) n;
+        ANALYZE @records, @kv;
+        INSERT INTO @records SELECT 'new', int4send(n), '' FROM generate_series(1, 100000) n;
+        INSERT INTO @kv SELECT int8send(n), 1, '' FROM generate_series(1, 100000) n",
+    );
+    store.records("new").delete(&[], Some(&99_991_u32.to_be_bytes())).await?;
+    store.reclaim().await?;
+    assert_eq!(script("SELECT count(*) FROM @records"), "1010");
+    assert_eq!(script("SELECT count(*) FROM @kv"), "1001");
+    Ok(())
+}
