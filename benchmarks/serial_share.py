@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """The share of a job's processor time that must go in order: serial_share.py RETIDE FOLDER [JOB...].
 
-It needs Linux's perf, with leave to see the kernel. It samples a run on two threads.
+It needs a binary with its symbols, and Linux's perf with leave to see the kernel.
+It samples a run on two threads.
 """
 
 import re
@@ -14,10 +15,10 @@ from pathlib import Path
 from jobs import JOBS
 from race import COMMON
 
-# The functions of the stages that go in order, and those that run under the board's lock.
+# The functions of the stages that go in order, and those that run under the scheduler's lock.
 IN_ORDER = {
-    "cut": r"read::(reader|chunker|source|sniff)|memchr::.*rfind|Slicer|\bparquet::|snap::|zstd|ZSTD",
-    "gate": r"feed::gate|tracker::|Numbering::finish|retide_pipeline::",
+    "cut": r"read::(reader|chunker|data|sniff)|memchr::.*rfind|Slicer|\bparquet::|snap::|zstd|ZSTD",
+    "route": r"WatermarkAssigner|tracker::|Numbering::finish|retide_pipeline::",
     "write": r"write::Writer|ksys_write|renameat|do_exit|do_execve",
 }
 
