@@ -11,6 +11,7 @@ mod adjustment;
 mod aggregate;
 mod batch;
 mod config;
+mod counting_sort;
 mod decimal;
 mod digest;
 mod edit;
@@ -62,6 +63,7 @@ pub type Time = i64;
 pub mod internal {
     pub use crate::adjustment::{adjustment_columns, adjustment_row};
     pub use crate::batch::{Batch, Draft, ID_OF_NO_EVENT, Layout, Op};
+    pub use crate::counting_sort::counting_sort;
     pub use crate::decimal::{NumberFault, read_decimal, write_decimal};
     pub use crate::fan_out::{FanOut, MAX_FAN_OUT};
     pub use crate::key::encode_part;

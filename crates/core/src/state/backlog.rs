@@ -6,6 +6,7 @@
 
 use super::State;
 use super::timeline::{Entry, Timeline};
+use crate::counting_sort::counting_sort;
 use crate::prefetch::prefetch_at;
 use crate::window::Shape;
 use crate::{Time, Value};
@@ -139,23 +140,10 @@ impl State {
     }
 }
 
-/// Fills `grouped` with the puts of one partition, those of each key side by side. It is a counting sort.
+/// Fills `grouped` with the puts of one partition, those of each key side by side.
 fn group_by_key(puts: &[Waiting], grouped: &mut Vec<Waiting>) {
     let group_of = |put: &Waiting| put.key as usize / PARTITIONS;
-    let mut places = vec![0; puts.iter().map(group_of).max().map_or(0, |last| last + 1)];
-    for put in puts {
-        places[group_of(put)] += 1;
-    }
-    // Each count becomes the sum of those before it, which is where its items start.
-    let mut total = 0;
-    for place in &mut places {
-        let count = *place;
-        *place = total;
-        total += count;
-    }
+    let group_count = puts.iter().map(group_of).max().map_or(0, |last| last + 1);
     grouped.resize(puts.len(), Waiting::default());
-    for put in puts {
-        grouped[places[group_of(put)]] = *put;
-        places[group_of(put)] += 1;
-    }
+    counting_sort(puts, grouped, group_count, group_of);
 }

@@ -114,7 +114,6 @@ impl State {
             if !is_on_time(record, index as usize) {
                 break;
             }
-            // A branch on a hit could not be predicted. So the record goes into both lists, and only one of them grows.
             let cached = self.pane_cache.slot(record.hash());
             let key = batch.key(index as usize);
             let is_same_key = self.keys.confirms(cached.key, cached.head == key.head, key);
@@ -124,6 +123,7 @@ impl State {
                 distant_count += 1;
                 continue;
             }
+            // A branch on a hit could not be predicted. So the record goes into both lists, and only one of them grows.
             let is_hit = is_same_key & (cached.from <= record.time) & (record.time < cached.until);
             cached.until = cached.until.max(select_unpredictable(is_hit, record.time + gap, Time::MIN));
             hits[hit_count % MAX_RUN] = (index, cached.summary);

@@ -2,6 +2,8 @@
 
 use std::cmp::Ordering;
 
+use retide_core::internal::counting_sort;
+
 const DIGIT_BITS: u32 = 11;
 const DIGITS: usize = 1 << DIGIT_BITS;
 
@@ -14,30 +16,10 @@ pub(super) fn sort_by_hash<T: Clone>(items: &mut [T], hash: impl Fn(&T) -> u64, 
     }
     let prefix = |item: &T| (hash(item) >> (64 - 2 * DIGIT_BITS)) as usize;
     let mut scratch = items.to_vec();
-    distribute(items, &mut scratch, |item| prefix(item) % DIGITS);
-    distribute(&scratch, items, |item| prefix(item) / DIGITS);
+    counting_sort(items, &mut scratch, DIGITS, |item| prefix(item) % DIGITS);
+    counting_sort(&scratch, items, DIGITS, |item| prefix(item) / DIGITS);
     for alike in items.chunk_by_mut(|a, b| prefix(a) == prefix(b)).filter(|alike| alike.len() > 1) {
         alike.sort_unstable_by(&compare);
-    }
-}
-
-/// Copies the items in the order of their digits. Those with the same digit keep their order.
-fn distribute<T: Clone>(items: &[T], sorted: &mut [T], digit: impl Fn(&T) -> usize) {
-    let mut places = [0; DIGITS];
-    for item in items {
-        places[digit(item)] += 1;
-    }
-    // Each count becomes the sum of those before it, which is where its items start.
-    let mut total = 0;
-    for place in &mut places {
-        let count = *place;
-        *place = total;
-        total += count;
-    }
-    for item in items {
-        let place = &mut places[digit(item)];
-        sorted[*place] = item.clone();
-        *place += 1;
     }
 }
 
